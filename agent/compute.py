@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 
 import torch
 
+from glueq.agent.device.choice import choose_device
+from glueq.agent.device.exactness import exact_gpu
 from glueq.agent.resources import usable_cores
 from glueq.agent.settings import ComputeSettings
 from glueq.agent.team import torchrun
-from glueq.glue.errors import BadInputError
+from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS
 
 _MOST_USEFUL_THREADS = 8  # a batch of 32 has no work for more
-_LARGE_NETWORK_MULTIPLICATIONS = 1_000_000  # for one state
 
 _Result = TypeVar("_Result")
 
@@ -52,30 +53,29 @@ class Compute:
             return contextlib.nullcontext()
         return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
 
+    def exact(self) -> contextlib.AbstractContextManager[None]:
+        """The part of `applied` for each call that a user's own loop makes."""
+        if self.device.type == "cuda":
+            return exact_gpu(self.device, self.cudnn_deterministic)
+        return contextlib.nullcontext()
+
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
         """Torch's settings are global, and an in-process agent shares them with its user."""
-        cudnn = torch.backends.cudnn
-        before = torch.get_num_threads(), cudnn.deterministic, cudnn.benchmark
+        threads_before = torch.get_num_threads()
         _keep_freed_memory()
-        if self.device.type == "cuda":
-            torch.cuda.set_device(self.device.index or 0)  # streams and graphs go by this one
         torch.set_num_threads(self.threads // self.lanes)
-        cudnn.deterministic, cudnn.benchmark = (
-            self.cudnn_deterministic,
-            not self.cudnn_deterministic,
-        )
         try:
-            yield
+            with self.exact():
+                yield
         finally:
-            torch.set_num_threads(before[0])
-            cudnn.deterministic, cudnn.benchmark = before[1:]
+            torch.set_num_threads(threads_before)
 
     def facts(self) -> dict[str, str | int]:
         """All that decides whether two runs with one seed agree bit for bit."""
         on_gpu = self.device.type == "cuda"
-        return {
-            "device": str(self.device),
+        facts: dict[str, str | int] = {
+            "device": str(self.device).removesuffix(":0"),
             "processor": torch.cuda.get_device_name(self.device) if on_gpu else _processor_name(),
             "precision": self.precision,
             "threads": self.threads * self.learners,
@@ -83,6 +83,9 @@ class Compute:
             "updates": "queued" if self.queues_updates else "direct",
             "torch": str(torch.__version__),
         }
+        if on_gpu:
+            facts["cudnn_deterministic"] = str(self.cudnn_deterministic).lower()
+        return facts
 
 
 def choose_compute(
@@ -95,10 +98,11 @@ def choose_compute(
 
     `in_lanes` says that the learner has work for a second lane.
     """
-    device, learners = choose_device(settings.device), settings.learners
+    learners, cores = settings.learners, usable_cores()
     torchrun.check_learners(learners)
-    cores, notices = usable_cores(), []
-    is_large = multiplications >= _LARGE_NETWORK_MULTIPLICATIONS
+    is_large = multiplications >= LARGE_NETWORK_MULTIPLICATIONS
+    was_on_gpu = str(earlier.get("device")).startswith("cuda")
+    device, notices = choose_device(settings.device, gpu_is_faster=is_large or was_on_gpu)
 
     precision = settings.precision
     if precision == "auto":
@@ -137,18 +141,6 @@ def choose_compute(
     if changes:
         notices.append(f"{', '.join(changes)}: rounding will differ from an unbroken run's")
     return compute, notices
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
-        raise BadInputError(
-            f"--device {name}, but torch {torch.__version__} finds {found or 'no'} CUDA GPU"
-            f"{'s' * (found > 1)}; use --device auto"
-        )
-    return device
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -1,15 +1,16 @@
 """Stored networks in users' own programs: `glueq.load_network` and `glueq.load_policy`."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
-from glueq.agent.compute import Compute, choose_device
+from glueq.agent.compute import Compute
 from glueq.agent.networks import fit
 from glueq.agent.networks.inputs import FrameMaker
 from glueq.agent.networks.user_network import ModuleMaker
 from glueq.agent.playing.raw_values import RawValues, check_values
-from glueq.agent.playing.stored import open_network, open_player
+from glueq.agent.playing.stored import device_for_playing, open_network, open_player
 from glueq.agent.tabular.controller import Controller
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
@@ -29,8 +30,7 @@ class Network:
         self._space = fit.observation_space(stored)
         self._make_frames = FrameMaker(self._space, stored.architecture)
         if stored.agent != TABULAR:
-            compute = Compute(choose_device(device))
-            self._module = open_network(stored, compute, ModuleMaker.load(module))
+            self._module = open_network(stored, _compute(device, stored), ModuleMaker.load(module))
         else:
             self._table = Controller(
                 stored.weights[TABLE], self._space, fit.action_space(stored), 0
@@ -51,7 +51,8 @@ class Network:
         if self._stored.agent == TABULAR:
             return self._table.q_values(_in_stacks(columns, history))
         stacks = _in_stacks(self._make_frames(columns), history)
-        return self._module.q_values(stacks) * np.float32(self._stored.reward_scale)
+        with self._module.compute.exact():
+            return self._module.q_values(stacks) * np.float32(self._stored.reward_scale)
 
 
 class Policy:
@@ -62,8 +63,8 @@ class Policy:
     ) -> None:
         if not 0 <= epsilon <= 1:
             raise BadInputError(f"test_epsilon must be from 0 to 1, not {epsilon}")
-        compute = Compute(choose_device(device))
-        self._player = open_player(stored, compute, seed, ModuleMaker.load(module))
+        self._compute = _compute(device, stored)
+        self._player = open_player(stored, self._compute, seed, ModuleMaker.load(module))
         self._values = RawValues(stored)
         self._epsilon = epsilon
         self._call = Call.START
@@ -81,9 +82,17 @@ class Policy:
         if action_mask is not None:
             info = {ACTION_MASK: self._values.mask(action_mask)[np.newaxis]}
         batch = AgentCalls([0], [self._call], observations, [0.0], [False], info)
-        choices = self._player.play(batch, self._epsilon)
+        with self._compute.exact():
+            choices = self._player.play(batch, self._epsilon)
         self._call = Call.STEP
         return self._values.action(choices.actions, 0)
+
+
+def _compute(device: str, stored: NetworkFile) -> Compute:
+    chosen, notices = device_for_playing(device, stored)
+    for text in notices:
+        warnings.warn(text, stacklevel=4)
+    return Compute(chosen)
 
 
 def _in_stacks(columns: Columns, history: int) -> Columns:

@@ -12,6 +12,9 @@ import msgspec
 from glueq.glue.errors import BadInputError
 from glueq.glue.user_code import EXTERNAL
 
+# For one state. Below it, a GPU, bf16 or more threads cost more than they gain.
+LARGE_NETWORK_MULTIPLICATIONS = 1_000_000
+
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**24)]
 Activation = Literal["relu", "linear", "leaky_relu", "elu", "tanh", "sigmoid", "softmax"]
 

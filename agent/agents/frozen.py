@@ -3,9 +3,8 @@
 import contextlib
 from typing import Any
 
-from glueq.agent.compute import choose_compute
 from glueq.agent.networks.user_network import ModuleMaker
-from glueq.agent.playing.stored import open_player
+from glueq.agent.playing.stored import compute_for_playing, open_player
 from glueq.agent.settings import ComputeSettings, ExplorationSettings
 from glueq.glue.messages import AgentCalls, AgentDescription, AgentReport, AgentSetup, Choices
 from glueq.glue.roles import BatchAgent
@@ -23,7 +22,7 @@ class FrozenAgent(BatchAgent):
     def init(self, setup: AgentSetup) -> AgentReport:
         stored, task = NetworkFile.from_state(setup.network), setup.task
         self._epsilon = ExplorationSettings.take_from(setup.settings).test_epsilon
-        compute, notices = choose_compute(ComputeSettings.take_from(setup.settings), 0, {})
+        compute, notices = compute_for_playing(ComputeSettings.take_from(setup.settings), stored)
         self._resources.enter_context(compute.applied())
         maker = ModuleMaker.load(self._network_module)
         self._player = open_player(stored, compute, setup.seed, maker, task)

@@ -1,9 +1,12 @@
 """From a network file of any agent to what plays it."""
 
+import msgspec
 import numpy as np
+import torch
 
-from glueq.agent.compute import Compute
+from glueq.agent.compute import Compute, choose_compute
 from glueq.agent.ddpg.deterministic import Deterministic
+from glueq.agent.device.choice import choose_device
 from glueq.agent.networks import fit
 from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.networks.network import Network
@@ -11,12 +14,29 @@ from glueq.agent.networks.user_network import ModuleMaker, build_network
 from glueq.agent.playing.greedy import Greedy
 from glueq.agent.playing.player import Decider, NetworkPlayer, Player
 from glueq.agent.ppo.likeliest import Likeliest
+from glueq.agent.settings import ComputeSettings
 from glueq.agent.tabular.controller import Controller
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import Task
 from glueq.storage.action_layout import ActionLayout
 from glueq.storage.agent_arrays import DDPG, PPO, TABLE, TABULAR
+from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS
 from glueq.storage.network_file import NetworkFile
+
+
+def device_for_playing(name: str, stored: NetworkFile) -> tuple[torch.device, list[str]]:
+    """`auto` gives the device that would train the network. Also, notices."""
+    is_large = stored.architecture.multiplications() >= LARGE_NETWORK_MULTIPLICATIONS
+    return choose_device(name, gpu_is_faster=is_large and stored.agent != TABULAR)
+
+
+def compute_for_playing(
+    settings: ComputeSettings, stored: NetworkFile
+) -> tuple[Compute, list[str]]:
+    """`auto` gives fp32 and one thread. Also, notices."""
+    device, notices = device_for_playing(settings.device, stored)
+    compute, more = choose_compute(msgspec.structs.replace(settings, device=str(device)), 0, {})
+    return compute, notices + more
 
 
 def open_network(

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from glueq.agent.compute import choose_compute
+from glueq.agent.compute import Compute
 from glueq.agent.networks.user_network import ModuleMaker
-from glueq.agent.playing.stored import open_player
+from glueq.agent.playing.stored import compute_for_playing, open_player
 from glueq.agent.server.served import Loaded, ServedPolicy
 from glueq.agent.server.settings import ServerSettings
 from glueq.agent.server.successors import Successors
@@ -30,13 +30,15 @@ class Server:
         notice: Callable[[str], None],
     ) -> None:
         self._path, self._settings, self._notice = path, settings, notice
-        self._compute, notices = choose_compute(hardware, 0, {})  # as `glueq eval` chooses
-        for text in notices:
-            notice(text)
+        self._compute: Compute | None = None  # the first network decides it
         maker = ModuleMaker.load(network_module)
 
         def load() -> Loaded:
             stored = read()
+            if self._compute is None:
+                self._compute, notices = compute_for_playing(hardware, stored)
+                for text in notices:
+                    notice(text)
             return Loaded(stored, open_player(stored, self._compute, settings.seed, maker))
 
         self._successors = Successors(path, load, notice)
@@ -46,6 +48,7 @@ class Server:
         """Serve until asked to stop."""
         policy, settings = self.policy, self._settings
         hub = PolicyHub(socket, policy, settings.max_clients, settings.idle_seconds, self._notice)
+        assert self._compute is not None
         with self._compute.applied(), self._successors as successors:
             while not stop.signal_name:
                 requests = hub.gather()

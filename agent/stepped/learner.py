@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,11 @@ _ONLY_COPY = np.zeros(1, np.int64)
 class SteppedLearner:
     def __init__(self, setup: AgentSetup, code: Mapping[str, Any]) -> None:
         self._setup, self._learning = setup, LearnerSettings.take_from(setup.settings)
-        self._learner, stored, _, _ = assemble(setup, code, None)
+        self._learner, stored, _, report = assemble(setup, code, None)
+        for text in report.notices:
+            warnings.warn(text, stacklevel=3)
+        # Between calls, torch's switches are the user's.
+        self._exact = self._learner.network.compute.exact
         self._intake = Intake(self._learner, setup.settings, 1, stored)
         self._progress = self._intake.progress
         self._learner.step = self._progress.step
@@ -62,13 +67,16 @@ class SteppedLearner:
         info = {} if action_mask is None else {ACTION_MASK: actions.flatten_mask(action_mask)[None]}
         batch = AgentCalls([0], [Call.START], {}, [0.0], [False], info)
         actor, epsilon = (self._explorer, self.epsilon) if explore else (self._exploiter, 0.0)
-        numbers = actor.act(batch, frames, legal_actions(batch, actions.count), epsilon)
+        with self._exact():
+            numbers = actor.act(batch, frames, legal_actions(batch, actions.count), epsilon)
         return from_row(self._setup.task.actions, row_of(actions.to_columns(numbers), 0))
 
     def q_values(self, observations: Any, *, target: bool = False) -> np.ndarray:
         """B observations -> B × actions, in reward units."""
         stacks = self._translation.stacks(observations, "observations")
-        return self._network(target).q_values(stacks) * np.float32(self._progress.reward_scale)
+        with self._exact():
+            q_values = self._network(target).q_values(stacks)
+        return q_values * np.float32(self._progress.reward_scale)
 
     def add(
         self,
@@ -116,7 +124,9 @@ class SteppedLearner:
             transitions = self._translation.from_user(batch, learning.discount)
             limit = 1 if learning.rewards == "clip" and "discounts" not in batch else math.inf
             transitions.returns = transitions.returns.clip(-limit, limit) / np.float32(scale)
-        self._experience.note_errors(draw, 1, self._learner.update(transitions, update_target))
+        with self._exact():
+            errors = self._learner.update(transitions, update_target)
+        self._experience.note_errors(draw, 1, errors)
         self._last_batch = transitions, scale
         assert self._learner.latest is not None
         return self._learner.latest.loss.item()

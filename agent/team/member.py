@@ -8,7 +8,8 @@ from collections.abc import Mapping
 
 import torch
 
-from glueq.agent.compute import Compute, choose_device
+from glueq.agent.compute import Compute
+from glueq.agent.device.choice import choose_device
 from glueq.agent.settings import ComputeSettings
 from glueq.agent.team.jobs import Job, briefed_job
 from glueq.agent.team.link import BrokenLinkError, Link
@@ -65,7 +66,7 @@ class Member:
         briefing: Briefing = link.receive(Briefing)
         device = torch.device("cpu")
         if briefing.gpu is not None:
-            device = choose_device(f"cuda:{briefing.gpu + self.rank_on_host}")
+            device, _ = choose_device(f"cuda:{briefing.gpu + self.rank_on_host}")
         is_repeatable = ComputeSettings.take_from(briefing.settings).cudnn_deterministic
         compute = Compute(
             device, briefing.precision, briefing.threads, is_repeatable, briefing.lanes

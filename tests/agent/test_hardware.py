@@ -79,7 +79,8 @@ def test_bf16_is_chosen_only_where_the_processor_has_it(monkeypatch, supported, 
 
 
 def test_auto_takes_a_gpu_where_there_is_one():
-    assert compute.choose_device("auto").type == ("cuda" if torch.cuda.is_available() else "cpu")
+    chosen, _ = compute.choose_compute(ComputeSettings(), NATURE_MULTIPLICATIONS, {})
+    assert chosen.device.type == ("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def test_a_resume_keeps_its_threads_and_precision_or_says_that_it_cannot(monkeypatch):
