@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from glueq.agent.agents.mixing import Mixer
-from glueq.agent.device.frames import DeviceFrames, frames_fit
+from glueq.agent.device.frames import DeviceFrames, mirror_if_it_fits
 from glueq.agent.device.queue import MOST_QUEUED_UPDATES, UpdateQueue
 from glueq.agent.learning.learner import QLearner
 from glueq.agent.replay.bounds import BoundSampler
@@ -101,9 +101,9 @@ class Experience(Replay):
 
     def _mirror(self) -> DeviceFrames | None:
         network, fields, slots = self._learner.network, self._fields, self.history.slots
-        if not frames_fit(fields, slots, network.compute.device):
+        frames = mirror_if_it_fits(network.architecture, fields, slots, network.compute.device)
+        if frames is None:
             self.notices.append("the replay is too large for the device, so it feeds it batches")
             return None
-        frames = DeviceFrames(network.architecture, fields, slots, network.compute.device)
         self.history.mirror = frames.write
         return frames

@@ -1,12 +1,12 @@
 """Q-values for acting, with one copy to the device, one launch and one copy back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.device.graphs import Replayed
+from glueq.agent.device.graphs import CudaGraph
 from glueq.agent.device.staging import Staging
 from glueq.agent.networks.inputs import to_arrays
 from glueq.agent.networks.network import Network
@@ -18,7 +18,7 @@ class StagedActing:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._by_size: dict[int, tuple[Staging, Replayed]] = {}
+        self._by_size: dict[int, tuple[Staging, Callable[[], Tensor]]] = {}
 
     def __call__(self, stacks: Stacks, noise: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
         states, noise = to_arrays(self._network.architecture, stacks), noise or {}
@@ -38,7 +38,7 @@ class StagedActing:
 
     def _build(
         self, states: list[np.ndarray], noise: Mapping[str, np.ndarray], size: int
-    ) -> tuple[Staging, Replayed]:
+    ) -> tuple[Staging, Callable[[], Tensor]]:
         network, names = self._network, list(noise)
         padded = {str(i): np.empty((size, *x.shape[1:]), x.dtype) for i, x in enumerate(states)}
         staging = Staging({**padded, **noise}, 1, network.compute.device)
@@ -48,5 +48,6 @@ class StagedActing:
         def forward() -> Tensor:
             return network(inputs, {name: staging.tensors[name] for name in names})
 
-        captures = network.compute.cuda_graphs and not network.architecture.module
-        return staging, Replayed(forward, "acting", captures)
+        if network.compute.cuda_graphs and not network.architecture.module:
+            return staging, CudaGraph(forward, "acting", network.compute.device)
+        return staging, forward

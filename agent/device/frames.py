@@ -1,5 +1,7 @@
 """A copy of the replay's frames on the device, from which batches are gathered there."""
 
+import contextlib
+import gc
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,19 +9,9 @@ import torch
 from torch import Tensor
 
 from glueq.agent import resources
+from glueq.agent.device.mirror_size import free_bytes_needed
 from glueq.agent.replay.stores import Field
 from glueq.storage.architecture import Architecture
-
-_MOST_OF_FREE_MEMORY = 0.6  # the rest is for the networks, their graphs and other programs
-
-
-def frames_fit(fields: Mapping[str, Field], slots: int, device: torch.device) -> bool:
-    on_gpu = device.type == "cuda"
-    free_bytes = (
-        torch.cuda.mem_get_info(device)[0] if on_gpu else resources.available_memory_bytes()
-    )
-    needed_bytes = slots * sum(field.raw_bytes for field in fields.values())
-    return needed_bytes <= _MOST_OF_FREE_MEMORY * free_bytes
 
 
 class DeviceFrames:
@@ -63,3 +55,23 @@ class DeviceFrames:
         tensor = torch.tensor(array)
         pinned = tensor.pin_memory() if self._device.type == "cuda" else tensor
         return pinned.to(self._device, non_blocking=True)
+
+
+def mirror_if_it_fits(
+    architecture: Architecture, fields: Mapping[str, Field], slots: int, device: torch.device
+) -> DeviceFrames | None:
+    needed_bytes = free_bytes_needed(fields, slots)
+    if needed_bytes > _free_bytes(device):
+        gc.collect()  # an earlier run in this process may still hold its mirror
+        torch.cuda.empty_cache()
+    if needed_bytes <= _free_bytes(device):
+        with contextlib.suppress(torch.OutOfMemoryError):  # another process took it meanwhile
+            return DeviceFrames(architecture, fields, slots, device)
+        torch.cuda.empty_cache()  # the fields that did fit
+    return None
+
+
+def _free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return resources.available_memory_bytes()

@@ -1,11 +1,13 @@
 """Updates that are queued on the device, and whose results are read a round later."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from glueq.agent.device.frames import DeviceFrames
-from glueq.agent.device.graphs import Replayed
+from glueq.agent.device.graphs import CudaGraph
 from glueq.agent.device.staging import Staging
 from glueq.agent.learning import batches
 from glueq.agent.learning.batches import SLOTS, Batch
@@ -63,8 +65,9 @@ class UpdateQueue:
         }
         self._names = list(batch)
         self._staging = Staging(example, MOST_QUEUED_UPDATES, compute.device)
-        captures = compute.cuda_graphs and self._learner.can_be_captured
-        self._run = Replayed(self._update, "the update", captures)
+        self._run: Callable[[], Tensor] = self._update
+        if compute.cuda_graphs and self._learner.can_be_captured:
+            self._run = CudaGraph(self._update, "the update", compute.device)
 
     def _update(self) -> Tensor:
         batch: Batch = {}

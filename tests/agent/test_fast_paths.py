@@ -6,7 +6,7 @@ import torch
 
 import glueq
 from glueq.agent.compute import Compute
-from glueq.agent.device import frames, graphs
+from glueq.agent.device import frames
 from glueq.agent.device.acting import StagedActing
 from glueq.agent.networks.first_weights import initial_weights
 from glueq.agent.networks.inputs import to_arrays
@@ -86,15 +86,6 @@ def test_queued_updates_learn_what_direct_ones_do(rule, device):
     assert abs(direct - queued).max() < 0.02 * abs(direct - untrained).max()
 
 
-def test_frames_that_do_not_fit_the_device_are_fed_from_the_host(device, monkeypatch, capsys):
-    settings = ONE_A_ROUND | {"updates": "queued", "device": device, "update_frequency": 2}
-    mirrored = train_in_process(**settings)
-    assert not capsys.readouterr().err
-    monkeypatch.setattr(frames, "_MOST_OF_FREE_MEMORY", 0)
-    assert outcome(train_in_process(**settings)) == outcome(mirrored)
-    assert "too large for the device" in capsys.readouterr().err
-
-
 def test_frames_gathered_on_the_device_are_laid_out_as_the_hosts_are(device):
     network = build(MIXED, Compute(torch.device(device)), network_type="fast")
     architecture, stacks = network.architecture, random_stacks(network, 5)
@@ -118,27 +109,6 @@ def test_staged_acting_pads_any_batch_and_follows_the_weights(device):
         np.testing.assert_allclose(
             acting(stacks, noise), network.q_values(stacks, noise), atol=1e-2
         )
-
-
-def test_a_failed_capture_is_reported_and_the_work_goes_on(monkeypatch, capsys):
-    def capture(work):
-        raise RuntimeError("operation not permitted\nwhen stream is capturing")
-
-    monkeypatch.setattr(graphs, "warm_up", lambda work: work())
-    monkeypatch.setattr(graphs, "capture", capture)
-    count = torch.zeros(())
-    replayed = graphs.Replayed(lambda: count.add_(1), "the update", captures=True)
-    assert [replayed().item() for _ in range(6)] == [1, 2, 3, 4, 5, 6]
-    assert capsys.readouterr().err.count("the update cannot be a CUDA graph") == 1
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
-@pytest.mark.parametrize("preset", ["fast", "nature", "rainbow"])
-def test_cuda_graphs_are_captured_and_change_nothing(preset, capsys):
-    settings = TINY_ATARI | {"preset": preset, "device": "cuda", "steps_per_epoch": 128}
-    captured, eager = (train_in_process(**settings, cuda_graphs=each) for each in (True, False))
-    assert "cannot be a CUDA graph" not in capsys.readouterr().err
-    assert outcome(captured) == outcome(eager)
 
 
 @pytest.mark.parametrize(

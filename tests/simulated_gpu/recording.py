@@ -1,0 +1,87 @@
+"""What a CUDA graph does, on CPU tensors: record operations, and replay them without the Python."""
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+NOT_WHILE_CAPTURING = "CUDA error: operation not permitted when stream is capturing"
+
+
+def tensors_in(*values):
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += tensors_in(*value)
+    return found
+
+
+def _addresses(tensors):
+    return {each.untyped_storage().data_ptr() for each in tensors}
+
+
+def _waits_for_a_result(operation, arguments):
+    if operation is torch.ops.aten.index.Tensor:  # its shape depends on values only with a mask
+        return any(each.dtype == torch.bool for each in tensors_in(arguments[1]))
+    return {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operation.tags}
+
+
+class Recording(TorchDispatchMode):
+    """As in a real graph, numbers are frozen and each tensor is a fixed piece of memory.
+
+    The operations must run to be seen, so on leaving, all that they did is taken back.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.is_spoilt = False
+        self._steps, self._overwritten, self._made = [], [], []
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # which would import torch's compiler, for seconds
+
+    def refuse(self):
+        self.is_spoilt = True
+        raise torch.AcceleratorError(NOT_WHILE_CAPTURING)
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        keywords = keywords or {}
+        if _waits_for_a_result(operation, arguments):
+            self.refuse()
+        if operation.is_view or torch.Tag.inplace_view in operation.tags:
+            return operation(*arguments, **keywords)
+        # Aliases, whose shapes no later operation can change.
+        fixed, named = tree_map_only(torch.Tensor, torch.Tensor.detach, (arguments, keywords))
+        parameters = operation._schema.arguments
+        given = {each.name: value for each, value in zip(parameters, fixed, strict=False)} | named
+        for each in parameters:
+            if each.alias_info and each.alias_info.is_write:
+                self._overwritten += [(x, x.clone()) for x in tensors_in(given.get(each.name))]
+        result = operation(*arguments, **keywords)
+        inputs = _addresses(tensors_in(*given.values()))
+        made = {
+            index: each.detach()
+            for index, each in enumerate(tree_leaves(result))
+            if isinstance(each, torch.Tensor) and not _addresses([each]) & inputs
+        }
+        self._made += made.values()
+        self._steps.append((operation, fixed, named, made))
+        return result
+
+    def __exit__(self, *error):
+        super().__exit__(*error)
+        with torch._C.DisableTorchFunction():
+            for tensor, before in reversed(self._overwritten):
+                tensor.copy_(before)
+            for tensor in self._made:
+                tensor.untyped_storage().fill_(0xFF)  # NaN, until a replay writes it
+
+    def replay(self):
+        with torch._C.DisableTorchFunction(), torch.no_grad():
+            for operation, arguments, keywords, made in self._steps:
+                result = operation(*arguments, **keywords)
+                results = result if isinstance(result, list | tuple) else [result]
+                for index, tensor in made.items():
+                    tensor.copy_(results[index])

@@ -1,0 +1,111 @@
+"""The pretend GPUs' streams and graphs, with the traps that torch's have."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+
+import torch
+
+from simulated_gpu.recording import Recording
+
+POOL_SIZE = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    gpu: int
+    number: int | None  # in the pool, or None for the default stream
+
+    def wait_stream(self, other):
+        pass  # nothing here runs later than it is launched
+
+
+class Graph:
+    """Like torch's, it uses its stream's cuBLAS workspace, and frees that when it is dropped."""
+
+    def __init__(self, streams):
+        self._streams = streams
+        self.stream = self.recording = self.workspace = None
+
+    def replay(self):
+        if self.workspace is not self._streams.workspaces.get(self.stream):
+            raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
+        self.recording.replay()
+
+    def __del__(self):
+        self._streams.workspaces.pop(self.stream, None)
+
+
+class Streams:
+    def __init__(self):
+        self.current_gpu = 0
+        self.captured_on = []  # a stream for each graph
+        self.workspaces = {}
+        self._current = [Stream(0, None), Stream(1, None)]
+        self._pools = [itertools.cycle(range(POOL_SIZE)) for _ in self._current]
+        self._capture = None
+
+    def replacements(self):
+        """For the attributes of `torch.cuda`."""
+        return {
+            "current_device": lambda: self.current_gpu,
+            "device": self._on_device,
+            "current_stream": lambda device=None: self._current[self.index(device)],
+            "Stream": self._new_stream,
+            "stream": self._on_stream,
+            "CUDAGraph": functools.partial(Graph, self),
+            "graph": self._capturing,
+        }
+
+    def index(self, device=None):
+        index = None if device is None else torch.device(device).index
+        return self.current_gpu if index is None else index
+
+    def recording_on(self, gpu):
+        """A real capture would miss, without a word, what is launched on any other stream."""
+        if self._capture is None:
+            return None
+        assert self._capture.stream == self._current[gpu], "the capture misses this work"
+        return self._capture.recording
+
+    def _new_stream(self, device=None):
+        gpu = self.index(device)
+        return Stream(gpu, next(self._pools[gpu]))
+
+    @contextlib.contextmanager
+    def _on_device(self, device):
+        before, self.current_gpu = self.current_gpu, self.index(device)
+        try:
+            yield
+        finally:
+            self.current_gpu = before
+
+    @contextlib.contextmanager
+    def _on_stream(self, stream):
+        before, self._current[stream.gpu] = self._current[stream.gpu], stream
+        try:
+            with self._on_device(f"cuda:{stream.gpu}"):
+                yield
+        finally:
+            self._current[stream.gpu] = before
+
+    @functools.cached_property
+    def _shared_capture_stream(self):
+        return self._new_stream()
+
+    @contextlib.contextmanager
+    def _capturing(self, graph, stream=None, capture_error_mode="global"):
+        graph.stream = stream = stream or self._shared_capture_stream
+        graph.workspace = self.workspaces.setdefault(stream, object())
+        graph.recording, self._capture = Recording(), graph
+        before, self._current[stream.gpu] = self._current[stream.gpu], stream
+        try:
+            with graph.recording:
+                yield
+        finally:
+            self._capture = None
+            if graph.recording.is_spoilt:  # and its stream stays current
+                raise torch.AcceleratorError("CUDA error: failed due to a previous error")
+            self._current[stream.gpu] = before
+        self.captured_on.append(stream)
