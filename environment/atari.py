@@ -1,17 +1,20 @@
 """Atari 2600 games on the Arcade Learning Environment."""
 
 import re
+import zlib
 
 import ale_py
 import numpy as np
 
 from glueq.environment.copies import Copies, Outcome, Simulator
+from glueq.environment.game_record import BEFORE_RESET, GameRecord
 from glueq.environment.roms import Rom, find_rom
 from glueq.environment.settings import AtariSettings
 from glueq.glue import frames
 from glueq.glue.errors import BadInputError, did_you_mean
 from glueq.glue.messages import Applied, EnvironmentSetup, State, Task
 from glueq.glue.seeding import generator, generator_state, set_generator_state
+from glueq.glue.settings import flag
 from glueq.glue.spaces import Box, Dict, Discrete, Row, Space
 
 _NOOP = 0
@@ -21,6 +24,15 @@ _OBSERVATIONS: dict[str, Space] = {
     "screen": frames.FRAME_SPACE,
     "ram": _RAM,
     "both": Dict({"screen": frames.FRAME_SPACE, "ram": _RAM}),
+}
+# The score at which a game's counter begins again from 0: a million, but for these.
+_SCORE_ROLLOVERS = {
+    "entombed": 256,
+    **dict.fromkeys(("frogger", "keystone_kapers", "king_kong", "tutankham"), 10**4),
+    **dict.fromkeys(("carnival", "mr_do", "turmoil"), 10**5),
+    "wizard_of_wor": 200_000,
+    "solaris": 10**7,
+    "atlantis": 10**8,
 }
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -80,7 +92,10 @@ class AtariGame(Simulator):
         # The emulator leaves the last action out of its saved state, so stickiness is done here.
         self.ale.setFloat("repeat_action_probability", 0.0)
         self.ale.loadROM(rom.path)
+        _choose_variation(self.ale, rom.game, settings)
         self.action_codes = _action_codes(settings.action_set, self.ale)
+        self._rollover = _SCORE_ROLLOVERS.get(rom.game, 10**6)
+        self._record = GameRecord(self.ale, rom.game)
         self._held_code = _NOOP
         self._reads_screen = settings.atari_observation != "ram"
         self._previous_screen = np.zeros(self.ale.getScreenDims(), np.uint8)
@@ -112,19 +127,52 @@ class AtariGame(Simulator):
 
     def get_state(self) -> State:
         return {
-            "emulator": np.frombuffer(self.ale.cloneState(include_rng=True).serialize(), np.uint8),
+            "emulator": np.frombuffer(self.ale.cloneState().serialize(), np.uint8),
             "generator": generator_state(self._random),
             "held_code": self._held_code,
             "screen": self._screen.copy(),  # the emulator's own is stale after a restore
+            "record": self._record.get_state(),
+            "fingerprint": self._fingerprint(),
         }
 
     def set_state(self, state: State) -> None:
-        self.ale.restoreState(ale_py.ALEState(state["emulator"].tobytes()))
+        if "record" not in state or not self._play_again(state["record"], state["fingerprint"]):
+            self._load(state["emulator"].tobytes())
+            self._record.begin(0)
         set_generator_state(self._random, state["generator"])
         self._held_code = state["held_code"]
         self._screen[:] = state["screen"]
 
+    def _play_again(self, record: State, fingerprint: int) -> bool:
+        """Whether the record led to the saved state, as it may not in another emulator version."""
+        self._record.set_state(record)
+        codes = list(self._record.codes)
+        for mark in self._record.marks_to_try():
+            self._load(mark.emulator)
+            if mark.frame == BEFORE_RESET:
+                self._reset()
+            self._play(codes[max(mark.frame, 0) :])
+            if self._fingerprint() == fingerprint:
+                self._record.set_state(record)
+                return True
+        return False
+
+    def _load(self, emulator: bytes) -> None:
+        # Two frames finish any that was half drawn, as it is in an emulator that has just reset.
+        state = ale_py.ALEState(emulator)
+        self.ale.restoreState(state)
+        self.ale.act(_NOOP)
+        self.ale.act(_NOOP)
+        self.ale.restoreState(state)
+
+    def _fingerprint(self) -> int:
+        checksum = zlib.crc32(self.ale.cloneState().serialize())
+        if self._reads_screen and not self.ale.game_over():
+            checksum = zlib.crc32(self._previous_screen.data, zlib.crc32(self._screen.data, checksum))
+        return checksum
+
     def _reset(self) -> None:
+        self._record.begin(BEFORE_RESET)
         self.ale.reset_game()
         self._held_code = _NOOP
         self.ale.getScreenGrayscale(self._screen)
@@ -153,6 +201,9 @@ class AtariGame(Simulator):
                 last_read = frame
             if over:
                 break
+        self._record.add(codes[:frame])
+        if reward < -self._rollover // 2:  # the emulator's reward is the counter's change
+            reward += self._rollover
         return float(reward), frame
 
     def _observation(self) -> Row:
@@ -163,6 +214,20 @@ class AtariGame(Simulator):
         if self._settings.atari_observation == "both":
             return {"screen": screen, "ram": self.ale.getRAM()}
         return {"": screen}
+
+
+def _choose_variation(ale: ale_py.ALEInterface, game: str, settings: AtariSettings) -> None:
+    for name, known, choose in (
+        ("game_mode", ale.getAvailableModes(), ale.setMode),
+        ("difficulty", ale.getAvailableDifficulties(), ale.setDifficulty),
+    ):
+        if (value := getattr(settings, name)) is not None:
+            if value not in known:
+                raise BadInputError(
+                    f"{flag(name)} for {game} is one of {', '.join(map(str, known))}, not {value}"
+                )
+            choose(value)
+            ale.reset_game()  # which sets what the emulator knows of a mode, and does not save
 
 
 def _action_codes(action_set: str, ale: ale_py.ALEInterface) -> tuple[int, ...]:

@@ -28,7 +28,7 @@ def find_rom(name: str) -> Rom:
         raise BadInputError(f"cannot read the ROM {path}: {error}") from None
     if game is None:
         raise BadInputError(f"the emulator does not support the ROM {name} as a one-player game")
-    return Rom(_bundled_id(game) or game, path)
+    return Rom(bundled_id(game) or game, path)
 
 
 def _existing_file(name: str) -> Path | None:
@@ -43,7 +43,7 @@ def _bundled_file(name: str) -> Path:
     bare = re.sub(r"(?i)^ale/|(noframeskip|deterministic)?-v\d+$|\.bin$", "", name.strip())
     if "/" in bare or "\\" in bare:
         raise BadInputError(f"there is no ROM file {name}")
-    game = _bundled_id(bare)
+    game = bundled_id(bare)
     if game is None:
         suggestion = did_you_mean(bare.lower(), ale_py.roms.get_all_rom_ids())
         raise BadInputError(f"unknown game {name!r}{suggestion}")
@@ -52,7 +52,9 @@ def _bundled_file(name: str) -> Path:
     return path
 
 
-def _bundled_id(name: str) -> str | None:
+def bundled_id(name: str) -> str | None:
+    """ale-py's id of the game with these letters and digits."""
+
     def letters(text: str) -> str:
         return re.sub(r"[^a-z0-9]", "", text.lower())
 

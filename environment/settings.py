@@ -9,6 +9,10 @@ class AtariSettings(Settings):
     """Atari"""
 
     rom: Annotated[str, about("a bundled game's name, or the path of a ROM")] = "pong"
+    game_mode: (
+        Annotated[int, about("the game's variation, as the emulator numbers them", ge=0)] | None
+    ) = None
+    difficulty: Annotated[int, about("the console's difficulty switches", ge=0)] | None = None
     frame_skip: Annotated[
         int,
         about(
