@@ -27,6 +27,7 @@ _SCHEDULE_OF = {
     "importance_exponent": "importance_schedule",
     **dict.fromkeys(("epsilon_start", "epsilon_min", "epsilon_decay"), "epsilon_schedule"),
 }
+_EPISODES_IN_PLACE_OF = {"steps_per_epoch": "episodes_per_epoch", "test_length": "test_episodes"}
 _NEEDS = {
     "loss_arg": "loss",
     "network_arg": "network_module",
@@ -49,6 +50,9 @@ def apply_implications(settings: dict[str, Any], given: Mapping[str, Any]) -> No
     for name, schedule in _SCHEDULE_OF.items():  # or a preset's schedule would hide the flag
         if name in given:
             implied[schedule] = ""
+    for steps, episodes in _EPISODES_IN_PLACE_OF.items():  # likewise
+        if steps in given:
+            implied[episodes] = 0
     observation = _RAM_OBSERVATIONS.get(settings["network_type"])
     if observation and "atari_observation" in settings:
         implied["atari_observation"] = observation

@@ -21,7 +21,10 @@ _SHAPE = (
     *("atoms", "value_min", "value_max", "noisy", "normalise_observations", "keep_colour"),
     *("twin_critics", "memory_length"),
 )
-_VIEW = ("rom", "frame_skip", "frame_pooling", "resize_method", "action_set", "atari_observation")
+_VIEW = (
+    *("rom", "game_mode", "difficulty", "action_set"),
+    *("frame_skip", "frame_pooling", "resize_method", "atari_observation"),
+)
 _RECIPE = {
     "preset",
     *names_in(AtariSettings, ScheduleSettings),

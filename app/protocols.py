@@ -28,8 +28,15 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
 }
 
 
+def is_a_variation(settings: Mapping[str, Any]) -> bool:
+    """Whether the game is in a mode or difficulty that published scores are not for."""
+    return bool(settings.get("game_mode") or settings.get("difficulty"))
+
+
 def protocol_name(settings: Mapping[str, Any]) -> str:
     """Goes by the values, so that a run which overrides any of them is not mislabelled."""
+    if is_a_variation(settings):
+        return "custom"
     for name, values in PROTOCOLS.items():
         if all(settings.get(key) == value for key, value in values.items()):
             return name

@@ -1,15 +1,16 @@
 """What the user asked for, checked as far as it can be before any role starts."""
 
 import dataclasses
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from glueq import inheritance, old_networks, resuming
 from glueq.agent_choice import DQN, family
+from glueq.environment import atari_ids
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError
+from glueq.glue.settings import flag
 from glueq.options import names_in, pick, read_settings
 from glueq.resolution import preset_values
 from glueq.settings import AGENT_CODE, PlaceSettings, ProcessSettings, TaskSettings
@@ -18,6 +19,7 @@ from glueq.storage.config_file import read_config
 from glueq.storage.network_file import NetworkFile, or_shipped, read_network, resolve_network_path
 
 _TRANSFER = ("transfer_from", "transfer_layers", "freeze_transferred", "rotate_kernels")
+_OF_A_RUN = {"waive_wrappers", "single_instance", "agent_arg"}  # which only a full config lists
 
 
 @dataclasses.dataclass
@@ -40,7 +42,7 @@ class Request:
 
 
 def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = None) -> Request:
-    given = dict(flags)
+    given, saved = dict(flags), {}
     if config := given.get("config"):
         saved = read_settings(read_config(Path(config)), config)
         if given.get("nn_file"):  # which then replaces the config's way to get first weights
@@ -50,10 +52,11 @@ def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = N
     given = {name: value for name, value in given.items() if name not in names_in(PlaceSettings)}
     request = Request(given, place, dict(objects or {}))
     anchor_paths(given)
-    _treat_ale_id_as_rom(request)
 
     target = resuming.resume_target(place)
     if target is not None and target.is_dir():
+        if run_folder.holds_run(target) and not resuming.saved_settings(target).get("env"):
+            _take_atari_id(request)
         request.resumed = resuming.plan(target, given, place.accept_changed_code)
         request.given = request.resumed.settings
         request.network = request.resumed.first_network
@@ -67,9 +70,14 @@ def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = N
             given["nn_file"] = str(target.absolute())
         if given.get("nn_file"):
             start_from_network(request, Path(given["nn_file"]))
-        elif given.get("transfer_from"):
-            request.inherited, notices = inheritance.settings_for_transfer(given)
-            request.notices += notices
+        else:
+            # A run's own config.toml has an Atari id only if Gymnasium played it.
+            if not (saved.keys() >= _OF_A_RUN and flags.keys().isdisjoint(("env", "rom"))):
+                request.inherited = _take_atari_id(request)
+            if given.get("transfer_from"):
+                transferred, notices = inheritance.settings_for_transfer(given)
+                request.inherited |= transferred
+                request.notices += notices
     check_request(request)
     return request
 
@@ -77,6 +85,8 @@ def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = N
 def start_from_network(request: Request, path: Path) -> None:
     given = request.given
     request.network = read_network(path)
+    task = request.network.task
+    implied = _take_atari_id(request) if task is None or task.kind == "atari" else {}
     if path.is_dir() and run_folder.holds_run(path) and not {"env", "rom"} & given.keys():
         # The user named this folder, so its SPECs may be loaded.
         own = pick(resuming.saved_settings(path), ("env", "wrapper", "single_instance"))
@@ -91,7 +101,7 @@ def start_from_network(request: Request, path: Path) -> None:
     given |= inheritance.environment_of(request.network, given)
     request.network, notices = old_networks.completed(request.network, given)
     request.notices += notices
-    request.inherited = inheritance.inherited_settings(request.network, given)
+    request.inherited = inheritance.inherited_settings(request.network, given) | implied
     if "nn_file" in given:
         given["nn_file"] = str(resolve_network_path(path))
 
@@ -142,11 +152,28 @@ def check_request(request: Request) -> None:
         request.notices.append("--glue-port has no effect: only classic peers use it")
 
 
-def _treat_ale_id_as_rom(request: Request) -> None:
+def _take_atari_id(request: Request) -> dict[str, Any]:
+    """Turn an `--env` that names a game into `--rom`. Returns the settings that the id implies."""
     given = request.given
-    is_ale_id = re.fullmatch(r"(?i)ale/\w+(-v\d)?", given.get("env", ""))
-    if is_ale_id and not (given.get("env_arg") or given.get("wrapper") or "rom" in given):
-        given["rom"] = given.pop("env")
+    if not given.get("env"):
+        named = atari_ids.read_atari_id(given["rom"]) if "-v" in given.get("rom", "") else None
+        return named.implied if named else {}
+    named = None if "rom" in given else atari_ids.atari_id_of_environment(given["env"])
+    if named is None:
+        return {}
+    settings = atari_ids.settings_of_arguments(given.get("env_arg", ()))
+    if settings is None or given.get("wrapper"):
         request.notices.append(
-            f"{given['rom']} is played as --rom plays it, not with Gymnasium's settings"
+            f"{given['env']} is played as Gymnasium makes it, without glueq's Atari preprocessing, "
+            f"which cannot take that {'--env-arg' if settings is None else '--wrapper'}"
         )
+        return {}
+    for name, value in read_settings(settings, "--env-arg").items():
+        if given.setdefault(name, value) != value:
+            raise BadInputError(f"{flag(name)} is {given[name]}, but --env-arg makes it {value}")
+    request.notices.append(
+        f"{given.pop('env')} is played as --rom {named.game}, with glueq's Atari preprocessing"
+    )
+    given.pop("env_arg", None)
+    given["rom"] = named.game
+    return named.implied

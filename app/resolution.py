@@ -1,5 +1,6 @@
 """From what the user gave, and what the peers say they are, to every setting's value."""
 
+import math
 import secrets
 import tomllib
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from glueq import agent_choice, combinations
 from glueq.agent.agents.built_in import AUTO, BUILT_IN
 from glueq.agent_choice import DQN, RANDOM, SARSA
 from glueq.environment.settings import AtariSettings
+from glueq.experiment.settings import MAX_EPOCHS, LimitSettings
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import AgentDescription, Task
 from glueq.glue.settings import flag
@@ -64,6 +66,10 @@ def resolve(
     if task.single_instance or agent.single_copy:
         _use_one_copy(settings, given, task.name if task.single_instance else agent.name)
     combinations.apply_implications(settings, given)
+    if "epochs" not in given:
+        is_open_ended = settings["epochs"] == MAX_EPOCHS  # a network file's, for its run's limits
+        usual = preset_epochs(preset) if is_open_ended else settings["epochs"]
+        settings["epochs"] = epochs_for_limits(settings, usual)
     if name == FROZEN:
         check_combinations(settings)
         return settings
@@ -72,6 +78,21 @@ def resolve(
     ignored = agent_choice.ignored_settings(name)
     # What the agent does not read stays out of config.toml, which would else be refused.
     return {each: value for each, value in settings.items() if each not in ignored}
+
+
+def preset_epochs(name: str) -> int:
+    return int(preset_values(name).get("epochs", OPTIONS["epochs"].default))
+
+
+def epochs_for_limits(settings: Mapping[str, Any], epochs: int) -> int:
+    """`epochs`, or more where those could end the run before any of its limits."""
+    limits = LimitSettings.take_from(settings)
+    if not (limits.max_steps or limits.max_episodes or limits.max_minutes):
+        return epochs
+    limit, per_epoch = limits.max_steps, settings["steps_per_epoch"]
+    if settings["episodes_per_epoch"]:
+        limit, per_epoch = limits.max_episodes, settings["episodes_per_epoch"]
+    return min(max(epochs, math.ceil(limit / per_epoch)), MAX_EPOCHS) if limit else MAX_EPOCHS
 
 
 def check_combinations(settings: Mapping[str, Any]) -> None:

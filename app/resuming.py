@@ -12,12 +12,14 @@ from glueq.glue import user_code
 from glueq.glue.errors import BadInputError
 from glueq.glue.settings import flag
 from glueq.options import names_in, pick, read_settings
+from glueq.resolution import epochs_for_limits, preset_epochs
 from glueq.settings import AGENT_CODE, PlaceSettings, ProcessSettings
 from glueq.storage import kept_code, run_folder
 from glueq.storage.network_file import NetworkFile, read_network
 from glueq.terminal import command_line
 
-_ENDINGS = ("epochs", "target_score", *names_in(LimitSettings))
+_LIMITS = names_in(LimitSettings)
+_ENDINGS = ("epochs", "target_score", *_LIMITS)
 CHANGEABLE = {
     *_ENDINGS,
     *("checkpoint_minutes", "pause", "display_screen", "tensorboard", "keep_video"),
@@ -72,6 +74,8 @@ def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Res
                 f"{flag(name)} {value} conflicts with the run in {path}, whose {name} is "
                 f"{saved.get(name, 'not set')}; leave it out, or start anew with --nn-file"
             )
+    if "epochs" not in given and given.keys() & set(_LIMITS):
+        settings["epochs"] = _epochs_for_new_limits(saved, settings, bool(record.get("finished")))
     finished = bool(record.get("finished")) and all(
         settings.get(name) == saved.get(name) for name in _ENDINGS
     )
@@ -114,6 +118,17 @@ def with_kept_code(path: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
     if "wrapper" in settings:
         located["wrapper"] = [spec for label, spec in specs.items() if label.startswith("wrapper")]
     return located
+
+
+def _epochs_for_new_limits(
+    saved: Mapping[str, Any], settings: Mapping[str, Any], finished: bool
+) -> int:
+    """Epochs that the user chose hold, unless they alone ended the run."""
+    usual, epochs = preset_epochs(saved["preset"]), int(saved["epochs"])
+    if epochs in (usual, epochs_for_limits(saved, usual)):
+        return epochs_for_limits(settings, usual)
+    is_spent = finished and not any(saved.get(name) for name in _LIMITS)
+    return epochs_for_limits(settings, epochs) if is_spent else epochs
 
 
 def _specs(settings: Mapping[str, Any]) -> dict[str, str]:

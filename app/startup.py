@@ -86,12 +86,6 @@ def _settle_schedule(settings: dict[str, Any], given: Mapping[str, Any]) -> None
             f"--copy-groups {groups} needs as many copies, but --num-envs is {copies}"
         )
     settings["copy_groups"] = min(groups, copies)  # a preset's groups give way to fewer copies
-    for steps, episodes in (
-        ("steps_per_epoch", "episodes_per_epoch"),
-        ("test_length", "test_episodes"),
-    ):
-        if steps in given and episodes not in given:
-            settings[episodes] = 0  # or a preset's or a network file's count would hide the flag
     for name in ("test_episodes", "keep_video"):
         if settings[name] and not settings["test_length"]:
             raise BadInputError(f"{flag(name)} needs tests, but --test-length is 0")

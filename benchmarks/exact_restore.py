@@ -1,10 +1,10 @@
 """Check that every playable bundled game restores exactly in a fresh process.
 
-    python benchmarks/exact_restore.py [GAME ...] [--steps 300]
+    python benchmarks/exact_restore.py [GAME ...] [--points 0 1 150 400] [--steps 200]
 
 Each game is played at random, with sticky actions, and saved at several points. Another process
 restores each point into a new emulator, and must then see the same screens, RAM, rewards, lives
-and ends of games. `tests/environment/test_restoring_games.py` runs a short form.
+and ends of games. `tests/environment/test_atari.py` runs a short form.
 """
 
 import argparse
@@ -23,9 +23,6 @@ from glueq.environment.roms import find_rom
 from glueq.environment.settings import AtariSettings
 from glueq.storage import inert_pickle
 
-POINTS = (0, 1, 40, 250, 500)
-"""Steps before each save. The first is straight after a reset, where some games are mid-frame."""
-
 _TWO_PLAYERS_ONLY = ("combat", "joust", "maze_craze", "warlords")
 _SETTINGS = AtariSettings(
     atari_observation="both", max_start_nullops=0, repeat_action_probability=0.25
@@ -42,10 +39,12 @@ class Saved(NamedTuple):
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("games", nargs="*", default=playable_games())
-    parser.add_argument("--steps", type=int, default=300, help="compared after each restore")
+    # Straight after a reset, some games are in the middle of a frame.
+    parser.add_argument("--points", type=int, nargs="+", default=[0, 1, 150, 400], help="in steps")
+    parser.add_argument("--steps", type=int, default=200, help="compared after each restore")
     options = parser.parse_args()
-    faults = find_faults(options.games, POINTS, options.steps)
-    restores = len(options.games) * len(POINTS)
+    faults = find_faults(options.games, options.points, options.steps)
+    restores = len(options.games) * len(options.points)
     print(*faults, f"{restores - len(faults)} of {restores} restores were exact", sep="\n")
     return bool(faults)
 

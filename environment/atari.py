@@ -168,7 +168,9 @@ class AtariGame(Simulator):
     def _fingerprint(self) -> int:
         checksum = zlib.crc32(self.ale.cloneState().serialize())
         if self._reads_screen and not self.ale.game_over():
-            checksum = zlib.crc32(self._previous_screen.data, zlib.crc32(self._screen.data, checksum))
+            checksum = zlib.crc32(
+                self._previous_screen.data, zlib.crc32(self._screen.data, checksum)
+            )
         return checksum
 
     def _reset(self) -> None:

@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 from glueq.glue.errors import BadInputError
 from glueq.glue.settings import Settings, about, flag
 
+MAX_EPOCHS = 10**9
+
 
 class ScheduleSettings(Settings):
     """Schedule"""
 
-    epochs: Annotated[int, about("rounds of training and testing", ge=1, le=10**9)] = 200
+    epochs: Annotated[int, about("rounds of training and testing", ge=1, le=MAX_EPOCHS)] = 200
     steps_per_epoch: Annotated[int, about("training steps in each", ge=1, le=10**12)] = 250_000
     episodes_per_epoch: Annotated[
         int, about("above 0, training episodes in each, in place of steps", ge=0, le=10**9)
@@ -56,7 +58,7 @@ class ScheduleSettings(Settings):
 
 
 class LimitSettings(Settings):
-    """Stopping before the last epoch (0 for no limit)"""
+    """Limits (0 for none); without --epochs, a run goes on until it reaches one"""
 
     max_steps: Annotated[int, about("training steps", ge=0, le=10**15)] = 0
     max_episodes: Annotated[int, about("training episodes", ge=0, le=10**15)] = 0

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from glueq.environment.atari_ids import read_atari_id
 from glueq.environment.roms import find_rom
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError
@@ -78,7 +79,10 @@ def _rom_setting(name: str) -> str:
     """One spelling for each game, and a path that means the same on every node."""
     rom = find_rom(name)
     is_own_file = rom.path in (Path(name), Path(f"{name}.bin"))
-    return str(rom.path.absolute()) if is_own_file else rom.game
+    if is_own_file:
+        return str(rom.path.absolute())
+    named = read_atari_id(name)
+    return name.strip() if named and any(named.implied.values()) else rom.game
 
 
 def _runs_of(arm: str, choices: Choices) -> Iterator[SweepRun]:
@@ -99,7 +103,8 @@ def _runs_of(arm: str, choices: Choices) -> Iterator[SweepRun]:
 def _game(settings: Mapping[str, Any]) -> str:
     if settings.get("env"):
         return user_code.short_name(settings["env"])
-    return Path(settings.get("rom", "")).stem
+    named = read_atari_id(settings.get("rom", ""))
+    return named.game if named else Path(settings.get("rom", "")).stem
 
 
 def _as_text(value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from glueq import peers, resuming
 from glueq.agent.agents.built_in import AUTO, BUILT_IN
+from glueq.experiment.settings import MAX_EPOCHS
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError, RoleFailedError
 from glueq.glue.messages import AgentDescription, Task
@@ -87,12 +88,12 @@ def _plan_run(
     if sweep.accept_changed_code:
         given["accept_changed_code"] = True
     needs = needs_of(settings, task, sweep.runs_per_gpu)
-    return PlannedRun(run, given, needs, _last_step(settings, given), action, changed)
+    return PlannedRun(run, given, needs, _last_step(settings), action, changed)
 
 
-def _last_step(settings: Mapping[str, Any], given: Mapping[str, Any]) -> int | None:
-    counted = given if "steps_per_epoch" in given else settings  # it hides a preset's episodes
-    epoch_steps = 0 if counted.get("episodes_per_epoch") else settings["steps_per_epoch"]
+def _last_step(settings: Mapping[str, Any]) -> int | None:
+    has_steps = not settings["episodes_per_epoch"] and settings["epochs"] < MAX_EPOCHS
+    epoch_steps = settings["steps_per_epoch"] if has_steps else 0
     limits = settings["epochs"] * epoch_steps, settings["max_steps"]
     return min(filter(None, limits), default=None)
 

@@ -1,6 +1,8 @@
 """With the real emulator."""
 
 import shutil
+import subprocess
+import sys
 
 import cv2
 import numpy as np
@@ -12,6 +14,8 @@ from glueq.environment.settings import AtariSettings
 from glueq.glue import frames
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import Call, EnvironmentCalls, EnvironmentSetup
+
+from support import ROOT
 
 NOOP, FIRE, RIGHT, LEFT = ({"": np.array(index)} for index in range(4))
 
@@ -165,16 +169,66 @@ def test_pooling(method, value):
     )
 
 
-@pytest.mark.parametrize("rom", ["pong", "breakout", "seaquest", "space_invaders"])
-def test_a_restored_game_goes_on_exactly(rom):
-    game, twin = (make_game(rom, seed, repeat_action_probability=0.25) for seed in (1, 2))
+def test_a_game_restored_over_another_goes_on_exactly():
+    game, twin = (make_game("breakout", seed, repeat_action_probability=0.25) for seed in (1, 2))
     random = np.random.default_rng(0)
     game.start()
-    for _ in range(15):
+    for _ in range(5):
         twin.set_state(game.get_state())
         for index in random.integers(len(game.action_codes), size=10):
             np.testing.assert_equal(twin.step({"": index}), game.step({"": index}))
     np.testing.assert_equal(twin.start(), game.start())
+
+
+def test_games_that_the_emulator_saves_in_part_restore_exactly_in_a_fresh_process():
+    games = "qbert", "tic_tac_toe_3d", "atlantis2", "video_cube"
+    script = ROOT / "benchmarks" / "exact_restore.py"
+    command = [sys.executable, script, *games, "--points", "0", "141", "--steps=20"]
+    assert subprocess.check_output(command, text=True) == "8 of 8 restores were exact\n"
+
+
+def test_a_state_without_a_record_restores_and_can_be_saved_again():
+    game, twin, third = (make_game("qbert", seed) for seed in range(3))
+    game.start()
+    game.step(NOOP)
+    state = game.get_state()
+    del state["record"], state["fingerprint"]
+    twin.set_state(state)
+    np.testing.assert_equal(twin.step(FIRE), game.step(FIRE))
+    third.set_state(twin.get_state())
+    third.step(LEFT), game.step(LEFT)
+    assert third.ale.getRAM().tolist() == game.ale.getRAM().tolist()
+
+
+@pytest.mark.parametrize(
+    ("rom", "nines", "points"),
+    [
+        ("asterix", (94, 95, 96), 50),
+        ("frogger", (76, 78), 1),
+        ("wizard_of_wor", (6, 8), 100),
+        ("atlantis", (33, 34, 35), 200),
+    ],
+)
+def test_a_score_that_rolls_over_pays_the_points_won(rom, nines, points):
+    game, random = make_game(rom, max_start_nullops=0), np.random.default_rng(0)
+    game.start()
+    for _ in range(80):
+        game.step(FIRE)
+    for address in nines:
+        game.ale.setRAM(address, 0x99)
+    game.ale.act(0)
+    rewards = []
+    while game.ale.getRAM()[list(nines)].min() == 0x99:
+        rewards.append(game.step({"": random.integers(len(game.action_codes))}).reward)
+    assert sum(rewards) == points
+
+
+def test_a_game_that_takes_points_away_still_does():
+    game = make_game("skiing", frame_skip=1000)
+    game.start()
+    rewards = [game.step(NOOP).reward for _ in range(3)]
+    assert game.ale.game_over()
+    assert max(rewards) < 0
 
 
 def test_working_ahead_makes_the_training_copies_and_changes_no_game():

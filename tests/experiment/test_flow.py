@@ -75,6 +75,19 @@ def test_a_limit_ends_the_run_and_a_larger_one_extends_it(capsys, limit, steps):
     assert outcome(extended) == outcome(train_in_process(**DICE))
 
 
+def test_without_epochs_a_limit_is_what_ends_the_run():
+    settings = {name: value for name, value in DICE.items() if name != "epochs"}
+    settings |= {"steps_per_epoch": 7, "test_length": 0, "save_every": 1000}  # 30 by the preset
+    assert train_in_process(**settings, max_steps=250).statistics["steps"] == 250
+    assert train_in_process(**settings, max_steps=250, epochs=3).statistics["steps"] == 21
+    run = train_in_process(**settings, epochs=3)
+    assert train_in_process(resume=run, max_steps=50).statistics["steps"] == 50
+    assert train_in_process(**settings, max_episodes=40).statistics["episodes"] == 40
+    run = train_in_process(**settings, max_episodes=2)
+    assert train_in_process(resume=run, max_episodes=0).statistics["steps"] == 210
+    assert train_in_process(resume=run, max_steps=300).statistics["steps"] == 300
+
+
 def test_a_limit_leaves_the_latest_network():
     assert networks(train_in_process(**SMALL, max_steps=51)) == [1, 2]
     assert networks(train_in_process(**SMALL, max_steps=40)) == [1]
