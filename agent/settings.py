@@ -43,7 +43,13 @@ class NetworkSettings(Settings):
     normalise_observations: Annotated[
         bool, about("centre and scale the inputs by statistics gathered in play")
     ] = False
-    keep_colour: Annotated[bool, about("outside Atari, do not turn large pictures grey")] = False
+    keep_colour: Annotated[bool, about("outside Atari, do not turn large images grey")] = True
+    preprocessing_version: Annotated[
+        int,
+        about(
+            "outside Atari, 1 rounds images to bytes and resizes large ones to 84×84", ge=1, le=2
+        ),
+    ] = 2
     transfer_layers: Annotated[
         str, about("the layers that --transfer-from gives, counted from the input: 1,2,3")
     ] = ""

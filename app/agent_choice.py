@@ -11,7 +11,7 @@ from glueq.agent.tabular.settings import TabularSettings
 from glueq.glue.actions import MAX_ACTIONS
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import Task
-from glueq.glue.pictures import as_picture
+from glueq.glue.pictures import as_image
 from glueq.glue.settings import flag
 from glueq.glue.spaces import UNDECLARED, Box, Space, describe, leaves
 from glueq.options import names_in
@@ -22,6 +22,7 @@ DQN, SARSA, RANDOM = "dqn", "sarsa", "random"
 
 _OF_NETWORKS = (
     *("network_type", "layer", "phi_length", "normalise_observations", "keep_colour"),
+    "preprocessing_version",
     *("update_rule", "learning_rate", "learning_rate_schedule", "rms_decay", "rms_epsilon"),
     *("adam_epsilon", "momentum", "batch_size", "clip_gradient_norm", "clip_gradient_value"),
     *("discount", "rewards", "death_ends_episode", "test_epsilon"),
@@ -62,7 +63,7 @@ def family(agent: str) -> str:
 
 
 def has_picture(task: Task) -> bool:
-    return task.kind == "atari" or any(map(as_picture, leaves(task.observations).values()))
+    return task.kind == "atari" or any(map(as_image, leaves(task.observations).values()))
 
 
 def suitable_agent(task: Task) -> str:

@@ -50,8 +50,7 @@ def observed_picture(space: Space, observation: Row) -> np.ndarray | None:
     """The first part of the observation that is a picture."""
     for name, leaf in leaves(space).items():
         if picture := as_picture(leaf):
-            planes = np.atleast_3d(observation[name])
-            planes = np.moveaxis(planes, 0, -1) if picture.channels_first else planes
+            planes = picture.channels_last(observation[name][np.newaxis])[0, :, :, -1]
             planes = planes if picture.channels == 3 else planes.max(axis=2, keepdims=True)
             return _in_colour((planes * (255 / picture.brightest)).round().clip(0, 255))
     return None

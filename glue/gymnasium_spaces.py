@@ -8,14 +8,18 @@ import numpy as np
 from glueq.glue.errors import BadInputError
 from glueq.glue.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple
 
+MAX_SEPARATE_BOUNDS = 2**16
+"""A larger observation has one pair of bounds: every message and network file lists them."""
+
 
 def from_gymnasium(space: Any, what: str) -> Space:
     """Goes by class name, so that the older gym's spaces pass too."""
     kinds = {kind.__name__ for kind in type(space).__mro__}
     if "Box" in kinds:
-        return Box(
-            _ints(space.shape), np.dtype(space.dtype).name, *map(_bound, (space.low, space.high))
-        )
+        low, high = space.low, space.high
+        if what == "observation" and np.size(low) > MAX_SEPARATE_BOUNDS:
+            low, high = np.min(low), np.max(high)
+        return Box(_ints(space.shape), np.dtype(space.dtype).name, _bound(low), _bound(high))
     if "Discrete" in kinds:
         return Discrete(int(space.n), int(getattr(space, "start", 0)))
     if "MultiDiscrete" in kinds:

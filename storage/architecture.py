@@ -8,6 +8,7 @@ import math
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 
 from glueq.glue.errors import BadInputError
 from glueq.glue.user_code import EXTERNAL
@@ -17,6 +18,8 @@ LARGE_NETWORK_MULTIPLICATIONS = 1_000_000
 
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**24)]
 Activation = Literal["relu", "linear", "leaky_relu", "elu", "tanh", "sigmoid", "softmax"]
+
+_USUAL_DTYPES = {"picture": "uint8", "vector": "float32", "one_hot": "int32"}
 
 
 class Convolution(msgspec.Struct, frozen=True):
@@ -67,6 +70,14 @@ class Branch(msgspec.Struct, frozen=True):
     convolutions: tuple[Convolution, ...] = ()
     hidden: tuple[Dense, ...] = ()
     stacked: bool = True  # else it reads the newest frame alone
+    # A picture is padded to whole blocks of these rows and columns, each of which becomes a pixel.
+    # Without a block, it is resized bilinearly to `frame_shape`.
+    block: tuple[Positive, Positive] | None = None
+    dtype: Literal["float32", "float64"] | None = None  # of its frames, if not its kind's usual one
+
+    @property
+    def frame_dtype(self) -> np.dtype:
+        return np.dtype(self.dtype or _USUAL_DTYPES[self.kind])
 
     @property
     def frame_size(self) -> int:
@@ -149,6 +160,8 @@ class Architecture(msgspec.Struct, frozen=True):
                 # Pixels share one deviation: their own would blow up those that rarely change.
                 shared = branch.kind == "picture"
                 shapes[f"branch{index + 1}_input.deviation"] = () if shared else branch.frame_shape
+                if branch.dtype == "float64":  # what the mean lost by being a float32 weight
+                    shapes[f"branch{index + 1}_input.mean_remainder"] = branch.frame_shape
         if self.module:
             return shapes | {f"module.{name}": shape for name, shape in self.module.shapes.items()}
         noisy = self.joint_layers() if self.noisy else []

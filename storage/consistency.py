@@ -23,6 +23,8 @@ _MAX_AXES = 16
 _MAX_TABLE_HISTORY = 17
 _CRITICS = {"dqn": (0,), PPO: (0, 1), DDPG: (1, 2), TABULAR: (0,)}
 _RESIZED = (84, 84)  # glue.frames has this too, but would bring OpenCV into every reader
+_MOST_PADDING = 16  # pixels of a frame
+_WIDE_DTYPES = {"picture": "float32", "vector": "float64"}
 _NUMERIC = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64|128)")
 
 
@@ -91,6 +93,8 @@ def _check_layers(agent: str, architecture: Architecture) -> None:
     for branch in architecture.branches:
         if branch.convolutions and len(branch.frame_shape) < 2:
             raise ValueError("it has a convolution on an input that is no picture")
+        if branch.dtype not in (None, _WIDE_DTYPES.get(branch.kind)):
+            raise ValueError(f"a {branch.kind} cannot have frames of {branch.dtype}")
     plain = Architecture(*msgspec.structs.astuple(architecture)[:4])
     if (
         (architecture.action_input and (architecture.dueling or architecture.dropout))
@@ -134,10 +138,19 @@ def _branch_reads(branch: Branch, leaf: Leaf) -> bool:
     if branch.kind != "picture":
         return branch.kind == "vector" and is_flat
     picture = as_picture(leaf)
-    if picture is None or branch.frame_shape[:2] not in (picture[:2], _RESIZED):
+    if picture is None or len(branch.frame_shape) < 2:
         return False
-    channels = branch.frame_shape[2:]
-    return channels == (picture.channels,) if channels else picture.channels in (1, 3)
+    if branch.block:
+        sides = zip(picture[:2], branch.frame_shape, branch.block, strict=False)
+        fits = all(
+            side <= kept * block <= side + _MOST_PADDING * block and block <= side
+            for side, kept, block in sides
+        )
+    else:
+        fits = branch.frame_shape[:2] in (picture[:2], _RESIZED)
+    channels = math.prod(branch.frame_shape[2:])
+    is_greyed = picture.channels == 3 and channels == picture.frames
+    return fits and (is_greyed or channels == picture.frames * picture.channels)
 
 
 def _is_sound(leaf: Leaf) -> bool:

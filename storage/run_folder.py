@@ -68,7 +68,10 @@ def read_record(path: Path) -> dict[str, Any]:
 
 def read_settings(path: Path) -> dict[str, Any]:
     read_record(path)
-    return read_config(path / CONFIG_NAME)
+    settings = read_config(path / CONFIG_NAME)
+    if "keep_colour" in settings:  # its agent has a network, which 0.1.0 knew only one way to feed
+        settings.setdefault("preprocessing_version", 1)
+    return settings
 
 
 class RunFolder(RunStore):

@@ -27,7 +27,7 @@ from user_environments import QUICK, Masked, Sampled, Walk, spec
 MODULE = f"{ROOT}/tests/user_networks.py:Wide"
 
 _PARTS = spaces.Dict(
-    camera=spaces.Box(0, 255, (40, 100, 3), np.uint8),
+    camera=spaces.Box(0, 255, (101, 110, 3), np.uint8),
     grid=spaces.Box(0, 1, (2, 6, 6), np.float32),
     body=spaces.Tuple([spaces.Box(-50, 50, (2, 2), np.float64), spaces.Discrete(3, start=5)]),
     flags=spaces.MultiDiscrete([2, 3], start=[-1, 2]),

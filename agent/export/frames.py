@@ -4,6 +4,8 @@ A pixel that is one level off can move a Q-value by far more than rounding does.
 made grey and resized in whole numbers, with the same steps and roundings as OpenCV's.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ from glueq.glue.spaces import Box, Leaf
 from glueq.storage.architecture import Branch
 
 _GREY_WEIGHTS, _GREY_UNIT = (9798, 19235, 3735), 2**15
+_FLOAT_GREY_WEIGHTS = 0.299, 0.587, 0.114
 _RESIZE_UNIT = 2**11
 
 
@@ -23,20 +26,43 @@ def to_frames(stack: Tensor, leaf: Leaf, branch: Branch) -> Tensor:
         return stack.reshape(shape) - torch.tensor(leaf.firsts)
     picture = as_picture(leaf)
     if branch.kind == "vector" or picture is None:
-        return stack.float().reshape(shape)
+        return (stack.double() if branch.dtype else stack.float()).reshape(shape)
 
-    if stack.is_floating_point():
+    if stack.is_floating_point() and not branch.dtype:
         stack = (stack.clamp(0.0, float(picture.brightest)) * (255 / picture.brightest)).round()
-    pixels = stack.float()
+    rows, columns, channels = picture[:3]
     if picture.channels_first:
-        pixels = pixels.permute(0, 1, 3, 4, 2)
-    pixels = pixels.reshape(*shape[:2], *picture[:3])
-    if picture.channels == 3 and len(branch.frame_shape) == 2:
-        weighted = (pixels * torch.tensor(_GREY_WEIGHTS, dtype=torch.float32)).sum(4, keepdim=True)
-        pixels = (weighted / _GREY_UNIT + 0.5).floor()
-    if picture[:2] != branch.frame_shape[:2]:
+        pixels = stack.float().reshape(*shape[:2], -1, channels, rows, columns)
+        pixels = pixels.permute(0, 1, 4, 5, 2, 3)
+    else:
+        pixels = stack.float().reshape(*shape[:2], -1, rows, columns, channels)
+        pixels = pixels.permute(0, 1, 3, 4, 2, 5)
+    if math.prod(branch.frame_shape[2:]) < picture.frames * channels:
+        if branch.dtype:
+            pixels = (pixels * torch.tensor(_FLOAT_GREY_WEIGHTS)).sum(5)
+        else:
+            weighted = (pixels * torch.tensor(_GREY_WEIGHTS, dtype=torch.float32)).sum(5)
+            pixels = (weighted / _GREY_UNIT + 0.5).floor()
+    pixels = pixels.flatten(4)
+    if branch.block:
+        pixels = _shrunk(pixels, branch, branch.block)
+    elif picture[:2] != branch.frame_shape[:2]:
         pixels = _resized(pixels, *branch.frame_shape[:2])
     return pixels.reshape(shape)
+
+
+def _shrunk(pixels: Tensor, branch: Branch, block: tuple[int, int]) -> Tensor:
+    """`frames.padded` and `frames.shrink`, on [B, history, rows, columns, channels]."""
+    for axis, kept, length in zip((2, 3), branch.frame_shape, block, strict=False):
+        if (side := pixels.shape[axis]) < kept * length:
+            pixels = pixels.index_select(axis, torch.arange(kept * length).clamp(max=side - 1))
+    if block == (1, 1):
+        return pixels
+    blocks = pixels.unflatten(3, (-1, block[1])).unflatten(2, (-1, block[0]))
+    area, axes = math.prod(block), (3, 5)
+    extremes = blocks.amin(axes).double() + blocks.amax(axes).double()
+    means = (2 * blocks.double().sum(axes) + area * extremes) / (4 * area)
+    return means.float() if branch.dtype else means.float().ceil()
 
 
 def _resized(pixels: Tensor, rows: int, columns: int) -> Tensor:

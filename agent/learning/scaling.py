@@ -51,12 +51,18 @@ class InputStatistics:
             is_picture = branch.kind == "picture"
             if is_picture and learning:
                 continue
-            moments.add(frames[branch.leaf])
-            variance = moments.variance.mean() if is_picture else moments.variance
+            column = frames[branch.leaf]
+            if branch.dtype and not moments.count:
+                moments.mean = column[0].astype(float)  # or rounding would hide a small variance
+            moments.add(column)
+            mean, variance = moments.mean, moments.variance
+            variance, size = (variance.mean(), 1.0) if is_picture else (variance, mean**2)
             # An input that has never varied keeps its own units.
-            varies = variance > 1e-12 * (1 if is_picture else moments.mean**2) + 1e-30
-            changed[f"{name}.mean"] = moments.mean
+            varies = variance > (1e-28 if branch.dtype else 1e-12) * size + 1e-70
+            changed[f"{name}.mean"] = mean
             changed[f"{name}.deviation"] = np.sqrt(np.where(varies, variance, branch.divisor**2))
+            if branch.dtype == "float64":
+                changed[f"{name}.mean_remainder"] = mean - mean.astype(np.float32)
         return changed
 
     def get_state(self) -> State:

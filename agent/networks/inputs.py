@@ -1,11 +1,12 @@
 """From observations to frames, and from stacks of frames to the network's inputs."""
 
+import math
 from collections.abc import Callable
 
 import cv2
 import numpy as np
 
-from glueq.agent.networks.stacks import FRAME_DTYPES, Stacks
+from glueq.agent.networks.stacks import Stacks
 from glueq.glue import frames
 from glueq.glue.pictures import as_picture
 from glueq.glue.spaces import Box, Columns, Leaf, Space, leaves
@@ -49,7 +50,7 @@ def _interleave(stack: np.ndarray) -> np.ndarray:
 
 
 def _converter(leaf: Leaf, branch: Branch) -> Callable[[np.ndarray], np.ndarray]:
-    dtype = FRAME_DTYPES[branch.kind]
+    dtype = branch.frame_dtype
     if not isinstance(leaf, Box):
         firsts = np.array(leaf.firsts)
         return lambda column: (column.reshape(len(column), -1) - firsts).astype(dtype)
@@ -57,16 +58,22 @@ def _converter(leaf: Leaf, branch: Branch) -> Callable[[np.ndarray], np.ndarray]
     if branch.kind == "vector" or picture is None:
         return lambda column: column.reshape(len(column), -1).astype(dtype, copy=False)
 
+    rows, columns = branch.frame_shape[:2]
+    is_greyed = math.prod(branch.frame_shape[2:]) < picture.frames * picture.channels
+
     def convert(column: np.ndarray) -> np.ndarray:
-        if picture.channels_first:
-            column = np.moveaxis(column, 1, -1)
-        if column.dtype.kind == "f":
+        batch, column = len(column), picture.channels_last(column)
+        if column.dtype.kind == "f" and dtype.kind != "f":
             column = np.rint(column.clip(0, picture.brightest) * (255 / picture.brightest))
         column = np.ascontiguousarray(column, dtype)
-        if picture.channels == 3 and len(branch.frame_shape) == 2:
-            column = np.array([frames.to_grey(screen) for screen in column])
-        if column.shape[1:3] != branch.frame_shape[:2]:
+        if is_greyed:
+            column = frames.to_grey(column.reshape(batch * picture.rows, -1, 3))
+        column = column.reshape(batch, picture.rows, picture.columns, -1)
+        if block := branch.block:
+            column = frames.padded(column, rows * block[0], columns * block[1])
+            column = column if block == (1, 1) else frames.shrink(column, *block)
+        elif column.shape[1:3] != (rows, columns):
             column = np.array([frames.resize(screen) for screen in column])
-        return column.reshape(len(column), *branch.frame_shape)
+        return column.reshape(batch, *branch.frame_shape)
 
     return convert

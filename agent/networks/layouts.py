@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glueq.agent.networks.image_plans import plan_image, plan_resized_image
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.agent.settings import NetworkSettings
 from glueq.glue.errors import BadInputError
-from glueq.glue.frames import FRAME_SIZE
-from glueq.glue.pictures import Picture, as_picture
+from glueq.glue.pictures import as_image, as_picture
 from glueq.glue.spaces import Box, Leaf, Space, describe, leaves
 from glueq.storage.architecture import Architecture, Branch, Convolution, Dense, Support
 
@@ -93,43 +93,52 @@ def summarise(architecture: Architecture) -> str:
 def _plan_branch(name: str, leaf: Leaf, layout: Layout, settings: NetworkSettings) -> Branch:
     if not isinstance(leaf, Box):
         return Branch(name, "one_hot", (len(leaf.counts),), leaf.counts)
-    picture = as_picture(leaf)
+    if settings.preprocessing_version == 1:
+        picture = as_picture(leaf) if len(leaf.shape) < 4 else None
+    else:
+        picture = as_image(leaf)
     if picture is None:
         return _plan_vector_branch(name, leaf, layout, settings)
 
-    rows, columns, channels = picture[:3]
-    convolutions = layout.convolutions
-    if picture.is_large:
-        rows = columns = FRAME_SIZE
-        channels = 1 if picture.is_colour and not settings.keep_colour else channels
-    elif convolutions:
-        convolutions = _small_convolutions(picture, convolutions[0].layer_norm)
+    is_float = np.dtype(leaf.dtype).kind == "f"
+    if settings.preprocessing_version == 1:
+        plan = plan_resized_image(picture, layout.convolutions)
+    else:
+        plan = plan_image(leaf, picture, layout.convolutions)
+    is_greyed = picture.is_colour and picture.is_large and not settings.keep_colour
+    channels = picture.frames * (1 if is_greyed else picture.channels)
     return Branch(
         name,
         "picture",
-        (rows, columns) if channels == 1 else (rows, columns, channels),
-        divisor=255.0 if np.dtype(leaf.dtype).kind == "f" else float(picture.brightest),
+        plan[:2] if channels == 1 else (*plan[:2], channels),
+        divisor=255.0 if is_float and not plan.block else float(picture.brightest),
         normalised=settings.normalise_observations,
-        convolutions=convolutions,
+        convolutions=plan.convolutions,
         hidden=layout.screen_hidden,
+        block=plan.block,
+        dtype="float32" if is_float and plan.block else None,
     )
 
 
 def _plan_vector_branch(name: str, leaf: Box, layout: Layout, settings: NetworkSettings) -> Branch:
     is_binary = np.dtype(leaf.dtype).kind != "f" and min(leaf.low) == 0 and max(leaf.high) == 1
     is_bytes = leaf.dtype == "uint8" and max(leaf.high) == 255
+    normalised = settings.normalise_observations and not is_binary
+    is_wide = normalised and settings.preprocessing_version > 1 and _outgrows_float32(leaf)
     return Branch(
         name,
         "vector",
         (math.prod(leaf.shape),),
         divisor=_RAM_DIVISOR if is_bytes else 1.0,
-        normalised=settings.normalise_observations and not is_binary,
+        normalised=normalised,
         hidden=layout.ram_hidden or (),
         stacked=layout.ram_hidden is None,
+        dtype="float64" if is_wide else None,
     )
 
 
-def _small_convolutions(picture: Picture, layer_norm: bool) -> tuple[Convolution, ...]:
-    if min(picture.rows, picture.columns) <= 12:
-        return (Convolution(16, 3, 1, layer_norm),)
-    return Convolution(16, 4, 2, layer_norm), Convolution(32, 3, 1, layer_norm)
+def _outgrows_float32(leaf: Box) -> bool:
+    """A clock or a map coordinate may differ only in digits that float32 lacks."""
+    if np.dtype(leaf.dtype).kind == "f":
+        return np.dtype(leaf.dtype).itemsize > 4
+    return np.dtype(leaf.dtype).itemsize > 2 and max(-min(leaf.low), max(leaf.high)) > 2**24

@@ -100,8 +100,11 @@ class Network(nn.Module, abc.ABC):
             return hot.scatter(2, frames + self._one_hot_offsets[index], 1.0)
         mean, divisor = self.statistics(index)
         if mean is None:
-            return frames / divisor
-        return ((frames - mean) / divisor).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+            return (frames / divisor).float()
+        centred = frames - mean
+        if branch.dtype == "float64":
+            centred = centred - self.tensors[f"branch{index + 1}_input.mean_remainder"]
+        return (centred / divisor).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).float()
 
     def _add_tensor(self, name: str, shape: tuple[int, ...]) -> None:
         module_name, _, part = name.partition(".")
@@ -109,7 +112,7 @@ class Network(nn.Module, abc.ABC):
             self.add_module(module_name, nn.Module())
         layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
         tensor = torch.empty(shape, device=self.compute.device, memory_format=layout)
-        if part in ("mean", "deviation"):
+        if module_name.endswith("_input"):
             getattr(self, module_name).register_buffer(part, tensor)
         else:
             tensor = nn.Parameter(tensor)

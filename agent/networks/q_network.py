@@ -104,7 +104,7 @@ class QNetwork(Network):
         for index, (branch, own) in enumerate(
             zip(architecture.branches, self._branch_layers, strict=True)
         ):
-            if branch.convolutions:
+            if branch.convolutions and branch.frame_dtype == np.uint8:
                 following = self._joint_layers[:-1]
                 if len(architecture.branches) > 1 or not joint_is_plain:
                     following = []
@@ -127,9 +127,10 @@ class QNetwork(Network):
         return self._run_dense(layers, x.flatten(1), {})
 
     def _run_convolutions(self, index: int, layers: Sequence[Layer], x: Tensor) -> Tensor:
-        """Bytes [B, rows, columns, channels] -> [B, filters, rows, columns], channels last."""
+        """[B, rows, columns, channels] -> [B, filters, rows, columns], channels last."""
         mean, divisor = self.statistics(index)
-        x = x.to(self.compute.dtype)
+        if not x.is_floating_point():  # floats are centred before bf16 can round them
+            x = x.to(self.compute.dtype)
         if mean is not None:
             frames = self.architecture.frames_read(self.architecture.branches[index])
             x = x - mean.to(x.dtype).reshape(*mean.shape[:2], -1).repeat(1, 1, frames)

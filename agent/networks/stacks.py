@@ -6,9 +6,3 @@ import numpy as np
 
 Stacks: TypeAlias = dict[str, np.ndarray]
 """For each leaf: history × batch × frame, oldest first. Each age is then one block of memory."""
-
-FRAME_DTYPES: dict[str, np.dtype] = {
-    "picture": np.dtype("u1"),
-    "vector": np.dtype("f4"),
-    "one_hot": np.dtype("i4"),
-}

@@ -7,7 +7,7 @@ import numpy as np
 from glueq.agent import resources
 from glueq.agent.agents.actor import legal_actions
 from glueq.agent.agents.actor_critic import ActorCriticAgent
-from glueq.agent.networks.stacks import FRAME_DTYPES, Stacks
+from glueq.agent.networks.stacks import Stacks
 from glueq.agent.playing.player import Decider
 from glueq.agent.ppo.distribution import Distribution
 from glueq.agent.ppo.learner import FIGURES, PpoLearner
@@ -107,7 +107,7 @@ class PpoAgent(ActorCriticAgent):
     def _check_memory(self) -> None:
         architecture, steps = self.first.architecture, self._own.rollout_steps
         frame_bytes = sum(
-            math.prod(branch.frame_shape) * FRAME_DTYPES[branch.kind].itemsize
+            math.prod(branch.frame_shape) * branch.frame_dtype.itemsize
             for branch in architecture.branches
         )
         record_bytes = architecture.history_frames * frame_bytes + 4 * architecture.actions

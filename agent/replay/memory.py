@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from glueq.agent import resources
-from glueq.agent.networks.stacks import FRAME_DTYPES
 from glueq.agent.replay.history import History
 from glueq.agent.replay.sampling import PrioritisedSampler
 from glueq.agent.replay.stores import COMPRESSION_ESTIMATE, Field
@@ -19,7 +18,7 @@ def frame_fields(architecture: Architecture, settings: ReplaySettings) -> dict[s
     return {
         branch.leaf: Field(
             branch.frame_shape,
-            FRAME_DTYPES[branch.kind],
+            branch.frame_dtype,
             compressed=settings.compress_replay
             and branch.kind == "picture"
             and branch.frame_size >= _MIN_COMPRESSED_BYTES,

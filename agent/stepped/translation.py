@@ -56,9 +56,13 @@ class Translation:
         parts = split(space, observations, what)
         for name, leaf in leaves(space).items():
             column, branch = _array(parts[name], what), self._branches[name]
-            is_prepared = column.dtype == np.uint8 and column.shape[1:] == branch.frame_shape
+            is_prepared = (
+                column.dtype == branch.frame_dtype and column.shape[1:] == branch.frame_shape
+            )
             if branch.kind != "picture" or not is_prepared:
                 column = self._make_leafs_frames[name]({name: _column(leaf, column, what)})[name]
+            else:
+                _check(column, leaf, f"batch of {what}")
             frames[name] = np.array(column[np.newaxis])
         if len({each.shape[1] for each in frames.values()}) > 1:
             raise BadInputError(f"the parts of the {what} differ in length")

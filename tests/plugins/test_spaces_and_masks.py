@@ -37,14 +37,16 @@ def branches(run):
 
 
 OBSERVATIONS = {
-    "colour": (pixels(60, 100, 3), [("picture", 84, 84)]),
-    "channels first": (pixels(3, 64, 48), [("picture", 84, 84)]),
-    "grey with an axis": (pixels(100, 90, 1), [("picture", 84, 84)]),
+    "colour": (pixels(210, 160, 3), [("picture", 76, 84, 3)]),
+    "channels first": (pixels(3, 64, 48), [("picture", 66, 50, 3)]),
+    "grey with an axis": (pixels(100, 90, 1), [("picture", 100, 92)]),
     "stacked": (pixels(2, 84, 84), [("picture", 84, 84, 2)]),
-    "float": (spaces.Box(0, 1, (3, 40, 40), np.float64), [("picture", 84, 84)]),
-    "planes of flags": (spaces.MultiBinary((40, 40, 3)), [("picture", 84, 84, 3)]),
+    "stacked colour": (pixels(4, 64, 64, 3), [("picture", 68, 68, 12)]),
+    "float": (spaces.Box(0, 1, (3, 40, 40), np.float64), [("picture", 42, 42, 3)]),
+    "planes of flags": (spaces.MultiBinary((40, 40, 3)), [("picture", 42, 42, 3)]),
+    "table": (spaces.Box(0, 1, (50, 6), np.float32), [("vector", 300)]),
     "small grid": (pixels(7, 7, 3), [("picture", 7, 7, 3)]),
-    "middling grid": (spaces.Box(0, 1, (13, 20), np.bool_), [("picture", 13, 20)]),
+    "middling grid": (spaces.Box(0, 1, (13, 20), np.bool_), [("picture", 14, 20)]),
     "matrix": (spaces.Box(-np.inf, np.inf, (6, 5), np.float64), [("vector", 30)]),
     "scalar": (spaces.Box(-1, 1, (), np.float32), [("vector", 1)]),
     "integers": (spaces.Box(-5, 500, (3,), np.int16), [("vector", 3)]),
@@ -73,7 +75,8 @@ def test_a_picture_gives_the_same_frame_in_any_channel_order_and_type():
     for space, value in [
         (pixels(10, 12, 3), picture),
         (pixels(3, 10, 12), picture.transpose(2, 0, 1)),
-        (spaces.Box(0, 1, (10, 12, 3)), (picture / 255).astype(np.float32)),
+        (pixels(1, 3, 10, 12), picture.transpose(2, 0, 1)[np.newaxis]),
+        (spaces.Box(0, 255, (10, 12, 3)), picture.astype(np.float32)),
     ]:
         stored = read_network(trained_on(space))
         frames = FrameMaker(stored.task.observations, stored.architecture)({"": value[np.newaxis]})

@@ -12,9 +12,9 @@ from hypothesis import example, given, settings, strategies
 import glueq
 from glueq.agent.export.frames import to_frames
 from glueq.agent.networks.inputs import FrameMaker
-from glueq.glue.pictures import as_picture
+from glueq.agent.networks.layouts import plan_architecture
+from glueq.agent.settings import NetworkSettings
 from glueq.glue.spaces import Box, leaves, split
-from glueq.storage.architecture import Architecture, Branch
 from glueq.storage.network_file import read_network, write_network
 
 from plugin_support import command, refusal, train, write
@@ -110,22 +110,29 @@ def test_deep_q_rls_file_agrees():
     assert "keeping the proportions" in session.get_modelmeta().description
 
 
-@settings(max_examples=40)
+@settings(max_examples=60)
 @given(
-    strategies.integers(5, 260),
-    strategies.integers(5, 260),
-    strategies.sampled_from([(), (3,), (4,)]),
+    strategies.integers(5, 300),
+    strategies.integers(5, 300),
+    strategies.sampled_from(["rc", "rc3", "rc4", "3rc", "2rc3", "23rc"]),
     strategies.sampled_from([("uint8", 255), ("float32", 1), ("float64", 255)]),
+    strategies.sampled_from([1, 2]),
+    strategies.booleans(),
 )
-@example(168, 168, (3,), ("uint8", 255))  # OpenCV halves by another route
-@example(84, 84, (3,), ("uint8", 255))
-def test_the_graph_makes_opencvs_frames_to_the_last_bit(rows, columns, channels, kind):
-    leaf = Box((rows, columns, *channels), kind[0], (0,), (kind[1],))
-    kept = as_picture(leaf).channels
-    branch = Branch("", "picture", (84, 84) if kept in (1, 3) else (84, 84, kept))
+@example(168, 168, "rc3", ("uint8", 255), 1, False)  # OpenCV halves by another route
+@example(84, 84, "rc3", ("uint8", 255), 1, False)
+@example(210, 160, "2rc3", ("uint8", 255), 2, False)
+def test_the_graph_makes_the_same_frames(rows, columns, axes, kind, version, keep_colour):
+    shape = tuple({"r": rows, "c": columns}.get(axis) or int(axis) for axis in axes)
+    leaf = Box(shape, kind[0], (0,), (kind[1],))
+    chosen = NetworkSettings(
+        network_type="linear", keep_colour=keep_colour, preprocessing_version=version
+    )
+    architecture = plan_architecture(leaf, 1, chosen)
     pictures = (np.random.default_rng(0).random((2, *leaf.shape)) * kind[1]).astype(kind[0])
-    expected = FrameMaker(leaf, Architecture((branch,), 1, (), 1))({"": pictures})[""]
-    assert (to_frames(torch.tensor(pictures)[None], leaf, branch)[0].numpy() == expected).all()
+    expected = FrameMaker(leaf, architecture)({"": pictures})[""]
+    found = to_frames(torch.tensor(pictures)[None], leaf, architecture.branches[0])[0]
+    np.testing.assert_allclose(found, expected, 1e-6)  # so bytes are equal
 
 
 def test_a_module_that_onnx_cannot_express_is_refused_and_no_file_is_touched():

@@ -1,0 +1,50 @@
+"""One-step environments whose observation shows which of two actions pays. Chance scores 0.5."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Sign(gymnasium.Env):
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Box(-1, 1, (1,), np.float32)
+
+    def show(self, side):
+        return np.float32([2 * side - 1])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side = int(self.np_random.integers(2))
+        return self.show(self.side), {}
+
+    def step(self, action):
+        return self.show(self.side), float(action == self.side), True, False, {}
+
+
+class Filled(Sign):
+    """Every element is `level`, or `level + gap`."""
+
+    def __init__(self, space, level, gap):
+        self.observation_space, self.level, self.gap = space, level, gap
+
+    def show(self, side):
+        space = self.observation_space
+        return np.full(space.shape, self.level + self.gap * side, space.dtype)
+
+
+class Mixed(Sign):
+    """A part of each kind that `--preprocessing-version` treats differently."""
+
+    observation_space = spaces.Dict(
+        camera=spaces.Box(0, 1, (36, 40, 3), np.float32),
+        clock=spaces.Box(0, np.inf, (1,), np.float64),
+        stack=spaces.Box(0, 255, (2, 5, 5, 3), np.uint8),
+        table=spaces.Box(0, 1, (6, 6), np.float32),
+    )
+
+    def show(self, side):
+        parts = self.observation_space.items()
+        return {
+            name: np.full(part.shape, 9 * side if name == "stack" else 0.3 + 0.4 * side, part.dtype)
+            for name, part in parts
+        }
