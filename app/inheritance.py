@@ -19,7 +19,7 @@ from glueq.storage.network_file import NetworkFile, read_network
 _SHAPE = (
     *("network_type", "layer", "phi_length", "dueling", "action_input", "network_arg"),
     *("atoms", "value_min", "value_max", "noisy", "normalise_observations", "keep_colour"),
-    *("twin_critics", "memory_length"),
+    *("preprocessing_version", "twin_critics", "memory_length"),
 )
 _VIEW = (
     *("rom", "game_mode", "difficulty", "action_set"),
