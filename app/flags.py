@@ -1,6 +1,7 @@
 """Command-line flags, made from the settings."""
 
 import argparse
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -37,6 +38,8 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,
         )
+        # argparse knows -5 and -.5 for values, but takes -1e2, -1k and -1,000 for flags.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
         self._options: dict[str, Option] = {}
         self._sections: dict[str | None, Any] = {}
         self.add_settings(names)

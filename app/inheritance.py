@@ -12,7 +12,7 @@ from glueq.experiment.settings import ScheduleSettings
 from glueq.glue.errors import BadInputError
 from glueq.glue.settings import flag
 from glueq.glue.user_code import EXTERNAL, names_code, split_spec
-from glueq.options import OTHER_AGENTS_GROUPS, names_in, pick, read_settings
+from glueq.options import OPTIONS, OTHER_AGENTS_GROUPS, names_in, pick, read_settings
 from glueq.storage.agent_arrays import DDPG, TABULAR
 from glueq.storage.network_file import NetworkFile, read_network
 
@@ -36,7 +36,9 @@ _RECIPE = {
 def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, Any]:
     """Its shape and its view of the game; unless a preset is named, how it was trained, too."""
     names = {*_SHAPE, *_VIEW} | (set() if "preset" in given else _RECIPE)
-    inherited = read_settings(pick(network.settings, sorted(names)), "the network file")
+    inherited = read_settings(
+        pick(network.settings, sorted(names)), "the network file", stored=True
+    )
     inherited |= {
         "phi_length": network.architecture.history_frames,
         "dueling": network.architecture.dueling,
@@ -111,7 +113,8 @@ def environment_of(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, 
             f"pass --env {name if ':' in name or name == 'classic' else 'FILE.py:' + name}"
         )
     same = "env" not in given or _own_name(given["env"]) == _own_name(task.name)
-    arguments = [*task.arguments, *given.get("env_arg", [])] if same else given.get("env_arg", [])
+    own = OPTIONS["env_arg"].read_stored(task.arguments, "env_arg in the network file")
+    arguments = [*(own if same else ()), *given.get("env_arg", [])]
     found: dict[str, Any] = {"env_arg": list(dict.fromkeys(arguments))}
     if same and "env" in given and not given["env"].startswith(EXTERNAL):
         # Copies that share a simulator would give wrong scores, and nothing would show it.

@@ -2,7 +2,6 @@
 
 import ast
 import dataclasses
-import decimal
 import math
 import os
 import re
@@ -12,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect as types
 
+from glueq import typed_numbers
 from glueq.agent import settings as agent
 from glueq.agent.ddpg.settings import DdpgSettings
 from glueq.agent.ppo.settings import PpoSettings
@@ -21,6 +21,7 @@ from glueq.experiment import settings as experiment
 from glueq.glue.errors import BadInputError, did_you_mean
 from glueq.glue.settings import Settings, flag
 from glueq.settings import PlaceSettings, ProcessSettings, RunSettings, TaskSettings
+from glueq.storage.config_file import WrittenFloat
 from glueq.storage.files import with_home
 
 OTHER_AGENTS_GROUPS = PpoSettings, DdpgSettings, TabularSettings
@@ -58,12 +59,22 @@ class Option:
 
     def read(self, value: Any, label: str) -> Any:
         """The value in its proper type. `label` names the setting as the user gave it."""
+        return self._read(value, label, stored=False)
+
+    def read_stored(self, value: Any, label: str) -> Any:
+        """Likewise for a run's or a network file's value, which keeps the meaning that it had."""
+        return self._read(value, label, stored=True)
+
+    def _read(self, value: Any, label: str, stored: bool) -> Any:
         try:
             converted = msgspec.convert(self._tidy(value), self.annotation)
+            converted = self._with_plain_numbers(converted, stored)
             if isinstance(converted, int | float) and not (
                 math.isfinite(converted) and abs(converted) < 2**63
             ):
                 raise ValueError
+        except typed_numbers.AmbiguousError as error:
+            raise BadInputError(f"{label} must be unambiguous, but {error}") from None
         except (ValueError, TypeError, LookupError, ArithmeticError, SyntaxError):
             choices = map(str, getattr(self.kind, "values", ()))
             raise BadInputError(
@@ -97,11 +108,15 @@ class Option:
         match self.kind, value:
             case types.BoolType(), str() | int():
                 return _TRUTH[str(value).strip().lower()]
-            case types.IntType(), str() | float():
-                number = decimal.Decimal(value)  # exact, for 1e6 and for long seeds alike
+            case types.IntType() | types.FloatType(), WrittenFloat():
+                return self._tidy(value.text)
+            case types.IntType(), float() if value.is_integer():
+                return int(value)
+            case types.IntType(), str():
+                number = typed_numbers.read_number(value, whole=True)
                 return int(number) if abs(number) < 2**63 and number % 1 == 0 else value
-            case types.FloatType(), str():
-                return float(value)
+            case types.FloatType(le=most, lt=below), str():
+                return float(typed_numbers.read_number(value, False, most or below or math.inf))
             case types.LiteralType(values=values), str():
                 word = value.strip().lower().replace("_", "-")
                 word = _OTHER_SPELLINGS.get(word, word)
@@ -130,6 +145,16 @@ class Option:
                 return [f"{key}={ast.literal_eval(repr(each))!r}" for key, each in value.items()]
         return value
 
+    def _with_plain_numbers(self, value: Any, stored: bool) -> Any:
+        if self.name.endswith("_arg"):
+            plain = typed_numbers.stored_argument if stored else typed_numbers.plain_argument
+            return list(map(plain, value))
+        if self.name == "layer" and not stored:
+            return list(map(typed_numbers.plain_layer, value))
+        if self.name.endswith(_SCHEDULE_ENDINGS) and isinstance(value, str) and not stored:
+            return typed_numbers.plain_schedule(value)
+        return value
+
 
 def options_of(group: type[Settings]) -> dict[str, Option]:
     options = {}
@@ -155,9 +180,19 @@ def pick(values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: values[name] for name in names if name in values}
 
 
-def read_settings(values: Mapping[str, Any], source: str = "") -> dict[str, Any]:
-    """Check names and values. `source` says where they are from, if not from flags."""
-    settings = {}
+def is_a_runs_config(values: Mapping[str, Any]) -> bool:
+    """A run lists every setting, even those that nobody would write down beside one another."""
+    return values.keys() >= {"waive_wrappers", "single_instance", "agent_arg", "process_per_copy"}
+
+
+def read_settings(
+    values: Mapping[str, Any], source: str = "", stored: bool = False
+) -> dict[str, Any]:
+    """Check names and values. `source` says where they are from, if not from flags.
+
+    `stored` is for values that glueq wrote, as it did a run's whole config.
+    """
+    settings, stored = {}, stored or is_a_runs_config(values)
     for name, value in values.items():
         if name not in OPTIONS:
             is_table = isinstance(value, dict)
@@ -166,7 +201,6 @@ def read_settings(values: Mapping[str, Any], source: str = "") -> dict[str, Any]
                 f"unknown setting {name!r} in {source}{hint or did_you_mean(name, OPTIONS)}"
             )
         if value is not None:
-            settings[name] = OPTIONS[name].read(
-                value, f"{name} in {source}" if source else flag(name)
-            )
+            read = OPTIONS[name].read_stored if stored else OPTIONS[name].read
+            settings[name] = read(value, f"{name} in {source}" if source else flag(name))
     return settings

@@ -11,7 +11,7 @@ from glueq.environment import atari_ids
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError
 from glueq.glue.settings import flag
-from glueq.options import names_in, pick, read_settings
+from glueq.options import is_a_runs_config, names_in, pick, read_settings
 from glueq.resolution import preset_values
 from glueq.settings import AGENT_CODE, PlaceSettings, ProcessSettings, TaskSettings
 from glueq.storage import run_folder
@@ -19,7 +19,6 @@ from glueq.storage.config_file import read_config
 from glueq.storage.network_file import NetworkFile, or_shipped, read_network, resolve_network_path
 
 _TRANSFER = ("transfer_from", "transfer_layers", "freeze_transferred", "rotate_kernels")
-_OF_A_RUN = {"waive_wrappers", "single_instance", "agent_arg"}  # which only a full config lists
 
 
 @dataclasses.dataclass
@@ -72,7 +71,7 @@ def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = N
             start_from_network(request, Path(given["nn_file"]))
         else:
             # A run's own config.toml has an Atari id only if Gymnasium played it.
-            if not (saved.keys() >= _OF_A_RUN and flags.keys().isdisjoint(("env", "rom"))):
+            if not (is_a_runs_config(saved) and flags.keys().isdisjoint(("env", "rom"))):
                 request.inherited = _take_atari_id(request)
             if given.get("transfer_from"):
                 transferred, notices = inheritance.settings_for_transfer(given)

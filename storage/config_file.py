@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import tomli_w
 
@@ -14,13 +14,31 @@ from glueq.storage.files import read_limited, write_atomically
 
 MAX_CONFIG_BYTES = 2**20
 
+# A number that TOML lacks: with a k or an M, marks between thousands, or a spreadsheet's minus.
+_BARE_NUMBER = re.compile(
+    r"(?m)^([^=#\n]+=[ \t]*)"
+    r"((?:\u2212[\d.e]|-?[\d.]+[kKM]|-?[1-9]\d{0,2}[,\u00a0\u202f\u2009]\d{3})"
+    r"[\d.,e\u2212\u00a0\u202f\u2009-]*)(?=[ \t]*(#|$))"
+)
+
+
+class WrittenFloat(float):
+    """A float that knows how the file spelt it, since 100.000 may have meant 100,000."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
 
 def read_config(path: Path) -> dict[str, Any]:
     """The file's settings. `Learning-Rate` and `learning_rate` are the same key."""
     content = read_limited(path, MAX_CONFIG_BYTES, "the config file")
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
-        table = tomllib.loads(text)
+        table = _parse(text)
     except UnicodeDecodeError:
         raise BadInputError(f"the config file {path} is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
@@ -38,6 +56,16 @@ def by_setting_name(table: Mapping[str, Any], source: str) -> dict[str, Any]:
             raise BadInputError(f"{source} sets {name} twice")
         settings[name] = value
     return settings
+
+
+def _parse(text: str) -> dict[str, Any]:
+    def parse_float(literal: str) -> float:
+        return WrittenFloat(literal) if re.search(r"\.\d{3}$", literal) else float(literal)
+
+    try:
+        return tomllib.loads(text, parse_float=parse_float)
+    except tomllib.TOMLDecodeError:
+        return tomllib.loads(_BARE_NUMBER.sub(r'\1"\2"', text), parse_float=parse_float)
 
 
 def _faulty_line(text: str, complaint: str) -> str:

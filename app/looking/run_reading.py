@@ -146,7 +146,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
     """Each value as training reads it. A name from another version of glueq is kept as it is."""
     settings = read_config(path) if path.exists() else {}
     return {
-        name: OPTIONS[name].read(value, f"{name} in {path}") if name in OPTIONS else value
+        name: OPTIONS[name].read_stored(value, f"{name} in {path}") if name in OPTIONS else value
         for name, value in settings.items()
     }
 

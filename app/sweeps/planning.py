@@ -129,7 +129,7 @@ def _describe(request: Request) -> Task | None:
 def _check_same_request(name: str, given: Mapping[str, Any], folder: SweepFolder) -> None:
     """Stricter than resuming one run, where a setting that is left out keeps its value."""
     path = folder.request(name)
-    earlier = read_settings(read_config(path), str(path)) if path.exists() else {}
+    earlier = read_settings(read_config(path), str(path), stored=True) if path.exists() else {}
     saved = resuming.saved_settings(folder.run(name))
     for setting in sorted({*earlier, *given} - set(names_in(PlaceSettings))):
         was, now = earlier.get(setting, saved.get(setting)), given.get(setting)
