@@ -14,7 +14,7 @@ from glueq.agent.playing.stored import device_for_playing, open_network, open_pl
 from glueq.agent.tabular.controller import Controller
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
-from glueq.glue.spaces import Columns, Leaf, leaves, split, stack_rows
+from glueq.glue.spaces import Columns, Leaf, as_array, leaves, split, stack_rows
 from glueq.storage.agent_arrays import DDPG, PPO, TABLE, TABULAR
 from glueq.storage.network_file import NetworkFile
 
@@ -45,7 +45,7 @@ class Network:
         history = self._stored.architecture.history_frames
         parts = split(self._space, batch, "batch")
         columns = {
-            name: _unstacked(np.asarray(parts[name]), leaf, history)
+            name: _unstacked(as_array(parts[name]), leaf, history)
             for name, leaf in leaves(self._space).items()
         }
         if self._stored.agent == TABULAR:

@@ -9,7 +9,7 @@ from glueq.environment.checker_findings import Finding
 from glueq.environment.dialects import Step
 from glueq.glue.messages import ACTION_MASK
 from glueq.glue.pictures import as_picture
-from glueq.glue.spaces import Box, Space, leaves, split
+from glueq.glue.spaces import Box, Space, as_array, leaves, split
 
 _LARGE_VECTOR = 2_000
 
@@ -30,7 +30,7 @@ class ValueWatch:
         parts = split(self._space, step.observation, "environment's observation")
         for name, box in self._boxes.items():
             try:
-                value = np.asarray(parts[name])
+                value = as_array(parts[name])
             except ValueError:
                 continue
             if value.dtype.kind in "biuf" and value.size == math.prod(box.shape):

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from glueq.glue.errors import BadInputError
 from glueq.glue.gymnasium_spaces import from_gymnasium, in_own_types
+from glueq.glue.hooks import hook
 from glueq.glue.messages import EnvironmentSetup, Task
 from glueq.glue.user_code import call_user
 
@@ -57,13 +58,12 @@ class Dialect(abc.ABC):
             layers.append(inner)
         return layers
 
-    def method(self, name: str) -> Callable[..., Any] | None:
-        """The outermost layer's method of this name. Gymnasium's wrappers forward none."""
-        methods = (getattr(layer, name, None) for layer in self.layers())
-        return next((method for method in methods if callable(method)), None)
+    def method(self, name: str, arguments: int = 0) -> Callable[..., Any] | None:
+        """The outermost layer's hook of this name. Gymnasium's wrappers forward none."""
+        return next(filter(None, (hook(layer, name, arguments) for layer in self.layers())), None)
 
     def call_if_present(self, name: str, *arguments: Any) -> Any:
-        method = self.method(name)
+        method = self.method(name, len(arguments))
         return None if method is None else call_user("environment", method, *arguments)
 
     def _call_step(self, action: Any) -> Any:
@@ -81,15 +81,17 @@ class GymDialect(Dialect):
             if not callable(getattr(instance, method, None)):
                 raise BadInputError(f"the environment {type(instance).__name__} has no {method}()")
         *wrappers, core = (_seed_parameter(layer.reset) for layer in self.layers())
+        self._seed = self.method("seed", 1)
         self._reset_takes_seed = all(wrappers) and (
-            core == "named" or (core == "any" and self.method("seed") is None)
+            core == "named" or (core == "any" and self._seed is None)
         )
 
     def reset(self, seed: int) -> Step:
         if self._reset_takes_seed:
             result = call_user("environment", self.instance.reset, seed=seed)
         else:
-            self.call_if_present("seed", seed)
+            if self._seed is not None:
+                call_user("environment", self._seed, seed)
             result = call_user("environment", self.instance.reset)
         if isinstance(result, tuple) and len(result) == 2 and self._is_info(result[1]):
             return Step(result[0], info=result[1])

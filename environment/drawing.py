@@ -8,7 +8,7 @@ import numpy as np
 from glueq.environment.dialects import Dialect, GymDialect
 from glueq.glue.errors import BadInputError
 from glueq.glue.pictures import as_picture
-from glueq.glue.spaces import Row, Space, leaves
+from glueq.glue.spaces import Row, Space, as_array, leaves
 from glueq.glue.user_code import call_user
 
 RENDER_MODE = "rgb_array"
@@ -16,7 +16,7 @@ RENDER_MODE = "rgb_array"
 
 def own_picture(dialect: Dialect) -> np.ndarray | None:
     """`render` is called only where it is known to return an array, and not to open a window."""
-    render = dialect.method("render")
+    render = dialect.method("render") or dialect.method("render", 1)
     if render is None:
         return None
     keywords = {}
@@ -37,7 +37,7 @@ def own_picture(dialect: Dialect) -> np.ndarray | None:
     drawn = call_user("environment", draw)
     if drawn is None:
         return None
-    picture = np.asarray(drawn)
+    picture = as_array(drawn)
     if picture.dtype != np.uint8 or picture.shape[2:] not in ((), (3,), (4,)) or picture.ndim < 2:
         raise BadInputError(
             f"the environment's render() gave {picture.dtype} {picture.shape}, not rows × columns "

@@ -21,7 +21,7 @@ from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import ACTION_MASK, State, Task
 from glueq.glue.seeding import generator_state, set_generator_state
-from glueq.glue.spaces import Row, describe, from_row, stack_rows, to_row
+from glueq.glue.spaces import Row, as_array, describe, from_row, stack_rows, to_row
 from glueq.glue.user_code import call_user
 
 MAX_INFO_NUMBERS = 128  # in one step
@@ -189,7 +189,7 @@ class UserSimulator(Simulator):
 def _scalar(value: Any, what: str) -> float:
     if isinstance(value, float | int):
         return float(value)
-    array = np.asarray(value)
+    array = as_array(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise BadInputError(f"the environment's {what} is {value!r:.60}, not one number")
     return float(array.item())
@@ -199,6 +199,8 @@ def _numbers_in(info: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, f
     for key, value in info.items():
         if key in (ACTION_MASK, TIMED_OUT):
             continue
+        if hasattr(value, "detach") and value.shape == ():
+            value = as_array(value)
         if isinstance(value, numbers.Real) or (
             isinstance(value, np.ndarray | np.bool_)
             and value.shape == ()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from glueq.glue.errors import BadInputError
-from glueq.glue.spaces import Box, Columns, Space, describe, leaves, split
+from glueq.glue.spaces import Box, Columns, Space, as_array, describe, leaves, split
 
 MAX_ACTIONS = 65_536
 
@@ -79,6 +79,6 @@ class NumberedActions:
 def _flatten(mask: Any) -> np.ndarray:
     """A copy, since the environment may go on to change its own."""
     try:
-        return np.array(mask).ravel()
+        return as_array(mask).flatten()
     except ValueError:  # its parts differ in length
         return np.concatenate([_flatten(part) for part in mask])

@@ -77,6 +77,20 @@ UNDECLARED = Dict({})
 """The space of a peer whose values the glue passes on without looking at them."""
 
 
+def as_array(value: Any) -> np.ndarray:
+    """As `np.asarray`, also for torch tensors on any device or with a gradient, and lists of them."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        is_narrow_float = value.is_floating_point() and value.element_size() < 4  # as bfloat16 is
+        return (value.float() if is_narrow_float else value).numpy()
+    try:
+        return np.asarray(value)
+    except (TypeError, RuntimeError):
+        if not isinstance(value, Sequence):
+            raise
+        return np.asarray([as_array(item) for item in value])
+
+
 def leaves(space: Space, path: str = "") -> dict[str, Leaf]:
     if not isinstance(space, Dict | Tuple):
         return {path: space}
@@ -159,7 +173,7 @@ def _join(path: str, key: str | int) -> str:
 
 def _to_array(leaf: Leaf, value: Any, what: str) -> np.ndarray:
     try:
-        array = np.array(value, order="C")
+        array = np.array(as_array(value), order="C")
         if array.dtype != leaf.dtype:
             array = _converted(array, np.dtype(leaf.dtype))
     except (TypeError, ValueError, OverflowError):

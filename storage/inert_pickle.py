@@ -62,16 +62,18 @@ def dumps(value: Any) -> bytes:
     return buffer.getvalue()
 
 
-def loads(data: bytes) -> Any:
-    return to_plain(parse(data))
+def loads(data: bytes, any_size: bool = False) -> Any:
+    """With `any_size`, the limits grow with the data, and only stop it from unfolding."""
+    allowance = len(data) if any_size else 0
+    return to_plain(parse(data, allowance), allowance)
 
 
-def parse(data: bytes) -> Parsed:
+def parse(data: bytes, allowance: int = 0) -> Parsed:
     machine = _Machine()
     try:
         with warnings.catch_warnings(action="ignore"):  # about escapes in damaged text
             for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
-                if count >= MAX_OPERATIONS:
+                if count >= MAX_OPERATIONS + allowance:
                     raise PickleError(f"has more than {MAX_OPERATIONS:,} pickle operations")
                 machine.run(opcode.name, argument)
         return Parsed(machine.stack.pop(), machine.names)
@@ -86,9 +88,10 @@ def refuse_names(names: Iterable[Name]) -> None:
         raise PickleError(f"names the callable {foreign[0]}, and glueq runs nothing from a file")
 
 
-def to_plain(parsed: Parsed) -> Any:
+def to_plain(parsed: Parsed, allowance: int = 0) -> Any:
     refuse_names(name for name in parsed.names if _array_part(name) is None)
-    values_left, bytes_left = MAX_OPERATIONS, MAX_ARRAY_BYTES  # against parts shared over and over
+    # Against parts that are shared over and over.
+    values_left, bytes_left = MAX_OPERATIONS + allowance, MAX_ARRAY_BYTES + allowance
 
     def convert(value: Any, depth: int) -> Any:
         nonlocal values_left, bytes_left

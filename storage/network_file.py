@@ -19,7 +19,7 @@ from glueq.storage.inert_pickle import PickleError
 
 FORMAT = "glueq-network"
 VERSION = 1
-MAX_FILE_BYTES = 512 * 2**20
+MAX_FILE_BYTES = 2**30  # room for an actor and two critics of the most weights allowed
 BEST_NAME = "network_best.pkl"
 
 _GZIP_MAGIC = b"\x1f\x8b"

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from glueq.glue.errors import BadInputError
+from glueq.glue.hooks import hook
 from glueq.storage import inert_pickle
 
 _ATOMS = (type(None), bool, int, float, str, bytes)
@@ -33,7 +34,7 @@ def unpack(packed: np.ndarray) -> Any:
 
 
 def can_save(instance: Any) -> bool:
-    return all(callable(getattr(instance, name, None)) for name in ("get_state", "set_state"))
+    return all((hook(instance, "get_state"), hook(instance, "set_state", 1)))
 
 
 def _encode(value: Any, depth: int) -> Any:

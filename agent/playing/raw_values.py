@@ -10,7 +10,7 @@ from glueq.agent.networks import fit
 from glueq.glue import frames
 from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import BadInputError
-from glueq.glue.spaces import Box, Columns, Leaf, Row, from_row, leaves, row_of, to_row
+from glueq.glue.spaces import Box, Columns, Leaf, Row, as_array, from_row, leaves, row_of, to_row
 from glueq.storage.network_file import NetworkFile
 
 _MOST_ROWS_A_COLUMN = 16  # cropping keeps the proportions, so a sliver would grow without bound
@@ -55,7 +55,7 @@ class RawValues:
 
     def _frame(self, observation: Any) -> np.ndarray:
         task = self._stored.task
-        screen = np.asarray(observation)
+        screen = as_array(observation)
         if screen.dtype != np.uint8 or screen.ndim < 2 or screen.shape[2:] not in ((), (3,)):
             raise BadInputError(
                 f"the observation must be one RGB or grey screen of bytes, not {screen.dtype} "

@@ -7,7 +7,7 @@ from glueq.glue.messages import State
 from glueq.glue.spaces import Columns
 
 _FRAMES = "frames/"
-_PART_BYTES = 64 * 2**20  # in a checkpoint, to stay under the size limit of one array
+_PART_BYTES = 64 * 2**20  # in a checkpoint
 
 
 class Rollout:

@@ -12,22 +12,22 @@ from glueq.glue.messages import State
 
 HOLD_OUT_STATES = 3200
 _BATCH_STATES = 32
+_MOST_BYTES = 512 * 2**20  # uncompressed: of larger states, fewer are held out
 
 
 class HoldOut:
     def __init__(self, frame_fields: Mapping[str, Field], history_frames: int) -> None:
         self.drawn = False
-        self._slots = np.arange(history_frames * HOLD_OUT_STATES).reshape(history_frames, -1)
-        self._stores = {
-            leaf: make_store(field, self._slots.size) for leaf, field in frame_fields.items()
-        }
+        self._fields, self._history_frames = frame_fields, history_frames
+        state_bytes = history_frames * sum(field.raw_bytes for field in frame_fields.values())
+        self._make_room(min(max(_MOST_BYTES // state_bytes, 1), HOLD_OUT_STATES))
         self._legal: np.ndarray | None = None
 
     def draw(self, history: History, random: np.random.Generator) -> None:
-        draw = UniformSampler(history, random).draw(HOLD_OUT_STATES)
+        draw = UniformSampler(history, random).draw(self._states)
         if draw is None:
             return
-        for batch in _batches():
+        for batch in self._batches():
             for leaf, stack in history.stacks(draw.copies[batch], draw.positions[batch]).items():
                 frames = stack.reshape(-1, *stack.shape[2:])
                 self._stores[leaf].write(self._slots[:, batch].ravel(), frames)
@@ -35,7 +35,7 @@ class HoldOut:
         self.drawn = True
 
     def mean_best_q(self, q_values: Callable[[Stacks], np.ndarray]) -> float:
-        values = np.concatenate([q_values(self._stacks(batch)) for batch in _batches()])
+        values = np.concatenate([q_values(self._stacks(batch)) for batch in self._batches()])
         if self._legal is not None:
             values = np.where(self._legal, values, -np.inf)
         return float(values.max(axis=1).mean())
@@ -53,16 +53,24 @@ class HoldOut:
 
     def get_state(self) -> State:
         stores = {leaf: store.get_state() for leaf, store in self._stores.items()}
-        return {"drawn": self.drawn, "legal": self._legal, "stores": stores}
+        return {"drawn": self.drawn, "legal": self._legal, "stores": stores, "states": self._states}
 
     def set_state(self, state: State) -> None:
         self.drawn, self._legal = state["drawn"], state["legal"]
+        if self.drawn:
+            self._make_room(state.get("states", HOLD_OUT_STATES))
         for leaf, store in self._stores.items():
             store.set_state(state["stores"][leaf])
 
     def _stacks(self, batch: slice) -> Stacks:
         return {leaf: store.read(self._slots[:, batch]) for leaf, store in self._stores.items()}
 
+    def _batches(self) -> list[slice]:
+        return [slice(i, i + _BATCH_STATES) for i in range(0, self._states, _BATCH_STATES)]
 
-def _batches() -> list[slice]:
-    return [slice(i, i + _BATCH_STATES) for i in range(0, HOLD_OUT_STATES, _BATCH_STATES)]
+    def _make_room(self, states: int) -> None:
+        self._states = states
+        self._slots = np.arange(self._history_frames * states).reshape(-1, states)
+        self._stores = {
+            leaf: make_store(field, self._slots.size) for leaf, field in self._fields.items()
+        }

@@ -9,7 +9,8 @@ from glueq.agent.replay.stores import Field, RawStore, Store, make_store
 from glueq.glue.messages import State
 from glueq.glue.spaces import Columns
 
-_BLOCK_RECORDS = 512
+_MOST_BLOCK_RECORDS = 512
+_MOST_BLOCK_BYTES = 16 * 2**20  # a block is copied several times on its way to the disk
 
 
 class Rings:
@@ -30,6 +31,8 @@ class Rings:
             name: make_store(field, self.slots) for name, field in fields.items()
         }
         self._ages = np.zeros(copies, np.int64)  # of each copy's newest record
+        record_bytes = sum(field.raw_bytes for field in fields.values())
+        self._block_records = min(max(_MOST_BLOCK_BYTES // record_bytes, 1), _MOST_BLOCK_RECORDS)
 
     @property
     def size_bytes(self) -> int:
@@ -96,12 +99,12 @@ class Rings:
         return self._stores["illegal"]
 
     def _blocks(self) -> list[tuple[str, bool]]:
-        blocks = []
+        blocks, size = [], self._block_records
         for copy, written in enumerate(self.written.tolist()):
             oldest = max(written - self.ring_records, 0)
-            for aligned in range(oldest - oldest % _BLOCK_RECORDS, written, _BLOCK_RECORDS):
-                start, stop = max(aligned, oldest), min(aligned + _BLOCK_RECORDS, written)
-                blocks.append((f"{copy}/{start}/{stop}", stop - start == _BLOCK_RECORDS))
+            for aligned in range(oldest - oldest % size, written, size):
+                start, stop = max(aligned, oldest), min(aligned + size, written)
+                blocks.append((f"{copy}/{start}/{stop}", stop - start == size))
         return blocks
 
     def _block_slots(self, name: str) -> np.ndarray:

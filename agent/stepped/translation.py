@@ -13,7 +13,18 @@ from glueq.agent.replay.history import Transitions
 from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import Task
-from glueq.glue.spaces import Box, Columns, Dict, Leaf, Space, Tuple, leaves, split, to_row
+from glueq.glue.spaces import (
+    Box,
+    Columns,
+    Dict,
+    Leaf,
+    Space,
+    Tuple,
+    as_array,
+    leaves,
+    split,
+    to_row,
+)
 from glueq.storage.architecture import Architecture
 
 _NEEDED = "observations", "actions", "rewards", "next_observations", "terminated"
@@ -138,7 +149,7 @@ def _one(space: Space, value: Any, what: str) -> Columns:
 
 def _array(values: Any, what: str) -> np.ndarray:
     try:
-        return np.asarray(values)
+        return as_array(values)
     except ValueError:
         raise BadInputError(f"the {what} differ in shape") from None
 

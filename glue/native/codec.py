@@ -10,11 +10,10 @@ import numpy as np
 
 from glueq.glue.errors import ProtocolError
 
-MAX_HEADER_BYTES = 16 * 2**20
-MAX_ARRAY_BYTES = 256 * 2**20
-MAX_ARRAYS = 16_384
+MAX_ARRAY_BYTES = 256 * 2**20  # in one frame, and the header's limit too
+MAX_FRAMES = 2**20
 
-
+_ENCRYPTION_BYTES = 1024  # room for what CURVE adds to a frame
 _ARRAY_EXTENSION = 1
 _MAX_AXES = 16
 _DTYPES = frozenset(
@@ -66,7 +65,12 @@ class Codec:
             raise ProtocolError(f"a value of type {type(value).__name__}, which is not plain data")
         if value.dtype.str not in _DTYPES:
             value = value.astype(value.dtype.newbyteorder("<"))
-        self._frames.append(value.tobytes())
+        content, frame_bytes = value.tobytes(), MAX_ARRAY_BYTES - _ENCRYPTION_BYTES
+        if len(content) <= frame_bytes:
+            self._frames.append(content)
+        else:
+            starts = range(0, len(content), frame_bytes)
+            self._frames += [content[start : start + frame_bytes] for start in starts]
         return _describe_array(value.dtype.str, value.shape)
 
     def _take_array(self, code: int, description: memoryview) -> np.ndarray:
@@ -75,10 +79,16 @@ class Codec:
         dtype, shape, size_bytes = _read_description(bytes(description[:256]))
         if not self._frames:
             raise ValueError("an array's frame is missing")
-        frame = self._frames.pop()
-        if len(frame) != size_bytes:
-            raise ValueError(f"an array of {size_bytes} bytes came in a frame of {len(frame)}")
-        return np.ndarray(shape, dtype, frame)
+        content = self._frames.pop()
+        if len(content) < size_bytes:
+            parts, missing_bytes = [content], size_bytes - len(content)
+            while missing_bytes > 0 and self._frames:
+                parts.append(self._frames.pop())
+                missing_bytes -= len(parts[-1])
+            content = b"".join(parts)
+        if len(content) != size_bytes:
+            raise ValueError(f"an array of {size_bytes} bytes came in frames of {len(content)}")
+        return np.ndarray(shape, dtype, content)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -96,13 +106,8 @@ def _read_description(description: bytes) -> tuple[np.dtype, tuple[int, ...], in
     return np.dtype(dtype), shape, math.prod(shape) * np.dtype(dtype).itemsize
 
 
-def _check_sizes(header: bytes, arrays: Sequence[bytes]) -> None:
-    if len(header) > MAX_HEADER_BYTES:
-        raise ProtocolError(f"a header of {len(header):,} bytes; the limit is {MAX_HEADER_BYTES:,}")
-    if len(arrays) > MAX_ARRAYS:
-        raise ProtocolError(f"{len(arrays):,} arrays; the limit is {MAX_ARRAYS:,}")
-    for array in arrays:
-        if len(array) > MAX_ARRAY_BYTES:
-            raise ProtocolError(
-                f"an array of {len(array):,} bytes; the limit is {MAX_ARRAY_BYTES:,}"
-            )
+def _check_sizes(header: bytes, frames: Sequence[bytes]) -> None:
+    if len(header) > MAX_ARRAY_BYTES:
+        raise ProtocolError(f"a header of {len(header):,} bytes; the limit is {MAX_ARRAY_BYTES:,}")
+    if len(frames) > MAX_FRAMES:
+        raise ProtocolError(f"{len(frames):,} frames of arrays; the limit is {MAX_FRAMES:,}")

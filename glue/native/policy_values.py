@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from glueq.glue.spaces import Dict, Discrete, Space, Tuple
+from glueq.glue.spaces import Dict, Discrete, Space, Tuple, as_array
 
 
 def plain(value: Any) -> Any:
@@ -16,7 +16,7 @@ def plain(value: Any) -> Any:
         return {key: plain(part) for key, part in value.items()}
     if isinstance(value, tuple | list):
         return [plain(part) for part in value]
-    return np.asarray(value)
+    return as_array(value)
 
 
 def in_form_of(space: Space, value: Any) -> Any:

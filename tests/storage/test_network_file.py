@@ -107,7 +107,7 @@ def test_files_that_are_empty_cut_off_or_foreign():
 def test_a_file_over_the_size_limit_is_refused_unread():
     with PATH.open("wb") as file:
         file.truncate(network_file.MAX_FILE_BYTES + 1)  # sparse
-    with pytest.raises(BadInputError, match="larger than the limit of 512 MiB"):
+    with pytest.raises(BadInputError, match="larger than the limit of 1024 MiB"):
         read_network(PATH)
 
 
