@@ -15,7 +15,7 @@ from glueq.progress import Quiet
 from glueq.request import Request
 from glueq.startup import Started
 from glueq.storage.network_file import BEST_NAME
-from glueq.storage.run_folder import RunFolder
+from glueq.storage.run_folder import RunFolder, epoch_networks
 from glueq.storage.run_store import RunStore
 from glueq.terminal import command_line, duration, say, short_path
 
@@ -109,7 +109,9 @@ def already_finished(request: Request) -> None:
         say(f"{short_path(request.resumed.path)} is finished; a larger {flags} extends it.")
 
 
-def explain_stop(error: GlueqError, store: RunStore, request: Request) -> str:
+def explain_stop(
+    error: GlueqError, store: RunStore, request: Request, rescued_epoch: int | None
+) -> str:
     """The error's message, with what is safe and how to go on."""
     if not isinstance(store, RunFolder) or store.checkpoints is None:
         return str(error)
@@ -127,6 +129,11 @@ def explain_stop(error: GlueqError, store: RunStore, request: Request) -> str:
             f"The last good network is {short_path(network)}" if network else "No epoch had ended"
         )
         return f"{error}{separator}{kept}"
-    if store.checkpoints.manifest_paths():
-        return f"{error}{separator}The last checkpoint is whole; go on with: {resume}"
-    return str(error)
+    safe = []
+    if rescued_epoch is not None:
+        safe.append(
+            f"The network so far is {short_path(epoch_networks(store.path)[rescued_epoch])}"
+        )
+    if store.checkpoints.is_whole():
+        safe.append(f"The last checkpoint is whole; go on with: {resume}")
+    return f"{error}{separator}{'. '.join(safe)}" if safe else str(error)

@@ -1,11 +1,13 @@
 """The `glueq` command: picks the subcommand, and turns failures into exit statuses."""
 
+import contextlib
 import importlib
 import os
 import sys
 from collections.abc import Sequence
 
 from glueq.glue.errors import BadInputError, GlueqError, did_you_mean
+from glueq.glue.isolation import hidden_arguments, separate_folders
 from glueq.terminal import say
 
 COMMANDS = {
@@ -32,8 +34,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # By default an idle torch thread spins for milliseconds, on the core that the emulator needs.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    # A role's own process has no paths to look after, and the user's threads may need the folder.
+    is_role = arguments[:1] in (["agent"], ["environment"]) and "--classic" not in arguments
     try:
-        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        with hidden_arguments(), contextlib.nullcontext() if is_role else separate_folders():
+            return _dispatch(arguments)
     except GlueqError as error:
         say(f"glueq: {error}", sys.stderr)
         return error.exit_status

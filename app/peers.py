@@ -4,16 +4,18 @@ import contextlib
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
-from glueq import roles
+from glueq import registrations, roles
 from glueq.agent.resources import usable_cores
-from glueq.children import Children
+from glueq.children import Children, Handover
 from glueq.glue.classic.address import listening_address
 from glueq.glue.classic.listener import Listener
 from glueq.glue.classic.remote import ClassicAgent, ClassicEnvironment
 from glueq.glue.classic.views import CLASSIC
 from glueq.glue.errors import BadInputError, GlueqError, PeerLostError
+from glueq.glue.isolation import shielded_subprocesses
 from glueq.glue.machine import Glue
 from glueq.glue.messages import RoleName
 from glueq.glue.native.calls import Goodbye
@@ -48,8 +50,10 @@ def classic_peers(request: Request) -> list[RoleName]:
     return [name for name, spec in specs.items() if spec == CLASSIC]
 
 
-def start_roles(children: Children, request: Request, address: str) -> None:
-    """A SPEC reaches its role on the command line, never in a message."""
+def start_roles(
+    children: Children, request: Request, address: str, import_path: Sequence[str] = ()
+) -> None:
+    """A SPEC reaches its role from the launcher, never in a message."""
     task = request.task
     common = ["--address=" + re.sub(r"//(0\.0\.0\.0|\[::\]):", "//127.0.0.1:", address)]
     common += [f"--keys={request.place.keys}"] if request.place.keys else []
@@ -58,17 +62,18 @@ def start_roles(children: Children, request: Request, address: str) -> None:
         environment = [
             f"--env={task.env}",
             f"--single-instance={task.single_instance}",
-            *(f"--env-arg={argument}" for argument in task.env_arg),
             *(f"--wrapper={wrapper}" for wrapper in task.wrapper),
         ]
     peers = remote_peers(request)
     if "agent" in peers:
         specs = {name: getattr(task, name) for name in AGENT_CODE}
         agent = [f"{flag(name)}={spec}" for name, spec in specs.items()]
-        agent += [f"--agent-arg={argument}" for argument in task.agent_arg]
-        children.start("agent", [*common, *agent], any(map(names_code, specs.values())))
+        handover = Handover([f"--agent-arg={each}" for each in task.agent_arg], import_path)
+        children.start("agent", [*common, *agent], any(map(names_code, specs.values())), handover)
+    flags = [f"--env-arg={each}" for each in task.env_arg]
+    handover = Handover(flags, import_path, registrations.as_json(task.env) or "")
     for _ in range(peers.get("environment", 0)):
-        children.start("environment", [*common, *environment], bool(task.env))
+        children.start("environment", [*common, *environment], bool(task.env), handover)
 
 
 def local_environment(request: Request) -> BatchEnvironment:
@@ -94,6 +99,8 @@ def connect(
         if peers:
             hub = resources.enter_context(_open_hub(address, peers, stop, request.place.keys))
             listening(hub.address)
+        if len(peers) + len(classic) < 2:
+            resources.enter_context(shielded_subprocesses())
         # Our own roles come first, so that a mistake in them shows before anyone is waited for.
         environment: BatchEnvironment
         agent: BatchAgent
@@ -134,12 +141,18 @@ def connect_to_children(request: Request, stop: StopRequest) -> Iterator[Glue]:
         def watch() -> None:
             # A child that dies before it has connected is invisible to the hub.
             while not done.wait(0.2):
+                if stop.signal_name:
+                    children.ask_to_stop(stop.signal_name)
+                    return
                 if death := children.first_death():
                     stop.abandon(PeerLostError(death))
 
+        watcher = threading.Thread(target=watch, daemon=True)
+
         def start(address: str) -> None:
-            start_roles(children, request, address)
-            threading.Thread(target=watch, daemon=True).start()
+            # A SPEC may name a module that only the calling script's path leads to.
+            start_roles(children, request, address, [str(Path(p).absolute()) for p in sys.path])
+            watcher.start()
 
         try:
             address = request.place.address or private_address(children.folder)
@@ -147,6 +160,8 @@ def connect_to_children(request: Request, stop: StopRequest) -> Iterator[Glue]:
                 yield glue
         finally:
             done.set()
+            if watcher.is_alive():
+                watcher.join()
 
 
 def _spread(request: Request) -> int:

@@ -54,9 +54,12 @@ class PlainLines(Quiet):
         speed = self._training_speed(status)
         about = "~" * status.last_step_is_estimate
         parts = [f"{status.step:,}/{about}{status.last_step:,} steps"]
-        if speed:
+        if status.testing:
+            games = f"{status.test_games} game{'s' * (status.test_games != 1)}"
+            parts.append(f"{status.test_steps:,} test steps, {games} over")
+        elif speed:
             parts.append(f"{speed:,.0f}/s")
-        if status.recent_score is not None:
+        if status.recent_score is not None and not status.testing:
             parts.append(f"score {status.recent_score:.1f}")
         if speed:
             with_tests = 1 + self._testing_seconds / self._training_seconds

@@ -44,17 +44,17 @@ def _watch(children: Children, experiment: Child, request: Request, stop: StopRe
     roles_started = death_reported = False
     polls_since_stop = 0  # not the clock, which runs on while a laptop sleeps
     while experiment.process.poll() is None:
-        if not roles_started and (address := children.note("address")):
+        if not roles_started and not stop.signal_name and (address := children.note("address")):
             peers.start_roles(children, request, address)
             roles_started = True
         if stop.signal_name:
             if not polls_since_stop:
-                experiment.tell(f"stop {stop.signal_name}")
+                children.ask_to_stop(stop.signal_name)
             polls_since_stop += 1
             if polls_since_stop * _POLL_SECONDS > STOP_GRACE_SECONDS:
                 say("glueq: the run did not stop in time, and is killed", sys.stderr)
                 break
-        if not death_reported and (death := children.first_death()):
+        elif not death_reported and (death := children.first_death()):
             experiment.tell(f"lost {death}")
             death_reported = True
         time.sleep(_POLL_SECONDS)

@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from glueq import announcements, peers, policy_export, recording, resuming
+from glueq import announcements, peers, policy_export, recording, registrations, resuming
 from glueq.experiment.audience import Audience
 from glueq.experiment.callback import Callback
 from glueq.experiment.hooks import Hooks
@@ -18,11 +18,12 @@ from glueq.experiment.schedule import Experiment
 from glueq.experiment.settings import LimitSettings, ScheduleSettings
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError, GlueqError, StoppedError
+from glueq.glue.isolation import separate_folders
 from glueq.glue.machine import Glue
 from glueq.glue.stopping import StopRequest
 from glueq.options import read_settings
 from glueq.progress import Quiet, open_display
-from glueq.request import Request, make_request
+from glueq.request import Request, check_request, make_request
 from glueq.run import Run
 from glueq.settings import AGENT_CODE
 from glueq.startup import Started, start
@@ -43,10 +44,14 @@ def train_from_python(keywords: Mapping[str, Any], callbacks: Any) -> Run:
             raise BadInputError(f"callbacks takes instances of glueq.Callback, not {each!r:.60}")
     objects, specs = _set_objects_aside(keywords)
     request = make_request(read_settings(specs, "glueq.train()"), objects)
+    if only_here := registrations.only_here(request.given):
+        request.objects = only_here | request.objects
+        check_request(request)
     if request.place.max_restarts:
         raise BadInputError("max_restarts needs the glueq train command, which outlives each role")
     try:
-        return train_here(request, callbacks)
+        with separate_folders():
+            return train_here(request, callbacks)
     except StoppedError as stopped:
         if stopped.signal_name == "INT":
             raise KeyboardInterrupt(str(stopped)) from None
@@ -79,7 +84,7 @@ def run_experiment(
         folder = checkpoint = None
         if request.resumed:
             folder = resources.enter_context(contextlib.closing(RunFolder(request.resumed.path)))
-            checkpoint = _checkpoint_to_resume(folder, display)
+            checkpoint = _checkpoint_to_resume(folder, request, display)
         started = start(request, glue, from_checkpoint=checkpoint is not None)
         stop.raise_if_requested()
         if folder is not None:
@@ -111,7 +116,9 @@ def run_experiment(
             if experiment.is_finished:
                 policy_export.export_if_tabular(glue, started, store.path, stop, display.say)
         except GlueqError as error:
-            error.args = (announcements.explain_stop(error, store, request),)
+            error.args = (
+                announcements.explain_stop(error, store, request, experiment.rescued_epoch),
+            )
             raise
         totals = {
             "steps": position.step - position.first_step,
@@ -123,7 +130,7 @@ def run_experiment(
     return Run(store.path, store if store.checkpoints is None else None)
 
 
-def _checkpoint_to_resume(folder: RunFolder, display: Quiet) -> Manifest | None:
+def _checkpoint_to_resume(folder: RunFolder, request: Request, display: Quiet) -> Manifest | None:
     try:
         checkpoint = newest_sound_checkpoint(folder, display.notice)
     except DamagedCheckpointError as damage:
@@ -136,8 +143,9 @@ def _checkpoint_to_resume(folder: RunFolder, display: Quiet) -> Manifest | None:
             )
         raise BadInputError(f"no checkpoint is whole ({damage}); {rescue}") from None
     if checkpoint is None:
-        # A checkpoint follows each network file, so a run with a second one has had a checkpoint.
-        if len(epoch_networks(folder.path)) > 1:
+        # A checkpoint follows each network file that was due, so a second one shows there was one.
+        plan = Plan(ScheduleSettings.take_from(request.given), LimitSettings())
+        if sum(map(plan.saves_after, epoch_networks(folder.path))) > 1:
             raise BadInputError(
                 f"{folder.path} has lost its checkpoints; go on from its last network with: "
                 + command_line("train", "--nn-file", folder.last_network())

@@ -1,6 +1,7 @@
 """The batched interface, over any number of one-copy simulators."""
 
 import abc
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -108,8 +109,10 @@ class Copies(BatchEnvironment, abc.ABC):
         return self.simulator(copy).render()
 
     def cleanup(self) -> None:
-        while self._simulators:
-            self._simulators.popitem()[1].close()
+        with contextlib.ExitStack() as closing:  # one that fails keeps no other open
+            for simulator in self._simulators.values():
+                closing.callback(simulator.close)
+            self._simulators.clear()
 
     def save(self) -> Snapshot:
         return Snapshot({str(copy): each.get_state() for copy, each in self._simulators.items()})

@@ -1,5 +1,6 @@
 """From `--env`, `--env-arg` and `--wrapper` to instances."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,7 @@ from glueq.environment.dialects import Dialect
 from glueq.environment.drawing import RENDER_MODE
 from glueq.environment.recognition import dialect_of, is_environment
 from glueq.glue import user_code
-from glueq.glue.errors import BadInputError, did_you_mean
+from glueq.glue.errors import BadInputError, GlueqError, did_you_mean
 from glueq.glue.user_arguments import check_keywords, parse_argument
 from glueq.glue.user_code import call_user
 
@@ -63,11 +64,19 @@ class Factory:
         instance = self._make
         if not self.is_instance:
             instance = call_user("environment", self._make, **self._keywords)
-        for name, wrapper in zip(self.wrapper_names, self._wrappers, strict=True):
-            instance = call_user("environment", wrapper, instance)
-            if not is_environment(instance):
-                raise BadInputError(f"the wrapper {name} gave {instance!r:.60}, not an environment")
-        return dialect_of(instance, self.name)
+        try:
+            for name, wrapper in zip(self.wrapper_names, self._wrappers, strict=True):
+                wrapped = call_user("environment", wrapper, instance)
+                if not is_environment(wrapped):
+                    raise BadInputError(
+                        f"the wrapper {name} gave {wrapped!r:.60}, not an environment"
+                    )
+                instance = wrapped
+            return dialect_of(instance, self.name)
+        except BaseException:
+            with contextlib.suppress(AttributeError, GlueqError):  # nobody else could close it
+                call_user("environment", instance.close)
+            raise
 
 
 def _name_of(source: Any) -> str:
@@ -88,18 +97,30 @@ def _registered_id(name: str) -> str:
     tasks.register()
     if name not in gymnasium.registry:
         import ale_py  # noqa: F401 (registers the ALE/ ids)
+    if id_ := find_id(name):
+        return id_
+    versions = _versions_of(name.rpartition("-v")[0])
+    raise BadInputError(
+        f"Gymnasium has no environment {name!r}; name your own as path/file.py:Name or "
+        "package.module:Name, where Name may be an id that the file registers"
+        + did_you_mean(name, versions or gymnasium.registry)
+    )
+
+
+def find_id(name: str) -> str | None:
+    """The registered id, in whatever case it is typed; without a version, the latest."""
+    if name in gymnasium.registry:
+        return name
     matches = [id_ for id_ in gymnasium.registry if id_.lower() == name.strip().lower()]
-    if matches:
-        return name if name in gymnasium.registry else matches[0]
-    stem = name.lower().rpartition("-v")[0] or name.lower()
-    versions = [
-        each for each in gymnasium.registry.values() if each.id.lower().rpartition("-v")[0] == stem
+    return next(iter(matches or _versions_of(name)), None)
+
+
+def _versions_of(stem: str) -> list[str]:
+    """The latest first."""
+    specs = sorted(gymnasium.registry.values(), key=lambda each: -(each.version or 0))
+    return [
+        each.id for each in specs if stem and each.id.lower().rpartition("-v")[0] == stem.lower()
     ]
-    if versions and stem == name.lower():
-        return max(versions, key=lambda each: each.version or 0).id
-    suggestion = did_you_mean(name, [each.id for each in versions] or gymnasium.registry)
-    hint = suggestion or "; your own is named as path/file.py:Name or package.module:Name"
-    raise BadInputError(f"Gymnasium has no environment {name!r}{hint}")
 
 
 def _make_registered(id_: str, /, **keywords: Any) -> Any:

@@ -32,9 +32,11 @@ class UserEnvironment(Copies):
 
     def cleanup(self) -> None:
         unused, self._first = self._first, None
-        self._close_copies()
-        if unused is not None:
-            unused.close()
+        try:
+            self._close_copies()
+        finally:
+            if unused is not None:
+                unused.close()
 
     def configure(self, setup: EnvironmentSetup) -> Task:
         self._setup = setup
@@ -49,9 +51,10 @@ class UserEnvironment(Copies):
         return self._task
 
     def make_simulator(self, copy: int) -> Simulator:
-        dialect, self._first = self._first or self._factory(), None
+        dialect = self._first = self._first or self._factory()  # so `cleanup` finds it on failure
         core = dialect.layers()[-1]
         if any(core is other for other in self._in_use):
+            self._first = None
             raise BadInputError(
                 f"{self._factory.name} returns the same instance each time; make a new one in "
                 "each call, or pass --single-instance"
@@ -59,7 +62,9 @@ class UserEnvironment(Copies):
         self._in_use.append(core)
         dialect.task(self._factory.name, self._setup)
         random = generator(self._setup.seed, "episodes", copy)
-        return UserSimulator(dialect, self._task, random, self._frame_skip)
+        simulator = UserSimulator(dialect, self._task, random, self._frame_skip)
+        self._first = None
+        return simulator
 
     def _close_copies(self) -> None:
         self._in_use.clear()

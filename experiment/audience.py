@@ -8,6 +8,7 @@ from glueq.experiment.hooks import Hooks
 from glueq.experiment.observer import Observer, Status
 from glueq.experiment.plan import Plan
 from glueq.experiment.records import Position
+from glueq.experiment.testing import Trial
 from glueq.experiment.viewing import BestGames, Screen
 from glueq.glue.machine import Round
 
@@ -39,18 +40,20 @@ class Audience:
             self.best_games.add(played)
 
     def see_progress(
-        self, plan: Plan, position: Position, testing: bool, score: float | None
+        self, plan: Plan, position: Position, trial: Trial | None, score: float | None
     ) -> None:
         self.progress_due_at = time.monotonic() + _PROGRESS_SECONDS
         last_step, is_estimate = plan.last_step(position)
         self.observer.progress(
             Status(
                 position.epoch,
-                testing,
+                trial is not None,
                 position.step,
                 last_step,
                 position.frames,
                 score,
                 is_estimate,
+                test_steps=trial.steps if trial else 0,
+                test_games=len(trial.games) if trial else 0,
             )
         )

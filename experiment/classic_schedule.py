@@ -43,7 +43,7 @@ class ClassicExperiment:
             episode = self._play(min(steps_left, cap))
             position.step += episode.steps
             position.frames += episode.frames
-            self._report(testing=False, score=episode.score)
+            self._report(score=episode.score)
 
     def _test(self) -> float:
         """As in a run of ours, every game that begins is played to its end or to the cap."""
@@ -52,7 +52,7 @@ class ClassicExperiment:
         while steps < self._settings.test_length:
             games.append(self._play(self._steps_in(self._settings.test_frame_cap)))
             steps += games[-1].steps
-            self._report(testing=True, score=None)
+            self._report(score=None, test_steps=steps, test_games=len(games))
         self._tell_agent(f"finish_testing {position.epoch}")
         position.seconds = time.monotonic() - self._began_at
         result = summarise(games, position, None, "")
@@ -74,10 +74,10 @@ class ClassicExperiment:
     def _tell_agent(self, text: str) -> None:
         self._glue.call(Op.RL_AGENT_MESSAGE, text)
 
-    def _report(self, testing: bool, score: float | None) -> None:
+    def _report(self, score: float | None, test_steps: int = 0, test_games: int = 0) -> None:
         if time.monotonic() - self._reported_at >= _PROGRESS_SECONDS:
             self._reported_at, position = time.monotonic(), self._position
             last_step = self._settings.epochs * self._settings.steps_per_epoch
-            self._observer.progress(
-                Status(position.epoch, testing, position.step, last_step, position.frames, score)
-            )
+            run = position.step, last_step, position.frames, score
+            test = {"test_steps": test_steps, "test_games": test_games}
+            self._observer.progress(Status(position.epoch, test_games > 0, *run, False, **test))

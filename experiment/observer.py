@@ -14,6 +14,8 @@ class Status:
     frames: int
     recent_score: float | None
     last_step_is_estimate: bool = False
+    test_steps: int = 0  # of the test that is under way
+    test_games: int = 0  # that have ended in it
 
 
 class Observer:

@@ -38,11 +38,13 @@ class EpochRecords:
     observer: Observer
     protocol: str = ""
 
-    def add_network(self, position: Position) -> None:
+    def add_network(self, position: Position) -> bool:
+        """Says whether the agent has one."""
         if (network := self._network()) is not None:
             self.store.write_epoch_network(position.epoch, network)
             if position.best_score is None:
                 self.store.write_best_network(network)  # untested, the latest is the best guess
+        return network is not None
 
     def add_test(self, games: Sequence[Episode], position: Position) -> EpochRow:
         mean_q = self.agent.metrics().get("mean_q")

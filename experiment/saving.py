@@ -1,10 +1,12 @@
 """Gathering the three roles' states into a checkpoint, and handing them back."""
 
+import contextlib
 from collections.abc import Callable
 
 from glueq.glue.machine import Glue
 from glueq.glue.messages import Chunk, State
 from glueq.storage.checkpoints import DamagedCheckpointError, Manifest
+from glueq.storage.files import WriteError
 from glueq.storage.run_folder import RunFolder
 from glueq.storage.run_store import RunStore
 
@@ -20,11 +22,20 @@ def save_checkpoint(glue: Glue, run: RunStore, step: int, experiment_state: Stat
         "environment": glue.environment.save().state,
         "agent": agent.state,
     }
-    chunks = (
-        (name, None if store.has_chunk(name) else glue.agent.save_chunk(name))
-        for name in agent.chunks
-    )
-    store.write(step, states, chunks)
+
+    def write() -> None:
+        chunks = (
+            (name, None if store.has_chunk(name) else glue.agent.save_chunk(name))
+            for name in agent.chunks
+        )
+        store.write(step, states, chunks)
+
+    # Files may vanish even while they are being written.
+    with contextlib.suppress(WriteError):
+        write()
+        if store.is_whole():
+            return
+    write()
 
 
 def newest_sound_checkpoint(folder: RunFolder, notice: Callable[[str], None]) -> Manifest | None:

@@ -1,5 +1,6 @@
 """A run: epochs of training, each followed by a network file, a test and a checkpoint."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -14,7 +15,7 @@ from glueq.experiment.plan import Plan
 from glueq.experiment.records import EpochRecords, Position
 from glueq.experiment.testing import Trial
 from glueq.experiment.turns import Turns
-from glueq.glue.errors import GlueqError
+from glueq.glue.errors import DivergedError, GlueqError, StoppedError
 from glueq.glue.machine import Glue, Round
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Space
@@ -47,6 +48,7 @@ class Experiment:
         first_step = int(glue.agent.metrics().get("step", 0))
         self.position = Position(first_step, first_step)
         self.limit_reached = ""  # the name of the setting, if one ended the run
+        self.rescued_epoch: int | None = None  # whose network file was written after a failure
         self._turns = Turns(glue, plan.schedule)
         self._log = EpisodeLog(store, glue.agent)
         self._actions = ActionLog(store.actions, actions)
@@ -76,10 +78,18 @@ class Experiment:
 
     def run(self) -> None:
         self._hooks.tell("on_training_start", self.position)
-        while not self.is_finished:
-            if not self._play_epoch():
-                self._stop_short()
-                break
+        try:
+            while not self.is_finished:
+                if not self._play_epoch():
+                    self._stop_short()
+                    break
+        except (StoppedError, DivergedError):
+            raise
+        except Exception as error:
+            self._rescue_network()
+            if self._stop.signal_name and isinstance(error, GlueqError):
+                error.exit_status = StoppedError(self._stop.signal_name).exit_status
+            raise
         self._hooks.tell("on_training_end", self.position)
         if self._hooks.failure is not None:
             raise self._hooks.failure
@@ -174,11 +184,23 @@ class Experiment:
 
     def _stop_short(self) -> None:
         """Leave the latest network, and a checkpoint from which the epoch goes on."""
-        position = self.position
-        if position.step > position.first_step:
-            epoch = position.epoch if position.epoch_has_begun else position.epoch - 1
-            self._records.add_network(dataclasses.replace(position, epoch=epoch))
+        self._keep_network()
         self._save()
+
+    def _rescue_network(self) -> None:
+        """A round that failed allows no exact checkpoint, but the agent may still be whole."""
+        self._stop.has_failed = True
+        with contextlib.suppress(GlueqError):
+            self.rescued_epoch = self._keep_network()
+
+    def _keep_network(self) -> int | None:
+        """Write the network so far as its epoch's. Returns that epoch, if there is a network."""
+        position = self.position
+        epoch = position.epoch if position.epoch_has_begun else position.epoch - 1
+        has_trained = position.step > position.first_step
+        if has_trained and self._records.add_network(dataclasses.replace(position, epoch=epoch)):
+            return epoch
+        return None
 
     def _may_go_on(self) -> bool:
         self._between_rounds()
@@ -196,8 +218,8 @@ class Experiment:
         if now - self._saved_at >= 60 * self._settings.checkpoint_minutes:
             self._save()
         if now >= self._audience.progress_due_at:
-            testing = self._trial is not None
-            self._audience.see_progress(self._plan, position, testing, self._log.recent_score)
+            self._stop.reclaim_signals()
+            self._audience.see_progress(self._plan, position, self._trial, self._log.recent_score)
 
     def _save(self) -> None:
         self._land_rounds()

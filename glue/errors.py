@@ -32,6 +32,10 @@ class PeerLostError(GlueqError):
     """A role's process or connection is gone."""
 
 
+class StalledError(GlueqError):
+    """A role's call would not return after a request to stop, and was interrupted."""
+
+
 class StoppedError(GlueqError):
     """The user or the system asked the run to stop."""
 

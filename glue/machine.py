@@ -93,8 +93,10 @@ class Glue:
         return report
 
     def cleanup(self) -> None:
-        self.environment.cleanup()
-        self.agent.cleanup()
+        try:
+            self.environment.cleanup()
+        finally:
+            self.agent.cleanup()
 
     def advance(
         self, copies: Sequence[int], frame_cap: float = math.inf, cut_off: bool = False

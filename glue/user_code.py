@@ -13,7 +13,9 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from glueq.glue.errors import BadInputError, GlueqError, RoleFailedError, did_you_mean
+from glueq.glue.isolation import call_in_own_folder
 from glueq.glue.settings import flag as flag_of
+from glueq.glue.stalls import RoleCall
 
 EXTERNAL = "external:"
 """Marks a recorded SPEC that glueq cannot load itself: a Python object, or a peer's own."""
@@ -26,7 +28,8 @@ _loaded_sources: dict[str, bytes] = {}  # by module name
 def call_user(role: str, function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
     """Call a user's code. An exception comes back with that code's traceback and the role."""
     try:
-        return function(*args, **kwargs)
+        with RoleCall(role, getattr(function, "__name__", "a call"), "user"):
+            return call_in_own_folder(role, function, args, kwargs)
     except GlueqError:
         raise
     except (Exception, SystemExit) as error:

@@ -23,6 +23,7 @@ from glueq.storage.files import check_version, sync_folder, write_atomically, wr
 VERSION = 1
 
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
+_Stamp = tuple[int, int]  # a file's size, and when it last changed
 
 
 class DamagedCheckpointError(GlueqError):
@@ -42,11 +43,15 @@ class Manifest(msgspec.Struct):
     states: dict[str, Location]  # written anew by every save
     chunks: dict[str, Location]  # shared with earlier checkpoints
 
+    def packs(self) -> set[str]:
+        return {location.pack for location in (*self.states.values(), *self.chunks.values())}
+
 
 class CheckpointStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._current: Manifest | None = None
+        self._stamps: dict[str, _Stamp | None] = {}  # of each pack, when it was known to be whole
 
     def manifest_paths(self) -> list[Path]:
         """Newest first."""
@@ -54,14 +59,19 @@ class CheckpointStore:
         return sorted(paths, key=lambda path: int(path.stem), reverse=True)
 
     def has_chunk(self, name: str) -> bool:
-        return self._current is not None and name in self._current.chunks
+        """Not so if its pack has been deleted or changed since."""
+        location = self._current.chunks.get(name) if self._current else None
+        return location is not None and self._is_untouched(location.pack)
 
     def write(
         self, step: int, states: dict[str, State], chunks: Iterable[tuple[str, State | None]]
     ) -> None:
         """Save a checkpoint. A chunk's content is None where `has_chunk` said it is here."""
         earlier = self.manifest_paths()
-        number = int(earlier[0].stem) + 1 if earlier else 1
+        # Never a number again, even if its files are gone: `kept` may name its packs.
+        number = 1 + max(
+            int(earlier[0].stem) if earlier else 0, self._current.number if self._current else 0
+        )
         kept = self._current.chunks if self._current else {}
         try:
             with self._pack(f"{number:06}-state.pack") as pack:
@@ -82,11 +92,20 @@ class CheckpointStore:
         self._delete_all_but([manifest, self._current] if self._current else [manifest])
         self._current = manifest
 
+    def is_whole(self) -> bool:
+        """Whether the latest checkpoint's files are all there, as they were written."""
+        return (
+            self._current is not None
+            and self._manifest_path(self._current.number).exists()
+            and all(map(self._is_untouched, self._current.packs()))
+        )
+
     def open(self, path: Path) -> Manifest:
         """Check every byte of a checkpoint, and make it the one that the next save builds on."""
         manifest = _unseal(path)
         for location in (*manifest.states.values(), *manifest.chunks.values()):
             self._read_bytes(location)
+        self._stamps = {pack: self._stamp(pack) for pack in manifest.packs()}
         self._current = manifest
         return manifest
 
@@ -116,22 +135,33 @@ class CheckpointStore:
                 yield _Pack(name, file)
                 file.flush()
                 os.fsync(file.fileno())
+        self._stamps[name] = self._stamp(name)
+
+    def _stamp(self, pack: str) -> _Stamp | None:
+        try:
+            status = (self._folder / pack).stat()
+        except OSError:
+            return None
+        return status.st_size, status.st_mtime_ns
+
+    def _is_untouched(self, pack: str) -> bool:
+        stamp = self._stamp(pack)
+        return stamp is not None and stamp == self._stamps.get(pack)
 
     def _manifest_path(self, number: int) -> Path:
         return self._folder / f"{number:06}.json"
 
     def _delete_all_but(self, manifests: list[Manifest]) -> None:
         needed = {self._manifest_path(manifest.number).name for manifest in manifests} | {
-            location.pack
-            for manifest in manifests
-            for location in (*manifest.states.values(), *manifest.chunks.values())
+            pack for manifest in manifests for pack in manifest.packs()
         }
+        self._stamps = {pack: stamp for pack, stamp in self._stamps.items() if pack in needed}
         # Manifests go first, so that none is ever left without its packs.
         for pattern in ("*.json", "*.pack", "*.partial"):
             for path in self._folder.glob(pattern):
                 if path.name not in needed and re.match(r"\d+[-.]", path.name):
                     with writing(path):
-                        path.unlink()
+                        path.unlink(missing_ok=True)
 
 
 class _Pack:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from glueq.children import Lifeline
 from glueq.classic.flags import CLASSIC_PLACE, read_role_flags
 from glueq.glue.stopping import StopRequest
 from glueq.options import GROUPS, names_in
@@ -18,12 +19,15 @@ _CLASSIC_FLAGS = (
 
 def main(arguments: Sequence[str]) -> int:
     description = "Be the agent of the experiment at --address, which sends the settings."
+    stop = StopRequest()
+    if launcher := Lifeline.attach(stop):
+        arguments = [*arguments, *launcher.handover.flags]
     flags, is_classic = read_role_flags("agent", description, arguments, _FLAGS, _CLASSIC_FLAGS)
     if is_classic:
         from glueq.classic.agent import run_agent
 
-        stop = StopRequest()
         with stop.on_signals():
             run_agent(flags, stop)
         return 0
-    return serve_role("agent", lambda: make_agent(flags), PlaceSettings.take_from(flags))
+    place = PlaceSettings.take_from(flags)
+    return serve_role("agent", lambda: make_agent(flags), place, stop, launcher is not None)

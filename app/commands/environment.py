@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from glueq import registrations
+from glueq.children import Lifeline
 from glueq.classic.flags import CLASSIC_PLACE, read_role_flags
 from glueq.environment.settings import AtariSettings
 from glueq.glue.errors import BadInputError
@@ -24,21 +26,27 @@ _CLASSIC_FLAGS = (
 
 def main(arguments: Sequence[str]) -> int:
     description = "Be an environment of the experiment at --address, which sends the settings."
+    stop = StopRequest()
+    if launcher := Lifeline.attach(stop):
+        arguments = [*arguments, *launcher.handover.flags]
     flags, is_classic = read_role_flags(
         "environment", description, arguments, _FLAGS, _CLASSIC_FLAGS
     )
     if is_classic:
         from glueq.classic.roles import run_environment
 
-        stop = StopRequest()
         with stop.on_signals():
             run_environment(flags, stop)
         return 0
     task, rom = TaskSettings.take_from(flags), flags.get("rom", "")
     if task.env and rom:
         raise BadInputError("--rom and --env both name the environment; choose one")
+    if launcher and launcher.handover.registration:
+        registrations.take_over(launcher.handover.registration)
     return serve_role(
         "environment",
         lambda: make_environment(task.env, rom, task.env_arg, task.wrapper, task.single_instance),
         PlaceSettings.take_from(flags),
+        stop,
+        launcher is not None,
     )

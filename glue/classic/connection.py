@@ -10,11 +10,14 @@ import numpy as np
 from glueq.glue.classic import wire
 from glueq.glue.classic.wire import HEADER, Op
 from glueq.glue.errors import GlueqError, PeerLostError, ProtocolError, StoppedError
+from glueq.glue.stalls import RoleCall
 from glueq.glue.stopping import StopRequest
 
 POLL_SECONDS = 0.1
 STALL_SECONDS = 5.0
-"""A message that has begun, and then pauses for this long, counts as cut off."""
+"""A small message that has begun, and then pauses for this long, counts as cut off."""
+
+_SMALL_BYTES = 2**14  # a larger one outgrows the system's buffers, so a paused sender shows
 
 _STOP_GRACE_SECONDS = 3.0
 _FAREWELL_SECONDS = 0.5
@@ -31,6 +34,7 @@ class Connection:
         self, link: socket.socket, peer: str, stop: StopRequest, finishes_calls: bool = False
     ) -> None:
         self.peer = f"the classic {peer}"
+        self._role = f"classic {peer}"
         self.watched: Sequence[Connection] = ()  # others, whose death also ends a wait on this
         self._socket = link
         self._stop = stop
@@ -55,8 +59,9 @@ class Connection:
             )
         request = wire.encode_parts(op, op.request, arguments)
         self._in_call = True
-        self.send(request)
-        header = self._read_header()
+        with RoleCall(self._role, op.label, "remote"):
+            self.send(request)
+            header = self._read_header()
         if header is None:
             raise PeerLostError(f"{self.peer} is gone: its connection closed during {op.label}")
         opcode, size = header
@@ -140,13 +145,13 @@ class Connection:
             payload = np.empty(size, np.uint8).data  # takes no memory until the bytes arrive
             payload[:filled] = early
             while filled < size:
-                filled += self._read_some(payload[filled:], begun=True)
+                filled += self._read_some(payload[filled:], True, may_pause=size > _SMALL_BYTES)
         try:
             return wire.decode(layout, payload)
         except ProtocolError as fault:
             raise ProtocolError(f"{self.peer} sent a malformed {op.label}: {fault}") from None
 
-    def _read_some(self, buffer: memoryview, begun: bool) -> int:
+    def _read_some(self, buffer: memoryview, begun: bool, may_pause: bool = False) -> int:
         """0 if the stream has ended, which it may not do once a message has `begun`."""
         polls = 0  # not the clock, which runs on while a laptop sleeps
         while True:
@@ -159,7 +164,7 @@ class Connection:
             if size >= 0:
                 return size
             polls += 1
-            if begun and polls * POLL_SECONDS >= STALL_SECONDS:
+            if begun and not may_pause and polls * POLL_SECONDS >= STALL_SECONDS:
                 raise ProtocolError(
                     f"{self.peer} sent a message that is cut off: the rest did not come "
                     f"within {STALL_SECONDS:g} seconds"

@@ -22,6 +22,7 @@ from glueq.glue.native.sockets import (
     receive_frames,
     send_frames,
 )
+from glueq.glue.stalls import RoleCall
 from glueq.glue.stopping import StopRequest
 
 
@@ -92,8 +93,10 @@ class Hub:
 
     def receive(self, sent: Sent) -> Any:
         """The reply to a call. A slow peer is waited for."""
-        while sent.reply is None:
-            self._listen()
+        if sent.reply is None:
+            with RoleCall(sent.peer.role, sent.call, "remote"):
+                while sent.reply is None:
+                    self._listen(sent.peer)
         (name, body, frames), peer, call = sent.reply, sent.peer, sent.call
         try:
             if name == call:
@@ -114,13 +117,13 @@ class Hub:
     def _peers_of(self, role: str) -> list[Peer]:
         return [peer for peer in self._peers.values() if peer.role == role]
 
-    def _listen(self) -> None:
+    def _listen(self, awaited: Peer | None = None) -> None:
         frames = receive_frames(self._socket)
         if frames is not None:
             self._sort_message(frames[0], frames[1:])
         # By the clock, so that a stranger's chatter cannot hide a death.
         if time.monotonic() - self._checked_at > TICK_MILLISECONDS / 1000:
-            self._check_liveness()
+            self._check_liveness(awaited)
             self._checked_at = time.monotonic()
 
     def _sort_message(self, routing_id: bytes, frames: list[bytes]) -> None:
@@ -163,10 +166,13 @@ class Hub:
             peer = self._peers[routing_id] = Peer(wanted[0], routing_id)
             self._send(peer, self._codec.encode("welcome", VERSION))
 
-    def _check_liveness(self) -> None:
-        self._stop.raise_if_abandoned()
+    def _check_liveness(self, awaited: Peer | None) -> None:
+        """Once the run has failed, only the peer that is `awaited` matters."""
+        if not self._stop.has_failed:
+            self._stop.raise_if_abandoned()
         for peer in self._peers.values():
-            self._send(peer, self._codec.encode("ping"))
+            if peer is awaited or not self._stop.has_failed:
+                self._send(peer, self._codec.encode("ping"))
 
     def _send(self, peer: Peer, frames: list[bytes]) -> None:
         try:

@@ -15,6 +15,7 @@ from glueq.glue.native.calls import SIGNATURES, VERSION, Failure, Goodbye, Hello
 from glueq.glue.native.codec import Codec
 from glueq.glue.native.sockets import Socket, open_socket, receive_frames, send_frames
 from glueq.glue.roles import BatchAgent, Role
+from glueq.glue.stalls import RoleCall
 from glueq.glue.stopping import StopRequest
 
 _REFUSALS = (
@@ -36,6 +37,7 @@ def serve(
     context: zmq.Context[Socket] = zmq.Context()
     try:
         socket = open_socket(context, zmq.DEALER, address)
+        socket.handshake_ivl = 0  # the experiment may be paused
         socket.reconnect_ivl = 20
         socket.reconnect_ivl_max = 500
         if keys:
@@ -84,10 +86,13 @@ class _Server:
                 raise ProtocolError(f"the experiment sent {error}") from None
             if call == "welcome":
                 self._welcomed = True
-            elif call != "ping":
+            elif call == "ping":
+                self._stop.reclaim_signals()
+            else:
                 self._send(self._answer(call, body, frames))
                 if call == "step" and isinstance(self._role, BatchAgent):
-                    self._between_calls(self._role.catch_up)
+                    with RoleCall(self._name, "learning", "own"):
+                        self._between_calls(self._role.catch_up)
                 elif call in ("describe", "init") and self._role is not None:
                     self._between_calls(self._role.work_ahead)
 
@@ -97,7 +102,8 @@ class _Server:
         try:
             arguments = self._arguments(call, body, frames)
             self._cleaned_up = call == "cleanup"
-            reply = getattr(self._role, call)(*arguments)
+            with RoleCall(self._name, call, "own"):
+                reply = getattr(self._role, call)(*arguments)
             try:
                 return self._codec.encode(call, reply)
             except ProtocolError as error:

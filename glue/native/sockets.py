@@ -59,7 +59,7 @@ def open_socket(context: zmq.Context[Socket], kind: int, address: str) -> Socket
     socket.tcp_keepalive_idle = 4
     socket.tcp_keepalive_intvl = 2
     socket.tcp_keepalive_cnt = 3
-    socket.tcp_maxrt = 10_000
+    # No tcp_maxrt: Linux applies it to a paused peer whose buffers are full, too.
     return socket
 
 
