@@ -15,16 +15,26 @@ class ClassicRecords:
     def __init__(self, agent: BatchAgent, store: RunStore, observer: Observer) -> None:
         self._records = EpochRecords(agent, store, observer)
         self._log = EpisodeLog(store, agent)
+        self.agent_learns = True
         first_step = int(agent.metrics().get("step", 0))
         self._position = Position(first_step, first_step, epoch=0)
         self._test_games: list[Episode] | None = None  # None outside a test
         self._step_saved = first_step
         self._began_at = time.monotonic()
 
+    def follow_new_network(self) -> None:
+        """The agent has been initialised anew: its totals begin again, and it knows of no test."""
+        agent = self._records.agent
+        self._log = EpisodeLog(self._records.store, agent)
+        if self._test_games is not None:
+            agent.message("start_testing")
+
     def add_round(self, played: Round) -> None:
         self._position.seconds = time.monotonic() - self._began_at
         if self._test_games is not None:
             self._test_games += played.finished
+            return
+        if not self.agent_learns:
             return
         position = self._position
         position.step += played.steps

@@ -11,13 +11,23 @@ class SavedAgent(BatchAgent, abc.ABC):
     def __init__(self) -> None:
         self.resources = contextlib.ExitStack()
         self.testing = False
+        self.learns = self.explores = True  # outside tests, until a message freezes either
 
     @abc.abstractmethod
     def stateful_parts(self) -> dict[str, Stateful]: ...
 
     def message(self, text: str) -> str:
-        """deep_q_rl's messages. Whoever writes the run folder acts on `finish_epoch`."""
+        """deep_q_rl's messages, and the freezes of RL-Glue's sample agents.
+
+        Whoever writes the run folder acts on `finish_epoch`.
+        """
         match text.split():
+            case ["freeze" | "unfreeze" as verb, "learning"]:
+                self.learns = verb == "unfreeze"
+                return f"message understood, policy {'un' * self.learns}frozen"
+            case ["freeze" | "unfreeze" as verb, "exploring"]:
+                self.explores = verb == "unfreeze"
+                return f"message understood, exploring {'un' * self.explores}frozen"
             case ["start_testing"]:
                 self.testing = True
             case ["finish_testing", *_]:

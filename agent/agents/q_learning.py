@@ -59,12 +59,13 @@ class QAgent(SavedAgent):
             self._team.call_roll()
         frames = self._make_frames(batch.observations)
         legal = legal_actions(batch, self._actions.count)
-        if self.testing:
-            actions = self._tester.act(batch, frames, legal, self._test_epsilon)
+        if self.testing or not (self.learns or self.explores):  # as its network file plays
+            actions = self._tester.act(batch, frames, legal, self._test_epsilon * self.explores)
             return Choices(self._actions.to_columns(actions))
-        self._intake.gather_statistics(batch, frames)
-        actions = self._trainer.act(batch, frames, legal, self._intake.epsilon)
-        self._unrecorded = batch, frames, legal, actions
+        if self.learns:
+            self._intake.gather_statistics(batch, frames)
+        actions = self._trainer.act(batch, frames, legal, self._intake.epsilon * self.explores)
+        self._unrecorded = (batch, frames, legal, actions) if self.learns else None
         return Choices(
             self._actions.to_columns(actions), stop_reason=self._experience.reason_to_stop()
         )
@@ -154,7 +155,7 @@ class QAgent(SavedAgent):
         self._make_frames = FrameMaker(setup.task.observations, architecture)
         self._acting_noise = generator(seed, "acting noise")
         play = self._actions.count, architecture.history_frames, seed
-        explore = _q_function(network, self._acting_noise)
+        explore = _q_function(network, lambda: self._acting_noise if self.explores else None)
         streak = exploration.exploration_streak
         self._trainer = Actor(explore, *play, "explore", streak, guide)
         self._tester = Actor(_q_function(self._learner.test_network), *play, "test")
@@ -174,7 +175,9 @@ class QAgent(SavedAgent):
 
 
 def _q_function(
-    network: Network, noise: np.random.Generator | None = None
+    network: Network, noise: Callable[[], np.random.Generator | None] = lambda: None
 ) -> Callable[[Stacks], np.ndarray]:
     q_values = StagedActing(network) if network.compute.queues_updates else network.q_values
-    return lambda stacks: q_values(stacks, None if noise is None else network.draw_noise(noise))
+    return lambda stacks: q_values(
+        stacks, network.draw_noise(random) if (random := noise()) else None
+    )

@@ -60,7 +60,9 @@ class DdpgAgent(ActorCriticAgent):
         frames = self.make_frames(batch.observations)
         stacks = self.stacker.push(batch, frames)
         generators = [self.generators[copy] for copy in batch.copies]
-        if self.progress.step < self._replay.settings.replay_start_size:
+        if not self.explores:
+            actions = self._policy.actions(stacks)
+        elif self.progress.step < self._replay.settings.replay_start_size:
             actions = np.array([each.uniform(-1, 1, self.layout.reals) for each in generators])
         else:
             starts = [call == Call.START for call in batch.calls]
@@ -69,7 +71,7 @@ class DdpgAgent(ActorCriticAgent):
             actions = (self._policy.actions(stacks) + noise).clip(-1, 1)
         if not math.isfinite(actions.sum()):
             raise self.diverged("the policy is")
-        self._unrecorded = batch, frames, actions
+        self._unrecorded = (batch, frames, actions) if self.learns else None
         columns = self._policy.to_columns(actions[batch.acting_rows()])
         return Choices(columns, stop_reason=self._replay.reason_to_stop())
 

@@ -57,17 +57,17 @@ class PpoAgent(ActorCriticAgent):
         stacks = self.stacker.push(batch, self.make_frames(batch.observations))
         generators = [self.generators[copy] for copy in batch.copies]
         outputs = self.networks.actor.q_values(stacks)
-        choices = self._distribution.choose(outputs, legal, generators)
+        choices = self._distribution.choose(outputs, legal, generators if self.explores else ())
         reals = self._distribution.means(outputs)
         drawn = {"outputs": outputs, "choices": choices, "reals": reals}
         if self.layout.reals:
             logs = self.networks.tensors[LOG_DEVIATION].numpy(force=True)
             noise = [each.standard_normal(len(logs), np.float32) for each in generators]
-            reals = drawn["reals"] = reals + np.exp(logs) * noise
+            reals = drawn["reals"] = reals + np.exp(logs) * noise * self.explores
             drawn["log_deviations"] = logs[np.newaxis].repeat(len(reals), axis=0)
         if not math.isfinite(outputs.sum()):
             raise self.diverged("the policy is")
-        self._unrecorded = batch, stacks, legal, drawn
+        self._unrecorded = (batch, stacks, legal, drawn) if self.learns else None
         rows = batch.acting_rows()
         return Choices(self.layout.to_columns(choices[rows], reals[rows]))
 

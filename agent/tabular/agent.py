@@ -57,9 +57,10 @@ class TabularAgent(SavedAgent):
         return AgentReport({"table": "×".join(map(str, self._table.shape))})
 
     def step(self, batch: AgentCalls) -> Choices:
-        if self.testing:
-            return Choices(self._tester.play(batch, self._test_epsilon).actions)
-        return self._learner.step(batch)
+        if self.testing or not self.learns:
+            epsilon = self._test_epsilon if self.testing else self._learner.epsilon
+            return Choices(self._tester.play(batch, epsilon * self.explores).actions)
+        return self._learner.step(batch, self.explores)
 
     def message(self, text: str) -> str:
         match text.split():

@@ -45,7 +45,7 @@ class TableLearner:
         """That of the newest episode."""
         return self._rates.first_epsilon * self._decayed(max(self.totals.episodes - 1, 0))
 
-    def step(self, batch: AgentCalls) -> Choices:
+    def step(self, batch: AgentCalls, explores: bool = True) -> Choices:
         controller, rates, totals = self._controller, self._rates, self.totals
         actions, returns = [], []
         for copy, call, reward, state, options in zip(
@@ -59,7 +59,7 @@ class TableLearner:
                 future = 0.0 if call == Call.END else max(values[action] for action in options)
                 self._learn(episode, reward, future)
             if call <= Call.STEP:
-                epsilon = rates.first_epsilon * episode.decayed
+                epsilon = rates.first_epsilon * episode.decayed * explores
                 episode.state = state
                 episode.action = controller.choose(copy, state, options, epsilon)
                 actions.append(episode.action)

@@ -1,22 +1,30 @@
 """Our agent under someone else's glue, where it has to write the run folder itself."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from glueq import announcements, recording, roles
 from glueq.classic.roles import classic_request, join
+from glueq.classic.saved_policies import SavedPolicies
 from glueq.experiment.classic_records import ClassicRecords
 from glueq.experiment.records import Position
 from glueq.glue.classic import client
 from glueq.glue.classic.exposed import ExposedAgent
-from glueq.glue.errors import PeerLostError, ProtocolError, StoppedError
+from glueq.glue.errors import BadInputError, PeerLostError, ProtocolError, StoppedError
 from glueq.glue.machine import Round
+from glueq.glue.messages import AgentSetup
 from glueq.glue.stopping import StopRequest
+from glueq.glue.user_code import names_code
 from glueq.progress import Quiet, open_display
 from glueq.request import Request
 from glueq.startup import start
+from glueq.storage.agent_files import read_agent_files
+
+_FREEZE = re.compile(r"(?i)\s*(freeze|unfreeze)[\s_]+(learning|exploring)\s*")
+_POLICY = re.compile(r"(?is)\s*(save|load)_policy\b(.*)")
 
 
 def run_agent(flags: Mapping[str, Any], stop: StopRequest) -> None:
@@ -44,6 +52,7 @@ class _RecordedAgent(ExposedAgent):
         self._resources = contextlib.ExitStack()
         self._first_folder = request.place.run_dir
         self._runs = 0
+        self._frozen = {"learning": False, "exploring": False}
 
     def initialise(self) -> None:
         self.end_run()
@@ -51,7 +60,7 @@ class _RecordedAgent(ExposedAgent):
         request = self._request
         if self._first_folder and self._runs > 1:
             request.place.run_dir = str(Path(self._first_folder, f"run_{self._runs}"))
-        started = start(request, self.glue)
+        started = self._started = start(request, self.glue)
         self._resources.callback(self.glue.cleanup)
         folder = recording.create_store(request, started)
         self._resources.callback(folder.close)
@@ -62,6 +71,9 @@ class _RecordedAgent(ExposedAgent):
             self._display.notice(text)
         announcements.opening(self._display, started, folder.path, Position(), request)
         self._records = ClassicRecords(self.glue.agent, folder, self._display)
+        if self._runs == 1:  # what one run saves, the next may load
+            self._policies = SavedPolicies(folder.path)
+        self._repeat_freezes()
         request.given["seed"] = started.settings["seed"] + 1
 
     def played(self, played: Round) -> None:
@@ -69,10 +81,50 @@ class _RecordedAgent(ExposedAgent):
             self._records.add_round(played)
 
     def message(self, text: str) -> str:
+        is_built_in = not names_code(self._request.task.agent)  # a user's agent answers for itself
+        if is_built_in and (freeze := _FREEZE.fullmatch(text)):
+            verb, subject = map(str.lower, freeze.groups())
+            return self._freeze(subject, verb == "freeze")
+        if is_built_in and (policy := _POLICY.fullmatch(text)):
+            return self._save_or_load(policy[1].lower(), policy[2].strip())
         reply = super().message(text)
         if self._records is not None:
             self._records.obey(text)
         return reply
+
+    def _freeze(self, subject: str, frozen: bool) -> str:
+        if frozen != self._frozen[subject]:
+            self.cut_off()  # so that no episode is learnt from in part
+        self._frozen[subject] = frozen
+        if self._records is not None:
+            self._records.agent_learns = not self._frozen["learning"]
+        return super().message(f"{'freeze' if frozen else 'unfreeze'} {subject}")
+
+    def _repeat_freezes(self) -> None:
+        for subject, frozen in self._frozen.items():
+            if frozen:
+                self._freeze(subject, frozen)
+
+    def _save_or_load(self, verb: str, name: str) -> str:
+        try:
+            if self._records is None:
+                raise BadInputError("the agent has a network only between RL_init and RL_cleanup")
+            if verb == "save":
+                self._policies.save(name, self.glue.agent)
+                return "message understood, saving policy"
+            network = self._policies.read(name, self.glue.agent).to_state()
+        except BadInputError as error:
+            refusal = f"{verb}_policy is not obeyed: {error}"
+            self._display.notice(refusal)  # few experiments read the reply
+            return refusal
+        self.cut_off()
+        self._records.finish()
+        settings, task = self._started.settings, self._started.task
+        files = read_agent_files(settings)
+        self.glue.init_agent(AgentSetup(settings, settings["seed"], task, 1, network, files=files))
+        self._records.follow_new_network()
+        self._repeat_freezes()
+        return "message understood, loading policy"
 
     def cleanup(self) -> None:
         self.end_run()

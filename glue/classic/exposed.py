@@ -18,7 +18,7 @@ from glueq.glue.spaces import Columns, row_of, stack_rows
 CUT_OFF_FLAG = 2
 """For a time limit. It stops RL_episode, but unlike 1 it tells the agent of no terminal state."""
 
-_ENDING_MESSAGES = (["episode_end"], ["start_testing"], ["finish_testing"])
+_ENDING_MESSAGES = ("episode_end", "start_testing", "finish_testing")
 
 
 class ExposedEnvironment:
@@ -110,19 +110,19 @@ class ExposedAgent(abc.ABC):
     def call(self, op: Op, *arguments: Any) -> Sequence[Any]:
         match op:
             case Op.AGENT_INIT:
-                self._cut_off()
+                self.cut_off()
                 self._echo.reply = arguments
                 self.initialise()
                 self._initialised = True
                 return []
             case Op.AGENT_CLEANUP:
-                self._cut_off()
+                self.cut_off()
                 self._initialised = False
                 self.cleanup()
                 return []
             case Op.AGENT_MESSAGE:
-                if arguments[0].split()[:1] in _ENDING_MESSAGES:
-                    self._cut_off()
+                if next(iter(arguments[0].split()), "") in _ENDING_MESSAGES:
+                    self.cut_off()
                 return [self.message(*arguments)]
         if not self._initialised:
             raise _out_of_order(op, Op.AGENT_INIT)
@@ -135,7 +135,7 @@ class ExposedAgent(abc.ABC):
         if op is Op.AGENT_STEP and running:
             return self._play(Call.STEP, 0, *arguments)
         # rl_glue lets an experiment step on past an episode's end: to us, a new one begins.
-        self._cut_off()
+        self.cut_off()
         return self._play(Call.START, arguments[-1])
 
     def after_reply(self) -> None:
@@ -150,7 +150,8 @@ class ExposedAgent(abc.ABC):
         self._latest, self._unreported = self.glue.play([0], [call]), True
         return [self._environment.view.write_action(self.glue.counters[0].last_action)]
 
-    def _cut_off(self) -> None:
+    def cut_off(self) -> None:
+        """End the episode in progress, if any. Steps that follow begin a new one."""
         if self._latest is not None and self.glue.counters[0].running:
             self.played(dataclasses.replace(self._latest, steps=0, finished=[self.glue.abandon(0)]))
 

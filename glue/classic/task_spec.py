@@ -1,4 +1,7 @@
-"""Reading and writing task spec 3.0. Text is matched against the grammar, never evaluated."""
+"""Reading and writing task spec 3.0. Text is matched, never evaluated.
+
+Beside the grammar, it takes what one of RL-Glue's own parsers takes, where the meaning is clear.
+"""
 
 import dataclasses
 import math
@@ -14,7 +17,8 @@ NEGINF, POSINF, UNSPEC = "NEGINF", "POSINF", "UNSPEC"
 Bound: TypeAlias = int | float | str
 """A number as it was written, or one of the three words above."""
 
-_TOKEN = re.compile(r"\s*([()]|[^\s()]+|\Z)", re.ASCII)
+_TOKEN = re.compile(r"[\s,]*([()]|[^\s(),]+|\Z)", re.ASCII)
+_INFINITY = re.compile(r"([+-]?)INF(INITY)?")
 _INTEGER = re.compile(r"[+-]?\d{1,40}", re.ASCII)
 _REAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
@@ -53,22 +57,20 @@ def parse(text: str) -> TaskSpec:
     reader = _Reader(text)
     reader.expect("VERSION")
     version = reader.word("a version")
-    if version != VERSION:
+    if version.upper() != VERSION.upper():
         return TaskSpec(version=version, extra=reader.rest())
     reader.expect("PROBLEMTYPE")
     problem_type = reader.word("a problem type")
     reader.expect("DISCOUNTFACTOR")
     discount = _number(reader.word("a discount"))
-    if not 0 <= discount <= 1:
-        raise _refusal(f"its discount {discount} is not from 0 to 1")
     reader.expect("OBSERVATIONS")
     observations = reader.dimensions()
     reader.expect("ACTIONS")
     actions = reader.dimensions()
-    reader.expect("REWARDS")
-    rewards = reader.range(whole=False, repeats=False)
-    reader.expect("EXTRA")
-    return TaskSpec(observations, actions, rewards, problem_type, float(discount), reader.rest())
+    rewards = reader.range(whole=False) if reader.accept("REWARDS") else Range()
+    if rewards.repeat != 1:
+        raise _refusal(f"it has {rewards.repeat} rewards, and RL-Glue carries one")
+    return TaskSpec(observations, actions, rewards, problem_type, float(discount), reader.extra())
 
 
 def write(spec: TaskSpec) -> str:
@@ -98,8 +100,14 @@ class _Reader:
         self._text = text
         self._position = 0
 
+    def accept(self, token: str) -> bool:
+        found, end = self._peek()
+        if is_next := found.upper() == token:
+            self._position = end
+        return is_next
+
     def expect(self, token: str) -> None:
-        if not self._accept(token):
+        if not self.accept(token):
             raise self._unexpected(token)
 
     def word(self, what: str) -> str:
@@ -112,31 +120,46 @@ class _Reader:
     def rest(self) -> str:
         return self._text[self._position :].strip()
 
+    def extra(self) -> str:
+        """python-rl heads it EXTRAS, and leaves the heading out where there is no text."""
+        rest = self.rest()
+        heading = re.match(r"(?i)EXTRA(S\b)?:?|$", rest)
+        if heading is None:
+            raise self._unexpected("EXTRA")
+        return rest[heading.end() :].strip()
+
     def dimensions(self) -> Dimensions:
-        ints = self._ranges(whole=True) if self._accept("INTS") else ()
-        doubles = self._ranges(whole=False) if self._accept("DOUBLES") else ()
-        chars = _count(self.word("a count")) if self._accept("CHARCOUNT") else 0
-        dimensions = Dimensions(ints, doubles, chars)
+        ints, doubles, chars = list[Range](), list[Range](), 0
+        while True:
+            if self.accept("INTS"):
+                ints += self._ranges(whole=True)
+            elif self.accept("DOUBLES"):
+                doubles += self._ranges(whole=False)
+            elif self.accept("CHARCOUNT"):
+                chars += _count(self.word("a count"))
+            else:
+                break
+        dimensions = Dimensions(tuple(ints), tuple(doubles), chars)
         if max(dimensions.sizes) > MAX_ELEMENTS:
             raise _refusal(f"it has more than the {MAX_ELEMENTS:,} elements that an array may have")
         return dimensions
 
-    def range(self, whole: bool, repeats: bool = True) -> Range:
+    def range(self, whole: bool) -> Range:
         self.expect("(")
         words = [self.word("a lower bound"), self.word("an upper bound")]
-        if repeats and self._peek()[0] != ")":
+        if self._peek()[0] != ")":
             words.append(self.word(")"))
         self.expect(")")
-        low: Bound = words[-2] if words[-2] in (NEGINF, UNSPEC) else _number(words[-2], whole)
-        high: Bound = words[-1] if words[-1] in (POSINF, UNSPEC) else _number(words[-1], whole)
-        if not isinstance(low, str) and not isinstance(high, str) and low > high:
-            raise _refusal(f"its lower bound {low} is above the upper bound {high}")
+        low, high = _bound(words[-2], NEGINF, whole), _bound(words[-1], POSINF, whole)
         return Range(_count(words[0]) if len(words) == 3 else 1, low, high)
 
     def _ranges(self, whole: bool) -> tuple[Range, ...]:
         ranges = []
         while self._peek()[0] == "(":
             ranges.append(self.range(whole))
+            _, low, high = ranges[-1]
+            if not isinstance(low, str) and not isinstance(high, str) and low > high:
+                raise _refusal(f"its lower bound {low} is above the upper bound {high}")
         return tuple(each for each in ranges if each.repeat)
 
     def _peek(self) -> tuple[str, int]:
@@ -144,22 +167,26 @@ class _Reader:
         assert match is not None
         return match[1], match.end()
 
-    def _accept(self, token: str) -> bool:
-        found, end = self._peek()
-        if found == token:
-            self._position = end
-        return found == token
-
     def _unexpected(self, wanted: str) -> BadInputError:
         found = self._peek()[0]
         return _refusal(f"{wanted} should come " + (f"at {found!r:.40}" if found else "at its end"))
 
 
+def _bound(word: str, endless: str, whole: bool) -> Bound:
+    name = word.upper()
+    if infinity := _INFINITY.fullmatch(name):
+        name = NEGINF if infinity[1] == "-" else POSINF
+    return name if name in (endless, UNSPEC) else _number(word, whole)
+
+
 def _number(word: str, whole: bool = False) -> int | float:
     if _INTEGER.fullmatch(word):
         return int(word)
-    if not whole and _REAL.fullmatch(word) and math.isfinite(float(word)):
-        return float(word)
+    if _REAL.fullmatch(word) and math.isfinite(number := float(word)):
+        if not whole:
+            return number
+        if number.is_integer() and abs(number) < 1e39:
+            return int(number)
     raise _refusal(f"{word!r:.40} stands where a {'whole ' * whole}number should")
 
 

@@ -16,7 +16,7 @@ class TaskSpecParser:
 
     def __init__(self, ts: str | bytes) -> None:
         self.ts = ts.decode("utf-8", "replace") if isinstance(ts, bytes) else ts
-        self.valid = self.getVersion() == task_spec.VERSION
+        self.valid = self.getVersion().upper() == task_spec.VERSION.upper()
         self.last_error = "" if self.valid else f"the task spec is not {task_spec.VERSION}"
         self._spec: TaskSpec | None = None
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,18 @@ from classic_peers import DATA, spec
 CASES = [json.loads(line) for line in (DATA / "task_specs.jsonl").read_text().splitlines()]
 # Where the Python 2 parser's answer is a bug of its own, by the cases' notes.
 MISREAD = {"keyword_without_ranges", "padded_reward", "leading_zero"}
+# Outside the grammar, but clear: how each differs from PLAIN.
+PLAIN = TaskSpec(
+    Dimensions((Range(1, 0, 9),)), Dimensions((Range(1, 0, 3),)), Range(1, -1, 1), discount=0.9
+)
+CLEAR = {
+    "reward_with_repeat": {"rewards": Range(1, -2, 5)},
+    "missing_extra": {"extra": ""},
+    "missing_rewards": {"rewards": Range()},
+    "lower_case_keywords": {},
+    "discount_above_one": {"discount": 1.5},
+    "doubles_before_ints": {"observations": Dimensions((Range(1, 0, 9),), (Range(1, 0, 1),))},
+}
 
 
 def cases(wanted):
@@ -61,8 +74,23 @@ def test_a_grammatical_spec_is_accepted_and_written_back(case):
     assert ")(" not in write(parsed)
 
 
-@cases(lambda case: not case["grammatical"])
-def test_an_ungrammatical_spec_is_refused_in_one_line(case, capsys):
+@cases(lambda case: case["name"] in CLEAR)
+def test_what_an_old_parser_took_is_taken_where_it_is_clear(case):
+    assert parse(case["spec"]) == replace(PLAIN, **{"extra": "note"} | CLEAR[case["name"]])
+
+
+def test_a_spec_as_python_rl_writes_it():
+    parser = TaskSpecParser(
+        "VERSION RL-Glue-3.0 PROBLEMTYPE episodic DISCOUNTFACTOR 1.0 OBSERVATIONS "
+        "DOUBLES (-inf Infinity) (2,-1.2,0.6) INTS (0 4.0) ACTIONS INTS (0 2) REWARDS (0 -1.0) "
+        "EXTRAS Mountain car, noisy"
+    )
+    assert parser.getDoubleObservations() == [["NEGINF", "POSINF"], [-1.2, 0.6], [-1.2, 0.6]]
+    assert (parser.getIntObservations(), parser.getExtra()) == ([[0, 4]], "Mountain car, noisy")
+
+
+@cases(lambda case: not case["grammatical"] and case["name"] not in CLEAR)
+def test_any_other_ungrammatical_spec_is_refused_in_one_line(case, capsys):
     with pytest.raises(BadInputError, match=r"^the task spec is not valid: .+$"):
         parse(case["spec"])
     parser = TaskSpecParser(case["spec"])
