@@ -6,6 +6,7 @@ import torch
 
 from glueq.glue.errors import BadInputError
 
+_NO_KERNELS = "no kernel image"  # in CUDA's error, for a card that torch was not built for
 _INSTRUCTIONS = "see https://pytorch.org/get-started/locally/"
 # The CUDA version of torch's build for the GPUs of each compute capability and up.
 _CUDA_FOR_CAPABILITY = {(7, 5): "13.0", (5, 0): "12.6"}
@@ -22,20 +23,27 @@ def choose_device(name: str, gpu_is_faster: bool = True) -> tuple[torch.device, 
     if (device.index or 0) >= (found := torch.cuda.device_count()):
         has_cuda = torch.backends.cuda.is_built()
         raise BadInputError(
-            f"--device {name}, but torch {torch.__version__} finds {found or 'no'} CUDA GPU"
-            f"{'s' * (found > 1)}; use --device auto"
+            f"--device {name}, but {_finds(found)}; use --device auto"
             + ("" if has_cuda else f", or a CUDA build of torch ({_INSTRUCTIONS})")
         )
     fault = kernel_fault(device)
     if not fault:
         index = torch.cuda.current_device() if device.index is None else device.index
         return torch.device("cuda", index), []
-    problem = f"torch {torch.__version__} cannot use the GPU: {fault}"
-    if "no kernel image" in fault:
-        problem += f"; {_build_that_would_do(device)}"
     if name == "auto":
-        return cpu, [f"running on the CPU, since {problem}"]
-    raise BadInputError(f"--device {name}, but {problem}")
+        return cpu, [f"running on the CPU, since {_explain(fault, device)}"]
+    raise BadInputError(f"--device {name}, but {_explain(fault, device)}")
+
+
+def smallest_gpu_bytes() -> int:
+    """It raises if torch can never use these GPUs. One that is merely full or busy counts."""
+    if not torch.cuda.is_available():
+        raise BadInputError(_finds(0))
+    devices = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    for device in devices:
+        if _NO_KERNELS in (fault := kernel_fault(device)):
+            raise BadInputError(_explain(fault, device))
+    return min(torch.cuda.get_device_properties(each).total_memory for each in devices)
 
 
 def kernel_fault(device: torch.device) -> str:
@@ -55,6 +63,15 @@ def kernel_fault(device: torch.device) -> str:
 def first_line(error: Exception) -> str:
     """CUDA's errors go on with advice on debugging."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def _finds(gpus: int) -> str:
+    return f"torch {torch.__version__} finds {gpus or 'no'} CUDA GPU{'s' * (gpus > 1)}"
+
+
+def _explain(fault: str, device: torch.device) -> str:
+    advice = f"; {_build_that_would_do(device)}" if _NO_KERNELS in fault else ""
+    return f"torch {torch.__version__} cannot use the GPU: {fault}{advice}"
 
 
 def _build_that_would_do(device: torch.device) -> str:

@@ -26,7 +26,9 @@ class SweepSettings(Settings):
     ray_address: Annotated[
         str, about("join the Ray cluster at HOST:PORT, or auto, in place of starting a local one")
     ] = ""
-    runs_per_gpu: Annotated[int, about("runs that share a GPU", ge=1, le=64)] = 1
+    runs_per_gpu: Annotated[
+        int, about("runs that share a GPU; 0 goes by their memory", ge=0, le=64)
+    ] = 0
     accept_changed_code: Annotated[
         bool, about("keep and resume runs although a SPEC's file changed")
     ] = False

@@ -2,19 +2,19 @@
 
 import contextlib
 import logging
-import os
 import secrets
 import site
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
 from glueq.agent.resources import available_memory_bytes, usable_cores
 from glueq.glue.errors import BadInputError
+from glueq.glue.variables import variables_set
 
 _OBJECT_STORE_BYTES = 80 * 2**20  # about Ray's least: only exit statuses pass through it
 _MAX_FOLDER_CHARACTERS = 12  # Ray's sockets lie far below it, and their paths have a limit
@@ -49,7 +49,7 @@ def local_ray() -> Iterator[dict[str, str | None]]:
     parent = None if is_short or sys.platform == "win32" else "/tmp"
     with (
         tempfile.TemporaryDirectory("", "glueq-", parent, ignore_cleanup_errors=True) as home,
-        _variables_set(private_variables(Path(home))) as originals,
+        variables_set(private_variables(Path(home))) as originals,
     ):
         import ray
 
@@ -110,16 +110,3 @@ def _check_reachable(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
     except (OSError, UnicodeError) as error:
         raise BadInputError(f"no Ray cluster answers at {address}: {error}") from None
-
-
-@contextlib.contextmanager
-def _variables_set(variables: Mapping[str, str]) -> Iterator[dict[str, str | None]]:
-    originals = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield originals
-    finally:
-        for name, value in originals.items():
-            os.environ.pop(name, None)
-            if value is not None:
-                os.environ[name] = value

@@ -14,7 +14,7 @@ from glueq.glue.errors import BadInputError
 from glueq.glue.stopping import StopRequest
 from glueq.sweeps import worker
 from glueq.sweeps.display import Silent
-from glueq.sweeps.needs import Needs
+from glueq.sweeps.needs import Needs, least_gpu_share
 from glueq.sweeps.status import Status
 
 MAX_RETRIES = 100
@@ -24,11 +24,43 @@ _POLL_SECONDS = 0.5
 _BOARD_SECONDS = 2.0
 
 
-def check_fit(statuses: Sequence[Status], display: Silent, can_grow: bool) -> None:
+def needs_on_cluster(
+    statuses: Sequence[Status], display: Silent, stop: StopRequest
+) -> dict[str, Needs]:
+    """What each run is to ask for, by its name, given the GPUs that there are now."""
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
+    sharing = [status.plan.needs for status in statuses if status.plan.needs.gpu_memory]
+    gpu_bytes, least_share = 0, 0.0
+    if nodes and sharing:
+        gpu_bytes = _smallest_gpu_bytes([node["NodeID"] for node in nodes], display, stop)
+        least_share = least_gpu_share(sharing, [node["Resources"] for node in nodes])
+    return {
+        status.name: status.plan.needs.on_cluster(bool(nodes), gpu_bytes, least_share)
+        for status in statuses
+    }
+
+
+def _smallest_gpu_bytes(node_ids: Sequence[str], display: Silent, stop: StopRequest) -> int:
+    """Ray counts GPUs, but knows neither their memory nor whether torch can use them."""
+    measure: Any = ray.remote(num_cpus=0, max_calls=1)(worker.gpu_bytes)  # its worker then exits
+    places = [NodeAffinitySchedulingStrategy(each, soft=False) for each in node_ids]
+    tasks = [measure.options(scheduling_strategy=each).remote() for each in places]
+    while ray.wait(tasks, num_returns=len(tasks), timeout=_POLL_SECONDS)[1]:
+        stop.raise_if_requested()
+    sizes = []
+    for task in tasks:
+        try:
+            sizes.append(ray.get(task))
+        except ray.exceptions.RayError as error:
+            display.notice(f"a node's GPUs are of no use: {_cause_of(error)}")
+    return min(sizes, default=0)
+
+
+def check_fit(needs_of_runs: Mapping[str, Needs], display: Silent, can_grow: bool) -> None:
     """Ray would let a run that fits on no node wait for ever, and say nothing."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     nodes.sort(key=lambda node: node.get("CPU", 0))
-    for needs, name in {_needs(each, nodes): each.name for each in reversed(statuses)}.items():
+    for needs, name in {each: name for name, each in reversed([*needs_of_runs.items()])}.items():
         lacks = [needs.lacking_on(node) for node in nodes]
         if all(lacks) and not can_grow:
             raise BadInputError(f"{name} needs a machine with {lacks[-1]}")
@@ -38,6 +70,7 @@ def check_fit(statuses: Sequence[Status], display: Silent, can_grow: bool) -> No
 
 def run_all(
     statuses: Sequence[Status],
+    needs_of_runs: Mapping[str, Needs],
     variables: Mapping[str, str | None],
     display: Silent,
     stop: StopRequest,
@@ -45,12 +78,11 @@ def run_all(
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     board: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(worker.Board)
     board = board.options(scheduling_strategy=here).remote()
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     retry: dict[str, Any] = {"max_retries": MAX_RETRIES, "retry_exceptions": [worker.RunLostError]}
     train = ray.remote(**retry)(worker.train)
     tasks = {}
     for status in statuses:
-        needs = _needs(status, nodes)
+        needs = needs_of_runs[status.name]
         asking = train.options(num_cpus=needs.cores, memory=needs.memory_bytes, num_gpus=needs.gpus)
         tasks[asking.remote(_job(status, needs, variables), board)] = status
 
@@ -78,8 +110,8 @@ def run_all(
         status.state = "stopped" if status.state == "running" else status.state
 
 
-def _needs(status: Status, nodes: Sequence[Mapping[str, float]]) -> Needs:
-    return status.plan.needs.on_cluster(any(node.get("GPU") for node in nodes))
+def _cause_of(error: Exception) -> str:
+    return str(getattr(error, "cause", error)).strip().partition("\n")[0]
 
 
 def _job(status: Status, needs: Needs, variables: Mapping[str, str | None]) -> worker.Job:
@@ -103,8 +135,7 @@ def _conclude(status: Status, task: Any, display: Silent, stopping: bool) -> Non
     try:
         exit_status = ray.get(task)
     except ray.exceptions.RayError as error:
-        cause = str(getattr(error, "cause", error)).strip().partition("\n")[0]
-        status.state, status.error = ("stopped", "") if stopping else ("failed", cause)
+        status.state, status.error = ("stopped", "") if stopping else ("failed", _cause_of(error))
     else:
         if exit_status in (0, worker.TERMINATED):
             status.state = "stopped" if exit_status else "finished"

@@ -3,26 +3,31 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.replay import memory
 from glueq.agent.settings import NetworkSettings, ReplaySettings
+from glueq.agent_choice import DQN, RANDOM, SARSA
 from glueq.environment.atari import Atari
+from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import EnvironmentSetup, Task
 from glueq.glue.spaces import Space
 from glueq.glue.user_code import names_code
 from glueq.storage.action_layout import ActionLayout
-from glueq.storage.agent_arrays import DDPG
+from glueq.storage.agent_arrays import DDPG, TABULAR
+from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS, Architecture
+from glueq.sweeps.gpu_shares import GpuMemory, gpu_memory, one_in
+
+_WITHOUT_NETWORK = TABULAR, RANDOM
 
 # What is in use before the agent's own check, which counts the replay and a reserve.
 _LEARNER_BYTES = 250 * 2**20
 _PROCESS_BYTES = 50 * 2**20
 _OTHER_PROCESSES = 3  # Ray's worker, the launcher and the experiment
-
-_RAY_FRACTIONS = 10_000  # Ray counts a resource in ten-thousandths
+_CUDA_BYTES = 2**30  # of the host's memory, for CUDA's libraries in each learner: an estimate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +36,16 @@ class Needs:
     memory_bytes: int
     gpus: float
     gpus_are_optional: bool  # --device auto
+    gpu_memory: GpuMemory | None = None  # where the share follows from it; `gpus` is then 1
 
-    def on_cluster(self, has_gpus: bool) -> "Needs":
-        gpus = self.gpus if has_gpus or not self.gpus_are_optional else 0.0
-        return Needs(self.cores, self.memory_bytes, gpus, False)
+    def on_cluster(self, has_gpus: bool, gpu_bytes: int = 0, least_share: float = 0) -> "Needs":
+        """`gpu_bytes` is the memory of the smallest GPU that torch can use, or 0 for none."""
+        gpus = self.gpus
+        if self.gpu_memory and gpu_bytes:
+            gpus = max(self.gpu_memory.share_of(gpu_bytes), least_share)
+        elif self.gpus_are_optional and (self.gpu_memory or not has_gpus):
+            gpus = 0
+        return Needs(self.cores, self.memory_bytes + math.ceil(gpus) * _CUDA_BYTES, gpus, False)
 
     def lacking_on(self, node: Mapping[str, float]) -> str:
         """What the node, given as Ray lists its resources, has too little of."""
@@ -56,8 +67,7 @@ def needs_of(settings: Mapping[str, Any], task: Task | None, runs_per_gpu: int) 
             f"Ray chooses each run's GPU, so use --device cuda in place of {device}; "
             "CUDA_VISIBLE_DEVICES limits the choice"
         )
-    share = math.floor(_RAY_FRACTIONS / runs_per_gpu) / _RAY_FRACTIONS
-    gpus = 0 if device == "cpu" else share if learners == 1 else learners
+    architecture = _architecture(settings, task)
     # The first environment process and the experiment mostly wait for the agent. So do processes
     # that are apart only because a simulator has global state.
     busy_environments = 0 if settings["process_per_copy"] else settings["env_processes"] - 1
@@ -65,19 +75,45 @@ def needs_of(settings: Mapping[str, Any], task: Task | None, runs_per_gpu: int) 
         learners * _LEARNER_BYTES
         + (settings["env_processes"] + _OTHER_PROCESSES) * _PROCESS_BYTES
         + memory.RESERVE_BYTES
-        + (0 if task is None else replay_bytes(settings, task))
+        + (_replay_bytes(settings, task, architecture) if task and architecture else 0)
     )
     cores = max(settings["threads"], learners) + busy_environments
-    return Needs(cores, memory_bytes, gpus, gpus_are_optional=device == "auto")
+    known = None if settings.get("network_module") else architecture
+    is_small = known is not None and known.multiplications() < LARGE_NETWORK_MULTIPLICATIONS
+    is_optional = device == "auto"
+    if device == "cpu" or settings.get("agent") in _WITHOUT_NETWORK or (is_optional and is_small):
+        return Needs(cores, memory_bytes, 0, False)
+    if learners > 1:
+        return Needs(cores, memory_bytes, learners, is_optional)
+    if runs_per_gpu or known is None:
+        return Needs(cores, memory_bytes, one_in(runs_per_gpu or 1), is_optional)
+    return Needs(cores, memory_bytes, 1, is_optional, gpu_memory(settings, known))
 
 
-def replay_bytes(settings: Mapping[str, Any], task: Task) -> int:
-    if names_code(settings["agent"]) or "max_history" not in settings:
+def least_gpu_share(sharing: Sequence[Needs], nodes: Sequence[Mapping[str, float]]) -> float:
+    """Ray fills one GPU before it turns to the next, so smaller shares would leave GPUs idle."""
+    gpus = sum(node["GPU"] for node in nodes)
+    if gpus <= 1:
         return 0
+    cores = min(each.cores for each in sharing)
+    most_at_once = max(node.get("CPU", 0) // cores / node["GPU"] for node in nodes)
+    return one_in(max(math.ceil(min(len(sharing) / gpus, most_at_once)), 1))
+
+
+def _architecture(settings: Mapping[str, Any], task: Task | None) -> Architecture | None:
+    """That of a built-in agent's Q-network or, but for its last layer, of its actor."""
+    if task is None or names_code(agent := settings["agent"]) or agent in _WITHOUT_NETWORK:
+        return None
     observations = task.observations
     if task.kind == "atari":
         observations = _atari_observations(settings["atari_observation"])
-    architecture = plan_architecture(observations, 1, NetworkSettings.take_from(settings))
+    outputs = NumberedActions(task.actions).count if agent in (DQN, SARSA) else 1
+    return plan_architecture(observations, outputs, NetworkSettings.take_from(settings))
+
+
+def _replay_bytes(settings: Mapping[str, Any], task: Task, architecture: Architecture) -> int:
+    if "max_history" not in settings:
+        return 0
     replay = ReplaySettings.take_from(settings)
     fields = memory.frame_fields(architecture, replay)
     action_reals = ActionLayout(task.actions).reals if settings["agent"] == DDPG else 0

@@ -87,7 +87,10 @@ def _by_arm_and_game(statuses: Sequence[Status]) -> list[list[Status]]:
 
 
 def _gpus(needs: Needs) -> str:
-    return f"{needs.gpus:.2g}" + (", if any" if needs.gpus_are_optional else "")
+    amount = f"{needs.gpus:.2g}"
+    if memory := needs.gpu_memory:
+        amount = f"{gigabytes(memory.working_bytes + memory.mirror_bytes)} of one"
+    return amount + (", if any" if needs.gpus_are_optional else "")
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

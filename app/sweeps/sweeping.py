@@ -56,14 +56,15 @@ def _run_on_ray(
     with ray as variables, stop.on_signals():  # again, since Ray puts in a handler of its own
         from glueq.sweeps import dispatch  # it imports Ray, which must first have its variables
 
-        dispatch.check_fit(to_do, display, can_grow=bool(sweep.ray_address))
+        needs = dispatch.needs_on_cluster(to_do, display, stop)
+        dispatch.check_fit(needs, display, can_grow=bool(sweep.ray_address))
         stop.raise_if_requested()
         for status in to_do:
             if status.plan.action == "redo":
                 status.folder.set_aside(status.name)
             status.folder.write_request(status.name, status.plan.request)
             status.read_logs()
-        dispatch.run_all(to_do, variables, display, stop)
+        dispatch.run_all(to_do, needs, variables, display, stop)
 
 
 def _close(statuses: Sequence[Status], folder: SweepFolder, quiet: bool, stop: StopRequest) -> None:

@@ -101,6 +101,13 @@ def train(job: Job, board: Any) -> int:
     return TERMINATED if was_ended else process.returncode
 
 
+def gpu_bytes() -> int:
+    """The memory of this node's smallest GPU."""
+    from glueq.agent.device.choice import smallest_gpu_bytes  # it imports torch
+
+    return smallest_gpu_bytes()
+
+
 def is_in_use(run_dir: Path) -> bool:
     lock = run_dir / ".lock"
     try:

@@ -4,6 +4,7 @@ A tensor is on one if its storage has a `gpu`, the index; so views and parameter
 """
 
 import contextlib
+from types import SimpleNamespace
 
 import torch
 from torch import Tensor
@@ -11,6 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from simulated_gpu.recording import tensors_in
 from simulated_gpu.streams import Streams
+
+TOTAL_BYTES = 2**33
 
 _MOVES = {Tensor.to, Tensor.cpu, Tensor.cuda, Tensor.type_as}
 _READS = {Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__array__}
@@ -44,7 +47,7 @@ class PretendGpus(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.name, self.capability = "Pretend GPU", (9, 0)
-        self.free_bytes = self.largest_allocation_bytes = 2**33
+        self.free_bytes = self.largest_allocation_bytes = TOTAL_BYTES
         self.fault = ""  # the error of every kernel
         self.switches_seen = set()  # by convolutions, products and backward passes
         self.streams = Streams()
@@ -58,7 +61,8 @@ class PretendGpus(TorchFunctionMode):
             "device_count": lambda: 2,
             "get_device_name": lambda device: self.name,
             "get_device_capability": lambda device: self.capability,
-            "mem_get_info": lambda device: (self.free_bytes, 2**33),
+            "get_device_properties": lambda device: SimpleNamespace(total_memory=TOTAL_BYTES),
+            "mem_get_info": lambda device: (self.free_bytes, TOTAL_BYTES),
             "empty_cache": lambda: None,
             # Their random numbers come from the CPU's generator.
             "default_generators": [torch.Generator(), torch.Generator()],

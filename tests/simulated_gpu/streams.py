@@ -37,6 +37,11 @@ class Graph:
         self._streams.workspaces.pop(self.stream, None)
 
 
+def _as_class(make):
+    """Annotations need a class."""
+    return type("Pretend", (), {"__new__": lambda _, *arguments: make(*arguments)})
+
+
 class Streams:
     def __init__(self):
         self.current_gpu = 0
@@ -52,9 +57,9 @@ class Streams:
             "current_device": lambda: self.current_gpu,
             "device": self._on_device,
             "current_stream": lambda device=None: self._current[self.index(device)],
-            "Stream": self._new_stream,
+            "Stream": _as_class(self._new_stream),
             "stream": self._on_stream,
-            "CUDAGraph": functools.partial(Graph, self),
+            "CUDAGraph": _as_class(functools.partial(Graph, self)),
             "graph": self._capturing,
         }
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from sweeps import namespaces
 
 from glueq.agent.resources import usable_cores
@@ -168,6 +169,7 @@ def test_a_sweep_outlives_a_node_and_each_run_equals_one_made_alone(isolated):
     assert cluster.returncode == 0, stderr
     victim = Path("victim").read_text()
     assert f"{victim} lost its worker" in stderr
+    assert ("a node's GPUs are of no use: torch" in stderr) != torch.cuda.is_available()
     assert "going on from step" in Path("out/logs", f"{victim}.log").read_text()
 
     rows = read_csv("out/summary.csv")

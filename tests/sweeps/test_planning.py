@@ -64,8 +64,8 @@ def runs_in(text):
     return list_runs(read_sweep_file(Path("sweep.toml")), {})
 
 
-def needs_in(text, **own):
-    (plan,) = plan_runs(runs_in(text), SweepFolder(Path("out")), SweepSettings(**own))
+def needs_in(text):
+    (plan,) = plan_runs(runs_in(text), SweepFolder(Path("out")), SweepSettings())
     return plan.needs
 
 
@@ -168,7 +168,7 @@ def test_any_arm_gives_one_harmless_folder_name_of_its_own(arms):
         ("--env=classic", "", "no classic clients"),
         ("--env=CartPol-v1", "", "CartPole"),
         ("--agent=gone.py:Agent", "", "there is no file"),
-        ("--runs-per-gpu=0", "", "at least 1"),
+        ("--runs-per-gpu=-1", "", "at least 0"),
         ("missing.toml", "", "cannot read"),
         ("s.toml", "# to do", "no settings and no arms"),
         ("s.toml", "seeds = []", "has no value"),
@@ -220,15 +220,9 @@ def test_agents_without_a_replay_ask_for_no_memory_for_one(dry_run):
     assert [row[2] for row in rows.values()] == ["0.9 GB", "0.9 GB"]
 
 
-def test_cores_and_gpus():
+def test_cores():
     assert needs_in("seed = 1").cores == 1
     assert needs_in("threads = 3\nenv_processes = 2").cores == 4
-    auto = needs_in("seed = 1", runs_per_gpu=3)
-    assert (auto.on_cluster(True).gpus, auto.on_cluster(False).gpus) == (0.3333, 0)
-    assert needs_in("device = 'cpu'").on_cluster(True).gpus == 0
-    cuda = needs_in("device = 'cuda'").on_cluster(False)
-    assert cuda.lacking_on({"CPU": 8, "memory": 9e9}) == "1 GPU, not 0; use --device cpu"
-    assert cuda.lacking_on({"CPU": 8, "memory": 9e9, "GPU": 1}) == ""
 
 
 def test_the_default_folder_follows_the_settings_but_not_the_games_or_seeds(capsys):

@@ -1,5 +1,7 @@
 """A Ray cluster of two nodes with a core each, a sweep on it, and the death of one node.
 
+The head claims a GPU, whether or not it has one.
+
 Its arguments are the sweep's, and it ends as the sweep does. It runs only in a network namespace.
 """
 
@@ -41,7 +43,8 @@ def main(home):
 
     node = {"num_cpus": 1, "memory": 4e9, "resources": {"TPU": 0}, "include_dashboard": False}
     quick_to_notice = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 300}
-    cluster = Cluster(True, head_node_args=node | {"_system_config": quick_to_notice})
+    head = node | {"num_gpus": 1, "_system_config": quick_to_notice}
+    cluster = Cluster(True, head_node_args=head)
     try:
         second = cluster.add_node(**node)
         raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)
