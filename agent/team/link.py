@@ -5,7 +5,6 @@
 
 import contextlib
 import datetime
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from torch import distributed
 
 from glueq.agent.team import messages
 from glueq.agent.team.bundles import Bundle
+from glueq.agent.team.nccl import NcclGroup
 
 # All are ready by then, so this runs out only if one of them dies in that moment.
 _TO_CONNECT = datetime.timedelta(seconds=10)
@@ -42,23 +42,19 @@ class Link:
         self._outward, self._inward = messages.Envelopes(), messages.Envelopes()
         # No local variable may hold these: a traceback would keep their sockets open.
         self._gloo: Any = None
-        self._nccl: Any = None
+        self._nccl: NcclGroup | None = None
         self._pending: Any = None
         with _as_broken_link():
             self._gloo = _gloo_group(store, rank, size, on_one_host)
 
     def close(self) -> None:
         if self._nccl is not None:
-            self._nccl.abort()
+            self._nccl.close()
         self._pending = self._nccl = self._gloo = None
 
     def use_gpus(self) -> None:
-        if self._on_one_host:
-            os.environ["NCCL_SOCKET_IFNAME"] = "=lo"
-        options = distributed.ProcessGroupNCCL.Options()
-        options._timeout = _TO_ANSWER
         store = distributed.PrefixStore("nccl", self._store)
-        self._nccl = distributed.ProcessGroupNCCL(store, self._rank, self._size, options)
+        self._nccl = NcclGroup(store, self._rank, self._size, self._on_one_host, _TO_ANSWER)
 
     def send_each(self, to_others: Sequence[Any]) -> None:
         """Learner 0's half of `receive`."""
@@ -77,12 +73,12 @@ class Link:
     def broadcast(self, bundle: Bundle) -> None:
         """From learner 0."""
         for buffer in bundle.buffers:
-            self._call("broadcast", buffer.view(torch.uint8), 0, on_gpus=buffer.is_cuda)
+            self._move("broadcast", buffer.view(torch.uint8))
 
     def add_up(self, bundle: Bundle) -> None:
         """Into learner 0's."""
         for buffer in bundle.buffers:
-            self._call("reduce", buffer, 0, on_gpus=buffer.is_cuda)
+            self._move("reduce", buffer)
 
     def _scatter(self, parts: Sequence[bytes]) -> memoryview:
         envelopes, longest = self._outward, max(map(len, parts), default=0)
@@ -101,15 +97,29 @@ class Link:
             if opened := envelopes.opened(parts):
                 return opened
 
-    def _call(self, collective: str, *arguments: Any, on_gpus: bool = False) -> None:
+    def _move(self, collective: str, buffer: torch.Tensor) -> None:
+        if self._nccl is None:
+            self._call(collective, buffer, 0)
+            return
+        # NCCL may wait for a dead learner for ever, but Gloo's sockets show a death at once. So
+        # all keep asking by Gloo whether any is still busy.
+        call = self._nccl.start(collective, buffer, 0)
+        while True:
+            with _as_broken_link():
+                busy = torch.tensor([int(not call.finishes_within(_BETWEEN_LOOKS))])
+            self._call("allreduce", busy)
+            if not busy.item():
+                return
+            self._while_waiting()
+
+    def _call(self, collective: str, *arguments: Any) -> None:
         """It waits a little at a time, so that signals are handled and a death is noticed."""
         with _as_broken_link():
-            self._pending = getattr(self._nccl if on_gpus else self._gloo, collective)(*arguments)
+            self._pending = getattr(self._gloo, collective)(*arguments)
         looked_at = time.monotonic()
         while not self._pending.is_completed():
-            if not on_gpus:  # NCCL gives up for good when a wait runs out
-                with contextlib.suppress(RuntimeError):
-                    self._pending.wait(_BETWEEN_LOOKS)
+            with contextlib.suppress(RuntimeError):
+                self._pending.wait(_BETWEEN_LOOKS)
             if time.monotonic() - looked_at > _BETWEEN_LOOKS.total_seconds():
                 looked_at = time.monotonic()
                 self._while_waiting()
