@@ -7,11 +7,14 @@ import argparse
 import importlib.metadata
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -27,10 +30,10 @@ _TOOLS = (
 )
 
 
-def missing_packages() -> list[str]:
+def missing_packages(tools: Sequence[str]) -> list[str]:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     installed = {_plain(each.name or "") for each in importlib.metadata.distributions()}
-    names = [re.split("[<>=]", each)[0] for each in (*project["dependencies"], *_TOOLS)]
+    names = [re.split("[<>=]", each)[0] for each in (*project["dependencies"], *tools)]
     return [name for name in names if _plain(name) not in installed]
 
 
@@ -38,38 +41,52 @@ def _plain(name: str) -> str:
     return re.sub("[-_.]", "-", name.lower()).removesuffix("-headless")
 
 
+def steps_for(device: str) -> list[tuple[str, int]]:
+    """Python's arguments, and limits in seconds that add up to less than 8 minutes."""
+    tests = "cuda and not simulated_gpu" if device == "cuda" else "cpu or simulated_gpu"
+    folders = "tests/gpu tests/agent tests/experiment tests/other_agents"
+    return [
+        (f"-m pytest -q -n 6 {folders} -k '{tests}'", 170),
+        (f"benchmarks/throughput.py --device {device} --rounds 3", 150),
+        (
+            f"benchmarks/time_to_score.py --device {device} --preset large --seeds 1 --no-peer "
+            "--target-score 18 --max-minutes 1.5",
+            150,
+        ),
+    ]
+
+
+def sweep_steps(device: str, folder: Path) -> list[tuple[str, int]]:
+    flags = f"--rom atari-100k --max-steps 100000 --device {device}"
+    return [(f"-P -m glueq sweep {flags} --run-dir {shlex.quote(str(folder))}", 600)]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", help="cpu rehearses it without a GPU")
-    device = parser.parse_args().device
-    if missing := missing_packages():
+    parser.add_argument("--sweep", action="store_true", help="time Atari-100k's 26 games instead")
+    options = parser.parse_args()
+    device = options.device
+    if missing := missing_packages(["ray"] if options.sweep else _TOOLS):
         sys.exit(f"First: {sys.executable} -m pip install {' '.join(missing)}")
     import torch
 
     if device == "cuda" and not torch.cuda.is_available():
         sys.exit(f"torch {torch.__version__} finds no CUDA GPU")
 
-    # The limits add up to less than 8 minutes.
-    steps = [
-        (f"-m pytest -q -n 4 tests/agent tests/experiment tests/other_agents -k {device}", 170),
-        (f"benchmarks/throughput.py --device {device} --rounds 3", 150),
-        (
-            f"benchmarks/time_to_score.py --device {device} --preset large --seeds 1 --no-peer "
-            "--max-minutes 1.5",
-            150,
-        ),
-    ]
     failed = False
     with tempfile.TemporaryDirectory() as packages:
+        steps = sweep_steps(device, Path(packages, "sweep")) if options.sweep else steps_for(device)
         shutil.copytree(ROOT / "app", Path(packages, "glueq"))
         for role in _ROLES:
             shutil.copytree(ROOT / role, Path(packages, "glueq", role))
         path = os.pathsep.join(filter(None, [packages, os.environ.get("PYTHONPATH")]))
         for command, limit_seconds in steps:
             print(f"\n$ python {command}", flush=True)
+            began = time.perf_counter()
             try:
                 subprocess.run(
-                    [sys.executable, *command.split()],
+                    [sys.executable, *shlex.split(command)],
                     cwd=ROOT,
                     env=os.environ | {"PYTHONPATH": path},
                     timeout=limit_seconds,
@@ -78,6 +95,7 @@ def main() -> int:
             except subprocess.SubprocessError as error:
                 print(error)
                 failed = True
+            print(f"{time.perf_counter() - began:.0f} s", flush=True)
     return failed
 
 
