@@ -42,7 +42,8 @@ def contests(settings: Sequence[Setting]) -> list[Contest]:
     results = []
     for (baseline, rival), rows in grouped(found, lambda row: row[:2]).items():
         comparisons = [row[2] for row in rows]
-        results.append(Contest(baseline, rival, comparisons, _across_games(rival, comparisons)))
+        across_games = _across_games(baseline, rival, comparisons)
+        results.append(Contest(baseline, rival, comparisons, across_games))
     return results
 
 
@@ -83,10 +84,13 @@ def _one_test(run: RunData, frames: float, score: float) -> Mean:
     return Mean(score, float(errors[nearest[0]]), int(games[nearest[0]]))
 
 
-def _across_games(rival: Setting, comparisons: list[Comparison]) -> Aggregates | None:
+def _across_games(
+    baseline: Setting, rival: Setting, comparisons: list[Comparison]
+) -> Aggregates | None:
     baselines, rivals = [], []
     for each in comparisons:
-        if (run := rival.runs_on(each.environment)[0]).references:
+        run, other = (side.runs_on(each.environment)[0] for side in (rival, baseline))
+        if run.references and other.references:
             baselines.append([run.normalised(score) for score in each.baseline])
             rivals.append([run.normalised(score) for score in each.rival])
     return intervals.across_games(rivals, baselines) if len(rivals) > 1 else None
@@ -110,6 +114,11 @@ def cautions(settings: Sequence[Setting]) -> list[str]:
                 f"The runs on {environment} used different protocols, so their scores do not "
                 f"compare: {_spelt_out(each, names)}."
             )
+    if truncated := [run for run in runs if run.truncated_games]:
+        found.append(
+            f"The frame cap truncated games in the last test of {_listed(truncated)}, so the final "
+            "score is not that of whole games."
+        )
     if len(runs) > 1 and (unknown := [run for run in runs if not run.settings]):
         found.append(f"No config.toml says which protocol was used by {_listed(unknown)}.")
     for setting in settings:

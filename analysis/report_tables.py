@@ -36,6 +36,7 @@ class RunRow(NamedTuple):
     final_score: float | None
     best_score: float | None
     human_normalised: float | None
+    truncated_games: str  # of the last test
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -64,6 +65,7 @@ def run_rows(settings: Sequence[Setting]) -> list[RunRow]:
                     human_normalised=run.normalised(final)
                     if final is not None and run.references
                     else None,
+                    truncated_games=run.truncated_games,
                 )
             )
     return rows
@@ -74,6 +76,7 @@ def runs_table(rows: Sequence[RunRow]) -> Table:
     columns = {
         "Run": [row.run for row in rows],
         "Final score": [number(row.final_score) for row in rows],
+        "Truncated games": [row.truncated_games or _NONE for row in rows],
         "Best test": [number(row.best_score) for row in rows],
         "Human-normalised": [percent(row.human_normalised) for row in rows],
         "Steps": [number(row.steps) for row in rows],

@@ -11,7 +11,7 @@ from glueq.storage.log_reader import Log
 SCORE = "reward_per_epoch"
 RESULT_COLUMNS = (
     *("epoch", "step", "frames", "seconds"),
-    *(SCORE, "mean_q", "standard_error", "num_episodes"),
+    *(SCORE, "mean_q", "standard_error", "num_episodes", "capped_episodes"),
 )
 LEARNING_COLUMNS = ("step", "frames", "seconds", "mean_loss", "epsilon", "score", "length")
 
@@ -41,6 +41,12 @@ class RunData:
         """The column's value in the last test."""
         values = self.tests(name, SCORE)[0]
         return float(values[-1]) if len(values) else None
+
+    @property
+    def truncated_games(self) -> str:
+        """Such as "3 of 4", if the frame cap stopped games of the last test. Else empty."""
+        capped, games = self.last("capped_episodes"), self.last("num_episodes")
+        return f"{capped:.0f} of {games:.0f}" if capped and games else ""
 
     def normalised(self, score: float) -> float:
         """For a run with `references`: 0 is random play and 1 the human tester."""

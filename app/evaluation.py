@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from glueq.experiment import scores
 from glueq.glue.settings import Settings, about
 from glueq.playing import playing
+from glueq.protocols import plays_the_published_game
 from glueq.recording import open_screen
 
 
@@ -51,13 +52,13 @@ def evaluate(
                 screen.update(played.copies[0])
 
     started, settings = play.started, play.started.settings
-    games, is_atari = play.games, bool(started.protocol)
+    games, compares = play.games, started.protocol and plays_the_published_game(settings)
     game_scores = [game.score for game in games]
     mean = statistics.fmean(game_scores)
     return Evaluation(
         mean=mean,
         standard_error=scores.standard_error(game_scores),
-        human_normalised=scores.human_normalised(started.task.name, mean) if is_atari else None,
+        human_normalised=scores.human_normalised(started.task.name, mean) if compares else None,
         environment=started.task.name,
         protocol=started.protocol or None,
         test_epsilon=settings["test_epsilon"],

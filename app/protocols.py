@@ -28,16 +28,21 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
 }
 
 
-def is_a_variation(settings: Mapping[str, Any]) -> bool:
-    """Whether the game is in a mode or difficulty that published scores are not for."""
-    return bool(settings.get("game_mode") or settings.get("difficulty"))
+def plays_the_published_game(settings: Mapping[str, Any]) -> bool:
+    """Whether its scores can stand beside the human's: the usual game, for the usual time."""
+    caps = {protocol["test_frame_cap"] for protocol in PROTOCOLS.values()}
+    return settings.get("test_frame_cap") in caps and not _is_a_variation(settings)
 
 
 def protocol_name(settings: Mapping[str, Any]) -> str:
     """Goes by the values, so that a run which overrides any of them is not mislabelled."""
-    if is_a_variation(settings):
+    if _is_a_variation(settings):
         return "custom"
     for name, values in PROTOCOLS.items():
         if all(settings.get(key) == value for key, value in values.items()):
             return name
     return "custom"
+
+
+def _is_a_variation(settings: Mapping[str, Any]) -> bool:
+    return bool(settings.get("game_mode") or settings.get("difficulty"))

@@ -12,7 +12,7 @@ from glueq.experiment.scores import reference_scores
 from glueq.experiment.settings import OutputSettings
 from glueq.glue.errors import BadInputError
 from glueq.options import OPTIONS, names_in, pick
-from glueq.protocols import PROTOCOLS, protocol_name
+from glueq.protocols import PROTOCOLS, plays_the_published_game, protocol_name
 from glueq.settings import PlaceSettings, ProcessSettings
 from glueq.storage import run_folder
 from glueq.storage.config_file import read_config
@@ -136,7 +136,9 @@ def _add_settings(run: RunData, saved: dict[str, Any], is_atari: bool) -> None:
     run.rules = pick(config, _RULES)
     if is_atari:
         run.protocol = run.settings["protocol"] = protocol_name(config)
-        run.rules |= pick(config, PROTOCOLS["nature"])
+        run.rules |= pick(config, (*PROTOCOLS["nature"], "game_mode", "difficulty"))
+        if not plays_the_published_game(config):
+            run.references = {}
     else:
         # The skip that applies here by default is 1, not Atari's.
         run.settings["frame_skip"] = run.rules["frame_skip"] = saved.get("frame_skip", 1)

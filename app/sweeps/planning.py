@@ -15,6 +15,7 @@ from glueq.glue.errors import BadInputError, RoleFailedError
 from glueq.glue.messages import AgentDescription, Task
 from glueq.glue.settings import flag
 from glueq.options import OPTIONS, names_in, read_settings
+from glueq.protocols import plays_the_published_game
 from glueq.request import Request, anchor_paths, make_request
 from glueq.resolution import resolve
 from glueq.settings import PlaceSettings
@@ -37,6 +38,7 @@ class PlannedRun:
     last_step: int | None  # None where epochs are counted in episodes
     action: Action
     changed_files: list[Path]  # why it must be redone
+    published_game: str  # the Atari game, if it is played as for the human's scores
 
 
 def plan_runs(
@@ -88,7 +90,8 @@ def _plan_run(
     if sweep.accept_changed_code:
         given["accept_changed_code"] = True
     needs = needs_of(settings, task, sweep.runs_per_gpu)
-    return PlannedRun(run, given, needs, _last_step(settings), action, changed)
+    game = task.name if task and task.kind == "atari" and plays_the_published_game(settings) else ""
+    return PlannedRun(run, given, needs, _last_step(settings), action, changed, game)
 
 
 def _last_step(settings: Mapping[str, Any]) -> int | None:

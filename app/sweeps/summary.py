@@ -28,6 +28,7 @@ class SummaryRow(NamedTuple):
     seconds: float
     folder: str
     error: str
+    truncated_games: int  # of the last test
 
 
 def write_summary(path: Path, statuses: Sequence[Status]) -> None:
@@ -43,6 +44,7 @@ def score_table(statuses: Sequence[Status]) -> str:
         if last:
             error, run = scores.standard_error(last), group[0].plan.run
             mean = f"{statistics.fmean(last):.2f}" + ("" if error is None else f" ± {error:.2f}")
+            mean += " (truncated games)" * any(each.truncated_games for each in group)
             rows.append((run.arm, run.game, str(len(last)), mean))
     return _table(("arm", "game", "seeds", "last test (mean ± standard error)"), rows)
 
@@ -64,6 +66,7 @@ def needs_table(planned: Sequence[PlannedRun]) -> str:
 
 def _row(status: Status) -> SummaryRow:
     run, last = status.plan.run, status.scores[-1] if status.scores else None
+    game = status.plan.published_game
     return SummaryRow(
         arm=run.arm,
         game=run.game,
@@ -72,10 +75,11 @@ def _row(status: Status) -> SummaryRow:
         steps=status.steps,
         last_score=last,
         best_score=max(status.scores, default=None),
-        human_normalised=None if last is None else scores.human_normalised(run.game, last),
+        human_normalised=None if last is None else scores.human_normalised(game, last),
         seconds=status.seconds,
         folder=status.path.relative_to(status.folder.path).as_posix(),
         error=status.error,
+        truncated_games=status.truncated_games,
     )
 
 

@@ -1,4 +1,6 @@
+import base64
 import csv
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -80,6 +82,23 @@ def test_runs_that_are_still_going(made_up_run):
 
     write_report([Path("begun")], Path("a.html"))
     assert "No episode or test has ended yet" in Path("a.html").read_text(encoding="utf-8")
+
+
+def test_truncated_games_are_marked_and_an_unusual_cap_has_no_human_score(made_up_run):
+    made_up_run("whole", [-20.7, 14.6], test_frame_cap=18_000)
+    made_up_run("variation", [5], game_mode=1)
+    (made_up_run("short", [], test_frame_cap=1200) / "results.csv").write_text(
+        "epoch,num_episodes,reward_per_epoch,capped_episodes,step,frames\n1,4,-7,3,100,400\n"
+    )
+    write_report(list(map(Path, ("whole", "variation", "short"))), Path("a.html"))
+    page = Path("a.html").read_text(encoding="utf-8")
+    assert "The frame cap truncated games in the last test of short," in page
+    table = base64.b64decode(re.search(r"text/csv[^,]*,([^\"]+)", page)[1]).decode()
+    assert {
+        row["run"]: (row["human_normalised"], row["truncated_games"])
+        for row in csv.DictReader(table.splitlines())
+    } == {"whole": ("1", ""), "variation": ("", ""), "short": ("", "3 of 4")}
+    assert "38.8%" not in page
 
 
 def test_without_the_extra_the_video_is_a_gif(catch_run, monkeypatch):

@@ -57,6 +57,8 @@ def test_the_reference_network_beats_pong_and_needs_only_its_file(capsys):
         0,
     )
     assert result["frames"] == pytest.approx(4 * sum(result["lengths"]), abs=2 * 30)
+    short = evaluate(capsys, REFERENCE_NETWORK, "--episodes", 1, "--test-frame-cap", 40)
+    assert (short["capped_episodes"], short["human_normalised"]) == (1, None)
 
 
 @pytest.mark.parametrize(
