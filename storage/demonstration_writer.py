@@ -50,6 +50,8 @@ class DemonstrationWriter:
             write_atomically(path, SIGNATURE + pack(header))
         earlier = DemonstrationFile(read_limited(path, MAX_FILE_BYTES), str(path))
         earlier.check_fits(header.task, header.frame_skip)
+        for _ in earlier.blocks(header.task):  # what is added to a damaged file could not be read
+            pass
         self._rows, self._size_bytes = earlier.rows, earlier.whole_bytes
         if self.is_full:
             raise BadInputError(f"{path} is as large as a file of demonstrations may be")

@@ -64,9 +64,10 @@ class DemonstrationFile:
         self.whole_bytes = len(SIGNATURE)
         while (start := self.whole_bytes + _COUNTS.size) <= len(content):
             size_bytes, rows = _COUNTS.unpack_from(content, self.whole_bytes)
-            if start + size_bytes > len(content):
-                break
-            if not size_bytes:  # zeros, which some disks leave at a file's end after a power cut
+            # Some disks leave zeros at a file's end after a power cut.
+            if not size_bytes or start + size_bytes > len(content):
+                if _begins_with_a_frame(memoryview(content)[start:]):
+                    raise self._damaged("a part's length is wrong")
                 break
             self._parts.append((memoryview(content)[start : start + size_bytes], rows))
             self.whole_bytes = start + size_bytes
@@ -116,7 +117,10 @@ class DemonstrationFile:
         try:
             if zstandard.frame_content_size(frame) > MAX_PART_BYTES:
                 raise self._damaged(f"a part is above the limit of {MAX_PART_BYTES // 2**20} MiB")
-            plain = inert_pickle.loads(zstandard.decompress(frame, MAX_PART_BYTES))
+            content = zstandard.ZstdDecompressor().decompress(
+                frame, MAX_PART_BYTES, allow_extra_data=False
+            )
+            plain = inert_pickle.loads(content)
         except zstandard.ZstdError:
             raise self._damaged("a part does not decompress") from None
         except inert_pickle.PickleError as error:
@@ -133,6 +137,15 @@ class DemonstrationFile:
 
     def _damaged(self, reason: str) -> BadInputError:
         return BadInputError(f"{self._source} is damaged: {reason}")
+
+
+def _begins_with_a_frame(content: memoryview) -> bool:
+    """A part that a crash cut short never does."""
+    try:
+        fits = zstandard.frame_content_size(content) <= MAX_PART_BYTES
+        return fits and bool(zstandard.decompress(content, MAX_PART_BYTES))
+    except zstandard.ZstdError:
+        return False
 
 
 def _fault(block: Block, rows: int, parts: dict[str, Leaf], actions: int, last_call: int) -> str:

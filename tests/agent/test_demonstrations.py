@@ -1,15 +1,14 @@
 """Recorded play in training: the file, the mixed batches, and the guide."""
 
+import contextlib
 import pickle
 import struct
 from pathlib import Path
 
-import hypothesis
 import numpy as np
 import pytest
 import torch
 import zstandard
-from hypothesis import strategies
 
 import glueq
 from glueq.agent.agents.q_learning import QAgent
@@ -271,12 +270,11 @@ def test_a_file_cut_short_gives_its_whole_blocks_with_a_notice():
     assert report.notices == ["way.demo is cut short; its first 6 steps are used"]
 
 
-@hypothesis.given(strategies.data())
-def test_a_changed_byte_is_refused_or_changes_no_step(data):
-    file = bytearray(content(episode(), episode()))
-    file[data.draw(strategies.integers(0, len(file) - 1))] ^= data.draw(strategies.integers(1, 255))
-    try:
-        blocks = list(DemonstrationFile(bytes(file), "file").blocks(GRID))
-    except BadInputError:
-        return
-    assert all(pack(block) == pack(episode()) for block in blocks)
+def test_a_flipped_bit_is_refused_or_changes_no_step():
+    whole = content(episode(), episode())
+    for bit in range(0, 8 * len(whole), 7):
+        file = bytearray(whole)
+        file[bit // 8] ^= 1 << bit % 8
+        with contextlib.suppress(BadInputError):
+            blocks = DemonstrationFile(bytes(file), "file").blocks(GRID)
+            assert list(map(pack, blocks)) == [pack(episode())] * 2
