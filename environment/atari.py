@@ -2,6 +2,8 @@
 
 import re
 import zlib
+from collections.abc import Mapping
+from typing import Any
 
 import ale_py
 import numpy as np
@@ -39,10 +41,14 @@ ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
 class Atari(Copies):
-    """`rom` fixes the game for this process. Without it, the experiment's settings choose."""
+    """`rom` fixes the game for this process. Without it, the experiment's settings choose.
 
-    def __init__(self, rom: str = "") -> None:
+    `required` has the settings that the game's id stands for, where this process was given one.
+    """
+
+    def __init__(self, rom: str = "", required: Mapping[str, Any] = {}) -> None:
         super().__init__()
+        self._required = required
         self._own_rom = find_rom(rom) if rom else None
         self._training_copies: list[int] = []
 
@@ -53,6 +59,12 @@ class Atari(Copies):
 
     def configure(self, setup: EnvironmentSetup) -> Task:
         settings = self._settings = AtariSettings.take_from(setup.settings)
+        for name, value in self._required.items():
+            if setup.settings.get(name) != value:
+                raise BadInputError(
+                    f"the environment's --env means {flag(name)} {value}, but the experiment has "
+                    f"{setup.settings.get(name)}; give it that --env too, or the environment --rom"
+                )
         self._seed = setup.seed
         self._rom = find_rom(settings.rom)
         if self._own_rom is not None:

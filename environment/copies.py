@@ -55,7 +55,7 @@ class Simulator(abc.ABC):
         return None
 
     def message(self, text: str) -> str:
-        return ""
+        return f"glueq's environment does not know the message {text!r:.100}"
 
     def close(self) -> None:  # noqa: B027 (most have nothing to release)
         pass

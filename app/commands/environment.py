@@ -1,14 +1,16 @@
 """`glueq environment`"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from glueq import registrations
 from glueq.children import Lifeline
 from glueq.classic.flags import CLASSIC_PLACE, read_role_flags
 from glueq.environment.settings import AtariSettings
 from glueq.glue.errors import BadInputError
+from glueq.glue.roles import BatchEnvironment
 from glueq.glue.stopping import StopRequest
-from glueq.options import names_in
+from glueq.options import names_in, pick
 from glueq.roles import make_environment
 from glueq.serving import serve_role
 from glueq.settings import PlaceSettings, TaskSettings
@@ -43,10 +45,27 @@ def main(arguments: Sequence[str]) -> int:
         raise BadInputError("--rom and --env both name the environment; choose one")
     if launcher and launcher.handover.registration:
         registrations.take_over(launcher.handover.registration)
+    named_game = None if launcher else _game_named_by(flags)
     return serve_role(
         "environment",
-        lambda: make_environment(task.env, rom, task.env_arg, task.wrapper, task.single_instance),
+        lambda: (
+            named_game
+            or make_environment(task.env, rom, task.env_arg, task.wrapper, task.single_instance)
+        ),
         PlaceSettings.take_from(flags),
         stop,
         launcher is not None,
     )
+
+
+def _game_named_by(flags: Mapping[str, Any]) -> BatchEnvironment | None:
+    """Atari, if `--env` is a game's name or id. A launcher has settled that already."""
+    from glueq.request import make_request
+
+    request = make_request(pick(flags, ("env", "env_arg", "wrapper")) if flags.get("env") else {})
+    if "rom" not in request.given:
+        return None
+    from glueq.environment.atari import Atari
+
+    required = request.inherited | request.given
+    return Atari(required.pop("rom"), required)

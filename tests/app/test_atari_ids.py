@@ -7,6 +7,7 @@ import pytest
 
 from glueq.cli import main
 from glueq.glue.errors import BadInputError
+from glueq.glue.messages import EnvironmentSetup
 from glueq.options import read_settings
 from glueq.request import make_request
 
@@ -67,6 +68,19 @@ def test_what_the_atari_path_cannot_take_is_left_to_gymnasium_and_said():
         request = make_request({"env": "ALE/Pong-v5", **extra})
         assert request.given["env"] == "ALE/Pong-v5"
         assert "without glueq's Atari preprocessing" in request.notices[0]
+
+
+def test_an_environment_started_by_hand_holds_the_experiment_to_its_id(monkeypatch):
+    made = []
+    monkeypatch.setattr(
+        "glueq.commands.environment.serve_role", lambda _, make, *rest: made.append(make())
+    )
+    main(["environment", "--env=ALE/Pong-v5"])
+    settings = {"rom": "pong", "repeat_action_probability": 0.25}
+    assert made[0].init(EnvironmentSetup(settings, 0, [0])).kind == "atari"
+    assert "does not know the message 'hello'" in made[0].message("hello")
+    with pytest.raises(BadInputError, match=r"means --repeat-action-probability 0\.25, but"):
+        made[0].init(EnvironmentSetup(settings | {"repeat_action_probability": 0}, 0, [0]))
 
 
 def test_a_mode_is_played_resumed_exactly_and_evaluated(capsys):
