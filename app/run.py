@@ -1,7 +1,5 @@
 """`glueq.Run`: what a run recorded, read from its folder or, if it wrote none, from memory."""
 
-import csv
-import io
 import os
 import statistics
 from collections.abc import Iterator
@@ -117,7 +115,8 @@ class Run:
         return read_record(self.path) if holds_run(self.path) else {}
 
     def _rows(self, log_name: str) -> Iterator[dict[str, str]]:
-        from glueq.storage.logs import LogFile, plain_text
+        from glueq.storage.logs import LogFile, plain_text, rows_of
+        from glueq.storage.run_store import RunStore
 
         if self.path is None and self._store is not None:
             content = self._store.logs[log_name].file.read()
@@ -125,8 +124,8 @@ class Run:
             content = LogFile(Path(self, log_name)).read()
         else:
             raise BadInputError(f"{self.path} is no run folder: it has no results.csv")
-        whole_lines = content[: content.rfind(b"\n") + 1].decode()
-        for row in csv.DictReader(io.StringIO(whole_lines, newline="")):
+        path, columns = (self.path or Path()) / log_name, RunStore().logs[log_name].columns
+        for row in rows_of(path, content, columns):
             yield row | {"name": plain_text(row["name"])} if "name" in row else row
 
 

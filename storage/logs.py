@@ -1,14 +1,17 @@
-"""The logs of a run. They only grow, so a checkpoint needs only their lengths."""
+"""The logs of a run. They only grow, so a checkpoint needs only how far each had got."""
 
 import csv
 import io
+import itertools
 import os
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from glueq.glue.errors import BadInputError
-from glueq.storage.files import writing
+from glueq.storage import edited_logs
+from glueq.storage.files import write_atomically, writing
 
 
 class EpochRow(NamedTuple):
@@ -63,6 +66,14 @@ def action_columns(actions: int) -> list[str]:
     return ["epoch", *(f"{phase}_a_{n}" for phase in ("tr", "te") for n in range(actions))]
 
 
+class LogMark(NamedTuple):
+    """How far a log had got. A checkpoint of 0.1.0 has the size alone."""
+
+    size_bytes: int = 0
+    rows: int | None = None
+    crc32: int | None = None
+
+
 class CsvLog:
     """Appends whole rows. The file appears with its first row, or on `touch`."""
 
@@ -70,25 +81,88 @@ class CsvLog:
         self.file = file
         self.columns = columns
         self.mirror: Callable[[list[dict[str, object]]], None] | None = None  # is shown new rows
+        self._follow(b"")
+
+    @property
+    def mark(self) -> LogMark:
+        return LogMark(self._size_bytes, self._rows, self._crc32)
 
     def touch(self) -> None:
-        self.file.append(b"", self._header)
+        self.append()
 
     def append(self, *rows: Sequence[object]) -> None:
-        self.file.append(_as_csv(rows), self._header)
-        if self.mirror is not None:
+        if isinstance(self.file, LogFile) and self.file.size_bytes != self._size_bytes:
+            self._take_over_edits(self.file)
+        content = _as_csv(rows if self._size_bytes else [self.columns, *rows])
+        self.file.append(content)
+        self._size_bytes += len(content)
+        self._rows += len(rows)
+        self._crc32 = zlib.crc32(content, self._crc32)
+        if self.mirror is not None and rows:
             self.mirror([dict(zip(self.columns, row, strict=True)) for row in rows])
 
-    def _header(self) -> bytes:
-        return _as_csv([self.columns])
+    def rewind(self, mark: LogMark) -> None:
+        """Drop the rows written since the mark: the run will write them again."""
+        file = self.file
+        assert isinstance(file, LogFile)
+        content = file.read()
+        kept = content[: mark.size_bytes]
+        if mark.crc32 is None:
+            is_as_written = kept.startswith(_as_csv([self.columns])) and kept.endswith(b"\n")
+        else:
+            is_as_written = zlib.crc32(kept) == mark.crc32
+        if not mark.size_bytes or (is_as_written and len(kept) == mark.size_bytes):
+            file.truncate(len(kept))
+            self._follow(kept, mark.rows)
+            return
+        lines = self._rewritten_lines(file.path, content) if content else []
+        rows = mark.rows
+        if rows is None:  # the rows that begin before the mark, however their digits were rounded
+            ends = list(itertools.accumulate(map(len, lines)))
+            is_cut = len(content) < mark.size_bytes and content.startswith(b"".join(lines))
+            rows = len(lines) if is_cut else sum(end < mark.size_bytes for end in ends[:-1])
+        if len(lines) <= rows:
+            raise BadInputError(
+                f"{file.path} is shorter than its checkpoint says: it has lost rows; put the "
+                "original back"
+            )
+        self._replace(file, lines[: rows + 1])
+
+    def _take_over_edits(self, file: "LogFile") -> None:
+        """Someone saved the log in mid-run. If it cannot be read now, a resume will say why."""
+        content = file.read()
+        try:
+            self._replace(file, self._rewritten_lines(file.path, content))
+        except BadInputError:
+            if content and not content.endswith(b"\n"):
+                file.append(b"\n")
+            self._follow(file.read())
+
+    def _rewritten_lines(self, path: Path, content: bytes) -> list[bytes]:
+        """The header and each row, as this class writes them."""
+        rows = edited_logs.read_rows(path, content, self.columns)
+        if missing := [name for name in self.columns if rows and name not in rows[0]]:
+            raise BadInputError(f"{path} has lost its column {missing[0]}; put the original back")
+        return [_as_csv([row]) for row in (self.columns, *(row.values() for row in rows))]
+
+    def _replace(self, file: "LogFile", lines: list[bytes]) -> None:
+        # The edited file may hold notes or formulas of the user's.
+        copies = (file.path.with_suffix(f".csv.edited{n}") for n in itertools.count(1))
+        write_atomically(next(copy for copy in copies if not copy.exists()), file.read())
+        write_atomically(file.path, content := b"".join(lines))
+        self._follow(content, len(lines) - 1)
+
+    def _follow(self, content: bytes, rows: int | None = None) -> None:
+        self._size_bytes, self._crc32 = len(content), zlib.crc32(content)
+        self._rows = max(content.count(b"\n") - 1, 0) if rows is None else rows
 
 
 class LogInMemory:
     def __init__(self) -> None:
         self._content = bytearray()
 
-    def append(self, content: bytes, header: Callable[[], bytes]) -> None:
-        self._content += content if self._content else header() + content
+    def append(self, content: bytes) -> None:
+        self._content += content
 
     def read(self) -> bytes:
         return bytes(self._content)
@@ -102,11 +176,14 @@ class LogFile:
 
     @property
     def size_bytes(self) -> int:
-        return self.path.stat().st_size if self.path.exists() else 0
+        try:
+            return self.path.stat().st_size
+        except OSError:
+            return 0
 
-    def append(self, content: bytes, header: Callable[[], bytes]) -> None:
+    def append(self, content: bytes) -> None:
         with writing(self.path), self.path.open("ab") as file:
-            file.write(content if file.tell() else header() + content)
+            file.write(content)
 
     def read(self) -> bytes:
         return self.path.read_bytes() if self.path.exists() else b""
@@ -116,16 +193,18 @@ class LogFile:
             with writing(self.path), self.path.open("ab") as file:
                 os.fsync(file.fileno())
 
-    def rewind(self, size_bytes: int) -> None:
-        """Drop the rows written since the log had this size: the run will write them again."""
-        if self.size_bytes < size_bytes:
-            raise BadInputError(
-                f"{self.path} is shorter than its checkpoint says ({self.size_bytes} bytes, not "
-                f"{size_bytes}); put the original back"
-            )
+    def truncate(self, size_bytes: int) -> None:
         if self.path.exists():
             with writing(self.path):
                 os.truncate(self.path, size_bytes)
+
+
+def rows_of(path: Path, content: bytes, columns: Sequence[str]) -> Iterator[dict[str, str]]:
+    """A log's whole rows as text, even if a spreadsheet has saved it."""
+    if content and not edited_logs.looks_unedited(content):
+        rows = edited_logs.read_rows(path, content, columns)
+        content = _as_csv([*rows[:1], *(row.values() for row in rows)])
+    return csv.DictReader(io.StringIO(content.decode(), newline=""))
 
 
 def plain_text(cell: str) -> str:
@@ -133,7 +212,7 @@ def plain_text(cell: str) -> str:
     return cell[1:] if cell == _cell(cell[1:]) else cell
 
 
-def _as_csv(rows: Sequence[Sequence[object]]) -> bytes:
+def _as_csv(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([_cell(value) for value in row] for row in rows)
     return text.getvalue().encode()

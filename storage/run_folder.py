@@ -16,7 +16,7 @@ from glueq.glue.errors import BadInputError
 from glueq.storage.checkpoints import CheckpointStore
 from glueq.storage.config_file import read_config, write_config
 from glueq.storage.files import check_version, write_atomically
-from glueq.storage.logs import LogFile
+from glueq.storage.logs import LogFile, LogMark
 from glueq.storage.network_file import BEST_NAME, NetworkFile, write_network
 from glueq.storage.run_metrics import LOGS_WITH_METRICS
 from glueq.storage.run_store import RunStore
@@ -82,7 +82,7 @@ class RunFolder(RunStore):
     def __init__(self, path: Path) -> None:
         self.path = path
         super().__init__()
-        self._log_files = [LogFile(path / name) for name in (*self.logs, EVENTS_NAME)]
+        self._events = LogFile(path / EVENTS_NAME)
         self._writes_networks = True
         self.checkpoints = CheckpointStore(path / "checkpoint")
         self._lock = filelock.FileLock(path / ".lock", blocking=False)
@@ -129,8 +129,7 @@ class RunFolder(RunStore):
         from glueq.storage.tensorboard_events import append_events
 
         for name in LOGS_WITH_METRICS:
-            events = LogFile(self.path / EVENTS_NAME)
-            self.logs[name].mirror = functools.partial(append_events, events, name)
+            self.logs[name].mirror = functools.partial(append_events, self._events, name)
 
     def write_record(self, facts: Mapping[str, Any]) -> None:
         record = {"version": VERSION, **facts}
@@ -155,16 +154,19 @@ class RunFolder(RunStore):
     def last_network(self) -> Path | None:
         return next(reversed(epoch_networks(self.path).values()), None)
 
-    def sync_logs(self) -> dict[str, int]:
-        for log in self._log_files:
-            log.sync()
-        return {log.path.name: log.size_bytes for log in self._log_files}
+    def sync_logs(self) -> dict[str, Any]:
+        for name in (*self.logs, EVENTS_NAME):
+            LogFile(self.path / name).sync()
+        marks = {name: list(log.mark) for name, log in self.logs.items()}
+        return marks | {EVENTS_NAME: self._events.size_bytes}
 
-    def rewind_logs(self, sizes: Mapping[str, int]) -> None:
-        for log in self._log_files:
-            is_dispensable = log.path.name == EVENTS_NAME  # it only repeats the others
-            size_bytes = sizes.get(log.path.name, 0)
-            log.rewind(0 if is_dispensable and log.size_bytes < size_bytes else size_bytes)
+    def rewind_logs(self, marks: Mapping[str, Any]) -> None:
+        for name, log in self.logs.items():
+            mark = marks.get(name, 0)
+            log.rewind(LogMark(mark) if isinstance(mark, int) else LogMark(*mark))
+        size_bytes = marks.get(EVENTS_NAME, 0)
+        # It only repeats the others, so one that has lost its end may begin again.
+        self._events.truncate(size_bytes if self._events.size_bytes >= size_bytes else 0)
         self.results.touch()
         self.learning.touch()
 

@@ -39,11 +39,11 @@ class RunStore:
     def write_best_network(self, network: NetworkFile) -> None:
         self.unwritten_network = network
 
-    def sync_logs(self) -> dict[str, int]:
+    def sync_logs(self) -> dict[str, Any]:
         """Put the logs on disk, and say how far each has got."""
         return {}
 
-    def rewind_logs(self, sizes: Mapping[str, int]) -> None:
+    def rewind_logs(self, marks: Mapping[str, Any]) -> None:
         pass
 
     def _add_log(self, name: str, columns: Sequence[str]) -> CsvLog:

@@ -15,13 +15,11 @@ from glueq.storage.run_metrics import metrics_in
 def append_events(file: LogFile, log_name: str, rows: Iterable[Mapping[str, Any]]) -> None:
     records = io.BytesIO()
     writer, now = RecordWriter(records), time.time()
+    if not file.size_bytes:
+        writer.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
     for row in rows:
         event = Event(wall_time=now, step=row["step"])
         for phase, name, value in metrics_in(log_name, row):
             event.summary.value.add(tag=f"{phase}/{name}", simple_value=value)
         writer.write(event.SerializeToString())
-    header = io.BytesIO()
-    RecordWriter(header).write(
-        Event(wall_time=now, file_version="brain.Event:2").SerializeToString()
-    )
-    file.append(records.getvalue(), header.getvalue)
+    file.append(records.getvalue())

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
+from glueq.storage.logs import rows_of
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.planning import PlannedRun
 from glueq.sweeps.worker import Attempt
@@ -25,6 +26,7 @@ class Status:
     steps: int = 0
     seconds: float = 0.0
     scores: list[float] = dataclasses.field(default_factory=list)  # of each test
+    truncated_games: int = 0  # of the last test
 
     @property
     def name(self) -> str:
@@ -42,9 +44,11 @@ class Status:
 
     def read_logs(self) -> None:
         """The steps and seconds are those of the last episode or test that has ended."""
-        tests = _numbers(self.path / "results.csv", ("step", "seconds", "reward_per_epoch"))
+        columns = "step", "seconds", "reward_per_epoch", "capped_episodes"
+        tests = _numbers(self.path / "results.csv", columns)
         episodes = _numbers(self.path / "learning.csv", ("step", "seconds"), last_only=True)
-        self.scores = [score for _, _, score in tests]
+        self.scores = [test[2] for test in tests]
+        self.truncated_games = int(tests[-1][3]) if tests else 0
         step, self.seconds = max((row[:2] for row in tests + episodes), default=(0, 0.0))
         self.steps = int(step)
 
@@ -58,9 +62,10 @@ def _numbers(
 ) -> list[tuple[float, ...]]:
     """Nothing if the file is not there yet, or is being cut back to a checkpoint."""
     try:
-        with path.open(encoding="utf-8") as file:
-            lines = [file.readline(), *(_tail(path)[1:][-2:] if last_only else file)]
-        rows = csv.DictReader(line for line in lines if line.endswith("\n"))
+        with path.open("rb") as file:
+            content = file.readline()
+            content += "".join(_tail(path)[1:][-2:]).encode() if last_only else file.read()
+        rows = rows_of(path, content, columns)
         return [tuple(float(row[name]) for name in columns) for row in rows]
     except (OSError, ValueError, LookupError, TypeError, csv.Error):
         return []
