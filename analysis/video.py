@@ -1,7 +1,6 @@
 """Writes pictures to an MP4 or a GIF one at a time, so memory does not grow with the length."""
 
 import contextlib
-import importlib.util
 from fractions import Fraction
 from pathlib import Path
 from types import TracebackType
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import GifImagePlugin, Image
 
 from glueq.analysis.outputs import check_output, landing
-from glueq.glue.errors import BadInputError
+from glueq.glue.extras import has_extra, require_extra
 from glueq.storage.files import writing
 
 Rgb = NDArray[np.uint8]  # rows x columns x 3
@@ -24,15 +23,12 @@ _GIF_TRANSPARENT = 255
 
 
 def can_write_mp4() -> bool:
-    return importlib.util.find_spec("av") is not None
+    return has_extra("video")
 
 
 def check_video_path(path: Path) -> None:
-    if check_output(path, (".mp4", ".gif")) == ".mp4" and not can_write_mp4():
-        raise BadInputError(
-            'writing an MP4 needs the video extra: run pip install ".[video]" in the glueq clone '
-            "(a GIF needs nothing more)"
-        )
+    if check_output(path, (".mp4", ".gif")) == ".mp4":
+        require_extra("video", "writing an MP4, unlike a GIF,")
 
 
 class VideoWriter:

@@ -1,6 +1,5 @@
 """A window that shows pictures and knows which keys are held."""
 
-import importlib.util
 import os
 import sys
 from typing import Self
@@ -9,14 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glueq.glue.errors import BadInputError
+from glueq.glue.extras import require_extra
 
 _MIN_SIDE_PIXELS = 400  # small pictures open enlarged by a whole factor
 _UNSEEN_DRIVERS = ("offscreen", "dummy")
 _NO_DISPLAY = "cannot open a window: there is no display"
-
-
-def can_open_windows() -> bool:
-    return importlib.util.find_spec("pygame") is not None
 
 
 class NoDisplayError(BadInputError):
@@ -27,10 +23,7 @@ class Window:
     """A context manager. The window opens with the first picture; Escape closes it."""
 
     def __init__(self, title: str) -> None:
-        if not can_open_windows():
-            raise BadInputError(
-                'a window needs the window extra: run pip install ".[window]" in the glueq clone'
-            )
+        require_extra("window", "a window")
         self._title = title
         self._closed = False
         self._held: set[str] = set()
