@@ -1,9 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-INSTALL_INPUTS := pyproject.toml setup.py constraints.txt
+NATIVE := agent/backends/native
+CPP_FILES := $(wildcard $(NATIVE)/src/*.h $(NATIVE)/src/*.cpp $(NATIVE)/src/sets/*.cpp)
+INSTALL_INPUTS := pyproject.toml setup.py constraints.txt $(CPP_FILES)
+# A failed build does not fail the install, so it must not leave the old kernels in use.
+INSTALL := rm -f $(NATIVE)/*.so && $(PIP) -e
 
-.PHONY: run test lint bench bench-learn gpu-check
+.PHONY: run test lint sanitize bench bench-learn gpu-check
 
 # `make run ARGS="--rom breakout"` passes further flags on.
 run: .venv/installed
@@ -15,11 +19,24 @@ test: .venv/installed-dev
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+	$(CXX) -std=c++17 -fsyntax-only -Wall -Wextra -Wshadow -Werror -fvisibility=hidden \
+		$$($(BIN)/python -m pybind11 --includes | sed 's/-I/-isystem /g') $(filter %.cpp,$(CPP_FILES))
 	@# mypy and import-linter cannot follow setup.py's folder mapping, so they get the real layout.
 	rm -rf build/lint
 	$(BIN)/python setup.py --quiet build_py --no-compile --build-lib build/lint
 	cd build/lint && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p glueq -p rlglue
 	cd build/lint && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+
+# The kernels' tests under AddressSanitizer and UBSan, with every instruction set emulated.
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+sanitize: .venv/installed-dev
+	rm -rf build/sanitize
+	CXXFLAGS="-O1 -g1 -DGLUEQ_EMULATE -Wno-psabi $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+		$(BIN)/python setup.py --quiet build --build-base build/sanitize --build-lib build/sanitize/lib
+	PYTHONPATH=$(CURDIR)/build/sanitize/lib ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		$(BIN)/python -m pytest -n 2 --capture=sys tests/agent/test_native_kernels.py
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/throughput.py $(ARGS)
@@ -37,9 +54,9 @@ $(BIN)/python:
 
 .venv/installed: $(INSTALL_INPUTS) | $(BIN)/python
 	@echo "Installing glueq into .venv"
-	$(PIP) -e ".[window,video]"
+	$(INSTALL) ".[window,video]"
 	@touch $@
 
 .venv/installed-%: $(INSTALL_INPUTS) | $(BIN)/python
-	$(PIP) -e ".[$*]"
+	$(INSTALL) ".[$*]"
 	@touch $@

@@ -1,5 +1,10 @@
-"""Maps the checkout's folders to packages. Everything else is in pyproject.toml."""
+"""Maps the checkout's folders to packages, and builds the C++. The rest is in pyproject.toml."""
 
+import os
+import shlex
+from pathlib import Path
+
+from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import find_packages, setup
 
 FOLDERS = {
@@ -13,7 +18,24 @@ FOLDERS = {
     "rlglue": "rlglue",
 }
 
+SOURCE = Path("agent/backends/native/src")
+KERNELS = Pybind11Extension(
+    "glueq.agent.backends.native._kernels",
+    sorted(path.as_posix() for path in SOURCE.rglob("*.cpp")),
+    depends=sorted(path.as_posix() for path in SOURCE.rglob("*.h")),
+    cxx_std=17,
+    # No -march: the source names its instruction sets. CXXFLAGS comes last, so that it wins.
+    extra_compile_args=[
+        *("-O3", "-fno-math-errno", "-ffp-contract=fast", "-pthread"),
+        *shlex.split(os.environ.get("CXXFLAGS", "")),
+    ],
+    extra_link_args=["-pthread"],
+    optional=True,  # without a compiler, glueq runs on torch
+)
+
+ParallelCompile().install()
 setup(
+    ext_modules=[KERNELS],
     package_dir=FOLDERS,
     packages=[
         name
@@ -22,6 +44,7 @@ setup(
     ],
     package_data={
         "glueq": ["py.typed", "*.pkl"],
+        "glueq.agent.backends.native": ["*.pyi"],
         "glueq.presets": ["*.toml"],
         "glueq.experiment": ["*.csv"],
         "glueq.analysis": ["*.html", "*.css"],

@@ -3,14 +3,13 @@
 import contextlib
 import ctypes
 import dataclasses
-import functools
 import platform
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import torch
 
+from glueq.agent.backends.native import kernels as native
 from glueq.agent.device.choice import choose_device
 from glueq.agent.device.exactness import exact_gpu
 from glueq.agent.resources import usable_cores
@@ -18,9 +17,10 @@ from glueq.agent.settings import ComputeSettings
 from glueq.agent.team import torchrun
 from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS
 
-_MOST_USEFUL_THREADS = 8  # a batch of 32 has no work for more
+if TYPE_CHECKING:
+    from glueq.agent.backends.native._kernels import Kernels
 
-_Result = TypeVar("_Result")
+_MOST_USEFUL_THREADS = 8  # a batch of 32 has no work for more
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +29,8 @@ class Compute:
     precision: str = "fp32"
     threads: int = 1  # of each learner
     cudnn_deterministic: bool = True
-    # Two lanes each run whole operations, on half the threads. Splitting every operation instead
-    # would stall both cores whenever the emulator takes one.
-    lanes: int = 1
+    kernels: str = native.TORCH  # or the native kernels' instruction set
+    torch_threads: int = 1  # where the native kernels do the work, more would only compete
     queues_updates: bool = False
     cuda_graphs: bool = False
     learners: int = 1
@@ -40,13 +39,12 @@ class Compute:
     def dtype(self) -> torch.dtype:
         return torch.bfloat16 if self.precision == "bf16" else torch.float32
 
-    def beside(self, work: Callable[..., _Result], *arguments: Any) -> Callable[[], _Result]:
-        """Start work that needs no gradient on the second lane. Call the result to wait for it."""
-        if self.lanes > 1:
-            return _second_lane().submit(_work, self.threads // 2, work, *arguments).result
-        with torch.no_grad():
-            result = work(*arguments)
-        return lambda: result
+    @property
+    def is_native(self) -> bool:
+        return self.kernels != native.TORCH
+
+    def native_kernels(self) -> "Kernels":
+        return native.load_kernels(self.kernels, self.threads)
 
     def autocast(self) -> contextlib.AbstractContextManager[object]:
         if self.precision == "fp32":
@@ -64,7 +62,7 @@ class Compute:
         """Torch's settings are global, and an in-process agent shares them with its user."""
         threads_before = torch.get_num_threads()
         _keep_freed_memory()
-        torch.set_num_threads(self.threads // self.lanes)
+        torch.set_num_threads(self.torch_threads)
         try:
             with self.exact():
                 yield
@@ -78,6 +76,7 @@ class Compute:
             "device": str(self.device).removesuffix(":0"),
             "processor": torch.cuda.get_device_name(self.device) if on_gpu else _processor_name(),
             "precision": self.precision,
+            "kernels": self.kernels,
             "threads": self.threads * self.learners,
             "learners": self.learners,
             "updates": "queued" if self.queues_updates else "direct",
@@ -92,11 +91,11 @@ def choose_compute(
     settings: ComputeSettings,
     multiplications: int,
     earlier: Mapping[str, str | int],
-    in_lanes: bool = False,
+    covered_multiplications: int = 0,
 ) -> tuple[Compute, list[str]]:
     """Resolve each `auto`, as in the `earlier` part of the run where possible. Also, notices.
 
-    `in_lanes` says that the learner has work for a second lane.
+    `multiplications` is the work of one forward pass, of which the native kernels cover a part.
     """
     learners, cores = settings.learners, usable_cores()
     torchrun.check_learners(learners)
@@ -104,13 +103,23 @@ def choose_compute(
     was_on_gpu = str(earlier.get("device")).startswith("cuda")
     device, notices = choose_device(settings.device, gpu_is_faster=is_large or was_on_gpu)
 
+    on_gpu = device.type == "cuda"
     precision = settings.precision
     if precision == "auto":
         # Small networks lose more to the casts than they gain.
         wanted = earlier.get("precision", "bf16" if is_large else "fp32")
-        precision = "bf16" if wanted == "bf16" and has_bf16(device) else "fp32"
+        is_forced_lower = settings.kernels in ("generic", "avx2") and not on_gpu
+        can_bf16 = has_bf16(device) and not is_forced_lower
+        precision = "bf16" if wanted == "bf16" and can_bf16 else "fp32"
     elif precision == "bf16" and not has_bf16(device):
         notices.append("this hardware only emulates bf16, many times slower than fp32")
+
+    kernels = native.TORCH if on_gpu else native.choose_kernels(settings.kernels, precision)
+    wants_native = covered_multiplications and settings.kernels == "auto" and not on_gpu
+    if wants_native and not native.instruction_sets():
+        notices.append(native.NOT_BUILT)
+    left_to_torch = multiplications - (0 if kernels == native.TORCH else covered_multiplications)
+    torch_is_idle = left_to_torch < min(multiplications, LARGE_NETWORK_MULTIPLICATIONS)
 
     threads = settings.threads
     if not threads:
@@ -122,13 +131,13 @@ def choose_compute(
             threads = min(int(earlier.get("threads", threads)), cores)
     threads = max(threads // learners, 1)
 
-    on_gpu = device.type == "cuda"
     compute = Compute(
         device,
         precision,
         threads,
         settings.cudnn_deterministic,
-        lanes=2 if in_lanes and is_large and threads > 1 and not on_gpu else 1,
+        kernels,
+        torch_threads=1 if torch_is_idle else threads,
         queues_updates=settings.updates == "queued" or (settings.updates == "auto" and on_gpu),
         cuda_graphs=settings.cuda_graphs and on_gpu,
         learners=learners,
@@ -148,17 +157,6 @@ def has_bf16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     # Not oneDNN's own test, which also passes on processors that only emulate it.
     return bool(torch.cpu._is_avx512_bf16_supported())
-
-
-@functools.cache
-def _second_lane() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(1, "glueq-lane", torch.set_grad_enabled, (False,))
-
-
-def _work(threads: int, work: Callable[..., _Result], *arguments: Any) -> _Result:
-    if torch.get_num_threads() != threads:  # each thread has a count of its own
-        torch.set_num_threads(threads)
-    return work(*arguments)
 
 
 def _processor_name() -> str:

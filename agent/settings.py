@@ -237,6 +237,10 @@ class ComputeSettings(Settings):
         Literal["auto", "fp32", "bf16"],
         about("auto trains large networks in bf16 where the hardware has it"),
     ] = "auto"
+    kernels: Annotated[
+        Literal["auto", "torch", "generic", "avx2", "avx512"],
+        about("on a CPU, the C++ kernels' instruction set, or torch to do without them"),
+    ] = "auto"
     updates: Annotated[
         Literal["auto", "direct", "queued"],
         about("wait for each update, or queue a round's on the device, as auto does on a GPU"),

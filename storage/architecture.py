@@ -94,6 +94,10 @@ class Layer(NamedTuple):
     activation: Activation = "relu"
     layer_norm: bool = False
 
+    @property
+    def multiplications(self) -> int:
+        return math.prod(self.weight_shape) * self.positions
+
 
 class Architecture(msgspec.Struct, frozen=True):
     branches: Annotated[tuple[Branch, ...], msgspec.Meta(min_length=1)]
@@ -149,7 +153,7 @@ class Architecture(msgspec.Struct, frozen=True):
         if self.module:
             shapes = self.module.shapes.values()
             return sum(math.prod(shape) * (100 if len(shape) > 2 else 1) for shape in shapes)
-        return sum(math.prod(layer.weight_shape) * layer.positions for layer in self.layers())
+        return sum(layer.multiplications for layer in self.layers())
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """Every array that a network of this shape holds, by name."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from glueq.agent.agents.lifecycle import SavedAgent
 from glueq.agent.agents.progress import Progress
+from glueq.agent.backends.native.coverage import covered_multiplications
 from glueq.agent.compute import choose_compute
 from glueq.agent.learning.scaling import InputStatistics, ReturnScale
 from glueq.agent.networks import fit, layouts
@@ -49,7 +50,7 @@ class ActorCriticAgent(SavedAgent, abc.ABC):
             msgspec.structs.replace(hardware, updates="direct"),
             architecture.multiplications(),
             setup.earlier_facts,
-            in_lanes=any(branch.convolutions for branch in architecture.branches),
+            covered_multiplications(architecture),
         )
         self.resources.enter_context(compute.applied())
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from glueq.agent.agents.origin import first_network
 from glueq.agent.agents.progress import Progress
+from glueq.agent.backends.native.coverage import covered_multiplications
 from glueq.agent.compute import choose_compute
 from glueq.agent.learning.learner import QLearner
 from glueq.agent.learning.user_loss import UserLoss
@@ -35,12 +36,11 @@ def assemble(
     user_loss = UserLoss(loss, setup.settings.get("loss_arg", ())) if loss else None
     origin = first_network(setup, NumberedActions(setup.task.actions).count, maker)
     architecture = origin.architecture
-    has_convolutions = any(branch.convolutions for branch in architecture.branches)
     compute, notices = choose_compute(
         ComputeSettings.take_from(setup.settings),
         architecture.multiplications(),
         setup.earlier_facts,
-        in_lanes=has_convolutions and resources is not None,
+        covered_multiplications(architecture),
     )
     if resources is not None:
         resources.enter_context(compute.applied())

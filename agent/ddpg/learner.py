@@ -26,7 +26,7 @@ class _Trained:
     """Networks that one loss trains."""
 
     def __init__(self, networks: Sequence[Network], settings: LearnerSettings) -> None:
-        self._networks, self._settings = networks, settings
+        self._settings = settings
         self._parameters: list[Tensor] = [p for each in networks for p in each.parameters()]
         self.rule = UpdateRule(self._parameters, settings, networks[0].compute)
 
@@ -34,8 +34,6 @@ class _Trained:
         gradients = gradients_of(loss, self._parameters)
         clip(gradients, self._settings.clip_gradient_norm, self._settings.clip_gradient_value)
         self.rule.apply(gradients, learning_rate)
-        for network in self._networks:
-            network.weights_changed()
 
 
 class DdpgLearner:

@@ -41,15 +41,10 @@ class DeviceFrames:
 
     def gather(self, slots: Tensor) -> list[Tensor]:
         """[..., history] -> for each branch, what `to_arrays` would make of those frames."""
-        inputs, axis = [], slots.ndim - 1
-        for branch in self._architecture.branches:
-            frames = self._frames[branch.leaf][
-                slots[..., -self._architecture.frames_read(branch) :]
-            ]
-            if branch.convolutions:
-                frames = frames.movedim(axis, axis + 2).flatten(axis + 2).contiguous()
-            inputs.append(frames)
-        return inputs
+        return [
+            self._frames[branch.leaf][slots[..., -self._architecture.frames_read(branch) :]]
+            for branch in self._architecture.branches
+        ]
 
     def _send(self, array: np.ndarray) -> Tensor:
         tensor = torch.tensor(array)

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from glueq.agent.compute import Compute
 from glueq.agent.export.frames import to_frames
 from glueq.agent.networks import fit
-from glueq.agent.networks.q_network import QNetwork
 from glueq.agent.networks.user_network import ModuleMaker
 from glueq.agent.playing.stored import open_network
 from glueq.glue.messages import Q_VALUES
@@ -77,23 +76,11 @@ class _Table(Graph):
 class _Layers(Graph):
     def __init__(self, stored: NetworkFile, maker: ModuleMaker | None) -> None:
         super().__init__(stored)
-        compute, architecture = Compute(torch.device("cpu")), stored.architecture
-        if architecture.module:
-            self.network = open_network(stored, compute, maker)
-        else:
-            weights = {name: stored.weights[name] for name in architecture.weight_shapes()}
-            self.network = QNetwork(architecture, weights, compute, tuned=False)
+        self.network = open_network(stored, Compute(torch.device("cpu")), maker)
         self.requires_grad_(False)
 
     def outputs(self, batches: tuple[Tensor, ...]) -> Tensor:
-        inputs = []
-        for branch, frames in zip(
-            self.architecture.branches, self.frames(batches).values(), strict=True
-        ):
-            if branch.convolutions:  # which read each pixel's whole history as its channels
-                frames = frames.movedim(1, 3).flatten(3)
-            inputs.append(frames)
-        return self.network.forward(inputs)
+        return self.network.forward(list(self.frames(batches).values()))
 
 
 class _QValues(_Layers):

@@ -125,7 +125,6 @@ class QLearner:
 
     def own_gradients(self, batch: Batch, seed: int) -> tuple[Outcome, list[Tensor]]:
         """It depends on nothing but the weights and its arguments. The seed is for users' code."""
-        self.network.prepare()
         with self._chance_for_users_code(seed):
             losses, priorities, metrics, q_values = self._objective(batch)
         losses = losses * batch["weights"] if "weights" in batch else losses
@@ -146,8 +145,6 @@ class QLearner:
             gradients.add_penalties(computed, self.parameters, self._penalties)
         gradients.clip(computed, settings.clip_gradient_norm, settings.clip_gradient_value)
         self._rule.apply(computed, batch[f"{SHARED}learning_rate"])
-        self.network.weights_changed()
-        self.network.prepare()
         self._followers.follow(batch)
 
     def account(

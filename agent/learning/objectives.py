@@ -36,11 +36,12 @@ class TemporalDifference:
         self._online, self._target, self._settings = online, target, settings
 
     def __call__(self, batch: Batch) -> Losses:
-        targets = self._online.compute.beside(self._targets, batch)
+        targets = self._targets(batch)
         q_values = self._online(states_of(batch), noise_of(batch, "online"))
-        errors = targets() - losses.of_action(q_values, batch["actions"])
+        errors = targets - losses.of_action(q_values, batch["actions"])
         return Losses(losses.td_loss(errors, self._settings.clip_delta), errors, {}, q_values)
 
+    @torch.no_grad()
     def _targets(self, batch: Batch) -> Tensor:
         following = batch["returns"], batch["discounts"], batch.get("legal_next")
         return self._bootstrapped(batch, states_of(batch, "next_states"), *following)
@@ -60,11 +61,12 @@ class Distributional(TemporalDifference):
     _target: QNetwork
 
     def __call__(self, batch: Batch) -> Losses:
-        targets = self._online.compute.beside(self._targets, batch)
+        targets = self._targets(batch)
         logits = self._online.outputs(states_of(batch), noise_of(batch, "online"))
-        each = losses.categorical_loss(losses.of_action(logits, batch["actions"]), targets())
+        each = losses.categorical_loss(losses.of_action(logits, batch["actions"]), targets)
         return Losses(each, each, {}, logits.detach().softmax(dim=2) @ self._online.atoms)
 
+    @torch.no_grad()
     def _targets(self, batch: Batch) -> Tensor:
         states, noise = states_of(batch, "next_states"), noise_of(batch, "target")
         chances, atoms = self._target.outputs(states, noise).softmax(dim=2), self._target.atoms
@@ -88,11 +90,10 @@ class Tightened(TemporalDifference):
 
     def __call__(self, batch: Batch) -> Losses:
         clip_delta, weight = self._settings.clip_delta, batch[f"{SHARED}tightening_weight"]
-        from_later = self._online.compute.beside(self._targets_and_lower_bound, batch)
+        targets, lower = self._targets_and_lower_bound(batch)
         q_values = self._online(states_of(batch), noise_of(batch, "online"))
         q = losses.of_action(q_values, batch["actions"])
         upper, tightest = self._upper_bounds(batch).min(dim=1)
-        targets, lower = from_later()
         metrics = {"lower_bound_broken": q < lower, "upper_bound_broken": q > upper}
 
         if self._tightening.tightening == "penalty":
@@ -108,6 +109,7 @@ class Tightened(TemporalDifference):
         shares = {name: broken.float().mean() for name, broken in metrics.items()}
         return Losses(each, targets - q, shares, q_values)
 
+    @torch.no_grad()
     def _targets_and_lower_bound(self, batch: Batch) -> tuple[Tensor, Tensor]:
         lower = batch["episode_returns"]
         if "later_returns" in batch:

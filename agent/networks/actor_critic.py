@@ -49,10 +49,6 @@ class ActorCritic:
             deviation = torch.tensor(stored.weights[LOG_DEVIATION], device=compute.device)
             self.tensors[LOG_DEVIATION] = torch.nn.Parameter(deviation)
 
-    def weights_changed(self) -> None:
-        for network in self._networks.values():
-            network.weights_changed()
-
     def follow(self, other: "ActorCritic", share: float) -> None:
         for prefix, network in self._networks.items():
             network.follow(other._networks[prefix], share)
@@ -72,7 +68,6 @@ class ActorCritic:
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         for name, tensor in self.tensors.items():
             tensor.copy_(torch.tensor(state[name]))
-        self.weights_changed()
 
 
 def untrained_file(agent: str, setup: AgentSetup, critics: int) -> NetworkFile:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 
-import cv2
 import numpy as np
 
 from glueq.agent.networks.stacks import Stacks
@@ -27,26 +26,11 @@ class FrameMaker:
 
 
 def to_arrays(architecture: Architecture, stacks: Stacks) -> list[np.ndarray]:
-    """For each branch, batch × history × frame.
-
-    Pictures for a convolution become batch × rows × columns × channels instead, still as bytes.
-    """
-    arrays = []
-    for branch in architecture.branches:
-        stack = stacks[branch.leaf][-architecture.frames_read(branch) :]
-        arrays.append(_interleave(stack) if branch.convolutions else stack.swapaxes(0, 1))
-    return arrays
-
-
-def _interleave(stack: np.ndarray) -> np.ndarray:
-    history, batch, rows, columns = stack.shape[:4]
-    if stack.ndim == 5:
-        return np.concatenate(stack, axis=-1)
-    if history > 4:
-        return np.stack(list(stack), axis=-1)
-    # Over ten times faster than torch's or NumPy's own change of layout.
-    merged = cv2.merge(list(stack.reshape(history, batch * rows, columns)))
-    return merged.reshape(batch, rows, columns, history)
+    """For each branch, a view as batch × history × frame."""
+    return [
+        stacks[branch.leaf][-architecture.frames_read(branch) :].swapaxes(0, 1)
+        for branch in architecture.branches
+    ]
 
 
 def _converter(leaf: Leaf, branch: Branch) -> Callable[[np.ndarray], np.ndarray]:

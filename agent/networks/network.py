@@ -49,12 +49,6 @@ class Network(nn.Module, abc.ABC):
         """The chance in one forward pass: for acting, or for training on this many `rows`."""
         return {}
 
-    def weights_changed(self) -> None:
-        """Whoever writes to the tensors calls this next."""
-
-    def prepare(self) -> None:
-        """Get ready for a pass that comes soon, or for two at once."""
-
     def get_weights(self) -> dict[str, np.ndarray]:
         return {
             name: np.array(tensor.detach().float().cpu().numpy(), order="C")
@@ -65,7 +59,6 @@ class Network(nn.Module, abc.ABC):
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         for name, array in weights.items():
             self.tensors[name].copy_(torch.tensor(array))
-        self.weights_changed()
 
     @torch.no_grad()
     def follow(self, other: "Network", share: float | Tensor | None = None) -> None:
@@ -75,7 +68,6 @@ class Network(nn.Module, abc.ABC):
                 ours.copy_(theirs)
             else:
                 ours.lerp_(theirs, share)
-        self.weights_changed()
 
     def inputs(self, stacks: Stacks) -> list[Tensor]:
         arrays = to_arrays(self.architecture, stacks)

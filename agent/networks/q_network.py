@@ -1,7 +1,6 @@
 """The torch module that runs the layers of any `Architecture`."""
 
 import functools
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
@@ -10,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from glueq.agent.backends.native.coverage import covered_layers
+from glueq.agent.backends.native.encoder import NativeEncoder
 from glueq.agent.compute import Compute
-from glueq.agent.networks.cpu_trunk import CpuTrunk
 from glueq.agent.networks.network import Inputs, Network, Noise
 from glueq.storage.architecture import Activation, Architecture, Layer
 
@@ -27,38 +27,28 @@ _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
 
 
 class QNetwork(Network):
-    """Without `tuned` it uses only torch's public operations, as it always does on a GPU."""
+    """Without native kernels in its `compute`, it uses only torch's public operations."""
 
     def __init__(
-        self,
-        architecture: Architecture,
-        weights: Mapping[str, np.ndarray],
-        compute: Compute,
-        tuned: bool = True,
+        self, architecture: Architecture, weights: Mapping[str, np.ndarray], compute: Compute
     ) -> None:
         super().__init__(architecture, compute)
-        self._tuned = tuned
         self._branch_layers = [
             architecture.branch_layers(index)[0] for index in range(len(architecture.branches))
         ]
         self._joint_layers = architecture.joint_layers()
-        self._trunks: dict[int, CpuTrunk] = {}
-        if tuned and compute.device.type == "cpu":
-            self._hand_layers_to_trunks()
+        self._encoders: dict[int, NativeEncoder] = {}
+        for index, own in enumerate(self._branch_layers) if compute.is_native else ():
+            if covered := covered_layers(architecture, index):
+                self._encoders[index] = NativeEncoder(covered, self.tensors, compute)
+                self._branch_layers[index] = own[len(covered) :]
+                self._joint_layers = [each for each in self._joint_layers if each not in covered]
         if support := architecture.support:
             self.atoms = torch.linspace(support.low, support.high, support.atoms).to(compute.device)
         self.set_weights(weights)
 
     def copy(self) -> Self:
-        return type(self)(self.architecture, self.get_weights(), self.compute, self._tuned)
-
-    def weights_changed(self) -> None:
-        for trunk in self._trunks.values():
-            trunk.refresh()
-
-    def prepare(self) -> None:
-        for trunk in self._trunks.values():
-            trunk.prepare()
+        return type(self)(self.architecture, self.get_weights(), self.compute)
 
     def draw_noise(self, random: np.random.Generator, rows: int = 0) -> dict[str, np.ndarray]:
         architecture, noise = self.architecture, {}
@@ -95,31 +85,11 @@ class QNetwork(Network):
             return value + advantages - advantages.mean(dim=1, keepdim=True)
         return x
 
-    def _hand_layers_to_trunks(self) -> None:
-        """A trunk takes a branch's convolutions, and the plain layers that follow them alone."""
-        architecture = self.architecture
-        joint_is_plain = not (
-            architecture.noisy or architecture.dropout or architecture.action_input
-        )
-        for index, (branch, own) in enumerate(
-            zip(architecture.branches, self._branch_layers, strict=True)
-        ):
-            if branch.convolutions and branch.frame_dtype == np.uint8:
-                following = self._joint_layers[:-1]
-                if len(architecture.branches) > 1 or not joint_is_plain:
-                    following = []
-                taken = list(itertools.takewhile(CpuTrunk.can_run, own + following))
-                self._branch_layers[index] = own[len(taken) :]
-                self._joint_layers = [each for each in self._joint_layers if each not in taken]
-                frames = architecture.frames_read(branch)
-                self._trunks[index] = CpuTrunk(
-                    taken, self.tensors, *self.statistics(index), frames, self.compute
-                )
-
     def _run_branch(self, index: int, x: Tensor) -> Tensor:
         layers = self._branch_layers[index]
-        if index in self._trunks:
-            x = self._trunks[index](x)
+        if encoder := self._encoders.get(index):
+            mean, divisor = self.statistics(index)
+            x = encoder(x, mean, float(divisor))
         elif count := len(self.architecture.branches[index].convolutions):
             x, layers = self._run_convolutions(index, layers[:count], x), layers[count:]
         else:
@@ -127,8 +97,9 @@ class QNetwork(Network):
         return self._run_dense(layers, x.flatten(1), {})
 
     def _run_convolutions(self, index: int, layers: Sequence[Layer], x: Tensor) -> Tensor:
-        """[B, rows, columns, channels] -> [B, filters, rows, columns], channels last."""
+        """[B, history, *frame] -> [B, filters, rows, columns], channels last."""
         mean, divisor = self.statistics(index)
+        x = x.movedim(1, 3).flatten(3).contiguous()  # each pixel's history becomes its channels
         if not x.is_floating_point():  # floats are centred before bf16 can round them
             x = x.to(self.compute.dtype)
         if mean is not None:

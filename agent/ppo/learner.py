@@ -117,7 +117,6 @@ class PpoLearner:
         self._rule.apply(gradients, learning_rate)
         if LOG_DEVIATION in self._networks.tensors:
             self._networks.tensors[LOG_DEVIATION].clamp_(*_LOG_DEVIATIONS)
-        self._networks.weights_changed()
 
     def get_state(self) -> State:
         return {

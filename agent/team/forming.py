@@ -85,7 +85,7 @@ def _form(
         gpu=(compute.device.index or 0) if compute.device.type == "cuda" else None,
         precision=compute.precision,
         threads=compute.threads,
-        lanes=compute.lanes,
+        torch_threads=compute.torch_threads,
     )
     return Team(_recruit(compute, code), job, briefing)
 

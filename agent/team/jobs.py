@@ -1,7 +1,7 @@
 """Each agent's gradients, as work that can be split. Every learner holds one `Job`."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -32,7 +32,6 @@ class WeightSet(NamedTuple):
     """Tensors that travel together."""
 
     tensors: list[Tensor]
-    note_changed: Callable[[], None]
     is_trained: bool  # and so is sent for every update
 
 
@@ -65,7 +64,7 @@ class QJob(Job):
     def __init__(self, learner: QLearner) -> None:
         self._learner = learner
         online, target = learner.network, learner.target_network
-        weights = [WeightSet(list(online.tensors.values()), online.weights_changed, True)]
+        weights = [WeightSet(list(online.tensors.values()), True)]
         if target is not online:
             # The input's statistics change at every step, and the rest seldom.
             for is_parameter in (True, False):
@@ -74,7 +73,7 @@ class QJob(Job):
                     for each in target.tensors.values()
                     if isinstance(each, torch.nn.Parameter) == is_parameter
                 ]
-                weights.append(WeightSet(tensors, target.weights_changed, False))
+                weights.append(WeightSet(tensors, False))
         super().__init__(online.compute, learner.parameters, weights, learner.sums_losses)
 
     def _differentiate(self, shard: Batch, seed: int) -> tuple[Report, list[Tensor]]:
@@ -87,7 +86,7 @@ class QJob(Job):
 class PpoJob(Job):
     def __init__(self, learner: PpoLearner, networks: ActorCritic) -> None:
         self._learner = learner
-        weights = WeightSet(list(networks.tensors.values()), networks.weights_changed, True)
+        weights = WeightSet(list(networks.tensors.values()), True)
         super().__init__(networks.compute, learner.parameters, [weights], sums_losses=False)
 
     def _differentiate(self, shard: Batch, seed: int) -> tuple[Report, list[Tensor]]:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import torch
 
+from glueq.agent.backends.native.kernels import TORCH, choose_kernels
 from glueq.agent.compute import Compute
 from glueq.agent.device.choice import choose_device
 from glueq.agent.settings import ComputeSettings
@@ -67,9 +68,17 @@ class Member:
         device = torch.device("cpu")
         if briefing.gpu is not None:
             device, _ = choose_device(f"cuda:{briefing.gpu + self.rank_on_host}")
-        is_repeatable = ComputeSettings.take_from(briefing.settings).cudnn_deterministic
+        settings = ComputeSettings.take_from(briefing.settings)
+        kernels = TORCH  # else each host takes the best instruction set that it has
+        if briefing.gpu is None:
+            kernels = choose_kernels(settings.kernels, briefing.precision)
         compute = Compute(
-            device, briefing.precision, briefing.threads, is_repeatable, briefing.lanes
+            device,
+            briefing.precision,
+            briefing.threads,
+            settings.cudnn_deterministic,
+            kernels,
+            briefing.torch_threads,
         )
         resources.enter_context(compute.applied())
         job = briefed_job(briefing, compute, self.code)
@@ -86,7 +95,6 @@ def _obey(link: Link, job: Job, order: Order | None) -> None:
     for weights, bundle in (job.weights[index] for index in order.changed_weights):
         link.broadcast(bundle)
         bundle.unpack(weights.tensors)
-        weights.note_changed()
     order.shard = as_tensors(order.shard, job.compute.device)
     link.reply(job.carry_out(order))
     link.add_up(job.gradients)

@@ -28,7 +28,7 @@ class Briefing(msgspec.Struct):
     gpu: int | None  # the first of each host's
     precision: str
     threads: int
-    lanes: int
+    torch_threads: int
 
 
 class Order(msgspec.Struct):

@@ -17,7 +17,7 @@ from glueq.terminal import say
 def main(arguments: Sequence[str]) -> int:
     description = "Serve a network's actions to other programs, and pick up each new version of it."
     parser = parser_for("serve", description, ServerSettings)
-    parser.add_settings(("device", "threads", "precision"))
+    parser.add_settings(("device", "threads", "precision", "kernels"))
     flags = parser.read(arguments)
     settings, hardware = ServerSettings.take_from(flags), ComputeSettings.take_from(flags)
     source, _ = Source.open(flags, notice)

@@ -14,13 +14,12 @@ from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.networks.q_network import QNetwork
 from glueq.agent.replay.memory import frame_fields
 from glueq.agent.settings import NetworkSettings, ReplaySettings
-from glueq.glue.frames import FRAME_SPACE
 from glueq.glue.spaces import Box, Dict, Discrete
 from glueq.options import read_settings
 from glueq.peers import remote_peers
 from glueq.request import make_request
 
-from support import CATCH, TINY_ATARI, outcome, train_in_process
+from support import CATCH, train_in_process
 
 MIXED = Dict(
     {"colour": Box((9, 9, 3), "uint8", (0,), (255,)), "v": Box((2,), "float32"), "d": Discrete(3)}
@@ -29,11 +28,11 @@ MIXED = Dict(
 ONE_A_ROUND = CATCH | {"num_envs": 4, "update_frequency": 4, "epochs": 1, "test_length": 0}
 
 
-def build(space, compute, tuned=True, **settings):
+def build(space, compute, **settings):
     settings = NetworkSettings(**settings)
     architecture = plan_architecture(space, 3, settings)
     weights = initial_weights(architecture, settings, np.random.default_rng(0))
-    return QNetwork(architecture, weights, compute, tuned)
+    return QNetwork(architecture, weights, compute)
 
 
 def random_stacks(network, rows):
@@ -44,34 +43,6 @@ def random_stacks(network, rows):
         )
         for leaf, field in frame_fields(architecture, ReplaySettings()).items()
     }
-
-
-@pytest.mark.parametrize("frozen", [[], ["branch1_conv1"], ["branch1_conv2"]])
-@pytest.mark.parametrize(
-    ("space", "network_type"), [(FRAME_SPACE, "nature"), (FRAME_SPACE, "fast"), (MIXED, "fast")]
-)
-def test_the_cpu_trunk_has_autograds_gradients(space, network_type, frozen):
-    gradients = []
-    for tuned in (True, False):
-        compute = Compute(torch.device("cpu"), threads=2, lanes=2)
-        network = build(
-            space, compute, tuned, network_type=network_type, normalise_observations=True
-        )
-        for name, tensor in network.tensors.items():
-            if name.endswith((".mean", ".deviation")):
-                network.set_weights({name: np.full(tensor.shape, 90, "f4")})
-            if name.partition(".")[0] in frozen:
-                tensor.requires_grad_(False)
-        network(network.inputs(random_stacks(network, 3))).square().sum().backward()
-        gradients.append({name: each.grad for name, each in network.named_parameters()})
-    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
-
-
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_two_lanes_give_the_weights_of_one_thread(precision):
-    settings = TINY_ATARI | {"precision": precision, "test_length": 0, "device": "cpu"}
-    one, two = (train_in_process(**settings | {"threads": threads}) for threads in (1, 2))
-    assert outcome(one) == outcome(two)
 
 
 @pytest.mark.parametrize("rule", ["adam", "deepmind_rmsprop", "sgd"])

@@ -1,0 +1,1 @@
+"""What runs the networks where torch alone is too slow."""

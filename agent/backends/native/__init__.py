@@ -1,0 +1,1 @@
+"""C++ kernels for CPUs (`src/`), and the torch operations that call them."""

@@ -1,0 +1,35 @@
+"""Which layers of a network the native kernels can run. The rest run on torch."""
+
+import itertools
+
+import numpy as np
+
+from glueq.storage.architecture import Architecture, Layer
+
+_LEAST_DENSE_INPUTS = 16  # one vector of the widest instruction set
+
+
+def covered_layers(architecture: Architecture, index: int) -> list[Layer]:
+    """A branch's convolutions of bytes, and the plain ReLU layers that follow them alone."""
+    branch = architecture.branches[index]
+    taps = [each.kernel / each.stride for each in branch.convolutions]
+    if not taps or branch.frame_dtype != np.uint8:
+        return []
+    if not taps[0].is_integer() or not set(taps[1:]) <= {2, 3}:
+        return []
+    layers = architecture.branch_layers(index)[0]
+    has_additions = architecture.noisy or architecture.dropout or architecture.action_input
+    if len(architecture.branches) == 1 and not has_additions:
+        layers += architecture.joint_layers()[:-1]
+    return list(itertools.takewhile(lambda layer: layer.stride or _is_plain(layer), layers))
+
+
+def covered_multiplications(architecture: Architecture) -> int:
+    """That part of `Architecture.multiplications`."""
+    indices = range(len(architecture.branches))
+    return sum(layer.multiplications for i in indices for layer in covered_layers(architecture, i))
+
+
+def _is_plain(dense: Layer) -> bool:
+    is_wide = dense.weight_shape[1] >= _LEAST_DENSE_INPUTS
+    return is_wide and dense.activation == "relu" and dense.has_bias

@@ -1,0 +1,107 @@
+// The background of a batch of screens, and the 4 × 4 blocks in which a screen differs from it.
+//
+// The background is voted from the batch itself. So it needs no place in a checkpoint, it follows
+// a game from level to level, and a poor one costs only time.
+
+class Background {
+ public:
+  static constexpr Index kSide = 4, kBlockSize = kSide * kSide;
+
+  // Grey frames whose rows of blocks fill a vector of words, and fit a 64-bit mask.
+  static bool suits(const Frames& frames, Index stride) {
+    const Index block_columns = frames.columns / kSide;
+    return stride == kSide && frames.channels == 1 && block_columns >= kWords &&
+           block_columns <= 64;
+  }
+
+  explicit Background(const Frames& frames) : frames_(frames), pixels_(frames.frame_size()) {}
+
+  const uint8_t* pixels() const { return pixels_.data(); }
+
+  // Each pixel's majority value in some of the frames, by Boyer and Moore's vote.
+  void vote() {
+    const Index voters = std::min(frames_.batch * frames_.history, kMostVoters);
+    const uint8_t* ballots[kMostVoters];
+    for (Index i = 0; i < voters; i++) {
+      ballots[i] = frames_.frame(i % frames_.batch, i / frames_.batch);
+    }
+    const Index last = frames_.frame_size() - sizeof(Bytes);
+    for (Index start = 0; start < frames_.frame_size(); start += sizeof(Bytes)) {
+      const Index at = std::min(start, last);
+      Bytes leader{}, lead{};
+      for (Index i = 0; i < voters; i++) {
+        const Bytes ballot = load<Bytes>(ballots[i] + at);
+        leader = lead == 0 ? ballot : leader;
+        lead = leader == ballot ? lead + 1 : lead - 1;
+      }
+      store(pixels_.data() + at, leader);
+    }
+  }
+
+  struct Block {
+    int32_t row, column;
+  };
+
+  // Lists the changed ones among the first `rows` × `columns` blocks, and returns their number.
+  Index find_changes(const uint8_t* frame, Index rows, Index columns, Block* changed) const {
+    const Index pitch = frames_.columns, last = pitch / kSide - kWords;
+    const uint8_t* background = pixels();
+    Index count = 0;
+    for (Index row = 0; row < rows; row++) {
+      uint64_t mask = 0;
+      for (Index start = 0; start < columns; start += kWords) {
+        const Index column = std::min(start, last), at = (row * pitch + column) * kSide;
+        Words differences{};
+        GLUEQ_UNROLL for (int y = 0; y < kSide; y++) {
+          differences |=
+              load<Words>(frame + at + y * pitch) ^ load<Words>(background + at + y * pitch);
+        }
+        mask |= nonzero_lanes(differences) << column;
+      }
+      for (mask &= ~uint64_t{0} >> (64 - columns); mask; mask &= mask - 1) {
+        changed[count++] = {static_cast<int32_t>(row), __builtin_ctzll(mask)};
+      }
+    }
+    return count;
+  }
+
+  // [count][kBlockSize]: the frame less the background.
+  void write_differences(const uint8_t* frame, const Block* blocks, Index count,
+                         float* __restrict values) const {
+    const Index pitch = frames_.columns;
+    for (Index i = 0; i < count; i++) {
+      const Index at = (blocks[i].row * pitch + blocks[i].column) * kSide;
+      uint8_t ours[kBlockSize], theirs[kBlockSize];
+      read_block(frame + at, pitch, ours);
+      read_block(pixels() + at, pitch, theirs);
+      _Pragma("GCC unroll 1") for (Index n = 0; n < kBlockSize; n++) {
+        values[i * kBlockSize + n] = static_cast<float>(ours[n] - theirs[n]);
+      }
+    }
+  }
+
+ private:
+  static constexpr Index kMostVoters = 16;
+  static constexpr Index kWords = kLanes > 4 ? 8 : 4;
+  using Words = int32_t __attribute__((vector_size(kWords * 4)));
+  using Bytes = uint8_t __attribute__((vector_size(kWords * 4)));
+
+  static GLUEQ_INLINE void read_block(const uint8_t* corner, Index pitch, uint8_t* block) {
+    using Rows = int32_t __attribute__((vector_size(kBlockSize)));
+    store(block, Rows{load<int32_t>(corner), load<int32_t>(corner + pitch),
+                      load<int32_t>(corner + 2 * pitch), load<int32_t>(corner + 3 * pitch)});
+  }
+
+  static GLUEQ_INLINE uint64_t nonzero_lanes(Words words) {
+#if defined(GLUEQ_HAS_AVX) && !defined(GLUEQ_EMULATE)
+    return _mm256_movemask_ps(reinterpret_cast<__m256>(words != 0));
+#else
+    uint64_t mask = 0;
+    GLUEQ_UNROLL for (int lane = 0; lane < kWords; lane++) mask |= (words[lane] != 0) << lane;
+    return mask;
+#endif
+  }
+
+  Frames frames_;
+  std::vector<uint8_t> pixels_;
+};
