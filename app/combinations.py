@@ -22,12 +22,14 @@ _EXCLUDES = {
     "tightening": ("atoms", "demonstrations"),
     "transfer_from": ("nn_file",),
 }
-_SCHEDULE_OF = {
+# The second, where it is on, is used in place of the first.
+_HIDDEN_BY = {
+    "steps_per_epoch": "episodes_per_epoch",
+    "test_length": "test_episodes",
     "learning_rate": "learning_rate_schedule",
     "importance_exponent": "importance_schedule",
     **dict.fromkeys(("epsilon_start", "epsilon_min", "epsilon_decay"), "epsilon_schedule"),
 }
-_EPISODES_IN_PLACE_OF = {"steps_per_epoch": "episodes_per_epoch", "test_length": "test_episodes"}
 _NEEDS = {
     "loss_arg": "loss",
     "network_arg": "network_module",
@@ -42,17 +44,17 @@ _NEEDS = {
 }
 
 
+def hiding(given: Mapping[str, Any]) -> set[str]:
+    """The settings that would hide those given, if a preset or a config had them on."""
+    return {other for name, other in _HIDDEN_BY.items() if name in given}
+
+
 def apply_implications(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
     implied: dict[str, Any] = {}
     for name, others in _EXCLUDES.items():
         if _is_on(settings, name):
             implied |= {other: _off(other) for other in others}
-    for name, schedule in _SCHEDULE_OF.items():  # or a preset's schedule would hide the flag
-        if name in given:
-            implied[schedule] = ""
-    for steps, episodes in _EPISODES_IN_PLACE_OF.items():  # likewise
-        if steps in given:
-            implied[episodes] = 0
+    implied |= {name: _off(name) for name in hiding(given)}
     observation = _RAM_OBSERVATIONS.get(settings["network_type"])
     if observation and "atari_observation" in settings:
         implied["atari_observation"] = observation

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from glueq import inheritance, old_networks, resuming
+from glueq import combinations, inheritance, old_networks, resuming
 from glueq.agent_choice import DQN, family
 from glueq.environment import atari_ids
 from glueq.glue import user_code
@@ -44,9 +44,12 @@ def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = N
     given, saved = dict(flags), {}
     if config := given.get("config"):
         saved = read_settings(read_config(Path(config)), config)
-        if given.get("nn_file"):  # which then replaces the config's way to get first weights
-            saved = {name: value for name, value in saved.items() if name not in _TRANSFER}
-        given = saved | given
+        replaced = combinations.hiding(flags)
+        if flags.get("nn_file"):  # in place of the config's way to get first weights
+            replaced |= set(_TRANSFER)
+        if flags.get("max_steps") and is_a_runs_config(saved):  # which lists epochs in any case
+            replaced.add("epochs")
+        given = {name: value for name, value in saved.items() if name not in replaced} | given
     place = PlaceSettings.take_from(given)
     given = {name: value for name, value in given.items() if name not in names_in(PlaceSettings)}
     request = Request(given, place, dict(objects or {}))

@@ -10,6 +10,7 @@ import numpy as np
 
 from glueq.environment.copies import Copies, Outcome, Simulator
 from glueq.environment.game_record import BEFORE_RESET, GameRecord
+from glueq.environment.rollover import Rollover
 from glueq.environment.roms import Rom, find_rom
 from glueq.environment.settings import AtariSettings
 from glueq.glue import frames
@@ -26,15 +27,6 @@ _OBSERVATIONS: dict[str, Space] = {
     "screen": frames.FRAME_SPACE,
     "ram": _RAM,
     "both": Dict({"screen": frames.FRAME_SPACE, "ram": _RAM}),
-}
-# The score at which a game's counter begins again from 0: a million, but for these.
-_SCORE_ROLLOVERS = {
-    "entombed": 256,
-    **dict.fromkeys(("frogger", "keystone_kapers", "king_kong", "tutankham"), 10**4),
-    **dict.fromkeys(("carnival", "mr_do", "turmoil"), 10**5),
-    "wizard_of_wor": 200_000,
-    "solaris": 10**7,
-    "atlantis": 10**8,
 }
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -106,7 +98,7 @@ class AtariGame(Simulator):
         self.ale.loadROM(rom.path)
         _choose_variation(self.ale, rom.game, settings)
         self.action_codes = _action_codes(settings.action_set, self.ale)
-        self._rollover = _SCORE_ROLLOVERS.get(rom.game, 10**6)
+        self._rollover = Rollover(self.ale, rom.game)
         self._record = GameRecord(self.ale, rom.game)
         self._held_code = _NOOP
         self._reads_screen = settings.atari_observation != "ram"
@@ -202,7 +194,7 @@ class AtariGame(Simulator):
 
     def _play(self, codes: list[int]) -> tuple[float, int]:
         """Play a frame for each code until the game ends. Returns the reward and frames played."""
-        reward, frame, last_read = 0, 0, 0
+        reward, frame, last_read, score = 0, 0, 0, self._rollover.score()
         for frame, code in enumerate(codes, 1):
             reward += self.ale.act(code)
             over = self.ale.game_over()
@@ -216,9 +208,7 @@ class AtariGame(Simulator):
             if over:
                 break
         self._record.add(codes[:frame])
-        if reward < -self._rollover // 2:  # the emulator's reward is the counter's change
-            reward += self._rollover
-        return float(reward), frame
+        return float(self._rollover.points_won(reward, score)), frame
 
     def _observation(self) -> Row:
         if not self._reads_screen:

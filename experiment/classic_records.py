@@ -1,5 +1,6 @@
 """The run folder of an agent whose schedule is someone else's, told by deep_q_rl's messages."""
 
+import dataclasses
 import time
 
 from glueq.experiment.episode_log import EpisodeLog
@@ -12,7 +13,9 @@ from glueq.storage.run_store import RunStore
 
 
 class ClassicRecords:
-    def __init__(self, agent: BatchAgent, store: RunStore, observer: Observer) -> None:
+    def __init__(
+        self, agent: BatchAgent, store: RunStore, observer: Observer, save_minutes: float
+    ) -> None:
         self._records = EpochRecords(agent, store, observer)
         self._log = EpisodeLog(store, agent)
         self.agent_learns = True
@@ -20,6 +23,7 @@ class ClassicRecords:
         self._position = Position(first_step, first_step, epoch=0)
         self._test_games: list[Episode] | None = None  # None outside a test
         self._step_saved = first_step
+        self._save_seconds, self._seconds_saved = 60 * save_minutes, 0.0
         self._began_at = time.monotonic()
 
     def follow_new_network(self) -> None:
@@ -40,6 +44,9 @@ class ClassicRecords:
         position.step += played.steps
         position.frames += played.steps and sum(played.outcomes.frames)
         self._log.add_training(played, position)
+        if position.seconds - self._seconds_saved >= self._save_seconds:  # against a kill
+            self._seconds_saved = position.seconds
+            self._records.add_network(dataclasses.replace(position, epoch=position.epoch + 1))
         if played.choices.stop_reason:
             raise GlueqError(played.choices.stop_reason)
 

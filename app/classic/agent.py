@@ -13,7 +13,7 @@ from glueq.experiment.classic_records import ClassicRecords
 from glueq.experiment.records import Position
 from glueq.glue.classic import client
 from glueq.glue.classic.exposed import ExposedAgent
-from glueq.glue.errors import BadInputError, PeerLostError, ProtocolError, StoppedError
+from glueq.glue.errors import BadInputError, DivergedError
 from glueq.glue.machine import Round
 from glueq.glue.messages import AgentSetup
 from glueq.glue.stopping import StopRequest
@@ -35,8 +35,10 @@ def run_agent(flags: Mapping[str, Any], stop: StopRequest) -> None:
         with join("agent", request.place, stop) as connection, contextlib.closing(agent):
             try:
                 client.serve(connection, "agent", agent, agent.after_reply)
-            except (StoppedError, PeerLostError, ProtocolError):
-                agent.end_run()  # the fault is not the agent's, so its network is worth keeping
+            except DivergedError:
+                raise
+            except BaseException:
+                agent.end_run()  # its network is still worth keeping
                 raise
             agent.end_run()
 
@@ -70,7 +72,8 @@ class _RecordedAgent(ExposedAgent):
         for text in (*request.notices, *started.report.notices):
             self._display.notice(text)
         announcements.opening(self._display, started, folder.path, Position(), request)
-        self._records = ClassicRecords(self.glue.agent, folder, self._display)
+        minutes = started.settings["checkpoint_minutes"]
+        self._records = ClassicRecords(self.glue.agent, folder, self._display, minutes)
         if self._runs == 1:  # what one run saves, the next may load
             self._policies = SavedPolicies(folder.path)
         self._repeat_freezes()

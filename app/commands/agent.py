@@ -13,6 +13,7 @@ from glueq.settings import AGENT_CODE, PlaceSettings, RunSettings
 _FLAGS = ("address", "keys", *AGENT_CODE, "agent_arg")
 _CLASSIC_FLAGS = (
     *(*CLASSIC_PLACE, "run_dir", "frame_skip", "resize_method", "loss_arg", "network_arg"),
+    "checkpoint_minutes",
     *names_in(RunSettings, *(g for g in GROUPS if g.__module__.startswith("glueq.agent."))),
 )
 

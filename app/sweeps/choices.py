@@ -10,6 +10,7 @@ from glueq.glue.errors import BadInputError
 from glueq.glue.settings import Settings, about
 from glueq.options import OPTIONS, Option, options_of
 from glueq.settings import AGENT_CODE, PlaceSettings
+from glueq.typed_numbers import plain_signs
 
 MAX_RUNS = 10_000
 
@@ -72,10 +73,10 @@ class SweptOption(Option):
         is_name = self.name == "rom" or (self.name in ("env", *AGENT_CODE) and not self.in_file)
         if not isinstance(value, str) or "," not in value or (is_text and not is_name):
             return [value]
-        if re.fullmatch(r"[\d,. ]*\d,0\d[\d,. ]*", value):
+        if re.search(r"\d,0\d", value) and not is_name:
             raise BadInputError(
                 f"{label} {value}: in a sweep, commas separate values, so write each number "
-                "without them, as 10000 or 0.05"
+                "without them, as 10000, 10k or 0.05"
             )
         return [piece.strip() for piece in value.split(",") if piece.strip()]
 
@@ -103,7 +104,7 @@ def swept_options(in_file: bool = False) -> dict[str, SweptOption]:
 
 
 def _seed_range(piece: Any, label: str) -> list[Any]:
-    match = re.fullmatch(r"\s*(\d{1,18})\s*(?:-|\.\.)\s*(\d{1,18})\s*", str(piece))
+    match = re.fullmatch(r"\s*(\d{1,18})\s*(?:-|\.\.)\s*(\d{1,18})\s*", plain_signs(str(piece)))
     if match is None:
         return [piece]
     seeds = range(int(match[1]), int(match[2]) + 1)

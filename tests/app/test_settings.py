@@ -16,6 +16,7 @@ from glueq.options import OPTIONS
 from glueq.protocols import protocol_name
 from glueq.request import make_request
 from glueq.resolution import resolve
+from glueq.storage.config_file import write_config
 
 from support import ROOT
 
@@ -106,6 +107,15 @@ def test_protocols(protocol, values):
     settings = settings_for(f"--preset nips --protocol {protocol}")
     assert [settings[name] for name in (*names.split(), "test_frame_cap", "test_epsilon")] == values
     assert protocol_name(settings) == protocol
+
+
+def test_a_flag_is_not_hidden_by_what_the_config_has():
+    run = settings_for("--episodes-per-epoch 5")
+    write_config(Path("c.toml"), run)
+    assert settings_for("--config c.toml") == run
+    changed = settings_for("--config c.toml --learning-rate 0.01 -s 1000 --max-steps 1M")
+    names = "learning_rate_schedule", "episodes_per_epoch", "epochs"
+    assert [changed[name] for name in names] == ["", 0, 1000]
 
 
 def test_later_overrides_earlier():

@@ -15,6 +15,7 @@ from glueq.glue.errors import BadInputError
 from glueq.glue.user_arguments import parse_argument
 from glueq.options import OPTIONS, read_settings
 from glueq.request import make_request
+from glueq.sweeps.choices import swept_options
 
 from support import ROOT
 
@@ -110,6 +111,20 @@ def test_a_config_file():
 def test_a_schedule(text):
     plain = read_schedule("linear(1, 0.1, 100000)", "")
     assert read_schedule(typed("epsilon-schedule", text), "") == plain
+
+
+def test_a_sweeps_lists():
+    options = swept_options()
+    assert options["max_steps"].read(f"1k,1M, 2{NO_BREAK}500", "") == [1000, 10**6, 2500]
+    assert options["target_score"].read(f"{MINUS}1,-2e1", "") == [-1, -20]
+    assert options["seed"].read("1\u20133", "") == [1, 2, 3]
+    for name, text in {
+        "max_steps": "1k,100.000",
+        "target_score": "-1,000",
+        "seed": "1k,1,000",
+    }.items():
+        with pytest.raises(BadInputError, match=r"may be 100 or|commas separate values"):
+            options[name].read(text, "")
 
 
 def test_a_layer():

@@ -61,7 +61,7 @@ class Experiment:
         return weights_digest(Path("run", name))
 
 
-def run_with(script, agent):
+def run_with(script, agent, **more):
     """The agent runs in this thread, which has the signals, and `script` in another."""
 
     def conduct(server):
@@ -70,7 +70,7 @@ def run_with(script, agent):
         with contextlib.closing(Connection(link, "agent", StopRequest())) as far:
             script(Experiment(far, agent))
 
-    settings = flags(**AGENTS[agent], agent=agent, threads=1, run_dir="run")
+    settings = flags(**AGENTS[agent], **more, agent=agent, threads=1, run_dir="run")
     with (
         socket.create_server((LOOPBACK, 0)) as server,
         concurrent.futures.ThreadPoolExecutor(1) as threads,
@@ -106,6 +106,15 @@ def test_freezing_saving_and_loading(agent):
 
     run_with(script, agent)
     assert [len(read_csv(f"{run}/learning.csv")) for run in ("run", "run/run_2")] == [8, 10]
+
+
+def test_a_network_is_kept_as_time_passes_without_any_message():
+    def script(experiment):
+        experiment.init()
+        experiment.play(1)
+        assert experiment.saved("now") == weights_digest("run/network_file_1.pkl")
+
+    run_with(script, "tabular", checkpoint_minutes=1e-12)
 
 
 class MakesAFolder:

@@ -207,6 +207,8 @@ def test_a_state_without_a_record_restores_and_can_be_saved_again():
         ("frogger", (76, 78), 1),
         ("wizard_of_wor", (6, 8), 100),
         ("atlantis", (33, 34, 35), 200),
+        ("centipede", (116, 117, 118), 100),
+        ("crazy_climber", (2, 3, 4, 5), 100),
     ],
 )
 def test_a_score_that_rolls_over_pays_the_points_won(rom, nines, points):
@@ -214,11 +216,12 @@ def test_a_score_that_rolls_over_pays_the_points_won(rom, nines, points):
     game.start()
     for _ in range(80):
         game.step(FIRE)
+    nine = 9 if rom == "crazy_climber" else 0x99
     for address in nines:
-        game.ale.setRAM(address, 0x99)
+        game.ale.setRAM(address, nine)
     game.ale.act(0)
     rewards = []
-    while game.ale.getRAM()[list(nines)].min() == 0x99:
+    while game.ale.getRAM()[list(nines)].min() == nine:
         rewards.append(game.step({"": random.integers(len(game.action_codes))}).reward)
     assert sum(rewards) == points
 
