@@ -8,21 +8,15 @@ import decimal
 import math
 import re
 
+from glueq.glue.signs import plain_signs
 from glueq.glue.user_arguments import parse_argument
 
-_MINUS_SIGNS = dict.fromkeys(map(ord, "\u2212\u2010\u2011\u2012\u2013\ufe63\uff0d"), "-")
-_THOUSANDS_SPACE = re.compile(r"(?<=\d)[\u00a0\u202f\u2009\u2007](?=\d{3}(?!\d))")
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([,. '\u2019])\d{3}(?:\2\d{3})*)([.,]\d+)?")
 _MULTIPLIERS = {"k": 10**3, "K": 10**3, "M": 10**6}
 
 
 class AmbiguousError(ValueError):
     """The message gives the readings, and how to write each."""
-
-
-def plain_signs(text: str) -> str:
-    """With ASCII's minus for a spreadsheet's, and no unbreakable spaces between thousands."""
-    return _THOUSANDS_SPACE.sub("", text.translate(_MINUS_SIGNS))
 
 
 def read_number(text: str, whole: bool, highest: float = math.inf) -> decimal.Decimal:

@@ -39,9 +39,8 @@ def read_rows(path: Path, content: bytes, columns: Sequence[str]) -> list[Row]:
     for cell in log_layout.cells_below(path, header, lines[header.line :], names):
         by_line.setdefault(cell.line, {})[cell.column] = cell
     # No log leaves its last column empty, so such a line is blank or half written.
-    whole = [
-        cells for cells in by_line.values() if len(cells) == len(names) and cells[names[-1]].text
-    ]
+    last = columns[-1] if columns[-1] in names else _order_column(names) or names[-1]
+    whole = [cells for cells in by_line.values() if len(cells) == len(names) and cells[last].text]
     numbers = [cell for row in whole for cell in row.values() if cell.column not in _TEXT_COLUMNS]
     style = log_layout.number_style(path, header.separator, numbers)
     rows = [{name: _value(cells[name], style) for name in names} for cells in whole]

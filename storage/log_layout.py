@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glueq.glue.errors import BadInputError
+from glueq.glue.signs import plain_signs
 
 NO_VALUE = ("", "None", "nan", "NaN", "NAN", "-nan", "NA", "N/A", "#N/A", "n/a", "null", "NULL")
 
@@ -75,7 +76,7 @@ def cells_below(
             )
         for name, text in zip(header.names, cells, strict=False):
             if name in wanted and _column_name(text) != name:  # joined logs repeat their header
-                yield Cell(number, name, text)
+                yield Cell(number, name, plain_signs(text))
 
 
 def number_style(path: Path, separator: str, cells: list[Cell]) -> NumberStyle:

@@ -12,6 +12,7 @@ import pandas
 from numpy.typing import NDArray
 
 from glueq.glue.errors import BadInputError
+from glueq.glue.signs import plain_signs
 from glueq.storage import log_layout
 from glueq.storage.log_layout import Header, NumberStyle
 
@@ -75,7 +76,7 @@ def _read(
     file.seek(start)
     try:
         table = pandas.read_csv(
-            io.BufferedReader(_Span(file, end - start)),
+            _PlainSigns(io.BufferedReader(_Span(file, end - start)), "utf-8", "replace", ""),
             sep=header.separator,
             header=None,
             names=range(len(header.names)),
@@ -87,7 +88,6 @@ def _read(
             thousands=style.thousands if any(style.thousands in c.text for c in sample) else None,
             na_values=[*log_layout.NO_VALUE, *spelt_names],
             skipinitialspace=True,
-            encoding_errors="replace",
         )
     except ValueError as error:
         raise _first_fault(path, header, style, wanted, error) from None
@@ -134,6 +134,11 @@ def _first_fault(
 
 def _text(line: bytes) -> str:
     return line.decode("utf-8-sig", errors="replace").rstrip("\r\n")
+
+
+class _PlainSigns(io.TextIOWrapper):
+    def read(self, size: int | None = -1) -> str:
+        return plain_signs(super().read(size) + self.readline())  # so that no number is split
 
 
 class _Span(io.RawIOBase):

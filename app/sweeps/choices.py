@@ -8,9 +8,9 @@ from msgspec import inspect as types
 
 from glueq.glue.errors import BadInputError
 from glueq.glue.settings import Settings, about
+from glueq.glue.signs import plain_signs
 from glueq.options import OPTIONS, Option, options_of
 from glueq.settings import AGENT_CODE, PlaceSettings
-from glueq.typed_numbers import plain_signs
 
 MAX_RUNS = 10_000
 

@@ -171,3 +171,10 @@ def test_a_faulty_line_of_a_config_is_quoted(line):
     with pytest.raises(BadInputError, match="not valid TOML") as refusal:
         read_config(Path("a.toml"))
     assert repr(line) in str(refusal.value)
+
+
+def test_a_spreadsheets_minus_and_spaces_between_thousands():
+    rows = "".join(f"{epoch};\u22121\u00a0234,5;20\u202f000\n" for epoch in range(1, 20_000))
+    Path("results.csv").write_text("epoch;reward_per_epoch;step\n" + rows, encoding="utf-8")
+    log = read_log(Path("results.csv"), "epoch", ("reward_per_epoch", "step"), pytest.fail)
+    assert [set(column) for column in log.values()] == [{-1234.5}, {20_000}]

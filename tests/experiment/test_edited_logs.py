@@ -30,6 +30,7 @@ def as_text(rows, **dialect):
 SAVES = {
     "crlf and bom": lambda rows: "\ufeff" + as_text(rows),
     "semicolons": lambda rows: as_text(rows, delimiter=";").replace(".", ","),
+    "minus signs": lambda rows: as_text(rows).replace(",-", ",\u2212"),
     "quoted": lambda rows: as_text(rows, quoting=csv.QUOTE_ALL, lineterminator="\n"),
     "no last line end": lambda rows: as_text(rows, lineterminator="\n").rstrip(),
     "sorted downwards": lambda rows: as_text([rows[0], *rows[:0:-1]], lineterminator="\n"),
