@@ -39,23 +39,26 @@ def load_policy(
     test_epsilon: float = 0.0,
     seed: int = 0,
     device: str = "cpu",
+    env: Any = None,
     waive_wrappers: bool = False,
+    unnormalised: bool = False,
     network_module: Any = "",
 ) -> "Policy":
     """Open a network to play with: `reset()` for each episode, then `act(observation)`.
 
-    For a network trained behind wrappers, wrap your environment likewise and say so with
-    `waive_wrappers=True`.
+    For a network trained behind wrappers, wrap your environment likewise and pass it as `env`: its
+    wrappers get what they learnt in training, and are frozen. Without `env`, say with
+    `waive_wrappers=True` that you apply them, or with `unnormalised=True` that you apply all but
+    `NormalizeObservation`, which the policy then does itself.
     """
     from glueq.agent.policy import Policy
-    from glueq.glue.errors import BadInputError
+    from glueq.wrapped_networks import behind_own_wrappers, check_wrappers
 
     stored = _read_network(path)
-    if stored.task and stored.task.wrappers and not waive_wrappers:
-        raise BadInputError(
-            f"the network was trained behind {', '.join(stored.task.wrappers)}; wrap your "
-            "environment likewise, and pass waive_wrappers=True"
-        )
+    if env is None:
+        check_wrappers(stored, "the network", waive_wrappers, unnormalised, "{}=True".format)
+    else:
+        stored = behind_own_wrappers(stored, env)
     return Policy(stored, device, test_epsilon, seed, network_module)
 
 

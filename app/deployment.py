@@ -8,13 +8,14 @@ from typing import Annotated, Any, Literal, Self
 from glueq import resuming
 from glueq.flags import Parser
 from glueq.glue.errors import BadInputError
-from glueq.glue.settings import Settings, about
+from glueq.glue.settings import Settings, about, flag
 from glueq.glue.user_code import EXTERNAL
 from glueq.looking.settings import NETWORK_HELP
 from glueq.options import options_of, pick
 from glueq.storage import run_folder
 from glueq.storage.files import with_home
 from glueq.storage.network_file import NetworkFile, read_network, resolve_network_path
+from glueq.wrapped_networks import check_wrappers
 
 
 class SourceSettings(Settings):
@@ -23,6 +24,9 @@ class SourceSettings(Settings):
     network_module: Annotated[str, about("the SPEC of the module that it was trained with")] = ""
     waive_wrappers: Annotated[
         bool, about("its users apply the wrappers that it was trained behind")
+    ] = False
+    unnormalised: Annotated[
+        bool, about("its users apply all those but NormalizeObservation, which glueq applies")
     ] = False
     resize_method: (
         Annotated[Literal["crop", "scale"], about("for deep_q_rl's files, which do not record it")]
@@ -70,12 +74,7 @@ class Source:
             raise module.not_supplied()
         if settings.network_module and not module:
             raise BadInputError(f"--network-module conflicts with {self.path}, which has no module")
-        if task and task.wrappers and not settings.waive_wrappers:
-            names = ", ".join(name.removeprefix(EXTERNAL) for name in task.wrappers)
-            raise BadInputError(
-                f"{self.path} was trained behind {names}; wrap your environment likewise, and "
-                "pass --waive-wrappers"
-            )
+        check_wrappers(stored, str(self.path), settings.waive_wrappers, settings.unnormalised, flag)
         if method := settings.resize_method:
             if task and method != (task.applied and task.applied.resize_method):
                 raise BadInputError(

@@ -22,7 +22,14 @@ _OTHER_FLAGS = {
 }
 
 # These take no true or false, which would swallow a NETWORK that follows them.
-_BARE_SWITCHES = ("json", "quiet", "waive_wrappers", "accept_changed_code", "append")
+_BARE_SWITCHES = (
+    "json",
+    "quiet",
+    "waive_wrappers",
+    "unnormalised",
+    "accept_changed_code",
+    "append",
+)
 
 
 class Parser(argparse.ArgumentParser):

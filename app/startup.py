@@ -8,6 +8,7 @@ from glueq.glue.errors import BadInputError
 from glueq.glue.machine import Glue
 from glueq.glue.messages import RENDERS, AgentReport, AgentSetup, EnvironmentSetup, Task
 from glueq.glue.settings import flag
+from glueq.glue.wrapper_state import NORMALISER, UpdateMode, WrapperUpdate
 from glueq.protocols import protocol_name
 from glueq.request import Request
 from glueq.resolution import resolve
@@ -70,6 +71,9 @@ def start(
             earlier_facts=earlier.get("agent", {}) if from_checkpoint else {},
         )
     )
+    if request.network and not from_checkpoint:
+        played = range(training_copies) if training else test_copies
+        report.notices += _restore_wrappers(request, glue, task, list(played), training)
     if task.applied and not task.action_codes:
         report.notices.append(
             f"the old ALE plays as its own flags say, so start it with -frame_skip "
@@ -77,6 +81,28 @@ def start(
         )
     protocol = protocol_name(settings) if task.action_codes else ""
     return Started(settings, task, report, test_copies, protocol)
+
+
+def _restore_wrappers(
+    request: Request, glue: Glue, task: Task, copies: list[int], training: bool
+) -> list[str]:
+    """Give the wrappers what they learnt beside the network. Returns notices."""
+    assert request.network is not None
+    state = request.network.wrapper_state
+    if state is None:
+        if NORMALISER in task.watched_wrappers:
+            return [f"the network file has no statistics for {NORMALISER}, which so begins anew"]
+        return []
+    missing = [name for name in state.observers if name not in task.watched_wrappers]
+    if missing and not request.task.waive_wrappers:
+        raise BadInputError(
+            f"the network was trained behind {missing[0]}, which {task.name} lacks; add it with "
+            "--wrapper, or pass --waive-wrappers"
+        )
+    if task.watched_wrappers:
+        mode: UpdateMode = "train" if training else "freeze"
+        glue.environment.update_wrappers(WrapperUpdate(copies, state, mode))
+    return []
 
 
 def _settle_schedule(settings: dict[str, Any], given: Mapping[str, Any]) -> None:

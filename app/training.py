@@ -100,7 +100,7 @@ def run_experiment(
         videos = recording.best_games(started, glue.environment, store.path, display.notice)
         audience = Audience(display, Hooks(callbacks, task, glue.agent), screen, videos)
         experiment = Experiment(
-            glue, store, plan, task.actions, started.test_copies, started.protocol, audience, stop
+            glue, store, plan, task, started.test_copies, started.protocol, audience, stop
         )
         if checkpoint is not None:
             experiment.restore(checkpoint)

@@ -23,6 +23,16 @@ class Step(NamedTuple):
     info: Any = None
 
 
+def layers_of(instance: Any) -> list[Any]:
+    """The wrappers from the outside in, and last the environment itself."""
+    layers = [instance]
+    while (inner := getattr(layers[-1], "__dict__", {}).get("env")) is not None and (
+        getattr(layers[-1], "unwrapped", layers[-1]) is not layers[-1]
+    ):
+        layers.append(inner)
+    return layers
+
+
 class Dialect(abc.ABC):
     def __init__(self, instance: Any) -> None:
         self.instance = instance
@@ -50,13 +60,7 @@ class Dialect(abc.ABC):
         return str(self.call_if_present("message", text) or "")
 
     def layers(self) -> list[Any]:
-        """The wrappers from the outside in, and last the environment itself."""
-        layers = [self.instance]
-        while (inner := getattr(layers[-1], "__dict__", {}).get("env")) is not None and (
-            getattr(layers[-1], "unwrapped", layers[-1]) is not layers[-1]
-        ):
-            layers.append(inner)
-        return layers
+        return layers_of(self.instance)
 
     def method(self, name: str, arguments: int = 0) -> Callable[..., Any] | None:
         """The outermost layer's hook of this name. Gymnasium's wrappers forward none."""

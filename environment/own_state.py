@@ -10,8 +10,12 @@ from glueq.glue.seeding import generator_state, set_generator_state
 from glueq.glue.user_code import call_user
 from glueq.storage import user_state
 
-# What `gymnasium.make` adds. Of these, only the time limit has any state.
-_KNOWN_WRAPPERS = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")
+# What `gymnasium.make` adds, of which only the time limit has any state; and those whose state
+# `Wrappers` saves.
+_KNOWN_WRAPPERS = (
+    *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker"),
+    *("NormalizeObservation", "NormalizeReward"),
+)
 
 
 class OwnState:
@@ -19,33 +23,38 @@ class OwnState:
         layers = dialect.layers()
         savers = [i for i, layer in enumerate(layers) if user_state.can_save(layer)]
         # The older gym's wrappers pass get_state() on, and so only seem to have one.
-        depth = next((i for i in savers if not _forwards(layers[i])), max(savers, default=None))
-        self._owner = None if depth is None else layers[depth]
+        depths = [i for i in savers if not _forwards(layers[i])] or savers[-1:]
+        self._owners = [layers[depth] for depth in depths]  # from the outside in
         self._core = layers[-1]
         self._timers = [layer for layer in layers if _is_timer(layer)]
-        # Wrappers outside the owner may hold state of their own, which only a replay rebuilds.
-        outside = layers[: (depth or 0) + (depth is not None and _forwards(self._owner))]
+        # Wrappers outside the owners may hold state of their own, which only a replay rebuilds.
+        outside = layers[: depths[0] + _forwards(self._owners[0])] if depths else []
         names = (type(layer).__name__ for layer in outside)
         unsaved = next((name for name in names if name not in _KNOWN_WRAPPERS), None)
-        self.is_complete = depth is not None and unsaved is None
+        self.is_complete = bool(depths) and unsaved is None
         self.lacking = f"its wrapper {unsaved}" if unsaved else "it"
 
     def get(self) -> State | None:
-        if self._owner is None:
+        if not self._owners:
             return None
+        outermost, *inner = (
+            user_state.pack(call_user("environment", owner.get_state), "environment")
+            for owner in self._owners
+        )
         random = self._np_random()
         return {
-            "state": user_state.pack(
-                call_user("environment", self._owner.get_state), "environment"
-            ),
+            "state": outermost,
+            "inner_states": inner,
             "elapsed_steps": [timer._elapsed_steps for timer in self._timers],
             "np_random": random and generator_state(random),
         }
 
-    def set(self, state: State) -> None:
-        if self._owner is None:
-            return
-        call_user("environment", self._owner.set_state, user_state.unpack(state["state"]))
+    def set(self, state: State, was_replayed: bool) -> None:
+        """What a replay has already brought back is left alone."""
+        now = self.get() if was_replayed else None
+        if now is None or list(map(bytes, _packed(now))) != list(map(bytes, _packed(state))):
+            for owner, packed in reversed(list(zip(self._owners, _packed(state), strict=False))):
+                call_user("environment", owner.set_state, user_state.unpack(packed))
         for timer, steps in zip(self._timers, state["elapsed_steps"], strict=False):
             timer._elapsed_steps = steps
         if state["np_random"] and (random := self._np_random()):
@@ -56,6 +65,10 @@ class OwnState:
         random = getattr(self._core, "_np_random", None)
         is_usual = isinstance(getattr(random, "bit_generator", None), np.random.PCG64)
         return random if is_usual else None
+
+
+def _packed(state: State) -> list[np.ndarray]:
+    return [state["state"], *state.get("inner_states", ())]
 
 
 def _forwards(layer: Any) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 from glueq.environment.classic_dialect import ClassicDialect
 from glueq.environment.dialects import Dialect, GlueqDialect, GymDialect
 from glueq.glue.errors import BadInputError
+from glueq.glue.interfaces import Environment
 
 _DIALECT_BY_METHOD: dict[str, type[Dialect]] = {
     "env_start": ClassicDialect,  # first, since such a class may have a reset() of its own
@@ -19,6 +20,8 @@ def is_environment(value: Any) -> bool:
 
 
 def dialect_of(instance: Any, name: str) -> Dialect:
+    if isinstance(instance, Environment):  # whatever its other methods are called
+        return GlueqDialect(instance)
     for method, dialect in _DIALECT_BY_METHOD.items():
         if callable(getattr(instance, method, None)):
             return dialect(instance)

@@ -8,9 +8,11 @@ from glueq.environment.copies import Copies, Simulator
 from glueq.environment.dialects import Dialect
 from glueq.environment.factory import Factory
 from glueq.environment.user_simulator import UserSimulator
+from glueq.environment.wrappers import watched_layers
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import RENDERS, EnvironmentSetup, Task
 from glueq.glue.seeding import generator
+from glueq.glue.wrapper_state import WrapperReport, WrapperUpdate
 
 
 class UserEnvironment(Copies):
@@ -66,6 +68,18 @@ class UserEnvironment(Copies):
         self._first = None
         return simulator
 
+    def report_wrappers(self, copies: list[int]) -> list[WrapperReport]:
+        return [self.user_simulator(copy).wrappers.report(copy) for copy in copies]
+
+    def update_wrappers(self, update: WrapperUpdate) -> None:
+        for copy in update.copies:
+            self.user_simulator(copy).update_wrappers(update)
+
+    def user_simulator(self, copy: int) -> UserSimulator:
+        simulator = self.simulator(copy)
+        assert isinstance(simulator, UserSimulator)
+        return simulator
+
     def _close_copies(self) -> None:
         self._in_use.clear()
         super().cleanup()
@@ -77,5 +91,6 @@ class UserEnvironment(Copies):
             task,
             arguments=self._factory.arguments,
             wrappers=self._factory.wrapper_names,
+            watched_wrappers=tuple(watched_layers(self._first.layers())),
             single_instance=task.single_instance or self._single_instance,
         )

@@ -17,18 +17,23 @@ from glueq.environment.episode_record import (
     recorded_moves,
 )
 from glueq.environment.own_state import OwnState
+from glueq.environment.wrappers import Wrappers
 from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import ACTION_MASK, State, Task
 from glueq.glue.seeding import generator_state, set_generator_state
 from glueq.glue.spaces import Row, as_array, describe, from_row, stack_rows, to_row
 from glueq.glue.user_code import call_user
+from glueq.glue.wrapper_state import WrapperUpdate
 
 MAX_INFO_NUMBERS = 128  # in one step
+MAX_CHECKED_STEPS = 1_000
+"""An episode up to this long is replayed even if the environment saves itself, since methods named
+`get_state` and `set_state` may hold only a part of its state."""
 
 
 class UserSimulator(Simulator):
-    """Saved by its own `get_state()` if it has one, and else as the episode's seed and actions.
+    """Saved as the episode's seed and actions, and by its own `get_state()` if it has one.
 
     It is never pickled or copied: environments that use EzPickle would silently restart.
     """
@@ -38,6 +43,10 @@ class UserSimulator(Simulator):
     ) -> None:
         self.dialect = dialect
         self.own_state = OwnState(dialect)
+        self.wrappers = Wrappers(dialect.instance)
+        self._most_replayed_steps = (
+            MAX_CHECKED_STEPS if self.own_state.is_complete else MAX_REPLAYED_STEPS
+        )
         self.watch: Callable[[Step], None] | None = None  # is shown each step as the user gave it
         self._task = task
         self._random = random
@@ -54,15 +63,8 @@ class UserSimulator(Simulator):
         return self.start_from(int(self._random.integers(2**31)))
 
     def start_from(self, seed: int) -> Outcome:
-        self._episode_seed, self._in_episode = seed, True
-        outcome = self._outcome(self.dialect.reset(seed), frames=0)
-        # Replaying would drive a robot through the whole episode again.
-        replayable = not (self.own_state.is_complete or self._task.single_instance)
-        self._record = EpisodeRecord(self._task.actions, outcome) if replayable else None
-        if not self._has_started:
-            self._has_started = True
-            self.own_state.get()  # so that a faulty get_state() does not cost a whole epoch
-        return outcome
+        self.wrappers.begin_episode()
+        return self._reset(seed)
 
     def step(self, action: Row) -> Outcome:
         outcome = self._play_frame(action)
@@ -76,7 +78,7 @@ class UserSimulator(Simulator):
             )
         if outcome.terminal or outcome.truncated:
             self._in_episode = False
-        if self._record is not None and self._record.steps < MAX_REPLAYED_STEPS:
+        if self._record is not None and self._record.steps < self._most_replayed_steps:
             self._record.add(action, outcome)
         else:
             self._record = None
@@ -96,6 +98,13 @@ class UserSimulator(Simulator):
     def close(self) -> None:
         self.dialect.close()
 
+    def update_wrappers(self, update: WrapperUpdate) -> None:
+        if update.mode == "share":
+            next_move = self._record.steps + 1 if self._record else None
+            self.wrappers.share(update.state.moments, next_move)
+        else:
+            self.wrappers.adopt(update.state, frozen=update.mode == "freeze")
+
     def get_state(self) -> State:
         return {
             "generator": generator_state(self._random),
@@ -104,6 +113,7 @@ class UserSimulator(Simulator):
             "episode_seed": self._episode_seed,
             "record": None if self._record is None else self._record.get_state(),
             "own": self.own_state.get() if self._has_started else None,
+            "wrappers": self.wrappers.get_state(),
         }
 
     def set_state(self, state: State) -> str | None:
@@ -113,17 +123,21 @@ class UserSimulator(Simulator):
                 "put the spaces back, or start a new run"
             )
         set_generator_state(self._random, state["generator"])
-        seed, exact = state["episode_seed"], not state["in_episode"]
-        if self.own_state.is_complete and state["own"] is not None:
-            if state["in_episode"]:
-                self.start_from(seed)  # Gymnasium refuses a step before a reset
-            exact = True
-        elif state["record"] is not None:
-            # Even a finished episode: if it differs, earlier ones left something behind.
-            exact = self._replay(seed, state["record"])
+        seed, in_episode = state["episode_seed"], state["in_episode"]
+        saves_itself = self.own_state.is_complete and state["own"] is not None
+        self.wrappers.set_state(state.get("wrappers"))
+        exact, was_replayed = saves_itself or not in_episode, False
+        # Even a finished episode: if it differs, earlier ones left something behind.
+        if state["record"] is not None and (in_episode or not saves_itself):
+            was_replayed = self._replay(seed, state["record"])
+            exact = saves_itself or was_replayed
+        if saves_itself and in_episode and not was_replayed:
+            self._reset(seed)  # Gymnasium refuses a step before a reset
+            self._record = None
         if state["own"] is not None:
-            self.own_state.set(state["own"])
+            self.own_state.set(state["own"], was_replayed)
             self._has_started = True
+        self.wrappers.set_state(state.get("wrappers"))  # again, since playing has moved them on
         if exact:
             return None
         self._in_episode, self._record = False, None
@@ -132,11 +146,22 @@ class UserSimulator(Simulator):
         elif self._task.single_instance:
             why = "a single instance is never made to replay its episode"
         else:
-            why = "its episode is too long to replay"
+            why = "its episode is too long to replay, or was not recorded"
         return (
             f"{self._task.name} resumes at a new episode: {self.own_state.lacking} has no "
             f"get_state() and set_state(), and {why}"
         )
+
+    def _reset(self, seed: int) -> Outcome:
+        self._episode_seed, self._in_episode = seed, True
+        outcome = self._outcome(self.dialect.reset(seed), frames=0)
+        # Replaying would drive a robot through the whole episode again.
+        replayable = not self._task.single_instance
+        self._record = EpisodeRecord(self._task.actions, outcome) if replayable else None
+        if not self._has_started:
+            self._has_started = True
+            self.own_state.get()  # so that a faulty get_state() does not cost a whole epoch
+        return outcome
 
     def _play_frame(self, action: Row) -> Outcome:
         return self._outcome(self.dialect.step(from_row(self._task.actions, action)), frames=1)
@@ -154,10 +179,11 @@ class UserSimulator(Simulator):
         return f"observations {describe(task.observations)} and actions {describe(task.actions)}"
 
     def _replay(self, seed: int, record: State) -> bool:
-        return all(
-            fingerprint(self.start_from(seed) if action is None else self.step(action)) == expected
-            for action, expected in recorded_moves(record)
-        )
+        for move, (action, expected) in enumerate(recorded_moves(record)):
+            self.wrappers.replay(move)
+            if fingerprint(self._reset(seed) if action is None else self.step(action)) != expected:
+                return False
+        return True
 
     def _outcome(self, step: Step, frames: int) -> Outcome:
         if self.watch is not None:

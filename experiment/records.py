@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from glueq.experiment import scores
 from glueq.experiment.observer import Observer
+from glueq.experiment.wrappers import SharedWrappers
 from glueq.glue.machine import Episode
 from glueq.glue.roles import BatchAgent
 from glueq.storage.logs import EpochRow
@@ -37,6 +38,7 @@ class EpochRecords:
     store: RunStore
     observer: Observer
     protocol: str = ""
+    wrappers: SharedWrappers | None = None
 
     def add_network(self, position: Position) -> bool:
         """Says whether the agent has one."""
@@ -59,7 +61,12 @@ class EpochRecords:
 
     def _network(self) -> NetworkFile | None:
         state = self.agent.network()
-        return None if state is None else NetworkFile.from_state(state, "the agent's network")
+        if state is None:
+            return None
+        network = NetworkFile.from_state(state, "the agent's network")
+        learnt = self.wrappers.trained if self.wrappers else None
+        network.wrapper_state = learnt if learnt and (learnt.moments or learnt.observers) else None
+        return network
 
 
 def summarise(

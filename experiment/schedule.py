@@ -15,10 +15,11 @@ from glueq.experiment.plan import Plan
 from glueq.experiment.records import EpochRecords, Position
 from glueq.experiment.testing import Trial
 from glueq.experiment.turns import Turns
+from glueq.experiment.wrappers import SharedWrappers
 from glueq.glue.errors import DivergedError, GlueqError, StoppedError
 from glueq.glue.machine import Glue, Round
+from glueq.glue.messages import Task
 from glueq.glue.roles import Stateful
-from glueq.glue.spaces import Space
 from glueq.glue.stopping import StopRequest
 from glueq.storage.checkpoints import Manifest
 from glueq.storage.logs import EpochRow
@@ -33,7 +34,7 @@ class Experiment:
         glue: Glue,
         store: RunStore,
         plan: Plan,
-        actions: Space,
+        task: Task,
         test_copies: Sequence[int],
         protocol: str,
         audience: Audience,
@@ -44,14 +45,17 @@ class Experiment:
         self._test_copies = test_copies
         self._new_trial = functools.partial(Trial.scheduled, glue, test_copies, plan.schedule)
         self._audience, self._hooks = audience, audience.hooks
-        self._records = EpochRecords(glue.agent, store, audience.observer, protocol)
+        self._wrappers = None
+        if task.watched_wrappers:
+            self._wrappers = SharedWrappers(glue.environment, plan.schedule.num_envs)
+        self._records = EpochRecords(glue.agent, store, audience.observer, protocol, self._wrappers)
         first_step = int(glue.agent.metrics().get("step", 0))
         self.position = Position(first_step, first_step)
         self.limit_reached = ""  # the name of the setting, if one ended the run
         self.rescued_epoch: int | None = None  # whose network file was written after a failure
-        self._turns = Turns(glue, plan.schedule)
+        self._turns = Turns(glue, plan.schedule, self._wrappers)
         self._log = EpisodeLog(store, glue.agent)
-        self._actions = ActionLog(store.actions, actions)
+        self._actions = ActionLog(store.actions, task.actions)
         self._trial: Trial | None = None
         self._clock_origin = self._saved_at = time.monotonic()
         self._max_seconds = 60 * plan.limits.max_minutes or math.inf
@@ -158,10 +162,14 @@ class Experiment:
     def _finish_training(self) -> None:
         epoch = self.position.epoch
         self._glue.agent.message(f"finish_epoch {epoch}")
+        if self._wrappers:
+            self._wrappers.gather()
         if self._plan.saves_after(epoch):
             self._records.add_network(self.position)
         if self._plan.tests_after(epoch):
             self._glue.agent.message("start_testing")
+            if self._wrappers:
+                self._wrappers.begin_evaluation(self._test_copies)
             self._trial = self._new_trial()
 
     def _test(self, trial: Trial) -> EpochRow | None:
@@ -174,6 +182,8 @@ class Experiment:
             if not self._may_go_on() and (self.limit_reached or self._hooks.failure):
                 return None
         self._trial = None
+        if self._wrappers:
+            self._wrappers.end_evaluation(self._test_copies)
         self._glue.agent.message(f"finish_testing {position.epoch}")
         result = self._records.add_test(trial.games, position)
         if self._audience.best_games is not None:
@@ -184,6 +194,8 @@ class Experiment:
 
     def _stop_short(self) -> None:
         """Leave the latest network, and a checkpoint from which the epoch goes on."""
+        if self._wrappers and self._trial is None:
+            self._wrappers.gather()
         self._keep_network()
         self._save()
 
@@ -233,6 +245,7 @@ class Experiment:
     def _stateful_parts(self) -> dict[str, Stateful]:
         parts: dict[str, Stateful | None] = {
             "turns": self._turns,
+            "wrappers": self._wrappers,
             "log": self._log,
             "actions": self._actions,
             "trial": self._trial,

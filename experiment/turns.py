@@ -10,13 +10,16 @@ import math
 
 from glueq.experiment.records import Position
 from glueq.experiment.settings import ScheduleSettings
+from glueq.experiment.wrappers import SharedWrappers
 from glueq.glue.machine import BegunRound, Glue, Round
 from glueq.glue.messages import State
 
 
 class Turns:
-    def __init__(self, glue: Glue, settings: ScheduleSettings) -> None:
-        self._glue = glue
+    def __init__(
+        self, glue: Glue, settings: ScheduleSettings, wrappers: SharedWrappers | None = None
+    ) -> None:
+        self._glue, self._wrappers = glue, wrappers
         self._frame_cap = settings.frame_cap or math.inf
         groups = settings.copy_groups
         edges = [settings.num_envs * number // groups for number in range(groups + 1)]
@@ -43,6 +46,8 @@ class Turns:
             if steps_left <= 0:
                 return
             copies = groups[self._next_group]
+            if self._wrappers:
+                self._wrappers.before_vector_step(copies)
             begun = self._glue.begin(
                 copies if steps_left >= len(copies) else copies[: int(steps_left)]
             )

@@ -52,6 +52,7 @@ class Task(msgspec.Struct, frozen=True):
     wrappers: tuple[str, ...] = ()  # each --wrapper
     single_instance: bool = False
     text: str | None = None  # a classic environment's own task spec
+    watched_wrappers: tuple[str, ...] = ()  # those that may learn, whether named or built in
 
 
 class AgentDescription(msgspec.Struct, frozen=True):

@@ -26,6 +26,7 @@ from glueq.glue.messages import (
     State,
     Task,
 )
+from glueq.glue.wrapper_state import WrapperReport, WrapperUpdate
 
 
 class Stateful(Protocol):
@@ -88,6 +89,13 @@ class BatchEnvironment(Role, abc.ABC):
         It needs `RENDERS` in the init's settings, and a copy that has started.
         """
         return None
+
+    def report_wrappers(self, copies: list[int]) -> list[WrapperReport]:
+        """What each copy's wrappers have learnt. Asked only if the task has `watched_wrappers`."""
+        raise NotImplementedError
+
+    def update_wrappers(self, update: WrapperUpdate) -> None:
+        raise NotImplementedError
 
 
 class BatchAgent(Role, abc.ABC):

@@ -78,7 +78,7 @@ UNDECLARED = Dict({})
 
 
 def as_array(value: Any) -> np.ndarray:
-    """As `np.asarray`, also for torch tensors on any device or with a gradient, and lists of them."""
+    """As `np.asarray`, also for torch tensors with a gradient or on a GPU, and lists of them."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         is_narrow_float = value.is_floating_point() and value.element_size() < 4  # as bfloat16 is

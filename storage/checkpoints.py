@@ -111,7 +111,7 @@ class CheckpointStore:
 
     def read(self, location: Location) -> State:
         try:
-            return inert_pickle.loads(self._read_bytes(location))
+            return inert_pickle.loads(self._read_bytes(location), any_size=True)
         except inert_pickle.PickleError as error:
             raise DamagedCheckpointError(f"{self._folder / location.pack} {error}") from None
 

@@ -11,10 +11,12 @@ import msgspec
 import numpy as np
 
 from glueq.glue.actions import MAX_ACTIONS
+from glueq.glue.errors import BadInputError
 from glueq.glue.messages import Task
 from glueq.glue.pictures import as_picture
 from glueq.glue.spaces import Box, Dict, Leaf, Space, leaves
-from glueq.storage import action_layout, agent_arrays
+from glueq.glue.wrapper_state import WrapperState
+from glueq.storage import action_layout, agent_arrays, user_state
 from glueq.storage.action_layout import ActionLayout
 from glueq.storage.agent_arrays import DDPG, PPO, TABLE, TABULAR, Shapes
 from glueq.storage.architecture import Architecture, Branch
@@ -69,6 +71,21 @@ def checked_weights(expected: Shapes, weights: Mapping[str, np.ndarray]) -> dict
         if name.endswith(".deviation") and (array <= 0).any():
             raise ValueError(f"its array {name} is not positive")
     return checked
+
+
+def check_wrapper_state(state: WrapperState, task: Task | None) -> None:
+    for name, moments in state.moments.items():
+        if moments.shape[:1] != (3,) or not np.isfinite(moments).all() or (moments[2] < 0).any():
+            raise ValueError(f"its {name} is no count, mean and variance")
+    try:
+        for packed in state.attributes.values():
+            dict(user_state.unpack(packed))
+    except BadInputError:
+        raise ValueError("its wrappers' attributes cannot be read") from None
+    if state.normaliser:
+        own, space = state.moments.get(state.normaliser.moments), task and task.observations
+        if own is None or not isinstance(space, Box) or own.shape[1:] != space.shape:
+            raise ValueError("its normaliser does not fit its observations")
 
 
 def implied_observations(architecture: Architecture) -> Space:

@@ -12,6 +12,8 @@ import numpy as np
 
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import State, Task
+from glueq.glue.user_code import EXTERNAL, split_spec
+from glueq.glue.wrapper_state import NORMALISER, WrapperState
 from glueq.storage import consistency, deep_q_rl, inert_pickle
 from glueq.storage.architecture import Architecture
 from glueq.storage.files import check_version, with_home, write_atomically
@@ -39,13 +41,28 @@ class NetworkFile(msgspec.Struct, kw_only=True):
     settings: dict[str, Any] = {}
     critics: Annotated[int, msgspec.Meta(ge=0, le=2)] = 0  # PPO's and DDPG's, beside the actor
     episodes: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = 0  # behind a table
+    wrapper_state: WrapperState | None = None  # what the environment's wrappers learnt
 
     def to_state(self) -> State:
-        state = msgspec.to_builtins(msgspec.structs.replace(self, weights={}))
-        for name in ("critics", "episodes"):  # most agents' files have neither
-            if not state[name]:
-                del state[name]
+        state = msgspec.to_builtins(self._without_arrays())
+        # Most files have none of these.
+        _drop_unset(state, "critics", "episodes", "wrapper_state")
+        _drop_unset(state["task"] or {}, "watched_wrappers")
+        for branch in state["architecture"]["branches"]:
+            _drop_unset(branch, "block", "dtype")
+        if self.wrapper_state is not None:
+            state["wrapper_state"] = self.wrapper_state.to_state()
         return state | {"weights": self.weights}
+
+    def wrappers_to_apply(self) -> list[str]:
+        """The `--wrapper`s that its user must apply: all but a normaliser that it has taken in."""
+        names = [name.removeprefix(EXTERNAL) for name in self.task.wrappers] if self.task else []
+        if self.wrapper_state and self.wrapper_state.normaliser:
+            return [name for name in names if split_spec(name)[1] != NORMALISER]
+        return names
+
+    def _without_arrays(self) -> "NetworkFile":
+        return msgspec.structs.replace(self, weights={}, wrapper_state=None)
 
     @classmethod
     def from_state(cls, state: Any, source: str = "the network") -> "NetworkFile":
@@ -55,11 +72,13 @@ class NetworkFile(msgspec.Struct, kw_only=True):
         try:
             network = msgspec.convert(state, cls)
             # It will travel to the agent, so all but its weights must fit into a message.
-            msgspec.msgpack.encode(msgspec.structs.replace(network, weights={}))
+            msgspec.msgpack.encode(network._without_arrays())
             shapes = consistency.expected_shapes(
                 network.agent, network.architecture, network.task, network.critics
             )
             network.weights = consistency.checked_weights(shapes, network.weights)
+            if network.wrapper_state is not None:
+                consistency.check_wrapper_state(network.wrapper_state, network.task)
         except IndexError:  # msgspec takes an array for a mapping
             raise BadInputError(f"{source} is damaged: it has an array out of place") from None
         except (ValueError, TypeError, OverflowError) as error:
@@ -105,6 +124,12 @@ def read_network(path: str | Path) -> NetworkFile:
 
 def write_network(path: Path, network: NetworkFile) -> None:
     write_atomically(path, inert_pickle.dumps(network.to_state()))
+
+
+def _drop_unset(fields: State, *names: str) -> None:
+    for name in names:
+        if name in fields and not fields[name]:
+            del fields[name]
 
 
 def _is_text(value: Any, text: str) -> bool:

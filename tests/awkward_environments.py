@@ -48,3 +48,49 @@ class Mixed(Sign):
             name: np.full(part.shape, 9 * side if name == "stack" else 0.3 + 0.4 * side, part.dtype)
             for name, part in parts
         }
+
+
+class Offset(gymnasium.Env):
+    """Episodes of seven such steps, far from zero, so that a normalising wrapper matters."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+
+    def show(self):
+        self.side = int(self.np_random.integers(2))
+        return np.float32([1000 + self.side, self.np_random.normal(-50, 5)])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show(), {}
+
+    def step(self, action):
+        self.time += 1
+        choice = action if self.action_space.shape == () else int(action[0] > 0)
+        reward = float(choice == self.side)
+        return self.show(), reward, self.time == 7, False, {}
+
+
+class RealOffset(Offset):
+    action_space = spaces.Box(-1, 1, (1,), np.float32)
+
+
+def stacked_after_normalising():
+    wrappers = gymnasium.wrappers
+    env = wrappers.FrameStackObservation(wrappers.NormalizeObservation(Offset()), 2)
+    return wrappers.NormalizeReward(env)
+
+
+class Centred(gymnasium.ObservationWrapper):
+    """A user's own normaliser, which knows nothing of glueq."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.count, self.mean = 0, None
+
+    def observation(self, observation):
+        self.count += 1
+        self.mean = observation if self.mean is None else self.mean
+        self.mean = self.mean + (observation - self.mean) / self.count
+        return observation - self.mean

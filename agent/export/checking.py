@@ -23,10 +23,14 @@ _WIDEST_BOUND = 1e4  # beyond it, a bound says nothing about the usual values
 def random_stacks(stored: NetworkFile, rows: int) -> Columns:
     """By leaf: rows × history × the leaf's shape."""
     random, history = np.random.default_rng(0), stored.architecture.history_frames
-    return {
+    stacks = {
         name: _drawn(leaf, (rows, history, *leaf.shape), random)
-        for name, leaf in leaves(fit.observation_space(stored)).items()
+        for name, leaf in leaves(fit.raw_observation_space(stored)).items()
     }
+    if state := fit.normaliser_state(stored):
+        mean, deviation = state.mean_and_deviation()
+        stacks[""] = (mean + deviation * stacks[""]).astype(stacks[""].dtype)
+    return stacks
 
 
 def as_inputs(stacks: Columns) -> Columns:
@@ -58,6 +62,8 @@ def _own_outputs(
     """Those that rounding moves only a little. It could tip a choice between two actions."""
     compute, architecture = Compute(torch.device("cpu")), stored.architecture
     player = open_player(stored, compute, 0, maker)
+    if state := fit.normaliser_state(stored):
+        stacks = {"": state.normalise(stacks[""])}
     by_age = [
         {name: stack[:, age].copy() for name, stack in stacks.items()}
         for age in range(architecture.history_frames)

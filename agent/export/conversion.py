@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import torch
 
 from glueq.agent.export import checking
+from glueq.agent.export.frames import Normalised
 from glueq.agent.export.graphs import graph_of
 from glueq.agent.export.metadata import metadata, steps_outside
+from glueq.agent.networks import fit
 from glueq.agent.networks.user_network import ModuleMaker
 from glueq.glue.errors import BadInputError
 from glueq.storage.network_file import NetworkFile
@@ -45,12 +47,13 @@ def export(stored: NetworkFile, network_module: Any = "") -> Exported:
     maker = ModuleMaker.load(network_module)
     subject = f"the module {maker.name}" if maker else "the network"
     graph = graph_of(stored, maker)
+    state = fit.normaliser_state(stored)
     inputs = checking.as_inputs(checking.random_stacks(stored, _TRACED_ROWS))
     try:
         with _quiet(), torch.no_grad():
             batch = torch.export.Dim("batch")
             program = torch.onnx.export(
-                graph,
+                Normalised(graph, state).eval() if state else graph,
                 tuple(map(torch.tensor, inputs.values())),
                 input_names=list(inputs),
                 output_names=graph.output_names,

@@ -8,15 +8,28 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from glueq.glue.pictures import as_picture
 from glueq.glue.spaces import Box, Leaf
+from glueq.glue.wrapper_state import WrapperState
 from glueq.storage.architecture import Branch
 
 _GREY_WEIGHTS, _GREY_UNIT = (9798, 19235, 3735), 2**15
 _FLOAT_GREY_WEIGHTS = 0.299, 0.587, 0.114
 _RESIZE_UNIT = 2**11
+
+
+class Normalised(nn.Module):
+    """A graph behind the frozen statistics of its `NormalizeObservation` wrapper."""
+
+    def __init__(self, graph: nn.Module, state: WrapperState) -> None:
+        super().__init__()
+        self.inner = graph  # the exporter keeps the name `graph` for itself
+        self.mean, self.deviation = (nn.Buffer(torch.tensor(x)) for x in state.mean_and_deviation())
+
+    def forward(self, *batches: Tensor) -> tuple[Tensor, ...]:
+        return self.inner(((batches[0].double() - self.mean) / self.deviation).float())
 
 
 def to_frames(stack: Tensor, leaf: Leaf, branch: Branch) -> Tensor:

@@ -4,6 +4,7 @@ import msgspec
 
 from glueq.agent.networks import fit
 from glueq.glue.user_code import EXTERNAL
+from glueq.glue.wrapper_state import NORMALISER
 from glueq.storage.network_file import NetworkFile
 
 VERSION = 1
@@ -25,7 +26,7 @@ def metadata(stored: NetworkFile) -> dict[str, str]:
         "environment": task and task.name.removeprefix(EXTERNAL),
         "step": stored.step,
         "test_epsilon": stored.test_epsilon,
-        "observations": fit.observation_space(stored),
+        "observations": fit.raw_observation_space(stored),
         "actions": fit.action_space(stored),
         "action_codes": task.action_codes if task else (),
         "history_frames": stored.architecture.history_frames,
@@ -39,9 +40,10 @@ def metadata(stored: NetworkFile) -> dict[str, str]:
 def steps_outside(stored: NetworkFile) -> list[str]:
     """What the graph's user must do to observations, in order."""
     task, architecture, steps = stored.task, stored.architecture, []
-    if task and task.wrappers:
-        names = ", ".join(name.removeprefix(EXTERNAL) for name in task.wrappers)
-        steps.append(f"wrap the environment in {names}")
+    if wrappers := stored.wrappers_to_apply():
+        steps.append(f"wrap the environment in {', '.join(wrappers)}")
+    if fit.normaliser_state(stored):
+        steps.append(f"leave out {NORMALISER}, whose statistics are in the graph")
     view = msgspec.to_builtins(task.applied) if task else stored.settings
     if view is not None:
         if "frame_skip" in view:

@@ -6,6 +6,7 @@ from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import AgentSetup, Task
 from glueq.glue.spaces import Box, Discrete, Space, describe, leaves
+from glueq.glue.wrapper_state import WrapperState
 from glueq.storage import consistency
 from glueq.storage.agent_arrays import DDPG, PPO
 from glueq.storage.network_file import NetworkFile
@@ -15,6 +16,20 @@ def observation_space(network: NetworkFile) -> Space:
     if network.task is not None:
         return network.task.observations
     return consistency.implied_observations(network.architecture)
+
+
+def normaliser_state(network: NetworkFile) -> WrapperState | None:
+    """The wrappers' state, if a policy is to normalise its observations by it."""
+    state = network.wrapper_state
+    return state if state and state.normaliser else None
+
+
+def raw_observation_space(network: NetworkFile) -> Space:
+    """What a policy, the server and an exported graph take: observations not yet normalised."""
+    space, state = observation_space(network), network.wrapper_state
+    if state and state.normaliser and isinstance(space, Box):
+        return Box(space.shape, state.normaliser.dtype)
+    return space
 
 
 def action_space(network: NetworkFile) -> Space:

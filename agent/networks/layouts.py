@@ -115,7 +115,7 @@ def _plan_branch(name: str, leaf: Leaf, layout: Layout, settings: NetworkSetting
         normalised=settings.normalise_observations,
         convolutions=plan.convolutions,
         hidden=layout.screen_hidden,
-        block=plan.block,
+        block=None if plan[:2] == picture[:2] else plan.block,
         dtype="float32" if is_float and plan.block else None,
     )
 

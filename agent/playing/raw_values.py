@@ -19,7 +19,9 @@ _MOST_ROWS_A_COLUMN = 16  # cropping keeps the proportions, so a sliver would gr
 class RawValues:
     def __init__(self, stored: NetworkFile) -> None:
         self._stored = stored
-        self._observations, self._actions = fit.observation_space(stored), fit.action_space(stored)
+        self._observations = fit.raw_observation_space(stored)
+        self._actions = fit.action_space(stored)
+        self._normaliser = fit.normaliser_state(stored)
         self._leaves = leaves(self._observations)
 
     def observation(self, observation: Any) -> Row:
@@ -27,7 +29,7 @@ class RawValues:
         row = to_row(self._observations, self._shrunk(observation), "observation")
         for name, leaf in self._leaves.items():
             check_values(row[name][np.newaxis], leaf, "observation")
-        return row
+        return {"": self._normaliser.normalise(row[""])} if self._normaliser else row
 
     def mask(self, action_mask: Any) -> np.ndarray:
         return self._numbered_actions.flatten_mask(action_mask)

@@ -37,7 +37,7 @@ class ServedPolicy:
         self._player, self._epsilon = loaded.player, epsilon
         self._values = RawValues(stored)
         atari = (stored.task.action_codes, stored.task.applied) if stored.task else ((), None)
-        spaces = fit.observation_space(stored), fit.action_space(stored)
+        spaces = fit.raw_observation_space(stored), fit.action_space(stored)
         self.welcome = Welcome(VERSION, *spaces, *atari)
 
     def join(self, client: int, copy: int) -> None:
@@ -49,7 +49,7 @@ class ServedPolicy:
     def replace(self, successor: Loaded) -> None:
         """Clients go on in mid-episode, so it must read the same frames."""
         successor.player.set_state(self._player.get_state())
-        self._player = successor.player
+        self._player, self._values = successor.player, RawValues(successor.stored)
 
     def play(self, requests: Sequence[tuple[Client, Act]]) -> Iterator[tuple[Client, Any]]:
         """For each client, its action or a `Failure`. A refused request changes no history."""

@@ -82,13 +82,17 @@ def _terms(stored: NetworkFile) -> dict[str, Any]:
     """All that clients and their histories depend on."""
     task, architecture = stored.task, stored.architecture
     return {
-        "observations": fit.observation_space(stored),
+        "observations": fit.raw_observation_space(stored),
         "actions": fit.action_space(stored),
         "game": task.name if task and task.action_codes else None,
         "action codes": task and task.action_codes,
         "view of the screen": task and task.applied and msgspec.to_builtins(task.applied),
         "wrappers": task and [split_spec(spec)[1] for spec in task.wrappers],
+        "normaliser": fit.normaliser_state(stored) is not None,
         "kind": "a table" if stored.agent == TABULAR else "a network",
         "history length": architecture.history_frames,
-        "frames": {each.leaf: (each.kind, each.frame_shape) for each in architecture.branches},
+        "frames": {
+            each.leaf: (each.kind, each.frame_shape, each.block, each.dtype)
+            for each in architecture.branches
+        },
     }

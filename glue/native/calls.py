@@ -7,6 +7,7 @@ import msgspec
 
 from glueq.glue import messages
 from glueq.glue.errors import BadInputError, DivergedError, GlueqError, RoleFailedError
+from glueq.glue.wrapper_state import WrapperReport, WrapperUpdate
 
 VERSION = 1
 
@@ -31,6 +32,8 @@ SIGNATURES: dict[messages.RoleName, dict[str, Signature]] = {
         "init": Signature(messages.EnvironmentSetup, messages.Task),
         "step": Signature(messages.EnvironmentCalls, messages.Outcomes),
         "render": Signature(int, Any),
+        "report_wrappers": Signature(list[int], list[WrapperReport]),
+        "update_wrappers": Signature(WrapperUpdate, None),
         **_COMMON,
     },
     "agent": {

@@ -26,6 +26,7 @@ from glueq.glue.messages import (
 from glueq.glue.native.hub import Hub, Peer
 from glueq.glue.native.shares import shares_of
 from glueq.glue.roles import BatchAgent, BatchEnvironment
+from glueq.glue.wrapper_state import WrapperReport, WrapperUpdate
 
 
 class RemoteAgent(BatchAgent):
@@ -116,6 +117,17 @@ class RemoteEnvironment(BatchEnvironment):
     def render(self, copy: int) -> np.ndarray | None:
         return self._call_each("render", {self._owner(copy): copy})[0]
 
+    def report_wrappers(self, copies: list[int]) -> list[WrapperReport]:
+        replies = self._call_each("report_wrappers", self._by_owner(copies))
+        return sorted((each for reply in replies for each in reply), key=lambda each: each.copy)
+
+    def update_wrappers(self, update: WrapperUpdate) -> None:
+        shares = {
+            owner: msgspec.structs.replace(update, copies=copies)
+            for owner, copies in self._by_owner(update.copies).items()
+        }
+        self._call_each("update_wrappers", shares)
+
     def cleanup(self) -> None:
         self._call_all("cleanup")
 
@@ -137,6 +149,10 @@ class RemoteEnvironment(BatchEnvironment):
 
     def _owner(self, copy: int) -> int:
         return copy % len(self._peers)
+
+    def _by_owner(self, copies: list[int]) -> dict[int, list[int]]:
+        owners = sorted(set(map(self._owner, copies)))
+        return {owner: [c for c in copies if self._owner(c) == owner] for owner in owners}
 
     def _call_all(self, call: str, argument: Any = None) -> list[Any]:
         return self._call_each(call, dict.fromkeys(range(len(self._peers)), argument))

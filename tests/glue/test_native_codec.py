@@ -82,7 +82,7 @@ def test_an_array_that_outgrows_a_frame_takes_several(monkeypatch):
     state = {"large": np.arange(999.0).reshape(3, -1), "empty": np.zeros(0), "small": np.ones(2)}
     frames = Codec().encode("save", state)
     assert max(map(len, frames)) < 2000
-    np.testing.assert_equal(read(frames, State), state)
+    np.testing.assert_equal(read(frames, State), ("save", state))
 
 
 def test_the_sender_keeps_the_limits_too(monkeypatch):

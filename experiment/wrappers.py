@@ -1,0 +1,68 @@
+"""Keeping the parallel environments' wrappers at one state, which evaluation and files then get."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from glueq.glue.messages import State
+from glueq.glue.roles import BatchEnvironment
+from glueq.glue.spaces import Columns
+from glueq.glue.wrapper_state import UpdateMode, WrapperState, WrapperUpdate, merged
+
+_MOST_STEPS_APART = 1_000  # vector steps
+
+
+class SharedWrappers:
+    """Each environment adds to its own running moments, and they are merged at set vector steps:
+    at every one to begin with, and then whenever their number has grown by an eighth.
+
+    So the result depends on neither the transport nor the number of processes.
+    """
+
+    def __init__(self, environment: BatchEnvironment, training_copies: int) -> None:
+        self._environment = environment
+        self._copies = list(range(training_copies))
+        self._moments: Columns = {}
+        self._clocks: dict[str, list[int]] = {}  # by group: its vector steps, and the next merge's
+        self.trained = WrapperState()  # as of the last `gather`, with the latest shared moments
+
+    def before_vector_step(self, group: list[int]) -> None:
+        """The group is idle, though others may not be."""
+        clock = self._clocks.setdefault(str(group[0]), [0, 1])
+        if clock[0] == clock[1]:
+            clock[1] += min(max(clock[0] // 8, 1), _MOST_STEPS_APART)
+            reports = self._environment.report_wrappers(group)
+            self._moments = merged(self._moments, reports)
+            if self._moments:
+                self._update(group, WrapperState(self._moments), "share")
+            latest = reports[0].state if group[0] == 0 else self.trained
+            self.trained = msgspec.structs.replace(latest, moments=self._moments)
+        clock[0] += 1
+
+    def gather(self) -> None:
+        """Bring `trained` up to date while no step is in flight. Training is not changed by it."""
+        reports = self._environment.report_wrappers(self._copies)
+        moments = merged(self._moments, reports)
+        self.trained = msgspec.structs.replace(reports[0].state, moments=moments)
+
+    def begin_evaluation(self, copies: Sequence[int]) -> None:
+        self._update(copies, self.trained, "freeze")
+
+    def end_evaluation(self, copies: Sequence[int]) -> None:
+        if 0 in copies:  # the only instance, which goes on training
+            self._moments = self.trained.moments
+            self._update([0], self.trained, "train")
+
+    def get_state(self) -> State:
+        return {
+            "moments": self._moments,
+            "clocks": self._clocks,
+            "trained": self.trained.to_state(),
+        }
+
+    def set_state(self, state: State) -> None:
+        self._moments, self._clocks = state["moments"], state["clocks"]
+        self.trained = msgspec.convert(state["trained"], WrapperState)
+
+    def _update(self, copies: Sequence[int], state: WrapperState, mode: UpdateMode) -> None:
+        self._environment.update_wrappers(WrapperUpdate(list(copies), state, mode))
