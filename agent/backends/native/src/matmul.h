@@ -3,35 +3,39 @@
 // `Arithmetic::multiply_add(sums, left, right)` adds one broadcast element of the left matrix
 // times a vector of the right one. Each element is 32 bits: a float, or a pair of bf16.
 
-constexpr Index kTileRows = 6;
 constexpr Index kTileVectors = kRegisters / 8;
 
+// `tiles` tiles, one below the other.
 template <class Arithmetic, int kRows, int kVectors>
-void multiply_tile(const Product& product, Index row, Index column) {
+void multiply_tiles(const Product& product, Index row, Index column, Index tiles) {
   const Index row_step = product.left_is_transposed ? 1 : product.left_pitch;
   const Index depth_step = product.left_is_transposed ? product.left_pitch : 1;
-  const Index right_pitch = product.right_pitch, out_pitch = product.out_pitch;
+  const Index depth = product.depth, right_pitch = product.right_pitch, out_pitch = product.out_pitch;
+  const bool accumulates = product.accumulates;
   const float* left = product.left + row * row_step;
   const float* right = product.right + column;
   float* out = product.out + row * out_pitch + column;
 
-  Vector sums[kRows][kVectors];
-  GLUEQ_UNROLL for (int r = 0; r < kRows; r++) {
-    GLUEQ_UNROLL for (int v = 0; v < kVectors; v++) {
-      sums[r][v] = product.accumulates ? load(out + r * out_pitch + v * kLanes) : Vector{};
-    }
-  }
-  for (Index k = 0, depth = product.depth; k < depth; k++) {
+  for (; tiles > 0; tiles--, left += kRows * row_step, out += kRows * out_pitch) {
+    Vector sums[kRows][kVectors];
     GLUEQ_UNROLL for (int r = 0; r < kRows; r++) {
       GLUEQ_UNROLL for (int v = 0; v < kVectors; v++) {
-        sums[r][v] = Arithmetic::multiply_add(sums[r][v], left + k * depth_step + r * row_step,
-                                              right + k * right_pitch + v * kLanes);
+        sums[r][v] = accumulates ? load(out + r * out_pitch + v * kLanes) : Vector{};
       }
     }
-  }
-  GLUEQ_UNROLL for (int r = 0; r < kRows; r++) {
-    GLUEQ_UNROLL for (int v = 0; v < kVectors; v++) {
-      store(out + r * out_pitch + v * kLanes, sums[r][v]);
+    Index k = 0;
+    do {
+      GLUEQ_UNROLL for (int r = 0; r < kRows; r++) {
+        GLUEQ_UNROLL for (int v = 0; v < kVectors; v++) {
+          sums[r][v] = Arithmetic::multiply_add(sums[r][v], left + k * depth_step + r * row_step,
+                                                right + k * right_pitch + v * kLanes);
+        }
+      }
+    } while (++k < depth);
+    GLUEQ_UNROLL for (int r = 0; r < kRows; r++) {
+      GLUEQ_UNROLL for (int v = 0; v < kVectors; v++) {
+        store(out + r * out_pitch + v * kLanes, sums[r][v]);
+      }
     }
   }
 }
@@ -39,22 +43,13 @@ void multiply_tile(const Product& product, Index row, Index column) {
 // All the rows of `kVectors` vectors of columns.
 template <class Arithmetic, int kVectors>
 void multiply_panel(const Product& product, Index column) {
-  Index row = 0;
   // Two tiles of four keep the processor busier than one of six and one of two.
-  for (; row + kTileRows <= product.rows && row + 8 != product.rows; row += kTileRows) {
-    multiply_tile<Arithmetic, kTileRows, kVectors>(product, row, column);
-  }
-  for (; row + 4 <= product.rows; row += 4) {
-    multiply_tile<Arithmetic, 4, kVectors>(product, row, column);
-  }
-  switch (product.rows - row) {
-    case 3:
-      return multiply_tile<Arithmetic, 3, kVectors>(product, row, column);
-    case 2:
-      return multiply_tile<Arithmetic, 2, kVectors>(product, row, column);
-    case 1:
-      return multiply_tile<Arithmetic, 1, kVectors>(product, row, column);
-  }
+  const Index rows = product.rows, sixes = rows / 6 - (rows > 6 && rows % 6 == 2);
+  const Index fours = (rows - 6 * sixes) / 4, done = 6 * sixes + 4 * fours;
+  if (sixes) multiply_tiles<Arithmetic, 6, kVectors>(product, 0, column, sixes);
+  if (fours) multiply_tiles<Arithmetic, 4, kVectors>(product, 6 * sixes, column, fours);
+  if (rows - done >= 2) multiply_tiles<Arithmetic, 2, kVectors>(product, done, column, 1);
+  if (rows % 2) multiply_tiles<Arithmetic, 1, kVectors>(product, rows - 1, column, 1);
 }
 
 // The columns from `column` on, which are whole vectors.

@@ -10,16 +10,20 @@
 using Vector = float __attribute__((vector_size(kLanes * sizeof(float))));
 using Quad = float __attribute__((vector_size(4 * sizeof(float))));
 
+// Unlike memcpy, this takes no value's address, so GCC keeps arrays of vectors in registers.
+template <class Value>
+struct __attribute__((packed, may_alias)) Unaligned {
+  Value value;
+};
+
 template <class Value = Vector>
 GLUEQ_INLINE Value load(const void* from) {
-  Value value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
+  return static_cast<const Unaligned<Value>*>(from)->value;
 }
 
 template <class Value>
 GLUEQ_INLINE void store(void* to, Value value) {
-  std::memcpy(to, &value, sizeof value);
+  static_cast<Unaligned<Value>*>(to)->value = value;
 }
 
 GLUEQ_INLINE void add_to(float* to, Vector value) { store(to, load(to) + value); }
