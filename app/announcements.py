@@ -41,7 +41,7 @@ def opening(
         lines["Agent"] = f"{agent}, {preset}, network {facts['network']}, seed {settings['seed']}"
         lines["Device"] = (
             f"{facts['device']} ({facts['processor']}), {facts['precision']}, "
-            f"{facts['kernels']} kernels, "
+            f"{facts.get('kernels', 'torch')} kernels, "
             f"{facts['threads']} thread{'s' * (facts['threads'] != 1)}"
         )
         if settings["learners"] > 1:

@@ -3,9 +3,12 @@
 Imports are inside the functions, because they are part of each one's start-up time.
 """
 
+import dataclasses
+import itertools
+import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from contest import Clock, usable_cores
@@ -21,9 +24,12 @@ SETTINGS = {
     "epsilon_decay": 0,
     "test_length": 0,
 }
+# The bare loops and in-process runs get what the glueq command gives its agent.
+VARIABLES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def glueq_training(clock: Clock, cores: int = 0, **settings: Any) -> None:
+    """On at most this many cores, or all of them."""
     if cores:
         os.sched_setaffinity(0, usable_cores()[:cores])
     import glueq
@@ -32,8 +38,9 @@ def glueq_training(clock: Clock, cores: int = 0, **settings: Any) -> None:
         def on_step(self, progress: Any, step: Any) -> None:
             clock.tick()
 
-    clock.warm_up_steps = RANDOM_STEPS + 4 * settings.get("num_envs", 16)
-    glueq.train(**SETTINGS | settings, write="nothing", quiet=True, callbacks=[Ticker()])
+    settings = SETTINGS | settings
+    clock.warm_up_steps = settings["replay_start_size"] + 4 * settings.get("num_envs", 16)
+    glueq.train(**settings, write="nothing", quiet=True, callbacks=[Ticker()])
 
 
 def glueq_by_part(clock: Clock, **settings: Any) -> None:
@@ -98,49 +105,67 @@ def peer_training(clock: Clock, copies: int, threads: int, device: str) -> None:
         games.close()
 
 
-def bare_updates(clock: Clock, device: str) -> None:
-    """glueq's update, with all the threads that it would choose, on one batch again and again."""
+def bare_updates(clock: Clock, preset: str = "dqn", rom: str = "pong", **hardware: Any) -> None:
+    """glueq's update, on batches of a game's real screens that lie ready."""
     import numpy as np
 
     from glueq.agent.learning.learner import QLearner
     from glueq.agent.networks.q_network import QNetwork
     from glueq.agent.replay.history import Transitions
 
-    settings, architecture, weights, compute = _nature_network(device)
     random, ones = np.random.default_rng(0), np.ones(32, np.float32)
-    now, later = ({"": random.integers(256, size=(4, 32, 84, 84), dtype="u1")} for _ in "ab")
-    batch = Transitions(now, random.integers(6, size=32), ones, ones / 2, later)
-    clock.warm_up_steps = 40
+    screens = np.array(list(itertools.islice(_random_play(rom), 1000)))
+    batches = []
+    for _ in range(8):
+        now, later = (
+            {"": screens[random.integers(990, size=32) + np.arange(4)[:, None]]} for _ in "ab"
+        )
+        batches.append(Transitions(now, random.integers(6, size=32), ones, ones / 2, later))
+    settings, architecture, weights, compute = _network(preset, **hardware)
+    kernels = compute.native_kernels() if getattr(compute, "is_native", False) else None
+    clock.warm_up_steps = 10 * settings["update_frequency"]
     with compute.applied():
         learner = QLearner(QNetwork(architecture, weights, compute), settings)
-        while True:
+        for updates, batch in enumerate(itertools.cycle(batches), 1):
             learner.update(batch)
-            clock.tick(STEPS_PER_UPDATE)
+            done = kernels.multiply_adds / updates if kernels else _multiply_adds(architecture)
+            clock.notes["FLOP a step"] = 2 * done / settings["update_frequency"]
+            clock.tick(settings["update_frequency"])
+
+
+def _multiply_adds(architecture: Any) -> int:
+    """Two forward passes and a backward one of twice the size, less the images' gradient."""
+    first = architecture.layers()[0]
+    return 32 * (
+        4 * architecture.multiplications() - first.positions * math.prod(first.weight_shape)
+    )
 
 
 def bare_arithmetic(clock: Clock, device: str) -> None:
-    """Matrix products on every core, counted in the steps whose updates need as much arithmetic."""
+    """Large matrix products on every core, in glueq's precision. It counts GFLOP, not steps."""
     import torch
 
-    from glueq.agent.networks.cpu_kernels import affine
-
-    _, architecture, _, compute = _nature_network(device)
-    first = architecture.layers()[0]
-    first_multiplications = first.positions * torch.Size(first.weight_shape).numel()
-    # Two forward passes and a backward one of twice the size, less the gradient of the pictures.
-    per_update = 32 * (4 * architecture.multiplications() - first_multiplications)
     side = 1024 if device == "cpu" else 8192
-    matrix = torch.rand(side, side, device=device).to(compute.dtype)
+    matrix = torch.rand(side, side, device=device).to(_network("dqn", device=device)[-1].dtype)
     torch.set_num_threads(len(usable_cores()))
-    clock.notes["FLOP a step"] = 2 * per_update / STEPS_PER_UPDATE
     while True:
-        product = affine(matrix, matrix, matrix[0], 0) if device == "cpu" else matrix @ matrix
+        if device == "cpu" and torch.backends.mkldnn.is_available():
+            # torch's own choice for fp32, MKL, has half the speed on AMD's processors.
+            product = torch.ops.mkldnn._linear_pointwise(matrix, matrix, None, "none", [], "")
+        else:
+            product = matrix @ matrix
         product[0, 0].item()
-        clock.tick(side**3 / per_update * STEPS_PER_UPDATE)
+        clock.tick(2 * side**3 / 1e9)
 
 
 def bare_emulator(clock: Clock) -> None:
     """One core's worth, with pooling and resizing."""
+    for _ in _random_play("pong"):
+        clock.tick()
+
+
+def _random_play(rom: str) -> Iterator[Any]:
+    """Its screens, for ever."""
     import numpy as np
 
     from glueq.environment.atari import AtariGame
@@ -148,14 +173,15 @@ def bare_emulator(clock: Clock) -> None:
     from glueq.environment.settings import AtariSettings
 
     random = np.random.default_rng(0)
-    game = AtariGame(find_rom("pong"), AtariSettings(), random)
+    game = AtariGame(find_rom(rom), AtariSettings(), random)
     while True:
         game.start()
-        while not game.step({"": random.integers(6, size=())}).terminal:
-            clock.tick()
+        actions = len(game.action_codes)
+        while not (outcome := game.step({"": random.integers(actions, size=())})).terminal:
+            yield outcome.observation[""]
 
 
-def _nature_network(device: str) -> tuple[Any, ...]:
+def _network(preset: str, **hardware: Any) -> tuple[Any, ...]:
     import numpy as np
 
     from glueq.agent.compute import choose_compute
@@ -165,11 +191,11 @@ def _nature_network(device: str) -> tuple[Any, ...]:
     from glueq.glue.frames import FRAME_SPACE
     from glueq.resolution import preset_values
 
-    settings = preset_values("dqn")
+    settings = preset_values(preset)
     network = NetworkSettings.take_from(settings)
     architecture = plan_architecture(FRAME_SPACE, 6, network)
-    compute, _ = choose_compute(
-        ComputeSettings(device=device), architecture.multiplications(), {}, in_lanes=True
-    )
+    compute, _ = choose_compute(ComputeSettings(**hardware), architecture.multiplications(), {})
+    if getattr(compute, "is_native", False):
+        compute = dataclasses.replace(compute, torch_threads=1)  # as in a run
     weights = initial_weights(architecture, network, np.random.default_rng(0))
     return settings, architecture, weights, compute

@@ -17,13 +17,22 @@ PEER = "Stable-Baselines3"
 Entries = dict[str, Callable[[Clock], None]]
 
 
+def has_bf16() -> bool:
+    from glueq.agent.backends.native import kernels
+
+    return kernels.BF16 in kernels.instruction_sets()
+
+
 def on_a_cpu() -> Entries:
     ours, cores = partial(contestants.glueq_training, device="cpu"), len(usable_cores())
     entries: Entries = {"glueq": ours}
     for threads in sorted({1, min(cores, 2), min(cores, 4), min(cores, 8)})[-2:]:
         peer = partial(contestants.peer_training, copies=8, threads=threads, device="cpu")
         entries[f"{PEER}, {threads} threads"] = peer
+    if has_bf16():
+        entries["glueq in fp32"] = partial(ours, precision="fp32")
     entries |= {
+        "glueq, on torch alone": partial(ours, kernels="torch"),
         f"{PEER}, 1 copy": partial(peer, copies=1),
         "glueq, in-process": partial(ours, transport="in-process"),
         "glueq, replay not compressed": partial(ours, compress_replay=False),
@@ -49,12 +58,11 @@ def on_a_gpu() -> Entries:
 
 
 def variables(name: str) -> dict[str, str]:
-    """The bare loops and in-process runs get what the glueq command gives its agent."""
-    tuning = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "OPENBLAS_NUM_THREADS": "1"}
-    return {} if name.startswith(PEER) else tuning
+    return {} if name.startswith(PEER) else contestants.VARIABLES
 
 
 def report(results: dict[str, Result]) -> None:
+    limit = results.pop("arithmetic limit")
     print(f"{'':<32}{'steps/s':>9}{'range':>20}{'memory':>10}{'start-up':>10}")
     for name, result in results.items():
         spread = f"{min(result.rates):,.0f} to {max(result.rates):,.0f}"
@@ -64,15 +72,24 @@ def report(results: dict[str, Result]) -> None:
         )
 
     peers = [result for name, result in results.items() if name.startswith(PEER)]
-    rivals = {f"{PEER} at its best": max(peers, key=lambda result: result.median)}
+    best_peer = max(peers, key=lambda result: result.median)
+    rivals = {f"{PEER} at its best": best_peer}
     rivals |= {name: result for name, result in results.items() if not name.startswith(PEER)}
     print("\nglueq's speed as a multiple of:")
     for name, result in rivals.items():
         if name != "glueq":
             print(f"  {name:<32}{results['glueq'].ratio(result)}")
 
-    limit = results["arithmetic limit"]
-    print(f"\nMatrix products: {limit.median * limit.notes['FLOP a step'] / 1e9:,.0f} GFLOP/s")
+    print(f"\n{PEER} runs fp32.")
+    if in_fp32 := results.get("glueq in fp32"):
+        print(f"glueq runs bf16. In fp32 it is {in_fp32.ratio(best_peer)} times as fast as that.")
+
+    step_gflop = results["bare update loop"].notes["FLOP a step"] / 1e9
+    print(f"\nLarge matrix products run at {limit.median:,.0f} GFLOP/s.")
+    print(f"The updates really do {step_gflop:.3f} GFLOP a step. As a share of that limit:")
+    for name in ("glueq", "bare update loop"):
+        rates = [rate * step_gflop for rate in results[name].rates]
+        print(f"  {name:<32}{Result(rates=rates).ratio(limit)}")
     for result in results.values():
         parts = {name[6:]: each for name, each in result.notes.items() if name[:6] == "part: "}
         if parts:
