@@ -55,7 +55,7 @@ class Simulator(abc.ABC):
         return None
 
     def message(self, text: str) -> str:
-        return f"glueq's environment does not know the message {text!r:.100}"
+        return unknown_message(text)
 
     def close(self) -> None:  # noqa: B027 (most have nothing to release)
         pass
@@ -126,6 +126,10 @@ class Copies(BatchEnvironment, abc.ABC):
         if copy not in self._simulators:
             self._simulators[copy] = self.make_simulator(copy)
         return self._simulators[copy]
+
+
+def unknown_message(text: str) -> str:
+    return f"the environment does not know the message {text!r:.100}"
 
 
 def _info_columns(infos: tuple[Info, ...]) -> Columns:

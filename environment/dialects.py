@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+from glueq.environment.copies import unknown_message
 from glueq.glue.errors import BadInputError
 from glueq.glue.gymnasium_spaces import from_gymnasium, in_own_types
 from glueq.glue.hooks import hook
@@ -57,6 +58,8 @@ class Dialect(abc.ABC):
         self.call_if_present("close")
 
     def message(self, text: str) -> str:
+        if self.method("message", 1) is None:
+            return unknown_message(text)
         return str(self.call_if_present("message", text) or "")
 
     def layers(self) -> list[Any]:

@@ -1,6 +1,7 @@
 """Network files: plain pickles of builtins and arrays, read without running anything."""
 
 import gzip
+import hashlib
 import os
 import zlib
 from importlib import resources
@@ -25,6 +26,8 @@ MAX_FILE_BYTES = 2**30  # room for an actor and two critics of the most weights 
 BEST_NAME = "network_best.pkl"
 
 _GZIP_MAGIC = b"\x1f\x8b"
+# After the pickle's end, where `pickle.load` does not look and `pickle.dump` does not carry it on.
+_CHECKSUM_LABEL = b"\nglueq sha256 "
 
 
 class NetworkFile(msgspec.Struct, kw_only=True):
@@ -111,7 +114,7 @@ def read_network(path: str | Path) -> NetworkFile:
     """One of glueq's files or of deep_q_rl's, plain or gzipped."""
     path = resolve_network_path(path)
     try:
-        parsed = inert_pickle.parse(_read_bytes(path))
+        parsed = inert_pickle.parse(_checked(_read_bytes(path)))
         if deep_q_rl.is_learner(parsed):
             # Through the plain form, so that it passes every check that glueq's own files do.
             state = NetworkFile(**deep_q_rl.network_fields(parsed)).to_state()
@@ -123,7 +126,22 @@ def read_network(path: str | Path) -> NetworkFile:
 
 
 def write_network(path: Path, network: NetworkFile) -> None:
-    write_atomically(path, inert_pickle.dumps(network.to_state()))
+    content = inert_pickle.dumps(network.to_state())
+    write_atomically(path, content + _CHECKSUM_LABEL + _digest(content))
+
+
+def _checked(content: bytes) -> bytes:
+    """A file has both the label and the right digest, or neither."""
+    digest_start = len(content) - len(_digest(b""))
+    end = max(digest_start - len(_CHECKSUM_LABEL), 0)
+    is_labelled = content[end:digest_start] == _CHECKSUM_LABEL
+    if is_labelled != (content[digest_start:] == _digest(memoryview(content)[:end])):
+        raise PickleError("is damaged: it does not match its checksum")
+    return content
+
+
+def _digest(content: bytes | memoryview) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()
 
 
 def _drop_unset(fields: State, *names: str) -> None:

@@ -16,7 +16,7 @@ from glueq.agent.policy import Policy
 from glueq.cli import main
 from glueq.glue.errors import BadInputError
 from glueq.glue.spaces import Box, from_row, leaves
-from glueq.storage.network_file import read_network
+from glueq.storage.network_file import read_network, write_network
 
 import old_pickles as old
 from support import ROOT
@@ -135,3 +135,19 @@ def test_eval_scores_or_refuses_a_file_with_a_changed_task(data, capsys):
     status = main(["eval", str(PATH), "--episodes=1", "--threads=1"])
     errors = capsys.readouterr().err
     assert status == 0 or (status == 2 and errors.count("\n") == 1), errors
+
+
+def test_a_flipped_bit_anywhere_is_named_but_a_deliberate_change_opens(capsys):
+    PATH.write_bytes(NATIVE)
+    write_network(PATH, read_network(PATH))
+    whole = PATH.read_bytes()
+    for place in (*range(0, len(whole), 37), *range(len(whole) - 90, len(whole))):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << place % 8
+        PATH.write_bytes(gzip.compress(damaged) if place % 2 else damaged)
+        with pytest.raises(BadInputError, match="is damaged: it does not match its checksum"):
+            read_network(PATH)
+    assert main(["eval", str(PATH)]) == 2
+    assert "damaged.pkl is damaged" in capsys.readouterr().err
+    PATH.write_bytes(pickle.dumps(pickle.loads(whole) | {"step": 7}))
+    assert read_network(PATH).step == 7
