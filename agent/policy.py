@@ -12,6 +12,7 @@ from glueq.agent.networks.user_network import ModuleMaker
 from glueq.agent.playing.raw_values import RawValues, check_values
 from glueq.agent.playing.stored import device_for_playing, open_network, open_player
 from glueq.agent.tabular.controller import Controller
+from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
 from glueq.glue.spaces import Columns, Leaf, as_array, leaves, split, stack_rows
@@ -19,6 +20,7 @@ from glueq.storage.agent_arrays import DDPG, PPO, TABLE, TABULAR
 from glueq.storage.network_file import NetworkFile
 
 
+@under_torch_defaults("__init__", "q_values")
 class Network:
     def __init__(self, stored: NetworkFile, device: str, module: Any = "") -> None:
         if stored.agent in (PPO, DDPG):
@@ -55,6 +57,7 @@ class Network:
             return self._module.q_values(stacks) * np.float32(self._stored.reward_scale)
 
 
+@under_torch_defaults("__init__", "act")
 class Policy:
     """Plays one episode at a time, keeping the history of frames."""
 
@@ -91,7 +94,7 @@ class Policy:
 def _compute(device: str, stored: NetworkFile) -> Compute:
     chosen, notices = device_for_playing(device, stored)
     for text in notices:
-        warnings.warn(text, stacklevel=4)
+        warnings.warn(text, stacklevel=5)
     return Compute(chosen)
 
 

@@ -4,20 +4,23 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from glueq.agent import sizing
 from glueq.agent.agents.built_in import AUTO
 from glueq.agent.networks import layouts
-from glueq.agent.settings import NetworkSettings
 from glueq.agent_choice import DQN
 from glueq.environment import checker
-from glueq.environment.checker_findings import Finding, count
+from glueq.environment.checker_findings import Finding, called, count
 from glueq.environment.factory import Factory
 from glueq.environment.user import UserEnvironment
-from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import AgentDescription, EnvironmentSetup, Task
-from glueq.glue.spaces import describe
+from glueq.glue.pictures import as_picture
+from glueq.glue.spaces import Leaf, describe, leaves
 from glueq.request import Request
 from glueq.resolution import resolve
+from glueq.storage.architecture import Branch
+
+_LARGE_VECTOR = 2_000
 
 
 def check_environment(request: Request) -> Iterator[Finding]:
@@ -38,17 +41,45 @@ def check_environment(request: Request) -> Iterator[Finding]:
         task = environment.init(EnvironmentSetup(settings, settings["seed"], [0]))
         spaces = f"observations {describe(task.observations)}; actions {describe(task.actions)}"
         yield Finding("ok", "task", f"{task.name}; {spaces}")
-        yield _agent(task, settings)
-        yield from checker.check(environment, task, request.processes.process_per_copy)
+        yield from _agent(task, settings)
+        plays = True
+        for finding in checker.check(environment, task, request.processes.process_per_copy):
+            plays &= finding.level != "problem"
+            yield finding
+        if plays:
+            yield checker.watching(environment, settings)
 
 
-def _agent(task: Task, settings: Mapping[str, Any]) -> Finding:
-    agent, shape = settings["agent"], NetworkSettings.take_from(settings)
+def _agent(task: Task, settings: Mapping[str, Any]) -> Iterator[Finding]:
     try:
-        actions = NumberedActions(task.actions).count if agent == DQN else 1
-        architecture = layouts.plan_architecture(task.observations, actions, shape)
+        architecture = sizing.judge(task, settings)
     except BadInputError as error:
         text, _, change = str(error).partition("; ")
-        return Finding("problem", "agent", text, change or "make the space smaller (--wrapper)")
+        yield Finding("problem", "agent", text, change or "make the space smaller (--wrapper)")
+        return
+    agent = settings["agent"]
     text = f"{agent}, preset {settings['preset']}, network {layouts.summarise(architecture)}"
-    return Finding("ok", "agent", text + f", {count(actions, 'action')}" * (agent == DQN))
+    actions = f", {count(architecture.actions, 'action')}" if agent == DQN else ""
+    yield Finding("ok", "agent", text + actions)
+    parts = leaves(task.observations)
+    for branch in architecture.branches:
+        yield _input(branch, parts[branch.leaf])
+
+
+def _input(branch: Branch, leaf: Leaf) -> Finding:
+    """How the network reads one part of the observation."""
+    subject = f"{called(branch.leaf)} is read as"
+    if branch.kind == "picture":
+        text = (
+            f"{subject} an image of {'×'.join(map(str, branch.frame_shape))} {branch.frame_dtype}"
+        )
+        if branch.block and branch.block != (1, 1):
+            text += f", with a pixel for each block of {branch.block[0]}×{branch.block[1]}"
+        return Finding("ok", "inputs", text)
+    if branch.kind == "one_hot":
+        return Finding("ok", "inputs", f"{subject} {count(branch.frame_size, 'one-hot input')}")
+    text = f"{subject} {count(branch.frame_size, 'plain number')}"
+    if len(leaf.shape) > 1 and branch.frame_size > _LARGE_VECTOR and not as_picture(leaf):
+        change = "if it is an image, give it 2 to 4 axes, and uint8 or bounds of 0 and 1"
+        return Finding("warning", "spaces", text, change)
+    return Finding("ok", "inputs", text)

@@ -12,3 +12,7 @@ class Finding(NamedTuple):
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def called(leaf: str) -> str:
+    return f"the observation {leaf!r}" if leaf else "the observation"

@@ -3,17 +3,20 @@
 import contextlib
 import pickle
 import random
+import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from glueq.environment.checker_findings import Finding
 from glueq.environment.checker_player import Move, Player
+from glueq.environment.user_simulator import MAX_CHECKED_STEPS
 from glueq.glue.errors import RoleFailedError
 
 _MOVES = 150
 _SECONDS = 1.0
 _SAVE_AFTER_MOVES = (7, 31, 60)
+_SHORT_TRIALS, _SHORT_TRIALS_SECONDS = 150, 3.0
 _ADD_OWN_STATE = "add get_state() and set_state(state)"
 
 
@@ -75,36 +78,60 @@ class RepeatChecks:
             text = "a single instance is never replayed, so it will resume at a new episode"
             return Finding("note", "saving", text, f"to resume exactly, {_ADD_OWN_STATE}")
         try:
-            exact = all(self._resumes_after(moves) for moves in _SAVE_AFTER_MOVES)
+            exact = self._resumes(by_hooks=own.is_complete)
         except RoleFailedError as failure:
             change = "set_state() must take what get_state() gave, even in a new instance"
             return Finding("warning", "saving", f"on resuming, {failure}", change)
         if own.is_complete and exact:
             return Finding("ok", "saving", "get_state() and set_state() restore it exactly")
         if own.is_complete:
-            text = "after set_state(get_state()) the episode went another way"
+            text = (
+                "after set_state(get_state()) the episode went another way, so it resumes exactly "
+                f"only where its first {MAX_CHECKED_STEPS:,} steps can be replayed"
+            )
             change = "save all that step() reads, and any generator other than self.np_random"
             return Finding("warning", "saving", text, change)
         # One copy can replay its draws from a global generator, but not when others drew too.
         if exact and not (self._uses_global_generator and self._another):
             return Finding("ok", "saving", "it resumes exactly, by replaying its seed and actions")
-        text = "it cannot be replayed, so it will resume at a new episode"
-        change = f"mend the seeding, or {_ADD_OWN_STATE} to {own.lacking}"
+        text = "its episodes do not always replay, so it may resume at a new one"
+        change = f"seed and reset all that step() reads, or {_ADD_OWN_STATE} to {own.lacking}"
         return Finding("warning", "saving", text, change)
 
     def _repeats_on(self, player: Player) -> bool:
         with _global_generators_fixed():
             return player.repeats(self._script)
 
-    def _resumes_after(self, moves: int) -> bool:
+    def _resumes(self, by_hooks: bool) -> bool:
+        """In new instances, and then in many short episodes, after others that differed.
+
+        What an episode leaves for the next, such as the last of sticky actions, shows only rarely.
+        """
+        resumed = self._player
+        for moves in _SAVE_AFTER_MOVES:
+            resumed = self._another() if self._another else self._player
+            if not self._resumes_after(moves, _MOVES // 2, resumed, by_hooks):
+                return False
+        deadline = time.monotonic() + _SHORT_TRIALS_SECONDS
+        for _ in range(_SHORT_TRIALS):
+            if time.monotonic() > deadline:
+                break
+            resumed.restart()
+            list(resumed.wander(2, _SECONDS))
+            if not self._resumes_after(3, 3, resumed, by_hooks):
+                return False
+        return True
+
+    def _resumes_after(self, moves: int, more: int, resumed: Player, by_hooks: bool) -> bool:
         player = self._player
         player.restart()
         list(player.wander(moves, _SECONDS / 3))
         if not player.in_episode:
             player.restart()
         state = player.simulator.get_state()
-        sequel = list(player.wander(_MOVES // 2, _SECONDS / 3))
-        resumed = self._another() if self._another else player
+        if by_hooks:
+            state["record"] = None  # as in a long episode
+        sequel = list(player.wander(more, _SECONDS / 3))
         return resumed.simulator.set_state(state) is None and resumed.repeats(sequel)
 
 

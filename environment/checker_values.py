@@ -5,13 +5,10 @@ import time
 
 import numpy as np
 
-from glueq.environment.checker_findings import Finding
+from glueq.environment.checker_findings import Finding, called
 from glueq.environment.dialects import Step
 from glueq.glue.messages import ACTION_MASK
-from glueq.glue.pictures import as_picture
 from glueq.glue.spaces import Box, Space, as_array, leaves, split
-
-_LARGE_VECTOR = 2_000
 
 
 class ValueWatch:
@@ -43,31 +40,20 @@ class ValueWatch:
         found = list(self._found.values()) or [
             Finding("ok", "spaces", "every observation fits its space")
         ]
-        for name, leaf in leaves(self._space).items():
+        for name in leaves(self._space):
             if name.rpartition("/")[2] == ACTION_MASK:
-                text = f"{_called(name)} is only an input: it forbids nothing"
+                text = f"{called(name)} is only an input: it forbids nothing"
                 found.append(Finding("warning", "masks", text, 'put it in info["action_mask"]'))
-            elif (
-                len(leaf.shape) > 1
-                and math.prod(leaf.shape) > _LARGE_VECTOR
-                and not as_picture(leaf)
-            ):
-                text = f"{_called(name)} is read as {math.prod(leaf.shape):,} plain numbers"
-                change = (
-                    "if it is a picture, give it 2 or 3 axes, and uint8 or bounds of 0 and 1; "
-                    "--phi-length stacks frames"
-                )
-                found.append(Finding("warning", "spaces", text, change))
         return found
 
     def _check_array(self, name: str, box: Box, value: np.ndarray) -> None:
         if value.dtype != box.dtype:
-            text = f"{_called(name)} is {value.dtype}, but its space says {box.dtype}"
+            text = f"{called(name)} is {value.dtype}, but its space says {box.dtype}"
             change = f"return it as {box.dtype}; until then glueq converts it"
             self._found.setdefault((name, "dtype"), Finding("note", "spaces", text, change))
         earlier, content = self._previous.get(name, (None, b""))
         if earlier is not None and earlier.tobytes() != content:
-            text = f"{_called(name)} is one array, overwritten at each step"
+            text = f"{called(name)} is one array, overwritten at each step"
             change = "return a copy; glueq takes its own, but other code may not"
             self._found.setdefault((name, "reused"), Finding("note", "spaces", text, change))
         self._previous[name] = value, value.tobytes()
@@ -82,17 +68,13 @@ class ValueWatch:
         if len(outside):
             index = outside[0]
             text = (
-                f"{_called(name)} held {values[index]:g} at index {index}, outside its space's "
+                f"{called(name)} held {values[index]:g} at index {index}, outside its space's "
                 f"{low[index]:g} to {high[index]:g}"
             )
-            change = "widen the bounds or clip the value; a picture is scaled by its bounds"
+            change = "widen the bounds or clip the value"
             self._found.setdefault((name, "bounds"), Finding("warning", "spaces", text, change))
 
 
 def _bounds(box: Box) -> tuple[np.ndarray, np.ndarray]:
     size = math.prod(box.shape)
     return np.broadcast_to(box.low, size), np.broadcast_to(box.high, size)
-
-
-def _called(name: str) -> str:
-    return f"the observation {name!r}" if name else "the observation"

@@ -38,11 +38,15 @@ def own_picture(dialect: Dialect) -> np.ndarray | None:
     if drawn is None:
         return None
     picture = as_array(drawn)
-    if picture.dtype != np.uint8 or picture.shape[2:] not in ((), (3,), (4,)) or picture.ndim < 2:
+    brightest = {"f": 1, "i": 255, "u": 255}.get(picture.dtype.kind)
+    is_grid = picture.ndim >= 2 and picture.size and picture.shape[2:] in ((), (3,), (4,))
+    if not (brightest and is_grid and picture.min() >= 0 and picture.max() <= brightest):
         raise BadInputError(
             f"the environment's render() gave {picture.dtype} {picture.shape}, not rows × columns "
-            "× 3 bytes"
+            "× 3 bytes, or floats from 0 to 1"
         )
+    if brightest == 1:
+        picture = (picture * 255).round()
     return _in_colour(picture[..., :3] if picture.ndim == 3 else picture[..., np.newaxis])
 
 

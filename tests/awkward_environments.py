@@ -94,3 +94,23 @@ class Centred(gymnasium.ObservationWrapper):
         self.mean = observation if self.mean is None else self.mean
         self.mean = self.mean + (observation - self.mean) / self.count
         return observation - self.mean
+
+
+class Sticky(Offset):
+    """As in MinAtar, an action sometimes sticks, even the last of the episode before."""
+
+    last_action = 0
+
+    def step(self, action):
+        self.last_action = self.last_action if self.np_random.random() < 0.1 else action
+        return super().step(self.last_action)
+
+
+class Painted(Sign):
+    """As MinAtar does, it draws in floats."""
+
+    def __init__(self, render_mode=None, level=0.5):
+        self.render_mode, self.level = render_mode, level
+
+    def render(self):
+        return np.full((4, 6, 3), self.level)

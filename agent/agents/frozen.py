@@ -6,11 +6,13 @@ from typing import Any
 from glueq.agent.networks.user_network import ModuleMaker
 from glueq.agent.playing.stored import compute_for_playing, open_player
 from glueq.agent.settings import ComputeSettings, ExplorationSettings
+from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.glue.messages import AgentCalls, AgentDescription, AgentReport, AgentSetup, Choices
 from glueq.glue.roles import BatchAgent
 from glueq.storage.network_file import NetworkFile
 
 
+@under_torch_defaults("init", "step")
 class FrozenAgent(BatchAgent):
     def __init__(self, network_module: Any = "") -> None:
         self._network_module = network_module

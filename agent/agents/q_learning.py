@@ -19,6 +19,7 @@ from glueq.agent.networks.network import Network
 from glueq.agent.networks.stacks import Stacks
 from glueq.agent.replay.history import Records
 from glueq.agent.settings import ExplorationSettings
+from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.glue import user_code
 from glueq.glue.actions import NumberedActions
 from glueq.glue.messages import (
@@ -37,6 +38,7 @@ from glueq.glue.seeding import generator, generator_state, set_generator_state
 from glueq.glue.spaces import Columns
 
 
+@under_torch_defaults(*AGENT_CALLS)
 class QAgent(SavedAgent):
     """`loss` and `network_module` are SPECs or, from Python, the objects themselves."""
 

@@ -9,9 +9,11 @@ from glueq.agent.learning.traces import TracedLearner
 from glueq.agent.replay.history import Records
 from glueq.agent.replay.hold_out import HOLD_OUT_STATES
 from glueq.agent.replay.sampling import Draw
+from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.glue.messages import AgentCalls, AgentDescription, AgentReport, AgentSetup, Call
 
 
+@under_torch_defaults("init")
 class SarsaAgent(QAgent):
     def describe(self) -> AgentDescription:
         return AgentDescription("sarsa")

@@ -13,6 +13,7 @@ from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.playing.player import Decider
 from glueq.agent.replay.history import Records
 from glueq.agent.replay.replay import Replay
+from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import (
     AgentCalls,
@@ -29,6 +30,7 @@ from glueq.glue.spaces import Columns
 from glueq.storage.agent_arrays import DDPG
 
 
+@under_torch_defaults(*AGENT_CALLS)
 class DdpgAgent(ActorCriticAgent):
     def describe(self) -> AgentDescription:
         return AgentDescription(DDPG)

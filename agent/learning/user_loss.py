@@ -11,6 +11,7 @@ from torch import Tensor
 from glueq.agent.learning.batches import Batch
 from glueq.agent.learning.objectives import Losses, noise_of, states_of
 from glueq.agent.networks.network import Inputs, Network
+from glueq.agent.torch_defaults import torch_defaults
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError
 from glueq.glue.user_arguments import keywords_for
@@ -32,7 +33,8 @@ class LossBatch:
 
 class UserLoss:
     def __init__(self, source: Any, arguments: Sequence[str]) -> None:
-        self._name, function = user_code.load_callable(source, "--loss", "agent")
+        with torch_defaults():  # its file may change them
+            self._name, function = user_code.load_callable(source, "--loss", "agent")
         given = "batch", "online", "target"
         keywords = keywords_for(function, self._name, given, arguments, "--loss-arg")
         self._function = functools.partial(function, **keywords)

@@ -8,15 +8,12 @@ import torch
 from torch import Tensor
 
 from glueq.agent.compute import Compute
-from glueq.agent.networks import layouts
 from glueq.agent.networks.first_weights import initial_weights
-from glueq.agent.networks.listed_layers import read_layers
 from glueq.agent.networks.q_network import QNetwork
 from glueq.agent.settings import NetworkSettings
-from glueq.glue.errors import BadInputError
+from glueq.agent.sizing import plan_actor
 from glueq.glue.messages import AgentSetup
 from glueq.glue.seeding import generator
-from glueq.storage import agent_arrays
 from glueq.storage.action_layout import ActionLayout
 from glueq.storage.agent_arrays import LOG_DEVIATION, PPO, critic_architecture, critic_prefix
 from glueq.storage.network_file import NetworkFile
@@ -71,17 +68,8 @@ class ActorCritic:
 
 
 def untrained_file(agent: str, setup: AgentSetup, critics: int) -> NetworkFile:
-    """PPO does without its critic where there are convolutions, which are too dear to run twice."""
     settings, layout = NetworkSettings.take_from(setup.settings), ActionLayout(setup.task.actions)
-    observations = setup.task.observations
-    bare = layouts.plan_architecture(observations, 1, settings)
-    if bare.dropout or any(layer.l1 or layer.l2 for layer in read_layers(settings.layer)):
-        what = "--network-type ram_dropout" if bare.dropout else "l1 or l2 in a --layer"
-        raise BadInputError(f"{what} and --agent {agent} cannot combine")
-    if agent == PPO and any(branch.convolutions for branch in bare.branches):
-        critics = 0
-    outputs = agent_arrays.actor_outputs(agent, layout, critics)
-    actor = layouts.plan_architecture(observations, outputs, settings)
+    actor, critics = plan_actor(agent, setup.task, settings, critics)
 
     random = generator(setup.seed, "weights")
     weights = initial_weights(actor, settings, random)

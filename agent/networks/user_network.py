@@ -15,6 +15,7 @@ from glueq.agent.compute import Compute
 from glueq.agent.networks.layouts import MAX_WEIGHTS
 from glueq.agent.networks.network import Inputs, Network, Noise
 from glueq.agent.networks.q_network import QNetwork
+from glueq.agent.torch_defaults import torch_defaults
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError
 from glueq.glue.user_arguments import keywords_for
@@ -33,7 +34,8 @@ class ModuleMaker:
     def load(cls, source: Any) -> "ModuleMaker | None":
         if not source:
             return None
-        return cls(*user_code.load_callable(source, "--network-module", "agent"))
+        with torch_defaults():  # its file may change them
+            return cls(*user_code.load_callable(source, "--network-module", "agent"))
 
     def __call__(self, architecture: Architecture, arguments: tuple[str, ...]) -> nn.Module:
         shapes = {

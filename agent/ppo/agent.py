@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from glueq.agent import resources
 from glueq.agent.agents.actor import legal_actions
 from glueq.agent.agents.actor_critic import ActorCriticAgent
 from glueq.agent.networks.stacks import Stacks
@@ -14,23 +13,24 @@ from glueq.agent.ppo.learner import FIGURES, PpoLearner
 from glueq.agent.ppo.likeliest import Likeliest
 from glueq.agent.ppo.rollout import Rollout
 from glueq.agent.ppo.settings import PpoSettings
-from glueq.glue.errors import BadInputError
+from glueq.agent.sizing import check_rollout_fits
+from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.glue.messages import AgentCalls, AgentDescription, AgentSetup, Choices
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
 from glueq.storage.agent_arrays import LOG_DEVIATION, PPO
 
-_COPIES_OF_A_ROLLOUT = 4  # as it is joined, laid out for the network, and sampled
 _FRAMES_FOLLOWED = 256  # at once, since their statistics are worked out in doubles
 
 
+@under_torch_defaults(*AGENT_CALLS)
 class PpoAgent(ActorCriticAgent):
     def describe(self) -> AgentDescription:
         return AgentDescription(PPO)
 
     def prepare(self, setup: AgentSetup) -> Decider:
         self._own = PpoSettings.take_from(setup.settings)
-        self._check_memory()
+        check_rollout_fits(self.first.architecture, self._own.rollout_steps)
         self._distribution = Distribution(self.layout, self.networks.compute.device)
         self._learner = PpoLearner(
             self.networks, self._distribution, self._own, self.learning, setup.seed
@@ -103,20 +103,3 @@ class PpoAgent(ActorCriticAgent):
         if not self._learner.learn(samples, self._learning_rates(progress.step)):
             raise self.diverged("the loss is")
         progress.steps_learnt = progress.steps
-
-    def _check_memory(self) -> None:
-        architecture, steps = self.first.architecture, self._own.rollout_steps
-        frame_bytes = sum(
-            math.prod(branch.frame_shape) * branch.frame_dtype.itemsize
-            for branch in architecture.branches
-        )
-        record_bytes = architecture.history_frames * frame_bytes + 4 * architecture.actions
-        needed, free = (
-            _COPIES_OF_A_ROLLOUT * steps * record_bytes,
-            resources.available_memory_bytes(),
-        )
-        if needed > free:
-            raise BadInputError(
-                f"--rollout-steps {steps} needs {needed / 1e9:,.2f} GB, but only "
-                f"{free / 1e9:,.2f} GB of memory is free"
-            )

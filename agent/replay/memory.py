@@ -63,5 +63,16 @@ class MemoryBudget:
         )
 
 
+def replay_budget(
+    architecture: Architecture, settings: ReplaySettings, real_actions: bool
+) -> MemoryBudget:
+    fields = frame_fields(architecture, settings)
+    return MemoryBudget(
+        settings.max_history,
+        transition_bytes(fields, settings, architecture.actions if real_actions else 0),
+        compressed=any(field.compressed for field in fields.values()),
+    )
+
+
 def _gigabytes(size_bytes: int) -> str:
     return f"{max(size_bytes, 0) / 1e9:,.2f} GB"

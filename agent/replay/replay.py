@@ -8,7 +8,7 @@ import numpy as np
 from glueq.agent.networks.stacks import Stacks
 from glueq.agent.replay.history import History, Records, Transitions
 from glueq.agent.replay.hold_out import HoldOut
-from glueq.agent.replay.memory import MemoryBudget, frame_fields, transition_bytes
+from glueq.agent.replay.memory import frame_fields, replay_budget
 from glueq.agent.replay.sampling import Draw, PrioritisedSampler, UniformSampler
 from glueq.agent.settings import LearnerSettings, ReplaySettings
 from glueq.glue.messages import State
@@ -32,11 +32,7 @@ class Replay:
         self._learning, self._seed = LearnerSettings.take_from(settings), seed
         self._fields = fields = frame_fields(architecture, own)
         action_reals = architecture.actions if real_actions else 0
-        self._budget = MemoryBudget(
-            own.max_history,
-            transition_bytes(fields, own, action_reals),
-            compressed=any(field.compressed for field in fields.values()),
-        )
+        self._budget = replay_budget(architecture, own, real_actions)
         sizes = copies, own.max_history, architecture.history_frames, self._learning.n_step
         self.history = History(fields, *sizes, action_reals)
         random = generator(seed, "replay")

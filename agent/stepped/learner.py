@@ -18,6 +18,7 @@ from glueq.agent.networks.stacks import Stacks
 from glueq.agent.replay.history import Transitions
 from glueq.agent.settings import LearnerSettings
 from glueq.agent.stepped.translation import Translation
+from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import ACTION_MASK, AgentCalls, AgentSetup, Call
 from glueq.glue.seeding import generator
@@ -28,12 +29,13 @@ from glueq.storage.network_file import write_network
 _ONLY_COPY = np.zeros(1, np.int64)
 
 
+@under_torch_defaults("__init__", "act", "q_values", "add", "train", "update_target", "set_weights")
 class SteppedLearner:
     def __init__(self, setup: AgentSetup, code: Mapping[str, Any]) -> None:
         self._setup, self._learning = setup, LearnerSettings.take_from(setup.settings)
         self._learner, stored, _, report = assemble(setup, code, None)
         for text in report.notices:
-            warnings.warn(text, stacklevel=3)
+            warnings.warn(text, stacklevel=4)
         # Between calls, torch's switches are the user's.
         self._exact = self._learner.network.compute.exact
         self._intake = Intake(self._learner, setup.settings, 1, stored)

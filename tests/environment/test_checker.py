@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from glueq.environment import checker
+from glueq.environment import checker, checker_repeats
 
 from plugin_support import command, refusal, write
 from support import ROOT
@@ -16,6 +16,7 @@ from user_environments import spec
 @pytest.fixture(autouse=True)
 def play_briefly(monkeypatch):
     monkeypatch.setattr(checker, "_MOVES", 200)
+    monkeypatch.setattr(checker_repeats, "_SHORT_TRIALS", 40)
 
 
 def check(env, *arguments):
@@ -112,6 +113,46 @@ def make():
     status, text, faults = check(f"{write('misread.py', source)}:make")
     assert (status, faults) == (0, ["warning spaces", "warning masks"])
     assert "'view' is read as 2,500 plain numbers" in text
+
+
+def awkward(name):
+    return f"{ROOT}/tests/awkward_environments.py:{name}"
+
+
+def test_it_says_how_training_reads_each_part():
+    _, text, _ = check(awkward("Mixed"))
+    assert "'table' is read as 36 plain numbers" in text
+    assert "'camera' is read as an image of 38×42×3 float32" in text
+    assert "'stack' is read as an image of 5×5×6 uint8" in text
+
+
+def test_it_refuses_what_training_refuses(monkeypatch):
+    monkeypatch.setattr("glueq.agent.resources.available_memory_bytes", lambda: 2**20)
+    for env in ("CartPole-v1", "Pendulum-v1"):
+        why = refusal(command("train", f"--env={env}", "--transport=in-process", "--quiet"))
+        status, text, faults = check(env)
+        assert (status, faults[0]) == (2, "problem agent")
+        assert why.removeprefix("glueq: ").partition("; ")[0] in text
+
+
+def test_what_one_episode_rarely_leaves_for_the_next():
+    _, text, faults = check(awkward("Sticky"))
+    assert "warning saving" in faults
+    assert "resumes exactly" not in text
+
+
+def test_it_says_what_watch_will_do():
+    assert "watch shows 4×6 pictures" in check(awkward("Painted"))[1]
+    _, text, faults = check(awkward("Painted"), "--env-arg=level=9.0")
+    assert faults == ["warning watching"]
+    assert "render() gave float64" in text
+
+
+def test_wrappers_that_learn_are_no_fault():
+    _, text, faults = check(awkward("Offset"), "--wrapper=gymnasium.wrappers:NormalizeObservation")
+    assert faults == []
+    assert "what NormalizeObservation learns is saved" in text
+    assert check(awkward("Offset"), f"--wrapper={awkward('Centred')}")[2] == ["note wrappers"]
 
 
 def test_what_cannot_be_made_ends_with_status_2():
