@@ -18,7 +18,8 @@ def best_action(q_values: Tensor, legal: Tensor | None = None) -> Tensor:
 
 def of_action(values: Tensor, actions: Tensor) -> Tensor:
     """[B, A, ...], [B] -> [B, ...]"""
-    return values.take_along_dim(actions.view(-1, *[1] * (values.ndim - 1)), dim=1).squeeze(1)
+    places = actions.view(-1, *[1] * (values.ndim - 1))
+    return values.gather(1, places.expand(-1, 1, *values.shape[2:])).squeeze(1)
 
 
 def q_target(

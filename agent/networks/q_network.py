@@ -65,7 +65,7 @@ class QNetwork(Network):
         outputs = self.outputs(inputs, noise)
         if self.architecture.support:
             return outputs.softmax(dim=2) @ self.atoms
-        return outputs[:, :, 0]
+        return outputs.flatten(1)
 
     def outputs(self, inputs: Inputs, noise: Noise | None = None) -> Tensor:
         """[B, A, atoms] logits, or [B, A, 1] values."""
@@ -81,8 +81,8 @@ class QNetwork(Network):
         x = self._run_dense([output_layer], x.float(), noise)
         x = x.reshape(x.shape[0], architecture.actions + architecture.dueling, -1)
         if architecture.dueling:
-            value, advantages = x[:, :1], x[:, 1:]
-            return value + advantages - advantages.mean(dim=1, keepdim=True)
+            value, advantages = x.split_with_sizes([1, architecture.actions], dim=1)
+            return advantages + (value - advantages.mean(dim=1, keepdim=True))
         return x
 
     def _run_branch(self, index: int, x: Tensor) -> Tensor:

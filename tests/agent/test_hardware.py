@@ -91,6 +91,18 @@ def test_a_resume_keeps_its_threads_and_precision_or_says_that_it_cannot(monkeyp
     assert "threads 32 is now 8" in choose(earlier={"threads": 32})[1][0]
 
 
+def test_torch_leaves_the_cores_to_the_native_kernels_where_they_do_the_work(monkeypatch):
+    monkeypatch.setattr(compute.native, "instruction_sets", lambda: ["generic"])
+
+    def torch_threads(covered, **settings):
+        settings = ComputeSettings(device="cpu", threads=4, precision="fp32", **settings)
+        chosen, _ = compute.choose_compute(settings, NATURE_MULTIPLICATIONS, {}, covered)
+        return chosen.torch_threads
+
+    assert torch_threads(8_990_000) == 1
+    assert torch_threads(5_000_000) == torch_threads(8_990_000, kernels="torch") == 4
+
+
 def test_the_callers_thread_count_is_put_back():
     before = torch.get_num_threads()
     with choose(threads=before + 1)[0].applied():

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a gi
 def run(*command, **options):
     result = subprocess.run(command, capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+    return result.stdout + result.stderr
 
 
 @pytest.fixture(scope="module")
@@ -44,21 +44,31 @@ def new_environment():
     return Path(paths["scripts"])
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_glueq_trains_beside_a_users_own_agent_py(source, origin):
+@pytest.mark.parametrize("origin", ["wheel", "git", "git, with no compiler"])
+def test_glueq_trains_beside_a_users_own_agent_py(source, origin, monkeypatch):
     scripts, requirement = new_environment(), f"git+{source.as_uri()}"
+    monkeypatch.setenv("CXXFLAGS", "-O0")  # it halves the time to build
+    if "no compiler" in origin:
+        monkeypatch.setenv("CC", "false")
+        monkeypatch.setenv("CXX", "false")
+    # One build in an environment of its own shows that pyproject.toml names all that it needs.
+    isolation = [] if "no compiler" in origin else ["--no-build-isolation"]
     if origin == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", "dist", source)
+        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", source)
         (requirement,) = Path("dist").glob("*.whl")
         packages = {name.partition("/")[0] for name in zipfile.ZipFile(requirement).namelist()}
         assert {name for name in packages if "-info" not in name} == {"glueq", "rlglue"}
     pip = [scripts / "python", "-m", "pip", "install", "-c", ROOT / "constraints.txt"]
-    run(*pip, "--ignore-installed", "--no-deps", requirement)
+    run(*pip, *isolation, "--ignore-installed", "--no-deps", requirement)
 
     for name in ("agent", "environment", "experiment", "random"):
         Path(f"{name}.py").write_text("raise SystemExit('a file of the user was imported')")
     settings = TINY_ATARI | {"epochs": 1, "steps_per_epoch": 120, "test_length": 0}
-    assert "Finished after 120 steps" in run(scripts / "glueq", "train", *flags(**settings))
+    said = run(scripts / "glueq", "train", *flags(**settings, device="cpu"))
+    assert "Finished after 120 steps" in said
+    is_built = bool(shutil.which(os.environ.get("CXX", "c++"))) and "no compiler" not in origin
+    assert ("torch kernels" in said) != is_built
+    assert said.count("install a C++ compiler") == (not is_built)
     location = run(scripts / "python", "-P", "-c", "import glueq; print(glueq.__file__)")
     assert Path(location.strip()).is_relative_to(scripts.parent)
 

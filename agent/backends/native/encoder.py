@@ -36,7 +36,7 @@ class NativeEncoder:
     ) -> list[Any]:
         """Run the layers: the convolutions' pass, then each dense layer's."""
         kernels = self._compute.native_kernels()
-        arrays = [each.numpy(force=True) for each in self._parameters]
+        arrays = [each.numpy() for each in self._parameters]
         pairs = zip(arrays[::2], arrays[1::2], strict=True)
         convolutions = [
             (weight.transpose(0, 2, 3, 1), bias, layer.stride, layer.layer_norm)
