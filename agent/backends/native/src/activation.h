@@ -29,7 +29,9 @@ inline float layer_norm(float* values, Index size, Index count) {
     return offset * offset;
   };
   const float squares = sum(size, square) - (size - count) * mean * mean;
-  const float inverse_deviation = 1 / std::sqrt(relu(squares) / count + kLayerNormEpsilon);
+  // An overflow must stop the run, not silence the layer.
+  const float variance = std::isinf(squares) ? NAN : relu(squares) / count;
+  const float inverse_deviation = 1 / std::sqrt(variance + kLayerNormEpsilon);
   for (Index i = 0; i < size; i++) values[i] = (values[i] - mean) * inverse_deviation;
   return inverse_deviation;
 }

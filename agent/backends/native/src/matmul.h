@@ -10,7 +10,8 @@ template <class Arithmetic, int kRows, int kVectors>
 void multiply_tiles(const Product& product, Index row, Index column, Index tiles) {
   const Index row_step = product.left_is_transposed ? 1 : product.left_pitch;
   const Index depth_step = product.left_is_transposed ? product.left_pitch : 1;
-  const Index depth = product.depth, right_pitch = product.right_pitch, out_pitch = product.out_pitch;
+  const Index depth = product.depth, right_pitch = product.right_pitch,
+              out_pitch = product.out_pitch;
   const bool accumulates = product.accumulates;
   const float* left = product.left + row * row_step;
   const float* right = product.right + column;

@@ -1,0 +1,95 @@
+"""Whole runs on the C++ kernels."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+import glueq
+from glueq.agent.backends.native import kernels as native
+from glueq.glue.errors import BadInputError, DivergedError
+
+from support import CATCH, TINY_ATARI, needs_compiler, outcome, train_in_process
+
+pytestmark = needs_compiler
+
+ON_CPU = {"device": "cpu", "epochs": 1, "test_length": 0}
+PONG = TINY_ATARI | ON_CPU | {"steps_per_epoch": 160, "batch_size": 9}
+
+
+def kernels_of(run):
+    return json.loads((run.path / "run.json").read_text())["agent"]["kernels"]
+
+
+def test_the_extension_is_built_and_has_the_sets_that_torch_finds():
+    from torch.backends.cpu import get_cpu_capability
+
+    expected = {"AVX2": "avx2", "AVX512": "avx512"}.get(get_cpu_capability(), "generic")
+    assert expected in native.instruction_sets()
+
+
+def test_threads_change_no_bit_and_the_kernels_are_named(capsys):
+    one, three = (train_in_process(**PONG | {"threads": n, "quiet": False}) for n in (1, 3))
+    assert outcome(one) == outcome(three)
+    assert kernels_of(one) == native.instruction_sets()[-1]
+    assert f", {kernels_of(one)} kernels, 3 threads" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"update_rule": "adam", "momentum": 0.5},
+        {"atoms": 11, "noisy": 0.5, "double_q": True},
+        {"agent": "ppo", "rollout_steps": 32, "replay_start_size": None, "max_history": None},
+    ],
+    ids=["dqn", "rainbow", "ppo"],
+)
+def test_every_instruction_set_learns_what_torch_does(settings):
+    settings = CATCH | ON_CPU | {"steps_per_epoch": 64, "replay_start_size": 32} | settings
+    settings = {name: value for name, value in settings.items() if value is not None}
+
+    def weights(**more):
+        run = train_in_process(**settings | more)
+        assert kernels_of(run) == more["kernels"]
+        stored = pickle.loads((run.path / "network_best.pkl").read_bytes())
+        return np.concatenate([w.ravel() for w in stored["weights"].values()])
+
+    expected = weights(kernels="torch")
+    learnt = np.linalg.norm(expected - weights(kernels="torch", learning_rate=0))
+    for name in set(native.instruction_sets()) - {native.BF16}:
+        assert np.linalg.norm(weights(kernels=name) - expected) < 0.01 * learnt
+
+
+@pytest.mark.parametrize("network_type", ["fast", "nips"])
+def test_a_run_that_diverges_stops(network_type):
+    with pytest.raises(DivergedError, match=r"NaN|infinite"):
+        train_in_process(
+            **CATCH | ON_CPU, network_type=network_type, update_rule="sgd", learning_rate=1e18
+        )
+
+
+@pytest.mark.parametrize(
+    ("available", "wanted", "precision", "chosen"),
+    [
+        (["generic", "avx2"], "auto", "fp32", "avx2"),
+        (["generic", "avx2"], "generic", "fp32", "generic"),
+        (["generic", "avx2"], "auto", "bf16", "torch"),
+        (["generic", "avx2", "avx512", "avx512-bf16"], "auto", "fp32", "avx512"),
+        (["generic", "avx2", "avx512", "avx512-bf16"], "auto", "bf16", "avx512-bf16"),
+        (["generic", "avx2", "avx512", "avx512-bf16"], "torch", "bf16", "torch"),
+        ([], "auto", "fp32", "torch"),
+    ],
+)
+def test_the_choice_of_kernels(monkeypatch, available, wanted, precision, chosen):
+    monkeypatch.setattr(native, "instruction_sets", lambda: available)
+    assert native.choose_kernels(wanted, precision) == chosen
+
+
+@pytest.mark.parametrize(
+    ("available", "cause"), [(["generic"], "this processor lacks it"), ([], "were not built")]
+)
+def test_kernels_that_cannot_run_are_refused(monkeypatch, available, cause):
+    monkeypatch.setattr(native, "instruction_sets", lambda: available)
+    with pytest.raises(BadInputError, match=f"--kernels avx2, but .*{cause}"):
+        train_in_process(**CATCH | ON_CPU, kernels="avx2")
