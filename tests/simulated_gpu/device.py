@@ -136,7 +136,8 @@ class PretendGpus(TorchFunctionMode):
         result = function(*arguments, **keywords | {"device": "cpu"})
         if result.nbytes > self.largest_allocation_bytes:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return _placed(result.clone() if is_upload else result, gpu)
+        is_shared = is_upload and function is torch.as_tensor  # with the host's array
+        return _placed(result.clone() if is_shared else result, gpu)
 
     def _move(self, function, tensor, *arguments, **keywords):
         source = target = _gpu_of(tensor)
