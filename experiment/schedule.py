@@ -202,7 +202,7 @@ class Experiment:
     def _rescue_network(self) -> None:
         """A round that failed allows no exact checkpoint, but the agent may still be whole."""
         self._stop.has_failed = True
-        with contextlib.suppress(GlueqError):
+        with contextlib.suppress(Exception):  # as from a GPU that no longer works
             self.rescued_epoch = self._keep_network()
 
     def _keep_network(self) -> int | None:
