@@ -1,6 +1,5 @@
 """Every setting by its flat name, and the reading of a value as people type it."""
 
-import ast
 import dataclasses
 import math
 import os
@@ -20,6 +19,7 @@ from glueq.environment import settings as environment
 from glueq.experiment import settings as experiment
 from glueq.glue.errors import BadInputError, did_you_mean
 from glueq.glue.settings import Settings, flag
+from glueq.glue.user_arguments import spell_arguments
 from glueq.settings import PlaceSettings, ProcessSettings, RunSettings, TaskSettings
 from glueq.storage.config_file import WrittenFloat
 from glueq.storage.files import with_home
@@ -66,6 +66,8 @@ class Option:
         return self._read(value, label, stored=True)
 
     def _read(self, value: Any, label: str, stored: bool) -> Any:
+        if isinstance(self.kind, types.ListType) and isinstance(value, Mapping):
+            value, stored = spell_arguments(value, label), True
         try:
             converted = msgspec.convert(self._tidy(value), self.annotation)
             converted = self._with_plain_numbers(converted, stored)
@@ -141,8 +143,6 @@ class Option:
                 return [with_home(value)]
             case types.ListType(), list() | tuple():
                 return [with_home(each) for each in value]
-            case types.ListType(), Mapping():
-                return [f"{key}={ast.literal_eval(repr(each))!r}" for key, each in value.items()]
         return value
 
     def _with_plain_numbers(self, value: Any, stored: bool) -> Any:

@@ -3,6 +3,7 @@
 import collections
 import math
 import statistics
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from glueq.storage.agent_arrays import TABLE, TABULAR
 from glueq.storage.network_file import NetworkFile
 
 _KEYS = {"final": "final", "behaviour": "baseline"}  # as the files name each policy
+_PROGRESS_SECONDS = 10.0
 _NEGLIGIBLE_WEIGHT = 1e-7  # of a reward: a game that has lasted so long is cut off
 
 
@@ -35,7 +37,7 @@ def export_if_tabular(
     say(f"Scoring each policy by its discounted return over {episodes}")
     for policy, key in _KEYS.items():
         glue.agent.message(f"{PLAY_POLICY} {policy}")
-        returns = _discounted_returns(glue, started, own.evaluation_episodes, stop)
+        returns = _discounted_returns(glue, started, own.evaluation_episodes, stop, say)
         mean, error = statistics.fmean(returns), standard_error(returns)
         scores |= {f"{key}_performance": mean, f"{key}_standard_error": error}
         means[f"{policy} policy"] = mean
@@ -62,7 +64,7 @@ def export_if_tabular(
 
 
 def _discounted_returns(
-    glue: Glue, started: Started, episodes: int, stop: StopRequest
+    glue: Glue, started: Started, episodes: int, stop: StopRequest, say: Callable[[str], None]
 ) -> list[float]:
     settings, discount = started.settings, started.settings["discount"]
     frame_cap = settings["test_frame_cap"]
@@ -74,8 +76,12 @@ def _discounted_returns(
     trial = Trial(glue, started.test_copies, frame_cap, game_budget=episodes)
     returns: list[float] = []
     totals, weights = collections.defaultdict[int, float](float), dict[int, float]()
+    reported_at = time.monotonic()
     while played := trial.play_round():
         stop.raise_if_requested()
+        if time.monotonic() - reported_at > _PROGRESS_SECONDS:
+            reported_at = time.monotonic()
+            say(f"  {len(returns):,} episodes played, {trial.steps:,} steps")
         rows = zip(played.copies, played.asked.calls, played.outcomes.rewards, strict=True)
         for copy, call, reward in rows:
             if call == Call.START:

@@ -1,5 +1,6 @@
 """Deciding whether, and with which settings, a run folder can be resumed."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from glueq.experiment.settings import LimitSettings
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError
 from glueq.glue.settings import flag
+from glueq.glue.user_sources import Source, source_file, source_of
 from glueq.options import names_in, pick, read_settings
 from glueq.resolution import epochs_for_limits, preset_epochs
 from glueq.settings import AGENT_CODE, PlaceSettings, ProcessSettings
@@ -71,8 +73,8 @@ def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Res
             settings[name] = value
         elif not _agrees(name, value, saved.get(name)):
             raise BadInputError(
-                f"{flag(name)} {value} conflicts with the run in {path}, whose {name} is "
-                f"{saved.get(name, 'not set')}; leave it out, or start anew with --nn-file"
+                f"{flag(name)} {value!s:.200} conflicts with the run in {path}, whose {name} is "
+                f"{saved.get(name, 'not set')!s:.200}; leave it out, or start anew with --nn-file"
             )
     if "epochs" not in given and given.keys() & set(_LIMITS):
         settings["epochs"] = _epochs_for_new_limits(saved, settings, bool(record.get("finished")))
@@ -83,41 +85,61 @@ def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Res
     if not finished:
         if saved.get("write") == "logs":
             raise BadInputError(f"--resume needs a checkpoint, but {path} had --write logs")
-        changed = kept_code.changed_files(path, source_files(settings))
+        located = with_kept_code(path, settings)
+        sources = source_files(located)
+        changed = kept_code.changed_files(path, sources)
         if changed and not accept_changed_code:
             raise BadInputError(
                 f"{changed[0]} has changed since the run began (the original is in "
                 f"{path / kept_code.FOLDER_NAME}); pass --accept-changed-code to go on with it"
             )
-        if (located := with_kept_code(path, settings)) != settings:
+        copies = path.resolve() / kept_code.FOLDER_NAME
+        if any(source.file.is_relative_to(copies) for source in sources.values()):
             notices.append("a SPEC's file is gone, so the run folder's copy of it is used")
-            settings = located
+        settings = located
     first = path / run_folder.FIRST_NETWORK_NAME
     first_network = read_network(first) if settings.get("nn_file") and not finished else None
     return Resumption(path, settings, specs, record, first_network, finished, notices)
 
 
-def source_files(settings: Mapping[str, Any]) -> dict[str, Path]:
-    """The file behind each SPEC, by the name under which a run folder keeps its copy."""
-    found = ((label, user_code.source_file(spec)) for label, spec in _specs(settings).items())
-    return {label: path for label, path in found if path is not None}
+def source_files(settings: Mapping[str, Any]) -> dict[str, Source]:
+    """The files behind each SPEC, by the name under which a run folder keeps their copies."""
+    found = ((label, source_of(spec)) for label, spec in _specs(settings).items())
+    return {label: source for label, source in found if source is not None}
 
 
 def with_kept_code(path: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings, with each SPEC whose file is gone pointing at the run folder's copy."""
+    """The settings, with each SPEC whose file is gone pointing at where it now is, or its copy."""
     specs = _specs(settings)
     for label, spec in specs.items():
         kept = kept_code.kept_file(path, label)
-        if (
-            kept is not None
-            and user_code.source_file(spec) is None
-            and not spec.startswith(user_code.EXTERNAL)
-        ):
-            specs[label] = f"{kept.absolute()}:{user_code.split_spec(spec)[1]}"
+        if kept and source_file(spec) is None and not spec.startswith(user_code.EXTERNAL):
+            place, name = user_code.split_spec(spec)
+            file = _moved_file(path, place, kept) or kept_code.kept_in_project(path, kept)
+            specs[label] = f"{file.absolute()}:{name}"
     located = dict(settings) | {name: specs[name] for name in ("env", *AGENT_CODE) if name in specs}
     if "wrapper" in settings:
         located["wrapper"] = [spec for label, spec in specs.items() if label.startswith("wrapper")]
     return located
+
+
+def _moved_file(run: Path, place: str, kept: Path) -> Path | None:
+    """In its project, renamed or moved, around the run or the working folder. Its data are there.
+
+    Only a file that equals the run's copy is taken, so no other code can come in this way.
+    """
+    if not user_code.is_file(place):
+        place = (
+            "/" + place.replace(".", "/") + ("/__init__.py" if kept.stem == "__init__" else ".py")
+        )
+    parts = Path(place).parts[1:]
+    for folder in (*run.resolve().parents, Path.cwd()):
+        for start in range(len(parts)):
+            file = folder.joinpath(*parts[start:])
+            with contextlib.suppress(OSError):
+                if file.stat().st_uid == kept.stat().st_uid and kept_code.is_same(file, kept):
+                    return file
+    return None
 
 
 def _epochs_for_new_limits(

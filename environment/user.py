@@ -1,5 +1,7 @@
 """A user's environment as the glue's peer: N instances, each made when it is first used."""
 
+import contextlib
+import functools
 from typing import Any
 
 import msgspec
@@ -9,7 +11,8 @@ from glueq.environment.dialects import Dialect
 from glueq.environment.factory import Factory
 from glueq.environment.user_simulator import UserSimulator
 from glueq.environment.wrappers import watched_layers
-from glueq.glue.errors import BadInputError
+from glueq.glue import stopping
+from glueq.glue.errors import BadInputError, GlueqError
 from glueq.glue.messages import RENDERS, EnvironmentSetup, Task
 from glueq.glue.seeding import generator
 from glueq.glue.wrapper_state import WrapperReport, WrapperUpdate
@@ -53,6 +56,22 @@ class UserEnvironment(Copies):
         return self._task
 
     def make_simulator(self, copy: int) -> Simulator:
+        simulator = self._make_simulator(copy)
+        simulator.replace = functools.partial(self._replace_if_signalled, copy)
+        return simulator
+
+    def _replace_if_signalled(self, copy: int) -> UserSimulator | None:
+        """A scheduler's TERM also ends the simulators' processes. New ones let the run save."""
+        failed = self.user_simulator(copy)
+        if not (failed.is_only_its_record and stopping.is_signalled()):
+            return None
+        state = failed.get_state()
+        with contextlib.suppress(GlueqError):
+            self._simulators.pop(copy).close()
+        successor = self._simulators[copy] = self._make_simulator(copy)
+        return successor if successor.set_state(state) is None else None
+
+    def _make_simulator(self, copy: int) -> UserSimulator:
         dialect = self._first = self._first or self._factory()  # so `cleanup` finds it on failure
         core = dialect.layers()[-1]
         if any(core is other for other in self._in_use):

@@ -19,12 +19,13 @@ from glueq.environment.episode_record import (
 from glueq.environment.own_state import OwnState
 from glueq.environment.wrappers import Wrappers
 from glueq.glue.actions import NumberedActions
-from glueq.glue.errors import BadInputError
+from glueq.glue.errors import BadInputError, RoleFailedError
 from glueq.glue.messages import ACTION_MASK, State, Task
 from glueq.glue.seeding import generator_state, set_generator_state
 from glueq.glue.spaces import Row, as_array, describe, from_row, stack_rows, to_row
 from glueq.glue.user_code import call_user
 from glueq.glue.wrapper_state import WrapperUpdate
+from glueq.storage import user_state
 
 MAX_INFO_NUMBERS = 128  # in one step
 MAX_CHECKED_STEPS = 1_000
@@ -48,6 +49,8 @@ class UserSimulator(Simulator):
             MAX_CHECKED_STEPS if self.own_state.is_complete else MAX_REPLAYED_STEPS
         )
         self.watch: Callable[[Step], None] | None = None  # is shown each step as the user gave it
+        # After a call that failed: another instance that is where this one was before it, if any.
+        self.replace: Callable[[], UserSimulator | None] = lambda: None
         self._task = task
         self._random = random
         self._frame_skip = frame_skip
@@ -60,13 +63,34 @@ class UserSimulator(Simulator):
         self._record: EpisodeRecord | None = None  # None if there is nothing to replay
 
     def start(self) -> Outcome:
-        return self.start_from(int(self._random.integers(2**31)))
+        before = self._random.bit_generator.state, self._episode_seed, self._in_episode
+        try:
+            return self.start_from(int(self._random.integers(2**31)))
+        except RoleFailedError:
+            self._random.bit_generator.state, self._episode_seed, self._in_episode = before
+            if successor := self.replace():
+                return successor.start()
+            raise
 
     def start_from(self, seed: int) -> Outcome:
         self.wrappers.begin_episode()
         return self._reset(seed)
 
     def step(self, action: Row) -> Outcome:
+        try:
+            return self._hold(action)
+        except RoleFailedError:
+            if successor := self.replace():
+                return successor.step(action)
+            raise
+
+    @property
+    def is_only_its_record(self) -> bool:
+        """Whether its state can be had without the instance, even after a call that failed."""
+        holds_more = any(map(user_state.can_save, self.dialect.layers())) or self.wrappers.names
+        return not (holds_more or self._task.single_instance)
+
+    def _hold(self, action: Row) -> Outcome:
         outcome = self._play_frame(action)
         while outcome.frames < self._frame_skip and self._may_repeat(action, outcome):
             earlier, outcome = outcome, self._play_frame(action)
@@ -181,7 +205,7 @@ class UserSimulator(Simulator):
     def _replay(self, seed: int, record: State) -> bool:
         for move, (action, expected) in enumerate(recorded_moves(record)):
             self.wrappers.replay(move)
-            if fingerprint(self._reset(seed) if action is None else self.step(action)) != expected:
+            if fingerprint(self._reset(seed) if action is None else self._hold(action)) != expected:
                 return False
         return True
 

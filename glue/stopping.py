@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from types import FrameType
 
@@ -11,6 +12,16 @@ from glueq.glue import stalls
 from glueq.glue.errors import GlueqError, StalledError, StoppedError
 
 _SIGNAL_MEANINGS = {"SIGINT": "INT", "SIGBREAK": "INT", "SIGTERM": "TERM", "SIGHUP": "TERM"}
+_SIGNAL_SPREAD_SECONDS = 0.25  # a scheduler signals a job's processes one by one
+
+_listening: list["StopRequest"] = []
+
+
+def is_signalled() -> bool:
+    """Whether this process has been asked to stop, or is within a moment."""
+    if _listening and not _listening[-1].signal_name:
+        time.sleep(_SIGNAL_SPREAD_SECONDS)
+    return any(stop.signal_name for stop in _listening)
 
 
 class StopRequest:
@@ -69,6 +80,8 @@ class StopRequest:
             if threading.current_thread() is threading.main_thread():
                 resources.callback(setattr, self, "_handlers", self._handlers)
                 self._handlers = {}
+                _listening.append(self)
+                resources.callback(_listening.pop)
                 for name in _SIGNAL_MEANINGS:
                     number = getattr(signal, name, None)
                     if number is None:

@@ -72,17 +72,11 @@ def is_file(place: str) -> bool:
     return place.lower().endswith(".py")
 
 
-def source_file(spec: str) -> Path | None:
-    """The file that the SPEC names, found without running any of it."""
-    place = split_spec(spec)[0]
-    if is_file(place):
-        return Path(place) if Path(place).is_file() else None
-    for root in (*sys.path, ".") if place and not spec.startswith(EXTERNAL) else ():
-        stem = Path(root, *place.split("."))
-        for path in (stem / "__init__.py", Path(f"{stem}.py")):
-            if path.is_file():
-                return path
-    return None
+def package_top(path: Path) -> Path:
+    """The outermost package that the file is in, or the file itself if it is in none."""
+    while (path.parent / "__init__.py").is_file() and path.parent.name.isidentifier():
+        path = path.parent
+    return path
 
 
 def load(spec: str, flag: str, role: str) -> Any:
@@ -179,9 +173,7 @@ def _import_file(path: Path, flag: str, role: str) -> ModuleType:
 
 def _name_in_package(path: Path) -> str | None:
     """The dotted name of a file inside a package, without which its relative imports fail."""
-    top = path
-    while (top.parent / "__init__.py").is_file() and top.parent.name.isidentifier():
-        top = top.parent
+    top = package_top(path)
     if top == path or not path.stem.isidentifier():
         return None
     if _belongs_to_another(top.name, top / "__init__.py"):

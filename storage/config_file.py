@@ -12,7 +12,7 @@ import tomli_w
 from glueq.glue.errors import BadInputError
 from glueq.storage.files import read_limited, write_atomically
 
-MAX_CONFIG_BYTES = 2**20
+MAX_CONFIG_BYTES = 64 * 2**20  # a run's holds its arguments, which may be arrays
 
 # A number that TOML lacks: with a k or an M, marks between thousands, or a spreadsheet's minus.
 _BARE_NUMBER = re.compile(
@@ -79,4 +79,7 @@ def _faulty_line(text: str, complaint: str) -> str:
 
 def write_config(path: Path, settings: Mapping[str, Any]) -> None:
     present = {name: value for name, value in settings.items() if value is not None}
-    write_atomically(path, tomli_w.dumps(present).encode())
+    content = tomli_w.dumps(present).encode()
+    if len(content) > MAX_CONFIG_BYTES:  # it could not be read again
+        raise BadInputError(f"the settings are larger than {MAX_CONFIG_BYTES // 2**20} MiB in all")
+    write_atomically(path, content)

@@ -7,6 +7,7 @@ import sys
 import threading
 from pathlib import Path
 
+from glueq.glue.isolation import hidden_arguments
 from glueq.glue.stopping import StopRequest
 
 
@@ -34,4 +35,6 @@ def main(folder: str, size: str, rank: str, loss: str, network_module: str) -> N
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    arguments = sys.argv[1:]
+    with hidden_arguments():
+        main(*arguments)

@@ -1,14 +1,13 @@
 """Where the other learners' processes come from: the agent starts them, or torchrun has."""
 
+import contextlib
 import dataclasses
-import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 
 from glueq.agent.team.meeting import Place
+from glueq.storage.temporary import temporary_folder
 
 
 @dataclasses.dataclass
@@ -29,7 +28,8 @@ class OwnCrew(Crew):
     """Each child's standard input is a pipe whose end tells it that the agent died."""
 
     def __init__(self, size: int, code: Mapping[str, str]) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="glueq-learners-"))
+        self._resources = contextlib.ExitStack()
+        self._folder = self._resources.enter_context(temporary_folder())
         super().__init__(Place.in_folder(self._folder, size))
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         program = [sys.executable, "-P", "-u", "-m", "glueq.agent.team", str(self._folder)]
@@ -56,4 +56,4 @@ class OwnCrew(Crew):
         for process in self._processes.values():
             with process:
                 process.kill()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._resources.close()

@@ -1,9 +1,7 @@
 """`glueq serve`"""
 
 import contextlib
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from glueq.agent.server.settings import ServerSettings
 from glueq.agent.settings import ComputeSettings
@@ -24,12 +22,11 @@ def main(arguments: Sequence[str]) -> int:
 
     from glueq.glue.native.policy_socket import address_of, listening
     from glueq.glue.native.sockets import private_address
+    from glueq.storage.temporary import temporary_folder
 
     stop = StopRequest()
     with stop.on_signals(), contextlib.ExitStack() as resources:
-        address = settings.address or private_address(
-            Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="glueq-")))
-        )
+        address = settings.address or private_address(resources.enter_context(temporary_folder()))
         socket = resources.enter_context(listening(address, settings.keys))
 
         from glueq.agent.server.loop import Server  # last, so that a mistake shows without a wait

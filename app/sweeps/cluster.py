@@ -15,6 +15,7 @@ import psutil
 from glueq.agent.resources import available_memory_bytes, usable_cores
 from glueq.glue.errors import BadInputError
 from glueq.glue.variables import variables_set
+from glueq.storage.temporary import temporary_folder
 
 _OBJECT_STORE_BYTES = 80 * 2**20  # about Ray's least: only exit statuses pass through it
 _MAX_FOLDER_CHARACTERS = 12  # Ray's sockets lie far below it, and their paths have a limit
@@ -48,8 +49,8 @@ def local_ray() -> Iterator[dict[str, str | None]]:
     is_short = len(tempfile.gettempdir()) <= _MAX_FOLDER_CHARACTERS
     parent = None if is_short or sys.platform == "win32" else "/tmp"
     with (
-        tempfile.TemporaryDirectory("", "glueq-", parent, ignore_cleanup_errors=True) as home,
-        variables_set(private_variables(Path(home))) as originals,
+        temporary_folder(parent) as home,
+        variables_set(private_variables(home)) as originals,
     ):
         import ray
 
@@ -68,7 +69,7 @@ def local_ray() -> Iterator[dict[str, str | None]]:
                     log_to_driver=False,
                     logging_level=logging.ERROR,
                     _memory=available_memory_bytes(),
-                    _temp_dir=home,
+                    _temp_dir=str(home),
                 )
             yield originals
         finally:

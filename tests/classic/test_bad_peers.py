@@ -141,6 +141,8 @@ def test_a_slow_peer_is_waited_for_and_a_large_message_may_come_in_pieces(glue):
     reply = message(12, ints(*range(100_000)))
     for piece in (reply[:5], reply[5:9], reply[9:5000], reply[5000:]):
         environment.send(piece)
+        if len(piece) == 4991:  # as when its host is paused with the rest still to send
+            time.sleep(2 * connection.STALL_SECONDS)
     assert experiment.receive() == message(36, reply[8:])
 
 

@@ -12,6 +12,7 @@ import pytest
 from glueq.cli import main
 from glueq.experiment.schedule import Experiment
 from glueq.glue.errors import BadInputError, GlueqError
+from glueq.storage import checkpoints
 from glueq.storage.run_folder import RunFolder
 
 from support import CATCH, ROOT, TINY, TINY_ATARI, flags, outcome, train_in_process
@@ -141,6 +142,25 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_used(expected, capsys,
     damage(f"run/checkpoint/{name}")
     assert outcome(train_in_process(resume="run", epochs=3)) == expected
     assert f"{name} is damaged, so the checkpoint before it is used" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("when", ["between saves", "while saving"])
+def test_the_checkpoint_after_files_have_vanished_is_whole(monkeypatch, expected, capsys, when):
+    train_in_process(**LONG | {"epochs": 1}, run_dir="run")
+    losses = [lambda: shutil.rmtree("run/checkpoint")]
+    owner, name = (RunFolder, "sync_logs") if when == "between saves" else (checkpoints, "_seal")
+    real = getattr(owner, name)
+
+    def lose_files_first(argument):
+        while losses:
+            losses.pop()()
+        return real(argument)
+
+    monkeypatch.setattr(owner, name, lose_files_first)
+    train_in_process(resume="run", epochs=2)
+    assert outcome(train_in_process(resume="run", epochs=3)) == expected
+    assert not losses
+    assert capsys.readouterr().err == ""
 
 
 def test_damage_that_both_share_gives_the_command_that_saves_what_is_left():

@@ -1,9 +1,11 @@
 """The native transport when peers misbehave."""
 
 import contextlib
+import signal
 import socket
 import stat
 import sys
+import threading
 import time
 
 import pytest
@@ -19,6 +21,7 @@ from glueq.glue.native.remote import RemoteAgent
 from glueq.glue.stopping import StopRequest
 
 from peers import Counter, Enumerator, initialised, over_loopback_tcp, over_zeromq
+from support import ROOT, started
 
 
 @contextlib.contextmanager
@@ -115,6 +118,21 @@ def test_a_slow_peer_is_waited_for():
 
     with over_zeromq(Enumerator(), Slow()) as glue:
         assert glue.environment.message("") == "at last"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+def test_a_paused_peer_is_waited_for_with_more_in_flight_than_its_buffers_hold():
+    hub = Hub(sockets.ANY_LOOPBACK_PORT, {"agent": 1}, StopRequest())
+    with (
+        started("agent", f"--address={hub.address}", f"--agent={ROOT}/tests/toys.py:Dice") as agent,
+        contextlib.ExitStack() as stack,
+    ):
+        stack.callback(hub.close, Goodbye())
+        (peer,) = hub.wait_for("agent")
+        agent.send_signal(signal.SIGSTOP)
+        sent = hub.send(peer, "message", "x" * 20_000_000)
+        threading.Timer(13, agent.send_signal, [signal.SIGCONT]).start()
+        assert hub.receive(sent) == ""
 
 
 def test_a_failure_between_calls_answers_the_next_one():

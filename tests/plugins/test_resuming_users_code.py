@@ -193,3 +193,54 @@ def test_a_source_that_has_moved_can_be_named_again():
     source.rename("labyrinth.py")
     assert resume(run, "--env=labyrinth.py:Maze") == (0, "", "")
     assert "conflicts" in refusal(resume(run, "--env", spec("Walk"), epochs=3))
+
+
+def forget(*packages):
+    """As a new process has."""
+    for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+        del sys.modules[name]
+
+
+PROJECTS = {
+    "maze.py:Maze": {"maze.py": "from rules import Maze\n", "rules.py": maze_source(7)},
+    "games.grid:Maze": {
+        "games/__init__.py": "",
+        "games/grid/__init__.py": "from .. import rules\n\nMaze = rules.Maze\n",
+        "games/rules.py": "from sizes import Maze\n",
+        "sizes.py": maze_source(7),
+    },
+}
+
+
+@pytest.mark.parametrize("run_dir", ["results/run", "../run"])
+@pytest.mark.parametrize("env", PROJECTS)
+def test_a_run_outlives_the_renaming_of_a_project_of_several_files(env, run_dir, monkeypatch):
+    for name, source in PROJECTS[env].items():
+        write(Path("old", name), source)
+    with monkeypatch.context() as inside:
+        inside.chdir("old")
+        train(env, run_dir=run_dir)
+    Path("old").rename("new")
+    forget("maze", "rules", "games", "sizes")
+    run = Path("new", run_dir).resolve()
+    assert evaluate(run)["lengths"] == [7] * 3
+    ended = resume(run)
+    assert ended.status == 0, ended.err
+    assert ("the run folder's copy" in ended.err) == (run_dir == "../run")
+
+
+def test_a_renamed_project_still_has_its_data():
+    level = "import pathlib\nassert pathlib.Path(__file__).with_name('level.txt').exists()\n"
+    write("old/source/level.txt")
+    write("old/source/maze.py", maze_source() + level)
+    train("old/source/maze.py:Maze", run_dir="old/run")
+    Path("old").rename("new")
+    assert resume("new/run") == (0, "", "")
+
+
+def test_a_change_in_a_file_that_the_environment_imports_is_refused_too():
+    write("maze.py", "def make():\n    import rules\n    return rules.Maze()\n")
+    write("rules.py", maze_source(7))
+    run = train("maze.py:make")
+    write("rules.py", maze_source(8))
+    assert "rules.py has changed" in refusal(resume(run))
