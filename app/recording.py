@@ -1,7 +1,6 @@
 """Setting up what a run writes and shows, and refusing early what it could not."""
 
 import contextlib
-import importlib.util
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -15,6 +14,7 @@ from glueq.request import Request
 from glueq.startup import Started
 from glueq.storage.run_folder import RunFolder
 from glueq.storage.run_store import RunStore
+from glueq.trackers.following import require_extras
 
 _ATARI_FRAMES_PER_SECOND = 60
 _SHORT_VIDEO_SECONDS = 5
@@ -28,10 +28,7 @@ def check(request: Request) -> None:
         raise BadInputError(
             f"--max-restarts needs checkpoints, but --write {output.write} has none"
         )
-    if output.tensorboard and importlib.util.find_spec("tensorboard") is None:
-        raise BadInputError(
-            '--tensorboard needs its extra: run pip install ".[tensorboard]" in the glueq clone'
-        )
+    require_extras(request.given)
 
 
 def create_store(request: Request, started: Started) -> RunStore:
@@ -51,8 +48,6 @@ def create_store(request: Request, started: Started) -> RunStore:
 def choose_files(folder: RunFolder, settings: Mapping[str, Any]) -> None:
     if settings["write"] == "logs":
         folder.write_logs_only()
-    if settings["tensorboard"]:
-        folder.mirror_to_tensorboard()
 
 
 @contextlib.contextmanager

@@ -21,6 +21,7 @@ from glueq.glue.errors import BadInputError, GlueqError, StoppedError
 from glueq.glue.isolation import separate_folders
 from glueq.glue.machine import Glue
 from glueq.glue.stopping import StopRequest
+from glueq.looking.notices import notice
 from glueq.options import read_settings
 from glueq.progress import Quiet, open_display
 from glueq.request import Request, check_request, make_request
@@ -32,6 +33,7 @@ from glueq.storage.checkpoints import DamagedCheckpointError, Manifest
 from glueq.storage.run_folder import RunFolder, epoch_networks
 from glueq.storage.run_store import RunStore
 from glueq.terminal import command_line
+from glueq.trackers.following import catch_up, tracking
 
 _RECORDED_PACKAGES = ("glueq", "ale-py", "gymnasium", "numpy", "opencv-python-headless", "pyzmq")
 
@@ -62,6 +64,7 @@ def train_here(request: Request, callbacks: Sequence[Callback] = ()) -> Run:
     """Host the experiment in this process, and start whichever roles run in others."""
     if request.resumed and request.resumed.finished:
         announcements.already_finished(request)
+        catch_up(request.resumed.path, request.given, notice)
         return Run(request.resumed.path)
     stop = StopRequest()
     with stop.on_signals(), peers.connect_to_children(request, stop) as glue:
@@ -111,6 +114,7 @@ def run_experiment(
         if store.path is not None:
             opened(store.path)
         announcements.opening(display, started, store.path, position, request)
+        resources.enter_context(tracking(store, settings, display.notice))
         try:
             experiment.run()
             if experiment.is_finished:

@@ -74,11 +74,17 @@ class OutputSettings(Settings):
         Literal["all", "logs", "nothing"], about("logs leaves out networks and checkpoints")
     ] = "all"
     tensorboard: Annotated[bool, about("write the metrics for TensorBoard too")] = False
+    wandb: Annotated[
+        bool, about("log to Weights & Biases; offline, unless WANDB_MODE says otherwise")
+    ] = False
+    mlflow: Annotated[bool, about("log to MLflow, at MLFLOW_TRACKING_URI or in ./mlflow.db")] = (
+        False
+    )
     keep_video: Annotated[bool, about("keep a video of each test's best game")] = False
     display_screen: Annotated[bool, about("show the first copy in a window")] = False
 
     def __post_init__(self) -> None:
-        for name in ("tensorboard", "keep_video"):
+        for name in ("tensorboard", "wandb", "mlflow", "keep_video"):
             if getattr(self, name) and self.write == "nothing":
                 raise BadInputError(f"{flag(name)} writes files, but --write is nothing")
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import functools
 import itertools
 import json
 import re
@@ -18,7 +17,6 @@ from glueq.storage.config_file import read_config, write_config
 from glueq.storage.files import check_version, write_atomically
 from glueq.storage.logs import LogFile, LogMark
 from glueq.storage.network_file import BEST_NAME, NetworkFile, write_network
-from glueq.storage.run_metrics import LOGS_WITH_METRICS
 from glueq.storage.run_store import RunStore
 
 VERSION = 1
@@ -124,12 +122,6 @@ class RunFolder(RunStore):
 
     def write_logs_only(self) -> None:
         self._writes_networks, self.checkpoints = False, None
-
-    def mirror_to_tensorboard(self) -> None:
-        from glueq.storage.tensorboard_events import append_events
-
-        for name in LOGS_WITH_METRICS:
-            self.logs[name].mirror = functools.partial(append_events, self._events, name)
 
     def write_record(self, facts: Mapping[str, Any]) -> None:
         record = {"version": VERSION, **facts}

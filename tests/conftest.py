@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 
 import hypothesis
 import pytest
@@ -30,3 +32,16 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("no CUDA GPU")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def isolated():
+    """The words that run a command in a new network namespace, which has only loopback."""
+    if not (shutil.which("unshare") and shutil.which("ip")):
+        pytest.skip("this runs only in a network namespace, which needs unshare and ip")
+    for options in (["--net"], ["--net", "--map-root-user"]):
+        words = ["unshare", *options, "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+        trial = subprocess.run([*words, "true"], capture_output=True, text=True)
+        if trial.returncode == 0:
+            return words
+    pytest.skip(f"this runs only in a network namespace: {trial.stderr.strip()}")

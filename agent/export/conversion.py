@@ -1,8 +1,8 @@
 """From a network file to an ONNX model that has been run and found to agree with it."""
 
 import contextlib
+import importlib
 import importlib.metadata
-import importlib.util
 import io
 import logging
 import os
@@ -19,6 +19,7 @@ from glueq.agent.export.metadata import metadata, steps_outside
 from glueq.agent.networks import fit
 from glueq.agent.networks.user_network import ModuleMaker
 from glueq.glue.errors import BadInputError
+from glueq.glue.extras import require_extra
 from glueq.storage.network_file import NetworkFile
 
 OPSET = 18
@@ -37,10 +38,7 @@ class Exported(NamedTuple):
 
 
 def export(stored: NetworkFile, network_module: Any = "") -> Exported:
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise BadInputError(
-            'glueq export needs the onnx extra: run pip install ".[onnx]" in the glueq clone'
-        )
+    require_extra("onnx", "glueq export")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers
     onnxruntime = importlib.import_module("onnxruntime")
 

@@ -14,12 +14,10 @@ def main(arguments: Sequence[str]) -> int:
     from glueq.supervisor import supervise
 
     request = make_request(flags)
-    if request.resumed and request.resumed.finished:
-        from glueq.announcements import already_finished
-
-        already_finished(request)
-        return 0
-    if request.processes.transport == "in-process" and not request.place.max_restarts:
+    is_finished = request.resumed and request.resumed.finished
+    if is_finished or (
+        request.processes.transport == "in-process" and not request.place.max_restarts
+    ):
         from glueq.training import train_here
 
         train_here(request)

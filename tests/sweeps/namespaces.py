@@ -3,6 +3,8 @@
 import contextlib
 import ipaddress
 import os
+import re
+import shutil
 import struct
 from pathlib import Path
 
@@ -47,7 +49,24 @@ def is_loopback(text):
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def undelivered(counters):
+def watched(isolated):
+    """Words that run a command in isolation, and leave a record for `assert_stayed_inside`."""
+    script = '"$@"; status=$?; cat /proc/net/snmp /proc/net/snmp6 > counters; exit $status'
+    trace = ["strace", "-fqq", "--seccomp-bpf", "-etrace=connect,sendto,sendmmsg", "-otrace"]
+    return [*isolated, "sh", "-c", script, "-", *trace * bool(shutil.which("strace"))]
+
+
+def assert_stayed_inside(folder):
+    """Returns the port and address of each contact, or None without strace."""
+    assert _undelivered((folder / "counters").read_text()) == 0
+    if not shutil.which("strace"):
+        return None
+    contacts = re.findall(r'_port=htons\((\d+)\)[^"]*"([^"]+)"', (folder / "trace").read_text())
+    assert all(is_loopback(ip) and port != "53" for port, ip in contacts)
+    return contacts
+
+
+def _undelivered(counters):
     """Of /proc/net/snmp and snmp6: the tries at an address with no route, or at a resolver."""
     rows = [line.split() for line in counters.splitlines()]
     counts = {row[0]: row[1] for row in rows if len(row) == 2}  # IPv6's come one to a line

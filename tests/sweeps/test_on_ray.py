@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
 import signal
 import sys
 import time
@@ -75,9 +74,7 @@ def local_sweep(isolated, tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
     (folder / "lake.py").write_text(ENVIRONMENT)
     (folder / "arms.toml").write_text(ARMS)
-    script = '"$@"; status=$?; cat /proc/net/snmp /proc/net/snmp6 > counters; exit $status'
-    trace = ["strace", "-fqq", "--seccomp-bpf", "-etrace=connect,sendto,sendmmsg", "-otrace"]
-    program = [*isolated, "sh", "-c", script, "-", *trace * bool(shutil.which("strace")), *GLUEQ]
+    program = [*namespaces.watched(isolated), *GLUEQ]
     arguments = ["sweep", "arms.toml", "--run-dir=out", *flags(**TABULAR)]
     with started(*arguments, program=program, cwd=folder) as sweep:
         namespace = namespaces.namespace_entered_by(sweep)
@@ -116,12 +113,7 @@ def test_a_local_ray_listens_on_loopback_only_and_opens_no_dashboard(local_sweep
 
 def test_a_local_ray_contacts_nothing_outside(local_sweep):
     folder, *_ = local_sweep
-    assert namespaces.undelivered((folder / "counters").read_text()) == 0
-    if shutil.which("strace"):
-        trace = (folder / "trace").read_text()
-        contacts = re.findall(r'_port=htons\((\d+)\)[^"]*"([^"]+)"', trace)
-        assert contacts
-        assert all(namespaces.is_loopback(ip) and port != "53" for port, ip in contacts)
+    assert namespaces.assert_stayed_inside(folder) != []
 
 
 def test_runs_keep_the_users_home_although_ray_has_another(local_sweep):

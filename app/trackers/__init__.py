@@ -1,0 +1,1 @@
+"""Sending a run's config, metrics and video to TensorBoard, Weights & Biases and MLflow."""

@@ -1,0 +1,123 @@
+"""Connecting a run's logs to the trackers that its settings ask for."""
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from glueq.glue.errors import StoppedError
+from glueq.glue.extras import require_extra
+from glueq.glue.settings import flag
+from glueq.run import Run
+from glueq.storage.run_folder import RunFolder, read_record
+from glueq.storage.run_metrics import LOGS_WITH_METRICS, MAIN_LOGS, metrics_in
+from glueq.storage.run_store import RunStore
+from glueq.terminal import command_line
+from glueq.trackers.feeds import BackgroundFeed, Feed, Receipt, failure
+from glueq.trackers.tracker import Ending, Point, TrackedRun
+
+TRACKERS = {"tensorboard": "TensorBoard", "wandb": "WeightsAndBiases", "mlflow": "MLflow"}
+"""Each class, by the name of its module here, which is that of its setting and its extra too."""
+
+_IN_BACKGROUND = ("wandb", "mlflow")
+_PATIENCE_SECONDS = {"finished": 90.0, "stopped": 20.0, "failed": 20.0}  # for each tracker
+
+
+def require_extras(settings: Mapping[str, Any]) -> None:
+    for name in filter(settings.get, TRACKERS):
+        require_extra(name, flag(name))
+
+
+@contextlib.contextmanager
+def tracking(
+    store: RunStore, settings: Mapping[str, Any], notice: Callable[[str], None]
+) -> Iterator[None]:
+    """Enter it once the logs are cut back to the checkpoint, and leave it after the last write."""
+    if store.path is None:
+        yield
+        return
+    config = {name: value for name, value in settings.items() if value is not None}
+    run = TrackedRun(store.path.absolute(), config)
+    feeds = _open_feeds(run, notice)
+    background = {name: each for name, each in feeds.items() if isinstance(each, BackgroundFeed)}
+    earlier = _points_so_far(run.folder) if background else []
+    for feed in background.values():
+        feed.add(earlier)
+    for log_name in LOGS_WITH_METRICS if feeds else ():
+        store.logs[log_name].mirror = functools.partial(_pass_on, [*feeds.values()], log_name)
+
+    ending: Ending = "failed"
+    video = None
+    try:
+        yield
+        ending = "finished" if read_record(run.folder).get("finished") else "stopped"
+        if background and ending == "finished":
+            from glueq.trackers.video import final_video  # it may play, which is slow to import
+
+            video = final_video(run, notice)
+    except (StoppedError, KeyboardInterrupt):
+        ending = "stopped"
+        raise
+    finally:
+        for feed in background.values():
+            feed.end(ending, video)
+        for name, feed in background.items():
+            if not feed.wait(_PATIENCE_SECONDS[ending], while_sending=ending == "finished"):
+                again = command_line("train", "--resume", store.path)
+                notice(f"{flag(name)} did not get the whole run; it gets the rest with: {again}")
+
+
+def catch_up(path: Path, settings: Mapping[str, Any], notice: Callable[[str], None]) -> None:
+    """Send a finished run to the trackers that lack some of it."""
+    asked = {
+        name: settings.get(name) and not Receipt.read(_receipt_path(path, name)).is_complete
+        for name in _IN_BACKGROUND
+    }
+    if any(asked.values()):
+        require_extras(asked)
+        wanted = {**settings, **dict.fromkeys(TRACKERS, False)}
+        wanted |= {name: True for name in asked if asked[name]}
+        with contextlib.closing(RunFolder(path)) as folder, tracking(folder, wanted, notice):
+            pass
+
+
+def _open_feeds(run: TrackedRun, notice: Callable[[str], None]) -> dict[str, Feed]:
+    trackers, feeds = {}, dict[str, Feed]()
+    for name in filter(run.config.get, TRACKERS):  # all imports come before the first thread
+        try:
+            module = importlib.import_module(f"glueq.trackers.{name}")
+            trackers[name] = getattr(module, TRACKERS[name])(run)
+        except Exception as error:
+            notice(failure(flag(name), error))
+    for name, tracker in trackers.items():
+        if name in _IN_BACKGROUND:
+            feeds[name] = BackgroundFeed(tracker, notice, _receipt_path(run.folder, name))
+        else:
+            feeds[name] = Feed(tracker, notice)
+    return feeds
+
+
+def _receipt_path(folder: Path, name: str) -> Path:
+    return folder / f"{name}.json"
+
+
+def _points_so_far(folder: Path) -> list[Point]:
+    points = [
+        Point(f"{phase}/{name}", step, value)
+        for phase in MAIN_LOGS
+        for name, metric in Run(folder).metrics(phase).items()
+        for step, value in zip(*metric, strict=True)
+    ]
+    return sorted(points, key=lambda point: point.step)
+
+
+def _pass_on(feeds: Sequence[Feed], log_name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+    points = [
+        Point(f"{phase}/{name}", row["step"], value)
+        for row in rows
+        for phase, name, value in metrics_in(log_name, row)
+    ]
+    for feed in feeds:
+        feed.add(points)

@@ -1,0 +1,70 @@
+"""Weights & Biases: offline, in the run folder, unless WANDB_MODE says otherwise."""
+
+import importlib
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from glueq.terminal import short_path
+from glueq.trackers.tracker import PROJECT, Address, Ending, Point, TrackedRun, Tracker
+
+_STEP = "step"  # W&B's own `_step` cannot repeat, and several episodes may end in one step
+_FINISH_SECONDS = 60.0
+
+
+class WeightsAndBiases(Tracker):
+    title = "W&B"
+
+    def __init__(self, run: TrackedRun) -> None:
+        super().__init__(run)
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # or it reports to its makers
+        self._wandb: Any = importlib.import_module("wandb")
+
+    def start(self, earlier: Address) -> Address:
+        settings = self._wandb.Settings(
+            silent=True,
+            console="off",
+            symlink=False,
+            finish_timeout=_FINISH_SECONDS,
+            login_timeout=1.0,  # no one is there to answer a prompt
+            # It would describe this machine, and may ask a cloud's metadata address about it.
+            x_disable_stats=True,
+            x_disable_meta=True,
+            x_disable_machine_info=True,
+        )
+        self._tracked = tracked = self._wandb.init(
+            id=earlier.get("id"),
+            resume="allow" if earlier else None,
+            project=earlier.get("project") or os.environ.get("WANDB_PROJECT") or PROJECT,
+            entity=earlier.get("entity") or None,
+            name=os.environ.get("WANDB_NAME") or self.run.folder.name,
+            dir=self.run.folder,
+            mode=os.environ.get("WANDB_MODE") or "offline",
+            config=self.run.config,
+            allow_val_change=True,
+            reinit="create_new",  # the user's program may have a W&B run of its own
+            settings=settings,
+        )
+        for phase in ("train", "test"):
+            tracked.define_metric(f"{phase}/*", step_metric=_STEP)
+        files = f"{shlex.quote(short_path(self.run.folder))}/wandb/offline-*"
+        self.hint = (
+            f"offline; upload it with: wandb sync {files}" if tracked.offline else tracked.url
+        )
+        return {"id": tracked.id, "project": tracked.project, "entity": tracked.entity or ""}
+
+    def log(self, points: Sequence[Point]) -> None:
+        rows: list[dict[str, float]] = []
+        for name, step, value in points:
+            if not rows or rows[-1][_STEP] != step or name in rows[-1]:
+                rows.append({_STEP: step})
+            rows[-1][name] = value
+        for row in rows:
+            self._tracked.log(row)
+
+    def finish(self, ending: Ending, video: Path | None) -> None:
+        if video is not None:
+            self._tracked.log({"video": self._wandb.Video(str(video), format=video.suffix[1:])})
+        self._tracked.finish(exit_code=int(ending == "failed"))
