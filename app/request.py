@@ -14,7 +14,7 @@ from glueq.glue.settings import flag
 from glueq.options import is_a_runs_config, names_in, pick, read_settings
 from glueq.resolution import preset_values
 from glueq.settings import AGENT_CODE, PlaceSettings, ProcessSettings, TaskSettings
-from glueq.storage import run_folder
+from glueq.storage import agent_files, run_folder
 from glueq.storage.config_file import read_config
 from glueq.storage.network_file import NetworkFile, or_shipped, read_network, resolve_network_path
 
@@ -117,9 +117,10 @@ def anchor_paths(given: dict[str, Any]) -> None:
             return spec
         return f"{Path(place).absolute()}:{name}".removesuffix(":")
 
-    for name in ("nn_file", "transfer_from", "demonstrations", "guide"):
-        if given.get(name):
-            given[name] = str(or_shipped(given[name]).absolute())
+    for name in filter(given.get, ("nn_file", "transfer_from")):
+        given[name] = str(or_shipped(given[name]).absolute())
+    for name in filter(given.get, agent_files.AGENT_FILES):
+        given[name] = str(agent_files.locate(given[name]).absolute())
     for name in ("env", *AGENT_CODE):
         if name in given:
             given[name] = anchored(given[name])

@@ -67,7 +67,7 @@ def start(
             training_copies,
             network=request.network.to_state() if request.network else None,
             donor=read_network(settings["transfer_from"]).to_state() if needs_donor else None,
-            files={} if from_checkpoint else read_agent_files(settings),
+            files={} if from_checkpoint else read_agent_files(settings, task),
             earlier_facts=earlier.get("agent", {}) if from_checkpoint else {},
         )
     )

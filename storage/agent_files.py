@@ -1,5 +1,6 @@
 """The files that the agent learns from. It may be on another host, so it is sent their bytes."""
 
+import functools
 import io
 import zipfile
 import zlib
@@ -10,21 +11,38 @@ from typing import Any
 import numpy as np
 
 from glueq.glue.errors import BadInputError
+from glueq.glue.messages import Task
+from glueq.storage import minari_reader
 from glueq.storage.demonstrations import MAX_FILE_BYTES
 from glueq.storage.files import read_limited
 
+AGENT_FILES = ("demonstrations", "guide")
 MAX_ARRAYS = 128
 
 
-def read_agent_files(settings: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def locate(name: str) -> Path:
+    """The file or folder of this name or, failing that, the Minari data set of this id."""
+    if Path(name).exists() or not minari_reader.is_dataset_id(name):
+        return Path(name)
+    return minari_reader.dataset_folder(name)
+
+
+def read_agent_files(settings: Mapping[str, Any], task: Task) -> dict[str, np.ndarray]:
     """By the name of the setting that names each."""
-    paths = {
-        name: Path(settings[name]) for name in ("demonstrations", "guide") if settings.get(name)
-    }
-    return {
-        name: np.frombuffer(read_limited(path, MAX_FILE_BYTES), np.uint8)
-        for name, path in paths.items()
-    }
+
+    @functools.cache
+    def content(path: Path) -> bytes:
+        if path.is_dir():
+            return minari_reader.as_demonstrations(path, task, settings)
+        if not path.exists() and minari_reader.is_dataset_id(path.name):
+            raise BadInputError(
+                f"there is no Minari data set at {path}; glueq downloads none, but "
+                "minari download ID does"
+            )
+        return read_limited(path, MAX_FILE_BYTES)
+
+    named = filter(settings.get, AGENT_FILES)
+    return {name: np.frombuffer(content(Path(settings[name])), np.uint8) for name in named}
 
 
 def listed_arrays(content: bytes, source: str) -> list[np.ndarray]:

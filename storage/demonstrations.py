@@ -16,7 +16,7 @@ from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import Call, Task
 from glueq.glue.settings import flag
-from glueq.glue.spaces import Box, Columns, Leaf, describe, leaves
+from glueq.glue.spaces import Box, Columns, Leaf, Row, describe, leaves
 from glueq.storage import inert_pickle
 from glueq.storage.files import check_version
 
@@ -25,7 +25,9 @@ VERSION = 1
 MAX_FILE_BYTES = 256 * 2**20
 MAX_PART_BYTES = 64 * 2**20  # once decompressed
 MAX_ROWS = 10_000_000
+BLOCK_BYTES = 8 * 2**20
 
+_BLOCK_ROWS = 1024
 _COUNTS = struct.Struct("<II")
 
 
@@ -51,6 +53,35 @@ def pack(part: Header | Block) -> bytes:
     plain = msgspec.structs.asdict(part) if is_block else msgspec.to_builtins(part)
     frame = zstandard.ZstdCompressor(write_checksum=True).compress(inert_pickle.dumps(plain))
     return _COUNTS.pack(len(frame), len(part.calls) if isinstance(part, Block) else 0) + frame
+
+
+def block_rows(observation: Row) -> int:
+    """The most rows with such observations that a block should have."""
+    row_bytes = sum(array.nbytes for array in observation.values())
+    return max(min(_BLOCK_ROWS, BLOCK_BYTES // max(row_bytes, 1)), 1)
+
+
+def check_fits(header: Header, source: str, task: Task, frame_skip: int) -> None:
+    """Refuses play whose pictures or actions would mean something else in this task."""
+    own = header.task
+    if own.action_codes and task.action_codes and own.name != task.name:
+        raise BadInputError(f"{source} was recorded on {own.name}, not on {task.name}")
+    recorded: dict[str, Any] = {"frame_skip": header.frame_skip}
+    wanted: dict[str, Any] = {"frame_skip": frame_skip}
+    for values, each in ((recorded, own), (wanted, task)):
+        if own.applied and task.applied:
+            values |= msgspec.to_builtins(each.applied)
+        if own.action_codes and task.action_codes:
+            values["action_set"] = ",".join(map(str, each.action_codes))
+    for name, value in recorded.items():
+        if value != wanted[name]:
+            raise BadInputError(
+                f"{source} was recorded with {flag(name)} {value}, not {wanted[name]}"
+            )
+    for what in ("observations", "actions"):
+        theirs, ours = (describe(getattr(each, what)) for each in (own, task))
+        if theirs != ours:
+            raise BadInputError(f"{source} has the {what} {theirs}, but {task.name} has {ours}")
 
 
 class DemonstrationFile:
@@ -80,28 +111,6 @@ class DemonstrationFile:
         self.rows = sum(rows for _, rows in self._parts)
         if self.rows > MAX_ROWS:
             raise BadInputError(f"{source} has {self.rows:,} rows; the limit is {MAX_ROWS:,}")
-
-    def check_fits(self, task: Task, frame_skip: int) -> None:
-        """Refuses play whose pictures or actions would mean something else in this task."""
-        own, source = self.header.task, self._source
-        if own.action_codes and task.action_codes and own.name != task.name:
-            raise BadInputError(f"{source} was recorded on {own.name}, not on {task.name}")
-        recorded: dict[str, Any] = {"frame_skip": self.header.frame_skip}
-        wanted: dict[str, Any] = {"frame_skip": frame_skip}
-        for values, each in ((recorded, own), (wanted, task)):
-            if own.applied and task.applied:
-                values |= msgspec.to_builtins(each.applied)
-            if own.action_codes and task.action_codes:
-                values["action_set"] = ",".join(map(str, each.action_codes))
-        for name, value in recorded.items():
-            if value != wanted[name]:
-                raise BadInputError(
-                    f"{source} was recorded with {flag(name)} {value}, not {wanted[name]}"
-                )
-        for what in ("observations", "actions"):
-            theirs, ours = (describe(getattr(each, what)) for each in (own, task))
-            if theirs != ours:
-                raise BadInputError(f"{source} has the {what} {theirs}, but {task.name} has {ours}")
 
     def blocks(self, task: Task) -> Iterator[Block]:
         """Each is checked against the spaces of a task that the file fits."""

@@ -13,7 +13,7 @@ from glueq.agent.settings import LearnerSettings, ReplaySettings
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import Call, Task
 from glueq.storage.architecture import Architecture
-from glueq.storage.demonstrations import DemonstrationFile
+from glueq.storage.demonstrations import DemonstrationFile, check_fits
 
 
 class Demonstrations:
@@ -26,7 +26,7 @@ class Demonstrations:
         settings: Mapping[str, Any],
     ) -> None:
         file = DemonstrationFile(content, source)
-        file.check_fits(task, settings.get("frame_skip", 1))
+        check_fits(file.header, source, task, settings.get("frame_skip", 1))
         learning = LearnerSettings.take_from(settings)
         fields = frame_fields(architecture, ReplaySettings.take_from(settings))
         MemoryBudget(

@@ -123,7 +123,7 @@ class _RecordedAgent(ExposedAgent):
         self.cut_off()
         self._records.finish()
         settings, task = self._started.settings, self._started.task
-        files = read_agent_files(settings)
+        files = read_agent_files(settings, task)
         self.glue.init_agent(AgentSetup(settings, settings["seed"], task, 1, network, files=files))
         self._records.follow_new_network()
         self._repeat_freezes()

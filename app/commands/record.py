@@ -5,6 +5,7 @@ from pathlib import Path
 
 from glueq.demonstrating.settings import RecordSettings
 from glueq.flags import Parser
+from glueq.glue.errors import BadInputError
 from glueq.looking.notices import notice
 from glueq.looking.settings import NETWORK_HELP, PLAY_FLAGS
 from glueq.options import options_of, pick
@@ -22,10 +23,12 @@ def main(arguments: Sequence[str]) -> int:
         parser.add_option(option)
     parser.add_settings(PLAY_FLAGS)
     flags = parser.read(arguments)
+    if "out" in flags and "minari" in flags:
+        raise BadInputError("--out and --minari both say where to write; choose one")
     network, own = flags.pop("network"), RecordSettings.take_from(flags)
 
     from glueq.demonstrating.recorder import record
 
     summary = record(Path(network) if network else None, pick(flags, PLAY_FLAGS), own, notice)
-    say(f"{'Added to' if own.append else 'Wrote'} {own.out}: {summary}")
+    say(f"{'Added to' if own.append else 'Wrote'} {own.minari or own.out}: {summary}")
     return 0

@@ -9,7 +9,8 @@ class RecordSettings(Settings):
     """Recording"""
 
     out: Annotated[str, about("the file; play.demo by default")] = "play.demo"
-    append: Annotated[bool, about("add to that file if it exists")] = False
+    minari: Annotated[str, about("write this Minari data set instead, such as pong/expert-v0")] = ""
+    append: Annotated[bool, about("add to that file or data set if it exists")] = False
     episodes: Annotated[int, about("games to play; by a network, one by default", ge=1)] | None = (
         None
     )

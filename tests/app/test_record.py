@@ -90,7 +90,7 @@ def test_ctrl_c_loses_nothing_of_a_networks_play(monkeypatch, capsys):
     add, added = DemonstrationWriter.add, []
 
     def add_until_interrupted(writer, sight):
-        added.append(sight.action)
+        added.append(sight.action[""])
         if len(added) == 31:
             signal.raise_signal(signal.SIGINT)
         add(writer, sight)
