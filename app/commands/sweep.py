@@ -5,14 +5,16 @@ from pathlib import Path
 
 from glueq.flags import Parser
 from glueq.glue.errors import BadInputError
+from glueq.glue.extras import require_extra
 from glueq.glue.settings import flag
 from glueq.storage.files import with_home
-from glueq.sweeps.choices import NOT_IN_A_SWEEP, SWEEP_OPTIONS, SweepSettings, swept_options
+from glueq.sweeps.choices import NOT_IN_A_SWEEP, SWEEP_OPTIONS, Range, SweepSettings, swept_options
 from glueq.sweeps.sweep_file import SweepFile, read_sweep_file
 
 _DESCRIPTION = (
     "Train arms × games × seeds on Ray. Commas separate the values to try, as in --rom pong,boxing "
-    "--seeds 1,2,3 --learning-rate 1e-4,3e-4. The same command again goes on where it stopped."
+    "--seeds 1,2,3 --learning-rate 1e-4,3e-4. A range, as in --n-step 1..10 or --learning-rate "
+    "log:1e-5..1e-3, makes it a search with Optuna. The same command goes on where it stopped."
 )
 
 
@@ -37,8 +39,18 @@ def main(arguments: Sequence[str]) -> int:
 
     prefix = (file.common | flags).get("experiment_prefix", [""])[0]
     folder = SweepFolder(Path(sweep.run_dir or grid.default_folder(path, prefix, flags)).absolute())
-    act = sweeping.dry_run if is_dry_run else sweeping.run_sweep
-    act(grid.list_runs(file, flags), folder, sweep)
+    arms = grid.arms_of(file, flags)
+    has_range = any(isinstance(each[0], Range) for arm in arms.values() for each in arm.values())
+    if has_range or sweep.trials:
+        require_extra("optuna", "a search")
+        from glueq.sweeps import searching
+
+        (searching.dry_run if is_dry_run else searching.run_search)(arms, folder, sweep)
+    elif unused := [name for name in ("parallel_trials", "prune") if name in file.own | own]:
+        raise BadInputError(f"{flag(unused[0])} is for a search, which needs a range or --trials")
+    else:
+        act = sweeping.dry_run if is_dry_run else sweeping.run_sweep
+        act(grid.list_runs(file, flags), folder, sweep)
     return 0
 
 

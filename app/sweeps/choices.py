@@ -1,6 +1,7 @@
 """What a sweep accepts: every setting of a run, each with one value or several to try."""
 
 import dataclasses
+import math
 import re
 from typing import Annotated, Any, TypeAlias
 
@@ -30,6 +31,11 @@ class SweepSettings(Settings):
     runs_per_gpu: Annotated[
         int, about("runs that share a GPU; 0 goes by their memory", ge=0, le=64)
     ] = 0
+    trials: Annotated[
+        int, about("configs that a search tries; with a range, 20 by default", ge=0, le=MAX_RUNS)
+    ] = 0
+    parallel_trials: Annotated[int, about("the most at once; 0 for all that fit", ge=0)] = 0
+    prune: Annotated[bool, about("stop a trial whose tests fall below the median")] = True
     accept_changed_code: Annotated[
         bool, about("keep and resume runs although a SPEC's file changed")
     ] = False
@@ -46,8 +52,25 @@ NOT_IN_A_SWEEP = {
 
 
 @dataclasses.dataclass(frozen=True)
+class Range:
+    """The numbers that a search draws from, both ends included. They are whole if `low` is."""
+
+    low: Any
+    high: Any
+    is_log: bool
+
+    def __str__(self) -> str:
+        return f"{'log:' * self.is_log}{self.low}..{self.high}"
+
+    @property
+    def middle(self) -> float:
+        middle = math.sqrt(self.low * self.high) if self.is_log else (self.low + self.high) / 2
+        return round(middle) if isinstance(self.low, int) else middle
+
+
+@dataclasses.dataclass(frozen=True)
 class SweptOption(Option):
-    """Reads to a list of the values to try."""
+    """Reads to a list of the values to try, or of one `Range`."""
 
     in_file: bool = False
 
@@ -55,12 +78,29 @@ class SweptOption(Option):
         pieces = self._pieces(value, label)
         if self.name == "seed":
             pieces = [seed for piece in pieces for seed in _seed_range(piece, label)]
+        elif isinstance(self.kind, types.IntType | types.FloatType) and ".." in str(value):
+            return [self._read_range(pieces, label)]
         values = [Option.read(self, piece, label) for piece in pieces]
         if not values:
             raise BadInputError(f"{label} has no value")
         if len(values) > 1 and self.group is PlaceSettings:
             raise BadInputError(f"{label} takes one value")
         return list({repr(each): each for each in values}.values())
+
+    def _read_range(self, pieces: list[Any], label: str) -> Range:
+        match = re.fullmatch(r"\s*(log\s*:)?([^:]+?)\.\.([^:]+)", str(pieces[0]), re.IGNORECASE)
+        if self.group is PlaceSettings:
+            raise BadInputError(f"{label} takes one value")
+        if match is None or len(pieces) > 1:
+            raise BadInputError(
+                f"{label} takes a list, or one range: LOW..HIGH, or log:LOW..HIGH for a log scale"
+            )
+        low, high = (Option.read(self, end.strip(), label) for end in match.groups()[1:])
+        if not low < high:
+            raise BadInputError(f"{label} {pieces[0]} must rise")
+        if match[1] and low <= 0:
+            raise BadInputError(f"{label} {pieces[0]} is on a log scale, so must begin above 0")
+        return Range(low, high, bool(match[1]))
 
     def _pieces(self, value: Any, label: str) -> list[Any]:
         if self._value_is_a_list():

@@ -1,8 +1,9 @@
 """Handing the runs to Ray, which places and retries them, and following them to their end."""
 
+import functools
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,19 +26,19 @@ _BOARD_SECONDS = 2.0
 
 
 def needs_on_cluster(
-    statuses: Sequence[Status], display: Silent, stop: StopRequest
-) -> dict[str, Needs]:
-    """What each run is to ask for, by its name, given the GPUs that there are now."""
+    expected: Sequence[Needs], runs: int, display: Silent, stop: StopRequest
+) -> Callable[[Needs], Needs]:
+    """What each of this many runs, like those expected, is to ask for with the GPUs of now."""
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
-    sharing = [status.plan.needs for status in statuses if status.plan.needs.gpu_memory]
+    sharing = [needs for needs in expected if needs.gpu_memory]
     gpu_bytes, least_share = 0, 0.0
     if nodes and sharing:
         gpu_bytes = _smallest_gpu_bytes([node["NodeID"] for node in nodes], display, stop)
+        sharing *= math.ceil(runs / len(expected))
         least_share = least_gpu_share(sharing, [node["Resources"] for node in nodes])
-    return {
-        status.name: status.plan.needs.on_cluster(bool(nodes), gpu_bytes, least_share)
-        for status in statuses
-    }
+    return functools.partial(
+        Needs.on_cluster, has_gpus=bool(nodes), gpu_bytes=gpu_bytes, least_share=least_share
+    )
 
 
 def _smallest_gpu_bytes(node_ids: Sequence[str], display: Silent, stop: StopRequest) -> int:
@@ -69,33 +70,38 @@ def check_fit(needs_of_runs: Mapping[str, Needs], display: Silent, can_grow: boo
 
 
 def run_all(
-    statuses: Sequence[Status],
-    needs_of_runs: Mapping[str, Needs],
+    next_runs: Callable[[], Sequence[Status]],
+    on_cluster: Callable[[Needs], Needs],
     variables: Mapping[str, str | None],
     display: Silent,
     stop: StopRequest,
 ) -> None:
+    """`next_runs` is asked again and again, until it gives none and none is going."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     board: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(worker.Board)
     board = board.options(scheduling_strategy=here).remote()
     retry: dict[str, Any] = {"max_retries": MAX_RETRIES, "retry_exceptions": [worker.RunLostError]}
     train = ray.remote(**retry)(worker.train)
-    tasks = {}
-    for status in statuses:
-        needs = needs_of_runs[status.name]
-        asking = train.options(num_cpus=needs.cores, memory=needs.memory_bytes, num_gpus=needs.gpus)
-        tasks[asking.remote(_job(status, needs, variables), board)] = status
-
+    tasks: dict[Any, Status] = {}
     deadline = math.inf
-    while tasks and time.monotonic() < deadline:
+    while time.monotonic() < deadline:
+        for status in () if stop.signal_name else next_runs():
+            needs = on_cluster(status.plan.needs)
+            asking = train.options(
+                num_cpus=needs.cores, memory=needs.memory_bytes, num_gpus=needs.gpus
+            )
+            tasks[asking.remote(_job(status, needs, variables), board)] = status
+        if not tasks:
+            break
         for task in ray.wait(list(tasks), timeout=_POLL_SECONDS)[0]:
             _conclude(tasks.pop(task), task, display, bool(stop.signal_name))
         if stopping := bool(stop.signal_name):
             if deadline == math.inf:
                 display.say("Stopping: each run saves first.")
             deadline = min(deadline, time.monotonic() + STOP_GRACE_SECONDS + _BOARD_SECONDS)
+        pruned = {status.name for status in tasks.values() if status.is_pruned}
         try:
-            running = ray.get(board.running.remote(stopping), timeout=_BOARD_SECONDS)
+            running = ray.get(board.running.remote(stopping, pruned), timeout=_BOARD_SECONDS)
         except ray.exceptions.RayError:  # it is starting, or Ray got the signal too and is gone
             if stopping and not any(worker.is_in_use(each.path) for each in tasks.values()):
                 break
@@ -141,5 +147,7 @@ def _conclude(status: Status, task: Any, display: Silent, stopping: bool) -> Non
             status.state = "stopped" if exit_status else "finished"
         else:
             status.fail(exit_status)
+    if status.is_pruned and status.state == "stopped":
+        status.state = "pruned"
     status.read_logs()
     display.ended(status)

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import statistics
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -24,8 +23,8 @@ _TABLE_SECONDS = 1.0
 class Silent:
     """Says only what went wrong."""
 
-    def __init__(self, statuses: Sequence[Status]) -> None:
-        self._statuses = statuses
+    def __init__(self, statuses: Sequence[Status], runs: int) -> None:
+        self._statuses, self._runs = statuses, runs
         self._began_at = self._shown_at = time.monotonic()
 
     def say(self, text: str) -> None:
@@ -65,14 +64,14 @@ class PlainLines(Silent):
         return True
 
     def _overview(self) -> str:
-        share = statistics.fmean(status.share_done for status in self._statuses)
+        share = sum(status.share_done for status in self._statuses) / self._runs
         elapsed = duration(time.monotonic() - self._began_at)
         return f"{count_states(self._statuses)}; {share:.0%} done after {elapsed}"
 
 
 class LiveTable(PlainLines):
-    def __init__(self, statuses: Sequence[Status]) -> None:
-        super().__init__(statuses)
+    def __init__(self, statuses: Sequence[Status], runs: int) -> None:
+        super().__init__(statuses, runs)
         self._live = Live(
             auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
@@ -124,11 +123,13 @@ def count_states(statuses: Sequence[Status]) -> str:
 
 
 @contextlib.contextmanager
-def open_display(statuses: Sequence[Status], quiet: bool) -> Iterator[Silent]:
+def open_display(statuses: Sequence[Status], quiet: bool, runs: int = 0) -> Iterator[Silent]:
+    """`runs` is how many there will be, where `statuses` is yet to grow."""
+    runs = runs or len(statuses)
     if quiet or not sys.stdout.isatty():
-        yield Silent(statuses) if quiet else PlainLines(statuses)
+        yield (Silent if quiet else PlainLines)(statuses, runs)
     else:
-        with contextlib.closing(LiveTable(statuses)) as table:
+        with contextlib.closing(LiveTable(statuses, runs)) as table:
             yield table
 
 

@@ -35,6 +35,18 @@ class SweepFolder:
         return self.path / "report.html"
 
     @property
+    def study(self) -> Path:
+        return self.path / "study.log"
+
+    @property
+    def trials(self) -> Path:
+        return self.path / "trials.csv"
+
+    @property
+    def best_config(self) -> Path:
+        return self.path / "best.toml"
+
+    @property
     def superseded(self) -> Path:
         return self.path / "superseded"
 
@@ -57,7 +69,8 @@ class SweepFolder:
                 raise BadInputError(f"{marker} is damaged") from None
             check_version(self.path, "sweep folder", version, VERSION)
             return
-        for name in (*_SUBFOLDERS, self.summary.name, self.report.name, RECORD_NAME):
+        files = self.summary, self.report, self.study, self.trials, self.best_config
+        for name in (*_SUBFOLDERS, *(file.name for file in files), RECORD_NAME):
             if (self.path / name).exists():
                 raise BadInputError(
                     f"{self.path} is no sweep's folder, yet holds {name}; choose another --run-dir"
@@ -109,6 +122,6 @@ class SweepFolder:
             with contextlib.suppress(OSError):
                 for name in _SUBFOLDERS:
                     (self.path / name).rmdir()
-                for name in (_MARKER_NAME, _LOCK_NAME):
+                for name in (_MARKER_NAME, _LOCK_NAME, self.study.name):
                     (self.path / name).unlink(missing_ok=True)
                 self.path.rmdir()

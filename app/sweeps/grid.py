@@ -19,6 +19,9 @@ from glueq.sweeps.games import games_named
 from glueq.sweeps.sweep_file import SweepFile
 
 _GAME_SETTINGS = ("rom", "env")
+REPEATS = (*_GAME_SETTINGS, "seed")
+"""The settings over which an arm is repeated."""
+
 _MAX_PART_BYTES = 100  # two of them and a seed stay under a file name's 255
 
 
@@ -35,13 +38,16 @@ class SweepRun:
         return "_".join(filter(None, parts))
 
 
+def arms_of(file: SweepFile, flags: Choices) -> dict[str, Choices]:
+    """All that each arm tries. A sweep that names none has one nameless arm."""
+    arms = {name: _layered(file.common, arm, flags) for name, arm in file.arms.items()}
+    return arms or {"": _layered(file.common, flags)}
+
+
 def list_runs(file: SweepFile, flags: Choices) -> list[SweepRun]:
     """Seed by seed, so that a sweep that is cut short has tried every arm on every game."""
-    arms = {name: _layered(file.common, arm, flags) for name, arm in file.arms.items()}
-    arms = arms or {"": _layered(file.common, flags)}
-    count = sum(math.prod(map(len, choices.values())) for choices in arms.values())
-    if count > MAX_RUNS:
-        raise BadInputError(f"that makes {count:,} runs, and a sweep has at most {MAX_RUNS:,}")
+    arms = arms_of(file, flags)
+    check_count(sum(math.prod(map(len, choices.values())) for choices in arms.values()))
     runs: dict[str, SweepRun] = {}
     for run in itertools.chain.from_iterable(itertools.starmap(_runs_of, arms.items())):
         # Some file systems do not tell capitals apart.
@@ -53,9 +59,14 @@ def list_runs(file: SweepFile, flags: Choices) -> list[SweepRun]:
     return sorted(runs.values(), key=lambda run: run.seed)
 
 
+def check_count(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise BadInputError(f"that makes {runs:,} runs, and a sweep has at most {MAX_RUNS:,}")
+
+
 def default_folder(file: Path | None, prefix: str, flags: Choices) -> Path:
     """The same for the same command, and for one with more games or seeds."""
-    aside = (*_GAME_SETTINGS, "seed", "experiment_prefix", "max_restarts")
+    aside = (*REPEATS, "experiment_prefix", "max_restarts")
     settings = sorted((name, values) for name, values in flags.items() if name not in aside)
     name = _path_part(prefix or (file.stem if file else "")) or "sweep"
     return Path("results", f"{name}_{_digest(repr(settings))}" if settings else name)
@@ -87,13 +98,11 @@ def _rom_setting(name: str) -> str:
 
 def _runs_of(arm: str, choices: Choices) -> Iterator[SweepRun]:
     varied = sorted(
-        name
-        for name, values in choices.items()
-        if len(values) > 1 and name not in (*_GAME_SETTINGS, "seed")
+        name for name, values in choices.items() if len(values) > 1 and name not in REPEATS
     )
     for values in itertools.product(*choices.values()):
         settings = dict(zip(choices, values, strict=True))
-        label = " ".join([arm, *(f"{name}={_as_text(settings[name])}" for name in varied)])
+        label = " ".join([arm, *(f"{name}={as_text(settings[name])}" for name in varied)])
         # Left to choose, a run would take the whole node, and its weights would depend on which.
         settings["threads"] = settings.get("threads") or 1
         settings["env_processes"] = settings.get("env_processes") or 1
@@ -107,7 +116,7 @@ def _game(settings: Mapping[str, Any]) -> str:
     return named.game if named else Path(settings.get("rom", "")).stem
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, list):
         return ",".join(value)
     return str(value).lower() if isinstance(value, bool) else str(value)

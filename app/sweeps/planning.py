@@ -26,8 +26,12 @@ from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import SweepRun
 from glueq.sweeps.needs import Needs, needs_of
 from glueq.terminal import short_path
+from glueq.trackers.following import require_extras
 
 Action = Literal["start", "resume", "skip", "redo"]
+
+Tasks = dict[str, Task | None]
+"""What each environment has said of itself, so that it is made only once."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +46,10 @@ class PlannedRun:
 
 
 def plan_runs(
-    runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings
+    runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings, tasks: Tasks | None = None
 ) -> list[PlannedRun]:
     folder.check()
-    tasks: dict[str, Task | None] = {}
+    tasks = {} if tasks is None else tasks
     planned = []
     for run in runs:
         try:
@@ -55,15 +59,14 @@ def plan_runs(
     return planned
 
 
-def _plan_run(
-    run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: dict[str, Task | None]
-) -> PlannedRun:
+def _plan_run(run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: Tasks) -> PlannedRun:
     given = dict(run.settings)
     anchor_paths(given)
     request = make_request(given)
     if peers.classic_peers(request):
         raise BadInputError("a sweep takes no classic clients: each run starts its own roles")
     _check_files_exist(given)
+    require_extras(given)
     agent_name = request.task.agent
     is_users = user_code.names_code(agent_name)
     if not is_users and agent_name not in (AUTO, *BUILT_IN):

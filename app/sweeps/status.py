@@ -4,14 +4,14 @@ import csv
 import dataclasses
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from glueq.storage.logs import rows_of
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.planning import PlannedRun
 from glueq.sweeps.worker import Attempt
 
-State = Literal["waiting", "running", "finished", "failed", "stopped"]
+State = Literal["waiting", "running", "finished", "pruned", "failed", "stopped"]
 
 _TAIL_BYTES = 2**16
 
@@ -27,6 +27,11 @@ class Status:
     seconds: float = 0.0
     scores: list[float] = dataclasses.field(default_factory=list)  # of each test
     truncated_games: int = 0  # of the last test
+    is_pruned: bool = False  # its trial is over, so it is to save and stop
+
+    @classmethod
+    def of(cls, plan: PlannedRun, folder: SweepFolder) -> Self:
+        return cls(plan, folder, "finished" if plan.action == "skip" else "waiting")
 
     @property
     def name(self) -> str:
@@ -38,7 +43,7 @@ class Status:
 
     @property
     def share_done(self) -> float:
-        if self.state == "finished":
+        if self.state in ("finished", "pruned"):
             return 1.0
         return min(self.steps / self.plan.last_step, 1.0) if self.plan.last_step else 0.0
 

@@ -46,7 +46,7 @@ def score_table(statuses: Sequence[Status]) -> str:
             mean = f"{statistics.fmean(last):.2f}" + ("" if error is None else f" ± {error:.2f}")
             mean += " (truncated games)" * any(each.truncated_games for each in group)
             rows.append((run.arm, run.game, str(len(last)), mean))
-    return _table(("arm", "game", "seeds", "last test (mean ± standard error)"), rows)
+    return table(("arm", "game", "seeds", "last test (mean ± standard error)"), rows)
 
 
 def needs_table(planned: Sequence[PlannedRun]) -> str:
@@ -61,7 +61,7 @@ def needs_table(planned: Sequence[PlannedRun]) -> str:
         )
         for plan in planned
     ]
-    return _table(("run", "steps", "cores", "memory", "GPUs", "to do"), rows)
+    return table(("run", "steps", "cores", "memory", "GPUs", "to do"), rows)
 
 
 def _row(status: Status) -> SummaryRow:
@@ -97,7 +97,7 @@ def _gpus(needs: Needs) -> str:
     return amount + (", if any" if needs.gpus_are_optional else "")
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Plain text, in which no name is cut or wrapped. Empty columns are left out."""
     columns = [column for column in zip(headings, *rows, strict=True) if any(column[1:])]
     widths = [max(map(cell_len, column)) for column in columns]

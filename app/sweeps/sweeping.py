@@ -1,13 +1,14 @@
 """A sweep from its plan to its summary."""
 
 import collections
-import importlib.util
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from glueq.glue.errors import BadInputError, GlueqError, StoppedError
+from glueq.glue.extras import has_extra, how_to_install, require_extra
 from glueq.glue.stopping import StopRequest
+from glueq.glue.variables import variables_set
 from glueq.sweeps import cluster, summary
 from glueq.sweeps.choices import SweepSettings
 from glueq.sweeps.display import Silent, count_states, open_display
@@ -17,65 +18,94 @@ from glueq.sweeps.planning import PlannedRun, plan_runs
 from glueq.sweeps.status import Status
 from glueq.terminal import command_line, say, short_path
 
-_NO_RAY = 'a sweep needs the ray extra: run pip install ".[ray]" in the glueq clone'
-
 
 def dry_run(runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings) -> None:
     planned = plan_runs(runs, folder, sweep)
     say(f"{summary.needs_table(planned)}\n\n{_opening(planned, folder)}")
-    for text in _code_notices(planned, folder) + [_NO_RAY] * (not _has_ray()):
+    no_ray = [] if has_extra("ray") else [how_to_install("ray", "a sweep")]
+    for text in _code_notices(planned, folder) + no_ray:
         say(f"glueq: {text}", sys.stderr)
 
 
 def run_sweep(runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings) -> None:
-    if not _has_ray():
-        raise BadInputError(_NO_RAY)
+    require_extra("ray", "a sweep")
     planned = plan_runs(runs, folder, sweep)
-    statuses = [
-        Status(plan, folder, "finished" if plan.action == "skip" else "waiting") for plan in planned
-    ]
+    statuses = [Status.of(plan, folder) for plan in planned]
     stop = StopRequest()
     with folder.held(), open_display(statuses, sweep.quiet) as display:
         display.say(_opening(planned, folder))
         for text in _code_notices(planned, folder):
             display.notice(text)
         with stop.on_signals():
-            if any(status.state == "waiting" for status in statuses):
-                _run_on_ray(statuses, sweep, display, stop)
+            if to_do := [status for status in statuses if status.state == "waiting"]:
+                plans, batches = [status.plan for status in to_do], iter([to_do])
+                run_on_ray(plans, len(plans), lambda: next(batches, []), sweep, display, stop)
             for status in statuses:
                 status.read_logs()
             summary.write_summary(folder.summary, statuses)
     _close(statuses, folder, sweep.quiet, stop)
 
 
-def _run_on_ray(
-    statuses: Sequence[Status], sweep: SweepSettings, display: Silent, stop: StopRequest
+def run_on_ray(
+    expected: Sequence[PlannedRun],
+    runs: int,
+    next_runs: Callable[[], Sequence[Status]],
+    sweep: SweepSettings,
+    display: Silent,
+    stop: StopRequest,
 ) -> None:
-    to_do = [status for status in statuses if status.state == "waiting"]
+    """Run what `next_runs` gives as time goes on: about `runs` in all, like those `expected`."""
     ray = cluster.joined_ray(sweep.ray_address) if sweep.ray_address else cluster.local_ray()
     with ray as variables, stop.on_signals():  # again, since Ray puts in a handler of its own
         from glueq.sweeps import dispatch  # it imports Ray, which must first have its variables
 
-        needs = dispatch.needs_on_cluster(to_do, display, stop)
+        on_cluster = dispatch.needs_on_cluster([p.needs for p in expected], runs, display, stop)
+        needs = {plan.run.name: on_cluster(plan.needs) for plan in expected}
         dispatch.check_fit(needs, display, can_grow=bool(sweep.ray_address))
         stop.raise_if_requested()
-        for status in to_do:
-            if status.plan.action == "redo":
-                status.folder.set_aside(status.name)
-            status.folder.write_request(status.name, status.plan.request)
-            status.read_logs()
-        dispatch.run_all(to_do, needs, variables, display, stop)
+        checked = set(needs.values())
+        home = {name: path for name in ("HOME", "USERPROFILE") if (path := variables.get(name))}
+
+        def prepared() -> list[Status]:
+            while True:
+                with variables_set(home):  # the user's, where planning a run may look for files
+                    statuses = next_runs()
+                fitting = [status for status in statuses if fits(status)]
+                if fitting or not statuses:
+                    return [_prepare(status) for status in fitting]
+
+        def fits(status: Status) -> bool:
+            if (own := on_cluster(status.plan.needs)) not in checked:
+                try:
+                    dispatch.check_fit({status.name: own}, display, bool(sweep.ray_address))
+                except BadInputError as error:
+                    status.state, status.error = "failed", str(error)
+            return status.state != "failed"
+
+        dispatch.run_all(prepared, on_cluster, variables, display, stop)
 
 
-def _close(statuses: Sequence[Status], folder: SweepFolder, quiet: bool, stop: StopRequest) -> None:
+def _prepare(status: Status) -> Status:
+    if status.plan.action == "redo":
+        status.folder.set_aside(status.name)
+    status.folder.write_request(status.name, status.plan.request)
+    status.read_logs()
+    return status
+
+
+def raise_if_stopped(statuses: Sequence[Status], stop: StopRequest) -> None:
     if stop.signal_name:
         how_far = f"stopped by {stop.signal_name}, with {count_states(statuses)}"
         raise StoppedError(stop.signal_name, f"{how_far}; the same command goes on from there")
+
+
+def _close(statuses: Sequence[Status], folder: SweepFolder, quiet: bool, stop: StopRequest) -> None:
+    raise_if_stopped(statuses, stop)
     if not quiet:
         if table := summary.score_table(statuses):
             say(f"\n{table}")
         say(f"\nSummary: {short_path(folder.summary)}")
-    _write_report([each.path for each in statuses if each.state == "finished"], folder, quiet)
+    write_report([each.path for each in statuses if each.state == "finished"], folder, quiet)
     if failed := sum(status.state != "finished" for status in statuses):
         raise GlueqError(
             f"{failed} of {len(statuses)} runs failed, as {short_path(folder.summary)} lists; "
@@ -83,15 +113,15 @@ def _close(statuses: Sequence[Status], folder: SweepFolder, quiet: bool, stop: S
         )
 
 
-def _write_report(runs: Sequence[Path], folder: SweepFolder, quiet: bool) -> None:
+def write_report(runs: Sequence[Path], folder: SweepFolder, quiet: bool) -> None:
     """The runs and the summary are safe by now, so a report that fails is only mentioned."""
     folder.report.unlink(missing_ok=True)  # an earlier one would not match the summary
     if not runs:
         return
     try:
-        from glueq.reporting import write_report
+        from glueq import reporting
 
-        write_report(runs, folder.report)
+        reporting.write_report(runs, folder.report)
     except StoppedError:
         raise
     except Exception as error:
@@ -117,7 +147,3 @@ def _code_notices(planned: Sequence[PlannedRun], folder: SweepFolder) -> list[st
         "--accept-changed-code keeps them"
         for file, count in counts.items()
     ]
-
-
-def _has_ray() -> bool:
-    return importlib.util.find_spec("ray") is not None

@@ -51,14 +51,16 @@ class Board:
 
     def __init__(self) -> None:
         self._stopping = False
+        self._pruned: set[str] = set()
         self._heard: dict[str, tuple[Attempt, float]] = {}
 
     def may_go_on(self, name: str, attempt: Attempt) -> bool:
         self._heard[name] = attempt, time.monotonic()
-        return not self._stopping
+        return not (self._stopping or name in self._pruned)
 
-    def running(self, stop: bool) -> dict[str, Attempt]:
+    def running(self, stop: bool, pruned: set[str]) -> dict[str, Attempt]:
         self._stopping |= stop
+        self._pruned |= pruned
         since = time.monotonic() - _SILENCE_SECONDS
         return {name: attempt for name, (attempt, at) in self._heard.items() if at > since}
 

@@ -42,8 +42,7 @@ action_set = [0, 1, 3]
 
 @pytest.fixture(autouse=True)
 def never_start_ray(monkeypatch):
-    monkeypatch.setattr(sweeping, "_has_ray", lambda: True)
-    monkeypatch.setattr(sweeping, "_run_on_ray", lambda *_: pytest.fail("Ray was wanted"))
+    monkeypatch.setattr(sweeping, "run_on_ray", lambda *_: pytest.fail("Ray was wanted"))
 
 
 @pytest.fixture

@@ -1,0 +1,218 @@
+"""A search's trials: asking Optuna for them, reporting their tests, and pruning."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import CategoricalDistribution, IntDistribution
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from glueq.experiment import scores
+from glueq.glue.errors import BadInputError
+from glueq.sweeps.choices import Choices, SweepSettings
+from glueq.sweeps.display import Silent
+from glueq.sweeps.folder import SweepFolder
+from glueq.sweeps.grid import SweepRun
+from glueq.sweeps.planning import PlannedRun
+from glueq.sweeps.search_space import SearchSpace, runs_of
+from glueq.sweeps.status import Status
+from glueq.terminal import short_path
+
+STUDY_NAME = "glueq"
+DEFAULT_TRIALS = 20
+
+_TRIALS_BEFORE_PRUNING = 3
+_SHARE_BEFORE_PRUNING = 0.25  # of a run's steps: its first tests say little
+
+
+@dataclasses.dataclass
+class _OpenTrial:
+    trial: optuna.Trial
+    statuses: list[Status]
+    tests_reported: int = 0
+
+
+class Trials:
+    """The study's journal and the run folders hold all that a resumed search needs."""
+
+    def __init__(
+        self,
+        space: SearchSpace,
+        folder: SweepFolder,
+        sweep: SweepSettings,
+        plan: Callable[[Sequence[SweepRun]], list[PlannedRun]],
+    ) -> None:
+        self._space, self._folder, self._sweep, self._plan = space, folder, sweep, plan
+        self._open: list[_OpenTrial] = []
+        self._unsent: list[Status] = []
+        self.statuses: list[Status] = []  # of every trial's runs
+        self.study, storage = _open_study(folder, space, sweep.prune)
+        study_id = storage.get_study_id_from_name(STUDY_NAME)
+        for earlier in self.study.trials:
+            if earlier.state == TrialState.RUNNING:
+                trial_id = storage.get_trial_id_from_study_id_trial_number(study_id, earlier.number)
+                self._begin(optuna.Trial(self.study, trial_id), len(earlier.intermediate_values))
+            else:
+                self._recall(earlier)
+        # As a sweep tries its failed runs again, a search replaces its failed trials.
+        counted = sum(each.state != TrialState.FAIL for each in self.study.trials)
+        self.left = max((sweep.trials or DEFAULT_TRIALS) - counted, 0)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.left or self._unsent)
+
+    def next_runs(self, display: Silent) -> list[Status]:
+        """A new trial begins only once no run is waiting, so that it learns from all before it."""
+        self.follow(display)
+        while self.left and len(self._open) < (self._sweep.parallel_trials or math.inf):
+            if any(run.state == "waiting" for each in self._open for run in each.statuses):
+                break
+            self.left -= 1
+            # Seeded by the trial, so that a resumed search does not repeat its first draws.
+            seed = len(self.study.get_trials(deepcopy=False))
+            self.study.sampler = optuna.samplers.TPESampler(seed=seed)
+            trial = self.study.ask()
+            try:
+                self._begin(trial)
+            except BadInputError as error:  # such as two ranges whose draws conflict
+                self._fail(trial, str(error), display)
+        runs, self._unsent = self._unsent, []
+        return runs
+
+    def follow(self, display: Silent) -> None:
+        for each in list(self._open):
+            if self._conclude(each, display):
+                self._open.remove(each)
+                for status in each.statuses:
+                    status.is_pruned = True
+
+    def settings_of(self, trial: FrozenTrial) -> Choices:
+        return self._space.draw(lambda name, _: trial.params[name])
+
+    def _begin(self, trial: optuna.Trial, tests_reported: int = 0) -> None:
+        drawn = self._space.draw(lambda name, distribution: _suggest(trial, name, distribution))
+        statuses = self._add_runs(trial.number, drawn)
+        self._open.append(_OpenTrial(trial, statuses, tests_reported))
+        self._unsent += [status for status in statuses if status.state == "waiting"]
+
+    def _recall(self, trial: FrozenTrial) -> None:
+        if trial.state in (TrialState.COMPLETE, TrialState.PRUNED):
+            for status in self._add_runs(trial.number, self.settings_of(trial)):
+                is_whole = trial.state == TrialState.COMPLETE or status.state == "finished"
+                status.state = "finished" if is_whole else "pruned"
+
+    def _add_runs(self, number: int, drawn: Choices) -> list[Status]:
+        planned = self._plan(runs_of(label_of(number), drawn))
+        if changed := [file for plan in planned for file in plan.changed_files]:
+            raise BadInputError(
+                f"{short_path(changed[0])} has changed since trial {number}; choose another "
+                "--run-dir, or pass --accept-changed-code to compare old trials with new"
+            )
+        statuses = [Status.of(plan, self._folder) for plan in planned]
+        for status in statuses:
+            status.read_logs()
+        self.statuses += statuses
+        return statuses
+
+    def _conclude(self, open_trial: _OpenTrial, display: Silent) -> bool:
+        """Report its new tests. True if the trial is over."""
+        trial, statuses = open_trial.trial, open_trial.statuses
+        for status in statuses:
+            if status.state == "running":
+                status.read_logs()
+            if error := _fault_of(status):
+                self._fail(trial, error, display)
+                return True
+        going = [status for status in statuses if status.state != "finished"]
+        counts = [len(status.scores) for status in going or statuses]
+        tests, reported = min(counts) if going else max(counts), open_trial.tests_reported
+        for test in range(reported + 1, tests + 1):
+            trial.report(objective(statuses, test), test)
+            open_trial.tests_reported = test
+        if not going:
+            self.study.tell(trial, value := objective(statuses, tests))
+            display.say(f"{label_of(trial.number)} scored {value:.4g}")
+            return True
+        shares = [status.share_done for status in going if status.plan.last_step]
+        is_midway = not shares or _SHARE_BEFORE_PRUNING <= min(shares) < 1
+        if tests > reported and is_midway and trial.should_prune():
+            self.study.tell(trial, state=TrialState.PRUNED)
+            display.say(f"{label_of(trial.number)} is pruned after test {tests}")
+            return True
+        return False
+
+    def _fail(self, trial: optuna.Trial, error: str, display: Silent) -> None:
+        trial.set_user_attr("error", error)
+        self.study.tell(trial, state=TrialState.FAIL)
+        display.notice(f"{label_of(trial.number)} failed: {error}")
+
+
+def label_of(number: int) -> str:
+    return f"trial {number}"
+
+
+def objective(statuses: Sequence[Status], test: int) -> float:
+    """On one game, the seeds' mean score; on several, the IQM of the human-normalised scores.
+
+    `test` counts from 1. A run that finished before it, at its target, gives its last score.
+    """
+    values = [each.scores[min(test, len(each.scores)) - 1] for each in statuses]
+    if len({each.plan.run.game for each in statuses}) == 1:
+        return statistics.fmean(values)
+    games = (each.plan.published_game for each in statuses)
+    normalised = sorted(each or 0.0 for each in map(scores.human_normalised, games, values))
+    quarter = len(normalised) // 4
+    return statistics.fmean(normalised[quarter : len(normalised) - quarter])
+
+
+def _fault_of(status: Status) -> str:
+    if status.state == "failed":
+        return status.error
+    if status.state == "finished" and not status.scores:
+        return f"{status.name} ended before its first test"
+    return "" if all(map(math.isfinite, status.scores)) else f"{status.name} has no finite score"
+
+
+def _suggest(trial: optuna.Trial, name: str, distribution: Any) -> Any:
+    """Optuna draws it the first time, and gives a resumed trial the same again."""
+    if isinstance(distribution, CategoricalDistribution):
+        return trial.suggest_categorical(name, distribution.choices)
+    suggest = (
+        trial.suggest_int if isinstance(distribution, IntDistribution) else trial.suggest_float
+    )
+    return suggest(name, distribution.low, distribution.high, log=distribution.log)
+
+
+def _open_study(
+    folder: SweepFolder, space: SearchSpace, prunes: bool
+) -> tuple[optuna.Study, JournalStorage]:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    median = optuna.pruners.MedianPruner(n_startup_trials=_TRIALS_BEFORE_PRUNING)
+    try:
+        storage = JournalStorage(JournalFileBackend(str(folder.study)))
+        study = optuna.create_study(
+            storage=storage,
+            pruner=median if prunes else optuna.pruners.NopPruner(),
+            study_name=STUDY_NAME,
+            direction="maximize",
+            load_if_exists=True,
+        )
+    except (OSError, ValueError, LookupError, TypeError, AssertionError) as error:
+        raise BadInputError(f"cannot open the study {folder.study}: {error!r:.200}") from None
+    now = space.definition()
+    if not study.get_trials(deepcopy=False):
+        study.set_user_attr("space", now)
+    earlier = study.user_attrs.get("space", {})
+    for name in sorted({*earlier, *now}):
+        if earlier.get(name) != now.get(name):
+            raise BadInputError(
+                f"{name} is {now.get(name, 'left out')}, but was {earlier.get(name, 'not set')} "
+                f"for the search in {short_path(folder.path)}; put it back, or choose another "
+                "--run-dir"
+            )
+    return study, storage
