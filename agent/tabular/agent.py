@@ -53,7 +53,7 @@ class TabularAgent(SavedAgent):
             Totals(first.step or 0, first.episodes),
         )
         self._tester = Controller(self._table, *spaces, setup.seed)
-        self._test_epsilon = exploration.test_epsilon
+        self._test_epsilon, self._tester.beta = exploration.test_epsilon, own.test_beta
         return AgentReport({"table": "×".join(map(str, self._table.shape))})
 
     def step(self, batch: AgentCalls) -> Choices:
@@ -69,7 +69,7 @@ class TabularAgent(SavedAgent):
                 self._tester.beta = self._own.softmax_beta if policy == "behaviour" else None
                 return ""
             case ["finish_testing", *_] if self.testing:
-                self._test_epsilon, self._tester.beta = self._file.test_epsilon, None
+                self._test_epsilon, self._tester.beta = self._file.test_epsilon, self._own.test_beta
         return super().message(text)
 
     def metrics(self) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """The tabular agent's own settings. The defaults are Simão, Suilen and Jansen's (2023)."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from glueq.glue.settings import Settings, about
 
@@ -22,7 +22,15 @@ class TabularSettings(Settings):
     softmax_beta: Annotated[
         float, about("the behaviour policy is proportional to exp(this × Q)", ge=0)
     ] = 0.002
+    test_policy: Annotated[
+        Literal["final", "behaviour"], about("what tests play: the greedy policy, or that softmax")
+    ] = "final"
     evaluation_episodes: Annotated[
         int, about("episodes that score each exported policy", ge=1, le=10**7)
     ] = 10_000
     average_window: Annotated[int, about("episodes in the figure's moving average", ge=1)] = 250
+
+    @property
+    def test_beta(self) -> float | None:
+        """None where tests are greedy."""
+        return self.softmax_beta if self.test_policy == "behaviour" else None
