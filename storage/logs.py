@@ -81,7 +81,7 @@ class CsvLog:
         self.file = file
         self.columns = columns
         self.mirror: Callable[[list[dict[str, object]]], None] | None = None  # is shown new rows
-        self._follow(b"")
+        self._size_bytes = self._rows = self._crc32 = 0  # of what it has written
 
     @property
     def mark(self) -> LogMark:
