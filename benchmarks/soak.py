@@ -12,6 +12,7 @@ import collections
 import contextlib
 import csv
 import itertools
+import json
 import os
 import pickle
 import random
@@ -107,7 +108,9 @@ def kill_once(
         if len(left := temporary_folders()) > 1:
             launcher.terminate()
             sys.exit(f"A run left its temporary folder: {left}")
-        time.sleep(chance.uniform(0, 1.5))
+        last_step = saved_step(run) + chance.randrange(-20, 150)  # at times, before any save
+        wait_until(lambda: saved_step(run) >= last_step, 0.02)
+        time.sleep(chance.uniform(0, 0.3))
         roles = [psutil.Process(launcher.pid), *psutil.Process(launcher.pid).children()]
         simulators = [each for role in roles[1:] for each in role.children(recursive=True)]
         if at_write:
@@ -139,6 +142,13 @@ def kill_once(
 
 def temporary_folders() -> list[str]:
     return [path.name for path in Path(tempfile.gettempdir()).glob("glueq-*")]
+
+
+def saved_step(run: Path) -> int:
+    try:
+        return json.loads(max(run.glob("checkpoint/*.json")).read_bytes())["manifest"]["step"]
+    except (ValueError, OSError):  # there is none yet, or a newer one has replaced it
+        return 0
 
 
 def is_half_written(run: Path) -> bool:
