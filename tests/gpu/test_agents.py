@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from simulated_gpu import CATCH, REPLAYING, SHORT, TAXI
+from simulated_gpu import CARTPOLE, CATCH, REPLAYING, SHORT, TAXI
 
 import glueq
 from glueq.agent.agents.built_in import BUILT_IN
@@ -21,7 +21,7 @@ PPO = SHORT | {"agent": "ppo", "rollout_steps": 32, "rollout_passes": 1, "batch_
 CASES = {
     "dqn": CATCH | {"atoms": 11, "noisy": 0.5},
     "dqn, direct": TAXI | {"updates": "direct", "tightening": "blend", "action_input": True},
-    "dqn, own loss and module": TAXI
+    "dqn, own loss and module": CARTPOLE
     | {"loss": f"{ROOT}/examples/munchausen.py:loss"}
     | {"network_module": f"{ROOT}/tests/user_networks.py:Wide"},
     "sarsa": SHORT | {"agent": "sarsa", "env": "CartPole-v1", "trace_decay": 0.8},
@@ -63,9 +63,9 @@ def test_an_agent_without_a_network_leaves_the_gpu_alone(agent, pretend):
 
 
 def test_demonstrations_and_a_guide_go_to_the_gpu(gpu):
-    recording = flags(episodes=2, out="taxi.demo", device="cuda")
-    assert main(["record", str(train_in_process(**TAXI).path), *recording]) == 0
-    settings = TAXI | {"demonstrations": "taxi.demo", "guide": "taxi.demo", "guide_updates": 3}
+    recording = flags(episodes=2, out="pole.demo", device="cuda")
+    assert main(["record", str(train_in_process(**CARTPOLE).path), *recording]) == 0
+    settings = CARTPOLE | {"demonstrations": "pole.demo", "guide": "pole.demo", "guide_updates": 3}
     settings |= {"demonstration_share": "linear(0.8, 0, 64)"}
     replayed, eager = (train_in_process(**settings, cuda_graphs=each) for each in (True, False))
     assert outcome(replayed) == outcome(eager)
@@ -96,7 +96,7 @@ def test_a_planted_cpu_tensor_in_the_network_is_caught(pretend, monkeypatch):
     real_eye = torch.eye
     monkeypatch.setattr(torch, "eye", lambda size, dtype, device: real_eye(size, dtype=dtype))
     with pytest.raises((RuntimeError, RoleFailedError), match=r"found cuda:0 and cpu"):
-        train_in_process(**TAXI, action_input=True)
+        train_in_process(**CARTPOLE, action_input=True)
 
 
 @pytest.mark.parametrize(

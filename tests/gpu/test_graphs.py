@@ -8,7 +8,7 @@ import typing
 
 import pytest
 import torch
-from simulated_gpu import CATCH, TAXI
+from simulated_gpu import CARTPOLE, CATCH, TAXI
 from simulated_gpu.streams import POOL_SIZE
 
 from glueq.agent.device.graphs import CudaGraph
@@ -20,15 +20,15 @@ from support import TINY_ATARI, outcome, train_in_process
 UPDATE_RULES = typing.get_args(typing.get_type_hints(LearnerSettings)["update_rule"])
 FALLING_RATE = {"learning_rate_schedule": "linear(0.01, 0.001, 64)"}
 CASES = {
-    **{rule: TAXI | FALLING_RATE | {"update_rule": rule} for rule in UPDATE_RULES},
-    "momentum, penalties and clipping": TAXI
+    **{rule: CARTPOLE | FALLING_RATE | {"update_rule": rule} for rule in UPDATE_RULES},
+    "momentum, penalties and clipping": CARTPOLE
     | {"update_rule": "sgd", "momentum": 0.9, "l1": 0.01, "l2": 0.1, "dueling": False}
     | {"clip_gradient_norm": 0.1, "clip_gradient_value": 0.01},
     "squared loss, soft target, action input": TAXI
     | {"clip_delta": 0, "batch_accumulator": "sum", "action_input": True}
     | {"target_tau": 0.1, "freeze_interval": -1, "average_steps": 20},
-    "several updates a step, no target": TAXI
-    | {"env": "CartPole-v1", "update_frequency": 2, "freeze_interval": -1}
+    "several updates a step, no target": CARTPOLE
+    | {"update_frequency": 2, "freeze_interval": -1}
     | {"learning_rate_schedule": "exponential(0.01, 0.001, 20)", "test_length": 8},
     "rainbow on images": CATCH
     | {"atoms": 11, "noisy": 0.5, "double_q": True, "replay": "prioritised"}
@@ -39,7 +39,7 @@ CASES = {
     "tightening blend": CATCH
     | {"tightening": "blend", "tightening_earlier": True, "tightening_late": True}
     | {"tightening_weight": "linear(0.9, 0.2, 50)"},
-    "dropout": TAXI | {"env": "CartPole-v1", "network_type": "ram_dropout"},
+    "dropout": CARTPOLE | {"network_type": "ram_dropout"},
 }
 
 
@@ -71,7 +71,7 @@ def test_planted_python_state_in_the_update_is_caught(pretend, monkeypatch):
         monkeypatch.setattr(
             torch.nn.functional, "huber_loss", lambda *a, n=calls, **k: real_loss(*a, **k) / next(n)
         )
-        outcomes.append(outcome(train_in_process(**TAXI, cuda_graphs=cuda_graphs)))
+        outcomes.append(outcome(train_in_process(**CARTPOLE, cuda_graphs=cuda_graphs)))
     assert outcomes[0]["network_file_1.pkl"] != outcomes[1]["network_file_1.pkl"]
 
 
@@ -93,7 +93,7 @@ def plant_a_wait(monkeypatch, when_refused=lambda: None):
 def test_after_a_failed_capture_the_run_says_so_and_goes_on(pretend, monkeypatch, capsys):
     plant_a_wait(monkeypatch)
     main = torch.cuda.current_stream()
-    fallen_back, eager = with_and_without_graphs(TAXI)
+    fallen_back, eager = with_and_without_graphs(CARTPOLE)
     assert fallen_back == eager
     assert torch.cuda.current_stream() == main
     assert capsys.readouterr().err == (
@@ -105,7 +105,7 @@ def test_after_a_failed_capture_the_run_says_so_and_goes_on(pretend, monkeypatch
 def test_a_failed_capture_that_breaks_the_gpu_ends_the_run(pretend, monkeypatch):
     plant_a_wait(monkeypatch, lambda: setattr(pretend, "fault", "unknown error"))
     with pytest.raises(RoleFailedError, match=r"no longer works .*unknown.* --cuda-graphs false$"):
-        train_in_process(**TAXI)
+        train_in_process(**CARTPOLE)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
@@ -125,7 +125,9 @@ def test_real_cuda_goes_on_after_a_failed_capture():
 def test_a_second_run_on_another_gpu_learns_too(gpu):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
-    first, second = (outcome(train_in_process(**TAXI | {"device": f"cuda:{n}"})) for n in (0, 1))
+    first, second = (
+        outcome(train_in_process(**CARTPOLE | {"device": f"cuda:{n}"})) for n in (0, 1)
+    )
     assert first == second
     assert torch.cuda.current_device() == 0
 

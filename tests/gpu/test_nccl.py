@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from simulated_gpu import TAXI
+from simulated_gpu import CARTPOLE
 from simulated_gpu.nccl import PretendNccl
 from torch import distributed
 
@@ -64,7 +64,7 @@ def test_a_learner_that_dies_in_the_first_collective_is_named(learners, monkeypa
     monkeypatch.setattr("glueq.agent.team.crews.OwnCrew.deaths", lambda crew: {})
     monkeypatch.setattr("glueq.agent.team.lead._INQUIRY_SECONDS", 0)
     with pytest.raises(RoleFailedError, match="learner 1 is gone: it does not answer"):
-        train_in_process(**TAXI, learners=2)
+        train_in_process(**CARTPOLE, learners=2)
     assert os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] == "1"
 
 
@@ -74,13 +74,13 @@ def test_two_gpus_learn_what_one_does_until_a_learner_dies_and_is_named(
     first_file = tmp_path / "shared/network_file_1.pkl"
     kill_during_a_collective(learners, monkeypatch, first_file.exists)
     with pytest.raises(RoleFailedError, match=KILLED):
-        train_in_process(**TAXI | {"epochs": 2}, learners=2, run_dir="shared")
+        train_in_process(**CARTPOLE | {"epochs": 2}, learners=2, run_dir="shared")
     shared, alone, unlearnt = (
-        glueq.load_network(each).q_values(np.arange(500))
+        glueq.load_network(each).q_values(np.eye(4, dtype="f4") / 10)
         for each in (
             first_file,
-            train_in_process(**TAXI),
-            train_in_process(**TAXI, learning_rate=0),
+            train_in_process(**CARTPOLE),
+            train_in_process(**CARTPOLE, learning_rate=0),
         )
     )
     assert abs(shared - alone).max() < 0.01 * abs(alone - unlearnt).max()

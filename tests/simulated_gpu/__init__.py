@@ -23,5 +23,6 @@ REPLAYING = SHORT | {
     "freeze_interval": 16,
     "epsilon_schedule": "linear(0.5, 0.1, 64)",
 }
+CARTPOLE = REPLAYING | {"env": "CartPole-v1"}
 TAXI = REPLAYING | {"env": "Taxi"}  # it masks its actions
 CATCH = REPLAYING | {"env": "glueq/Catch-v0"}  # it has images
