@@ -27,17 +27,26 @@ class Run:
     def __init__(
         self, path: str | os.PathLike[str] | None, _store: "RunStore | None" = None
     ) -> None:
-        self.path = None if path is None else Path(path).expanduser()
+        self._given = None if path is None else Path(path).expanduser()
+        self._absolute = self._given and self._given.absolute()
         self._store = _store
+
+    @property
+    def path(self) -> Path | None:
+        """The run folder as it was named, or in full once the working folder has changed."""
+        has_moved = self._given and self._given.absolute() != self._absolute
+        return self._absolute if has_moved else self._given
 
     def __repr__(self) -> str:
         return f"Run({self.path and str(self.path)!r})"
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Run) and None is not self.path == other.path)
+        return self is other or (
+            isinstance(other, Run) and None is not self._absolute == other._absolute
+        )
 
     def __hash__(self) -> int:
-        return hash(self.path)
+        return hash(self._absolute)
 
     def __fspath__(self) -> str:
         if self.path is None:

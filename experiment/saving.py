@@ -14,6 +14,7 @@ from glueq.storage.run_store import RunStore
 def save_checkpoint(glue: Glue, run: RunStore, step: int, experiment_state: State) -> None:
     store = run.checkpoints
     assert store is not None
+    run.replace_lost_files()
     agent = glue.agent.save()
     states = {
         "logs": run.sync_logs(),

@@ -12,9 +12,10 @@ from typing import Any, Self
 import filelock
 
 from glueq.glue.errors import BadInputError
+from glueq.storage import kept_code
 from glueq.storage.checkpoints import CheckpointStore
 from glueq.storage.config_file import read_config, write_config
-from glueq.storage.files import check_version, write_atomically
+from glueq.storage.files import check_version, write_atomically, writing
 from glueq.storage.logs import LogFile, LogMark
 from glueq.storage.network_file import BEST_NAME, NetworkFile, write_network
 from glueq.storage.run_store import RunStore
@@ -82,6 +83,7 @@ class RunFolder(RunStore):
         super().__init__()
         self._events = LogFile(path / EVENTS_NAME)
         self._writes_networks = True
+        self._descriptions: dict[Path, bytes] = {}
         self.checkpoints = CheckpointStore(path / "checkpoint")
         self._lock = filelock.FileLock(path / ".lock", blocking=False)
         try:
@@ -128,7 +130,18 @@ class RunFolder(RunStore):
         write_atomically(self.path / RECORD_NAME, json.dumps(record, indent=2).encode() + b"\n")
 
     def write_settings(self, settings: Mapping[str, Any]) -> None:
+        """It comes after the other files that describe the run."""
         write_config(self.path / CONFIG_NAME, settings)
+        code = (self.path / kept_code.FOLDER_NAME).rglob("*.py")
+        paths = [*code, *(self.path / n for n in (FIRST_NETWORK_NAME, RECORD_NAME, CONFIG_NAME))]
+        self._descriptions = {path: path.read_bytes() for path in paths if path.exists()}
+
+    def replace_lost_files(self) -> None:
+        for path, content in self._descriptions.items():
+            if not path.exists():
+                with writing(path):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(path, content)
 
     def write_first_network(self, network: NetworkFile) -> None:
         write_network(self.path / FIRST_NETWORK_NAME, network)

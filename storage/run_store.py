@@ -39,6 +39,9 @@ class RunStore:
     def write_best_network(self, network: NetworkFile) -> None:
         self.unwritten_network = network
 
+    def replace_lost_files(self) -> None:
+        """Write again any file that a resume needs beside the checkpoint, if it has vanished."""
+
     def sync_logs(self) -> dict[str, Any]:
         """Put the logs on disk, and say how far each has got."""
         return {}

@@ -6,7 +6,6 @@ import pickle
 import numpy as np
 import pytest
 
-import glueq
 from glueq.agent.backends.native import kernels as native
 from glueq.glue.errors import BadInputError, DivergedError
 

@@ -152,7 +152,21 @@ def test_the_callers_working_folder_is_left_alone(tmp_path, monkeypatch, run_dir
     run = train_in_process(env=unruly("Wanderer"), env_arg=arguments, run_dir=run_dir, **TABLE)
     assert Path.cwd() == tmp_path
     assert run.path.resolve().is_relative_to(tmp_path / (run_dir or "results"))
+    os.chdir("assets")
     assert len(run.results) == 1
+
+
+def test_a_run_that_loses_all_its_files_once_can_be_resumed():
+    class Cleaner(glueq.Callback):
+        def on_epoch_start(self, progress):
+            for path in Path("run").rglob("*.*") if progress.epoch == 2 else ():
+                path.unlink()
+
+    settings = TABLE | {"env": unruly("Coin"), "epochs": 3}
+    train_in_process(**settings | {"epochs": 2}, run_dir="run", callbacks=Cleaner())
+    resumed, calm = train_in_process(resume="run", epochs=3), train_in_process(**settings)
+    assert outcome(resumed)["network_file_3.pkl"] == outcome(calm)["network_file_3.pkl"]
+    assert [row["epoch"] for row in resumed.results] == [2, 3]
 
 
 @posix_only
