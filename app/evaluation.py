@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
+from glueq.agent.tabular.settings import TabularSettings
 from glueq.experiment import scores
 from glueq.glue.settings import Settings, about
 from glueq.playing import playing
@@ -28,6 +29,7 @@ class Evaluation:
     environment: str
     protocol: str | None
     test_epsilon: float
+    softmax_beta: float | None  # where a table played its behaviour policy
     seed: int
     episodes: int
     capped_episodes: int
@@ -62,6 +64,7 @@ def evaluate(
         environment=started.task.name,
         protocol=started.protocol or None,
         test_epsilon=settings["test_epsilon"],
+        softmax_beta=TabularSettings.take_from(settings).test_beta,
         seed=settings["seed"],
         episodes=len(games),
         capped_episodes=sum(game.capped for game in games),

@@ -6,6 +6,7 @@ from typing import Any
 
 from glueq.agent import settings as agent
 from glueq.agent.agents.built_in import AUTO, BUILT_IN
+from glueq.agent.tabular.settings import TabularSettings
 from glueq.agent_choice import family
 from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import ScheduleSettings
@@ -57,6 +58,27 @@ def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[s
                 f"whose {name} is {inherited[name]}"
             )
     return inherited
+
+
+def policy_to_play(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Which of a table's policies the user asks for, if any: a β alone means its softmax."""
+    asked = pick(given, ("test_policy", "softmax_beta"))
+    if asked and network.agent != TABULAR:
+        raise BadInputError(
+            f"{flag(next(iter(asked)))} is for the tabular agent, but the network is "
+            f"{network.agent}'s; --test-epsilon makes it explore"
+        )
+    if "softmax_beta" in asked and asked.setdefault("test_policy", "behaviour") != "behaviour":
+        raise BadInputError("--softmax-beta is the behaviour policy's, but --test-policy is final")
+    return asked
+
+
+def behaviour_beta(network: NetworkFile, test_policy: Any, softmax_beta: Any) -> float | None:
+    """For `load_policy`'s keywords. None for a greedy policy, which is its default."""
+    given = {"test_policy": test_policy, "softmax_beta": softmax_beta}
+    asked = policy_to_play(network, read_settings(given, "glueq.load_policy()"))
+    own = read_settings(pick(network.settings, ["softmax_beta"]), "the network file", stored=True)
+    return TabularSettings.take_from(own | asked).test_beta
 
 
 def settings_for_transfer(given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:

@@ -44,6 +44,7 @@ _OTHER_SPELLINGS = {
     # deep_q_rl's suffixes only chose a Theano back end.
     **{f"{name}-{end}": name for name in ("nips", "nature") for end in ("cuda", "dnn")},
     "prioritized": "prioritised",
+    **dict.fromkeys(("behavior", "baseline", "softmax"), "behaviour"),
     "ou": "ornstein-uhlenbeck",
 }
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from glueq import peers, roles
+from glueq import inheritance, peers, roles
 from glueq.experiment.testing import Trial
 from glueq.glue.machine import Episode, Glue, Round
 from glueq.glue.stopping import StopRequest
@@ -74,6 +74,7 @@ def playing(
     request.inherited |= {"num_envs": 1, "test_envs": copies}
     check_request(request)
     assert request.network is not None
+    given |= inheritance.policy_to_play(request.network, given)
 
     stop = StopRequest()
     with stop.on_signals(), peers.connect_to_children(request, stop) as glue:

@@ -24,7 +24,8 @@ _LIMITS = names_in(LimitSettings)
 _ENDINGS = ("epochs", "target_score", *_LIMITS)
 CHANGEABLE = {
     *_ENDINGS,
-    *("checkpoint_minutes", "pause", "display_screen", "tensorboard", "keep_video"),
+    *("checkpoint_minutes", "pause", "display_screen", "keep_video"),
+    *("tensorboard", "wandb", "mlflow"),
     *names_in(ComputeSettings, ProcessSettings),
     "rom",  # it has many spellings, so the environment's answer is compared instead
 }

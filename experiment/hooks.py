@@ -1,24 +1,30 @@
 """Calling the user's callbacks."""
 
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from glueq.experiment.callback import Callback, Episode, Progress, Step
+from glueq.experiment.callback import Callback, Episode, Progress, ReplaySample, Step
 from glueq.experiment.records import Position
+from glueq.glue.errors import BadInputError
 from glueq.glue.machine import Round
-from glueq.glue.messages import Call, State, Task
+from glueq.glue.messages import Call, ReplayQuery, State, Task
 from glueq.glue.roles import BatchAgent
-from glueq.glue.spaces import UNDECLARED, Columns, Space, from_row, row_of
+from glueq.glue.spaces import UNDECLARED, Columns, Space, from_row, nest, row_of
 from glueq.storage import user_state
+from glueq.storage.network_file import NetworkFile
+
+MAX_SAMPLE = 8192  # Atari's stacks then fill most of the largest array that a message takes
 
 
 class Hooks:
     """A hook's exception stops the run, and is kept in `failure` until the run has been saved."""
 
     def __init__(self, callbacks: Sequence[Callback], task: Task, agent: BatchAgent) -> None:
-        self.progress = Progress(agent.metrics)
+        self.network: Callable[[], NetworkFile | None] = lambda: None  # the experiment sets it
+        self.progress = Progress(agent.metrics, self._sample_replay, lambda: self.network())
         self.failure: Exception | None = None
-        self._task = task
+        self._task, self._agent = task, agent
         self._overridden: dict[str, list[Callable[..., None]]] = {
             name: [
                 getattr(each, name)
@@ -75,6 +81,23 @@ class Hooks:
     def set_state(self, state: State) -> None:
         for name in self._savers.keys() & state.keys():
             self._savers[name].set_state(user_state.unpack(state[name]))
+
+    def _sample_replay(self, count: int, seed: int) -> ReplaySample | None:
+        if not all(isinstance(each, numbers.Integral) for each in (count, seed)) or not (
+            1 <= count <= MAX_SAMPLE and 0 <= seed < 2**63
+        ):
+            raise BadInputError(
+                f"sample_replay takes a count from 1 to {MAX_SAMPLE:,} and a whole seed of at "
+                f"least 0, not {count!r:.30} and {seed!r:.30}"
+            )
+        drawn, task = self._agent.sample_replay(ReplayQuery(int(count), int(seed))), self._task
+        return drawn and ReplaySample(
+            nest(task.observations, drawn.observations),
+            nest(task.actions, drawn.actions),
+            drawn.rewards.copy(),
+            nest(task.observations, drawn.next_observations),
+            drawn.terminal.copy(),
+        )
 
     def _move_to(self, position: Position) -> None:
         progress = self.progress

@@ -42,7 +42,7 @@ class EpochRecords:
 
     def add_network(self, position: Position) -> bool:
         """Says whether the agent has one."""
-        if (network := self._network()) is not None:
+        if (network := self.network()) is not None:
             self.store.write_epoch_network(position.epoch, network)
             if position.best_score is None:
                 self.store.write_best_network(network)  # untested, the latest is the best guess
@@ -55,11 +55,12 @@ class EpochRecords:
         self.observer.tested(result)
         if position.best_score is None or result.reward_per_epoch >= position.best_score:
             position.best_score = result.reward_per_epoch
-            if (network := self._network()) is not None:
+            if (network := self.network()) is not None:
                 self.store.write_best_network(network)
         return result
 
-    def _network(self) -> NetworkFile | None:
+    def network(self) -> NetworkFile | None:
+        """The agent's present one, with what the wrappers have learnt."""
         state = self.agent.network()
         if state is None:
             return None

@@ -49,6 +49,7 @@ class Experiment:
         if task.watched_wrappers:
             self._wrappers = SharedWrappers(glue.environment, plan.schedule.num_envs)
         self._records = EpochRecords(glue.agent, store, audience.observer, protocol, self._wrappers)
+        self._hooks.network = self._records.network
         first_step = int(glue.agent.metrics().get("step", 0))
         self.position = Position(first_step, first_step)
         self.limit_reached = ""  # the name of the setting, if one ended the run

@@ -8,6 +8,7 @@ import enum
 from typing import Any, Literal, TypeAlias
 
 import msgspec
+import numpy as np
 
 from glueq.glue.spaces import Columns, Space
 
@@ -118,6 +119,21 @@ class Choices(msgspec.Struct):
     actions: Columns  # a row for each START and STEP
     extras: Columns = {}
     stop_reason: str = ""  # asks the experiment to save and stop
+
+
+class ReplayQuery(msgspec.Struct):
+    count: int
+    seed: int
+
+
+class ReplayColumns(msgspec.Struct):
+    """Transitions of one step each. An observation is a stack, where the agent stacks frames."""
+
+    observations: Columns
+    actions: Columns
+    rewards: np.ndarray
+    next_observations: Columns
+    terminal: np.ndarray
 
 
 class Snapshot(msgspec.Struct):

@@ -21,6 +21,8 @@ from glueq.glue.messages import (
     EnvironmentCalls,
     EnvironmentSetup,
     Outcomes,
+    ReplayColumns,
+    ReplayQuery,
     Restored,
     Snapshot,
     State,
@@ -124,4 +126,8 @@ class BatchAgent(Role, abc.ABC):
 
     def network(self) -> State | None:
         """The content of a network file, if the agent has a network."""
+        return None
+
+    def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
+        """None without a replay buffer, or while it has no transition. It changes nothing."""
         return None

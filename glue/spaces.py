@@ -138,6 +138,14 @@ def from_row(space: Space, row: Mapping[str, np.ndarray], path: str = "") -> Any
     return parts if isinstance(space, Dict) else tuple(parts.values())
 
 
+def nest(space: Space, columns: Columns, path: str = "") -> Any:
+    """A copy of a batch: one array or, for a space with parts, a dictionary or tuple of arrays."""
+    if not isinstance(space, Dict | Tuple):
+        return np.array(columns[path])
+    parts = {key: nest(part, columns, _join(path, key)) for key, part in _parts(space)}
+    return parts if isinstance(space, Dict) else tuple(parts.values())
+
+
 def stack_rows(rows: Sequence[Row]) -> Columns:
     if len(rows) == 1:
         return {name: array[np.newaxis] for name, array in rows[0].items()}

@@ -13,7 +13,7 @@ import numpy as np
 from glueq.glue.errors import BadInputError
 from glueq.glue.gymnasium_spaces import to_gymnasium
 from glueq.glue.messages import ACTION_MASK, Call
-from glueq.glue.spaces import Columns, Dict, Space, Tuple, leaves, stack_rows
+from glueq.glue.spaces import nest, stack_rows
 from glueq.glue.user_arguments import parse_argument
 from glueq.storage.demonstration_writer import FLUSH_SECONDS, Sight
 from glueq.storage.demonstrations import Header, check_fits
@@ -84,8 +84,8 @@ class MinariWriter:
         actions = stack_rows([each.action for each in sights[:-1]])
         self._episodes.append(
             self._minari.data_collector.EpisodeBuffer(
-                observations=_nested(task.observations, observations),
-                actions=_nested(task.actions, actions),
+                observations=nest(task.observations, observations),
+                actions=nest(task.actions, actions),
                 rewards=np.array([each.reward for each in sights[1:]], np.float64),
                 terminations=is_last & is_terminal,
                 truncations=is_last & (not is_terminal),
@@ -131,15 +131,3 @@ def _environment_spec(header: Header) -> Any:
     arguments = dict(map(parse_argument, task.arguments))
     step_limit = arguments.pop("max_episode_steps", spec.max_episode_steps)
     return dataclasses.replace(spec, kwargs=spec.kwargs | arguments, max_episode_steps=step_limit)
-
-
-def _nested(space: Space, columns: Columns) -> Any:
-    """The arrays in dictionaries and tuples, as the space nests its leaves."""
-    arrays = (columns[name].astype(leaf.dtype, copy=False) for name, leaf in leaves(space).items())
-
-    def build(part: Space) -> Any:
-        if isinstance(part, Dict):
-            return {key: build(each) for key, each in part.parts.items()}
-        return tuple(map(build, part.parts)) if isinstance(part, Tuple) else next(arrays)
-
-    return build(space)

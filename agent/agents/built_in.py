@@ -13,6 +13,8 @@ from glueq.glue.messages import (
     AgentSetup,
     Choices,
     Chunk,
+    ReplayColumns,
+    ReplayQuery,
     Restored,
     Snapshot,
     State,
@@ -87,6 +89,9 @@ class ChosenLater(BatchAgent):
 
     def network(self) -> State | None:
         return self._agent.network()
+
+    def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
+        return self._agent.sample_replay(query)
 
     def cleanup(self) -> None:
         self._agent.cleanup()

@@ -6,6 +6,7 @@ from typing import Any
 from glueq.agent.networks.user_network import ModuleMaker
 from glueq.agent.playing.stored import compute_for_playing, open_player
 from glueq.agent.settings import ComputeSettings, ExplorationSettings
+from glueq.agent.tabular.settings import TabularSettings
 from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.glue.messages import AgentCalls, AgentDescription, AgentReport, AgentSetup, Choices
 from glueq.glue.roles import BatchAgent
@@ -27,7 +28,8 @@ class FrozenAgent(BatchAgent):
         compute, notices = compute_for_playing(ComputeSettings.take_from(setup.settings), stored)
         self._resources.enter_context(compute.applied())
         maker = ModuleMaker.load(self._network_module)
-        self._player = open_player(stored, compute, setup.seed, maker, task)
+        beta = TabularSettings.take_from(setup.settings).test_beta
+        self._player = open_player(stored, compute, setup.seed, maker, task, beta)
         known, offered = stored.task.action_codes if stored.task else (), task.action_codes
         if known and offered and len(known) != len(offered):
             notices.append(

@@ -18,6 +18,7 @@ from glueq.agent.networks.inputs import FrameMaker
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.stacks import Stacks
 from glueq.agent.replay.history import Records
+from glueq.agent.replay.inspection import sample_for_user
 from glueq.agent.settings import ExplorationSettings
 from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.glue import user_code
@@ -29,6 +30,8 @@ from glueq.glue.messages import (
     AgentSetup,
     Choices,
     Chunk,
+    ReplayColumns,
+    ReplayQuery,
     Restored,
     Snapshot,
     State,
@@ -103,6 +106,11 @@ class QAgent(SavedAgent):
     def network(self) -> State:
         self._experience.settle()
         return network_file(self._learner, self._setup, self._progress).to_state()
+
+    def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
+        history, architecture = self._experience.history, self._learner.network.architecture
+        observations = self._setup.task.observations
+        return sample_for_user(history, query, architecture, observations, self._actions.to_columns)
 
     def save(self) -> Snapshot:
         self._experience.settle()

@@ -9,9 +9,11 @@ from glueq.agent.ddpg.deterministic import Deterministic
 from glueq.agent.ddpg.learner import DdpgLearner
 from glueq.agent.ddpg.noise import ActionNoise
 from glueq.agent.ddpg.settings import DdpgSettings
+from glueq.agent.networks import fit
 from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.playing.player import Decider
 from glueq.agent.replay.history import Records
+from glueq.agent.replay.inspection import sample_for_user
 from glueq.agent.replay.replay import Replay
 from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.glue.errors import BadInputError
@@ -22,6 +24,8 @@ from glueq.glue.messages import (
     Call,
     Choices,
     Chunk,
+    ReplayColumns,
+    ReplayQuery,
     Snapshot,
     State,
 )
@@ -108,6 +112,11 @@ class DdpgAgent(ActorCriticAgent):
         if progress.mean_q is not None:
             metrics["mean_q"] = progress.mean_q * progress.reward_scale
         return metrics
+
+    def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
+        history, observations = self._replay.history, fit.observation_space(self.first)
+        architecture, to_actions = self.first.architecture, self._policy.to_columns
+        return sample_for_user(history, query, architecture, observations, to_actions)
 
     def save(self) -> Snapshot:
         return Snapshot(super().save().state, self._replay.chunk_names())

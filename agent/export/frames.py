@@ -104,8 +104,8 @@ def _neighbours(old_size: int, new_size: int, holds_edges: bool) -> list[tuple[T
     before = np.floor(centres)
     return [
         (
-            torch.from_numpy(places.clip(0, old_size - 1).astype(np.int64)),
-            torch.from_numpy(np.rint(shares * _RESIZE_UNIT)),
+            torch.tensor(places.clip(0, old_size - 1).astype(np.int64)),
+            torch.tensor(np.rint(shares * _RESIZE_UNIT)),
         )
         for places, shares in ((before, 1 - (centres - before)), (before + 1, centres - before))
     ]

@@ -1,5 +1,6 @@
 """For each kind of network file, a torch module from batches of observations to named outputs."""
 
+import abc
 import math
 
 import numpy as np
@@ -15,6 +16,7 @@ from glueq.glue.messages import Q_VALUES
 from glueq.glue.spaces import Box, leaves
 from glueq.storage.action_layout import ActionLayout
 from glueq.storage.agent_arrays import DDPG, PPO, TABLE, TABULAR
+from glueq.storage.architecture import Branch
 from glueq.storage.network_file import NetworkFile
 
 LOGITS = "logits"
@@ -30,7 +32,7 @@ def named(kind: str, leaf: str) -> str:
     return f"{kind}/{leaf}" if leaf else kind
 
 
-class Graph(nn.Module):
+class Graph(nn.Module, abc.ABC):
     """It takes a batch for each leaf, in the space's order, and gives its `output_names`."""
 
     def __init__(self, stored: NetworkFile) -> None:
@@ -39,17 +41,20 @@ class Graph(nn.Module):
         self.leaves = leaves(fit.observation_space(stored))
         self.output_names = [Q_VALUES]
 
-    def frames(self, batches: tuple[Tensor, ...]) -> dict[str, Tensor]:
-        """By leaf: [B, the frames that its branch reads, *frame]."""
-        architecture, frames = self.architecture, {}
-        stacks = dict(zip(self.leaves, batches, strict=True))
-        for branch in architecture.branches:
-            stack = stacks[branch.leaf]
-            if architecture.history_frames == 1:
-                stack = stack[:, None]
-            read = stack if branch.stacked else stack[:, -1:]
-            frames[branch.leaf] = to_frames(read, self.leaves[branch.leaf], branch)
-        return frames
+    def forward(self, *batches: Tensor) -> tuple[Tensor, ...]:
+        by_leaf, branches = dict(zip(self.leaves, batches, strict=True)), self.architecture.branches
+        return self.from_frames({b.leaf: self.frames_of(by_leaf[b.leaf], b) for b in branches})
+
+    @abc.abstractmethod
+    def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        """By leaf, in the branches' order: [B, the frames that its branch reads, *frame]."""
+
+    def frames_of(self, batch: Tensor, branch: Branch) -> Tensor:
+        return to_frames(self.frames_read(batch, branch), self.leaves[branch.leaf], branch)
+
+    def frames_read(self, batch: Tensor, branch: Branch) -> Tensor:
+        stack = batch[:, None] if self.architecture.history_frames == 1 else batch
+        return stack if branch.stacked else stack[:, -1:]
 
 
 class _Table(Graph):
@@ -59,8 +64,7 @@ class _Table(Graph):
         self._observation_count = table.shape[1]
         self.rows = nn.Buffer(torch.tensor(table).flatten(0, 1))
 
-    def forward(self, *batches: Tensor) -> tuple[Tensor, ...]:
-        frames = self.frames(batches)
+    def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
         elements = torch.cat([frames[name] for name in self.leaves], dim=2)
         counts = [
             n for leaf in self.leaves.values() if not isinstance(leaf, Box) for n in leaf.counts
@@ -79,8 +83,8 @@ class _Layers(Graph):
         self.network = open_network(stored, Compute(torch.device("cpu")), maker)
         self.requires_grad_(False)
 
-    def outputs(self, batches: tuple[Tensor, ...]) -> Tensor:
-        return self.network.forward(list(self.frames(batches).values()))
+    def outputs(self, frames: dict[str, Tensor]) -> Tensor:
+        return self.network(list(frames.values()))
 
 
 class _QValues(_Layers):
@@ -88,8 +92,8 @@ class _QValues(_Layers):
         super().__init__(stored, maker)
         self._reward_scale = stored.reward_scale
 
-    def forward(self, *batches: Tensor) -> tuple[Tensor, ...]:
-        return (self.outputs(batches) * self._reward_scale,)
+    def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        return (self.outputs(frames) * self._reward_scale,)
 
 
 class _Actor(_Layers):
@@ -103,11 +107,11 @@ class _Actor(_Layers):
         self.output_names = [named("action", name) for name in self._parts]
         self.output_names += [LOGITS] if self._layout.logits else []
 
-    def forward(self, *batches: Tensor) -> tuple[Tensor, ...]:
-        layout, outputs = self._layout, self.outputs(batches)
+    def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        layout, outputs = self._layout, self.outputs(frames)
         logits = outputs[:, : layout.logits]
         reals = outputs[:, layout.logits : layout.logits + layout.reals]
-        centre, radius, low, high = map(torch.from_numpy, layout.scaling())
+        centre, radius, low, high = map(torch.tensor, layout.scaling())
         reals = centre + radius * (reals.tanh() if self._squashes else reals).double()
         reals = reals.maximum(low).minimum(high)
 

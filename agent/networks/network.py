@@ -25,6 +25,9 @@ _MOST_DEVIATIONS = 10.0
 class Network(nn.Module, abc.ABC):
     """Its modules carry the architecture's names, so `state_dict` is the file's weights."""
 
+    # To a user, who then sets its mode, and whose hooks on a layer's module see the layer's output.
+    is_handed_over = False
+
     def __init__(self, architecture: Architecture, compute: Compute) -> None:
         super().__init__()
         self.architecture = architecture
@@ -48,6 +51,10 @@ class Network(nn.Module, abc.ABC):
     def draw_noise(self, random: np.random.Generator, rows: int = 0) -> dict[str, np.ndarray]:
         """The chance in one forward pass: for acting, or for training on this many `rows`."""
         return {}
+
+    def find_tensors(self) -> None:
+        """Again, since `to` and much else that users do with a module replaces them."""
+        self.tensors = self.state_dict(keep_vars=True)
 
     def get_weights(self) -> dict[str, np.ndarray]:
         return {
@@ -89,7 +96,7 @@ class Network(nn.Module, abc.ABC):
         branch = self.architecture.branches[index]
         if branch.kind == "one_hot":
             hot = torch.zeros((*frames.shape[:2], branch.frame_size), device=frames.device)
-            return hot.scatter(2, frames + self._one_hot_offsets[index], 1.0)
+            return hot.scatter(2, frames + self._one_hot_offsets[index].to(frames.device), 1.0)
         mean, divisor = self.statistics(index)
         if mean is None:
             return (frames / divisor).float()
@@ -101,7 +108,7 @@ class Network(nn.Module, abc.ABC):
     def _add_tensor(self, name: str, shape: tuple[int, ...]) -> None:
         module_name, _, part = name.partition(".")
         if not hasattr(self, module_name):
-            self.add_module(module_name, nn.Module())
+            self.add_module(module_name, nn.Identity())
         layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
         tensor = torch.empty(shape, device=self.compute.device, memory_format=layout)
         if module_name.endswith("_input"):

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from glueq.agent.backends.native.coverage import covered_layers
@@ -44,7 +44,8 @@ class QNetwork(Network):
                 self._branch_layers[index] = own[len(covered) :]
                 self._joint_layers = [each for each in self._joint_layers if each not in covered]
         if support := architecture.support:
-            self.atoms = torch.linspace(support.low, support.high, support.atoms).to(compute.device)
+            atoms = torch.linspace(support.low, support.high, support.atoms).to(compute.device)
+            self.atoms = nn.Buffer(atoms, persistent=False)
         self.set_weights(weights)
 
     def copy(self) -> Self:
@@ -112,6 +113,8 @@ class QNetwork(Network):
             x = functional.conv2d(x.permute(0, 3, 1, 2), weight, bias, layer.stride)
             x = x.permute(0, 2, 3, 1)
             x = (functional.layer_norm(x, x.shape[1:]) if layer.layer_norm else x).relu()
+            if self.is_handed_over:
+                x = self.get_submodule(layer.name)(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         return x.permute(0, 3, 1, 2)
 
     def _run_dense(self, layers: Sequence[Layer], x: Tensor, noise: Noise) -> Tensor:
@@ -128,6 +131,8 @@ class QNetwork(Network):
             if layer.layer_norm:
                 y = functional.layer_norm(y, layer.weight_shape[:1])
             x = _ACTIVATIONS[layer.activation](y)
+            if self.is_handed_over:
+                x = self.get_submodule(name)(x)
         return x
 
 

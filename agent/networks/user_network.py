@@ -127,7 +127,7 @@ class UserNetwork(Network):
         branches = self.architecture.branches
         states = {each.leaf: self.scaled(i, inputs[i]) for i, each in enumerate(branches)}
         trains = torch.is_grad_enabled() and any(p.requires_grad for p in self.parameters())
-        if self.module.training != trains:
+        if self.module.training != trains and not self.is_handed_over:
             self.module.train(trains)
         with self.compute.autocast():
             q_values = call_user("agent", self.module, states.get("", states))

@@ -55,8 +55,12 @@ def open_player(
     seed: int,
     maker: ModuleMaker | None = None,
     task: Task | None = None,
+    softmax_beta: float | None = None,
 ) -> Player:
-    """It plays in the file's own spaces, or in those of a `task`, which it must fit."""
+    """It plays in the file's own spaces, or in those of a `task`, which it must fit.
+
+    With a `softmax_beta`, a table is played by its behaviour policy.
+    """
     observations, actions = fit.observation_space(stored), fit.action_space(stored)
     outputs = np.arange(stored.architecture.actions)
     if task is not None:
@@ -64,7 +68,9 @@ def open_player(
         outputs = fit.match_actions(stored, task)
         observations, actions = task.observations, task.actions
     if stored.agent == TABULAR:
-        return Controller(stored.weights[TABLE], observations, actions, seed)
+        controller = Controller(stored.weights[TABLE], observations, actions, seed)
+        controller.beta = softmax_beta
+        return controller
 
     decider: Decider
     if stored.agent == DDPG:

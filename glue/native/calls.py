@@ -42,6 +42,7 @@ SIGNATURES: dict[messages.RoleName, dict[str, Signature]] = {
         "step": Signature(messages.AgentCalls, messages.Choices),
         "metrics": Signature(None, dict[str, float]),
         "network": Signature(None, messages.State | None),
+        "sample_replay": Signature(messages.ReplayQuery, messages.ReplayColumns | None),
         **_COMMON,
     },
 }

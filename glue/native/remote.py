@@ -18,6 +18,8 @@ from glueq.glue.messages import (
     EnvironmentCalls,
     EnvironmentSetup,
     Outcomes,
+    ReplayColumns,
+    ReplayQuery,
     Restored,
     Snapshot,
     State,
@@ -53,6 +55,9 @@ class RemoteAgent(BatchAgent):
 
     def network(self) -> State | None:
         return self._call("network")
+
+    def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
+        return self._call("sample_replay", query)
 
     def cleanup(self) -> None:
         self._call("cleanup")

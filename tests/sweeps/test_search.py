@@ -24,7 +24,7 @@ from support import GLUEQ, flags, read_csv, train_in_process
 
 # Each one-step game costs its price. With a file `dear`, more; and all but the first epoch is slow.
 PAYS = """
-import os, gymnasium, glueq
+import os, time, gymnasium
 
 class Pays(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Discrete(2)
@@ -40,7 +40,7 @@ class Pays(gymnasium.Env):
             raise ValueError("seven")
         self.steps += 1
         if os.path.exists("dear") and self.steps > 20:
-            __import__("time").sleep(0.1)
+            time.sleep(1)
         return 0, -self.price, True, False, {}
 """
 SWEPT = swept_options()
