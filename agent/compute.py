@@ -7,6 +7,7 @@ import platform
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+import msgspec
 import torch
 
 from glueq.agent.backends.native import kernels as native
@@ -15,7 +16,7 @@ from glueq.agent.device.exactness import exact_gpu
 from glueq.agent.resources import usable_cores
 from glueq.agent.settings import ComputeSettings
 from glueq.agent.team import torchrun
-from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS
+from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS, Architecture
 
 if TYPE_CHECKING:
     from glueq.agent.backends.native._kernels import Kernels
@@ -85,6 +86,19 @@ class Compute:
         if on_gpu:
             facts["cudnn_deterministic"] = str(self.cudnn_deterministic).lower()
         return facts
+
+
+def keeping_floats(
+    settings: ComputeSettings, architecture: Architecture, earlier: Mapping[str, str | int]
+) -> ComputeSettings:
+    """For a new run, `auto` is fp32 if bf16 would round floats that nothing has centred."""
+    reads_raw_floats = any(
+        not branch.normalised and (branch.dtype or (branch.kind, branch.divisor) == ("vector", 1))
+        for branch in architecture.branches
+    )
+    if reads_raw_floats and settings.precision == "auto" and not earlier:
+        return msgspec.structs.replace(settings, precision="fp32")
+    return settings
 
 
 def choose_compute(

@@ -29,8 +29,8 @@ class Network:
                 "glueq.load_policy, glueq eval and glueq watch can play it"
             )
         self._stored = stored
-        self._space = fit.observation_space(stored)
-        self._make_frames = FrameMaker(self._space, stored.architecture)
+        self._space = fit.raw_observation_space(stored)
+        self._make_frames = FrameMaker(fit.observation_space(stored), stored.architecture)
         if stored.agent != TABULAR:
             self._module = open_network(stored, _compute(device, stored), ModuleMaker.load(module))
         else:
@@ -50,6 +50,8 @@ class Network:
             name: _unstacked(as_array(parts[name]), leaf, history)
             for name, leaf in leaves(self._space).items()
         }
+        if state := fit.normaliser_state(self._stored):
+            columns = {"": state.normalise(columns[""])}
         if self._stored.agent == TABULAR:
             return self._table.q_values(_in_stacks(columns, history))
         stacks = _in_stacks(self._make_frames(columns), history)

@@ -8,7 +8,7 @@ import numpy as np
 from glueq.agent.agents.lifecycle import SavedAgent
 from glueq.agent.agents.progress import Progress
 from glueq.agent.backends.native.coverage import covered_multiplications
-from glueq.agent.compute import choose_compute
+from glueq.agent.compute import choose_compute, keeping_floats
 from glueq.agent.learning.scaling import InputStatistics, ReturnScale
 from glueq.agent.networks import fit, layouts
 from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
@@ -46,6 +46,7 @@ class ActorCriticAgent(SavedAgent, abc.ABC):
         )
         architecture = first.architecture
         hardware = ComputeSettings.take_from(setup.settings)
+        hardware = keeping_floats(hardware, architecture, setup.earlier_facts)
         compute, notices = choose_compute(
             msgspec.structs.replace(hardware, updates="direct"),
             architecture.multiplications(),

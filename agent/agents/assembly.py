@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from glueq.agent.agents.origin import first_network
 from glueq.agent.agents.progress import Progress
 from glueq.agent.backends.native.coverage import covered_multiplications
-from glueq.agent.compute import choose_compute
+from glueq.agent.compute import choose_compute, keeping_floats
 from glueq.agent.learning.learner import QLearner
 from glueq.agent.learning.user_loss import UserLoss
 from glueq.agent.networks import layouts
@@ -37,7 +37,9 @@ def assemble(
     origin = first_network(setup, NumberedActions(setup.task.actions).count, maker)
     architecture = origin.architecture
     compute, notices = choose_compute(
-        ComputeSettings.take_from(setup.settings),
+        keeping_floats(
+            ComputeSettings.take_from(setup.settings), architecture, setup.earlier_facts
+        ),
         architecture.multiplications(),
         setup.earlier_facts,
         covered_multiplications(architecture),

@@ -45,7 +45,9 @@ def steps_outside(stored: NetworkFile) -> list[str]:
     if fit.normaliser_state(stored):
         steps.append(f"leave out {NORMALISER}, whose statistics are in the graph")
     view = msgspec.to_builtins(task.applied) if task else stored.settings
-    if view is not None:
+    if view is None and (skip := stored.settings.get("frame_skip", 1)) != 1:
+        steps.append(f"repeat each action for {skip} frames")
+    elif view is not None:
         if "frame_skip" in view:
             steps.append(f"repeat each action for {view['frame_skip']} frames")
         if any(branch.kind == "picture" for branch in architecture.branches):

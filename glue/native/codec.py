@@ -10,7 +10,7 @@ import numpy as np
 
 from glueq.glue.errors import ProtocolError
 
-MAX_ARRAY_BYTES = 256 * 2**20  # in one frame, and the header's limit too
+MAX_FRAME_BYTES = 256 * 2**20  # a longer array takes several
 MAX_FRAMES = 2**20
 
 _ENCRYPTION_BYTES = 1024  # room for what CURVE adds to a frame
@@ -65,7 +65,7 @@ class Codec:
             raise ProtocolError(f"a value of type {type(value).__name__}, which is not plain data")
         if value.dtype.str not in _DTYPES:
             value = value.astype(value.dtype.newbyteorder("<"))
-        content, frame_bytes = value.tobytes(), MAX_ARRAY_BYTES - _ENCRYPTION_BYTES
+        content, frame_bytes = value.tobytes(), MAX_FRAME_BYTES - _ENCRYPTION_BYTES
         if len(content) <= frame_bytes:
             self._frames.append(content)
         else:
@@ -107,7 +107,7 @@ def _read_description(description: bytes) -> tuple[np.dtype, tuple[int, ...], in
 
 
 def _check_sizes(header: bytes, frames: Sequence[bytes]) -> None:
-    if len(header) > MAX_ARRAY_BYTES:
-        raise ProtocolError(f"a header of {len(header):,} bytes; the limit is {MAX_ARRAY_BYTES:,}")
+    if len(header) > MAX_FRAME_BYTES:
+        raise ProtocolError(f"a header of {len(header):,} bytes; the limit is {MAX_FRAME_BYTES:,}")
     if len(frames) > MAX_FRAMES:
         raise ProtocolError(f"{len(frames):,} frames of arrays; the limit is {MAX_FRAMES:,}")

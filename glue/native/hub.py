@@ -14,7 +14,7 @@ from glueq.glue.errors import BadInputError, PeerLostError, ProtocolError
 from glueq.glue.messages import RoleName
 from glueq.glue.native import keys as curve
 from glueq.glue.native.calls import SIGNATURES, VERSION, Failure, Goodbye, Hello
-from glueq.glue.native.codec import MAX_ARRAY_BYTES, Codec
+from glueq.glue.native.codec import MAX_FRAME_BYTES, Codec
 from glueq.glue.native.sockets import (
     TICK_MILLISECONDS,
     check_vacant,
@@ -180,7 +180,7 @@ class Hub:
         except zmq.ZMQError as error:
             raise PeerLostError(
                 f"the {peer.role} is gone: its process died, its host went silent, or it sent "
-                f"a frame of over {MAX_ARRAY_BYTES // 2**20} MiB"
+                f"a frame of over {MAX_FRAME_BYTES // 2**20} MiB"
             ) from error
 
     def _dismiss(self, routing_id: bytes, goodbye: Goodbye) -> None:

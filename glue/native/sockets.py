@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import zmq
 
 from glueq.glue.errors import BadInputError
-from glueq.glue.native.codec import MAX_ARRAY_BYTES
+from glueq.glue.native.codec import MAX_FRAME_BYTES
 
 Socket: TypeAlias = zmq.Socket[bytes]
 
@@ -51,7 +51,7 @@ def open_socket(context: zmq.Context[Socket], kind: int, address: str) -> Socket
     socket.rcvtimeo = TICK_MILLISECONDS
     socket.linger = 1000
     socket.sndhwm = 0  # few calls are ever in flight, and pings must not block behind a slow peer
-    socket.maxmsgsize = MAX_ARRAY_BYTES
+    socket.maxmsgsize = MAX_FRAME_BYTES
     socket.ipv6 = "[" in address
     # A process that dies closes its socket. These catch a host that vanishes, and since the
     # kernel answers them, a process that is busy or paused is never taken for dead.

@@ -94,7 +94,7 @@ def test_a_wrong_reply_names_the_peer(frames, words):
 
 
 def test_an_oversized_frame_drops_the_peer(monkeypatch):
-    monkeypatch.setattr(sockets, "MAX_ARRAY_BYTES", 1000)
+    monkeypatch.setattr(sockets, "MAX_FRAME_BYTES", 1000)
     with hub_with_a_scripted_agent() as (agent, peer):
         peer.send(bytes(1001))
         with pytest.raises(PeerLostError, match=r"the agent is gone.*frame of over"):

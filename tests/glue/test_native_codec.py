@@ -78,7 +78,7 @@ def test_a_bottomless_header_is_refused():
 
 
 def test_an_array_that_outgrows_a_frame_takes_several(monkeypatch):
-    monkeypatch.setattr(codec, "MAX_ARRAY_BYTES", 2000)
+    monkeypatch.setattr(codec, "MAX_FRAME_BYTES", 2000)
     state = {"large": np.arange(999.0).reshape(3, -1), "empty": np.zeros(0), "small": np.ones(2)}
     frames = Codec().encode("save", state)
     assert max(map(len, frames)) < 2000
@@ -86,7 +86,7 @@ def test_an_array_that_outgrows_a_frame_takes_several(monkeypatch):
 
 
 def test_the_sender_keeps_the_limits_too(monkeypatch):
-    monkeypatch.setattr(codec, "MAX_ARRAY_BYTES", 100)
+    monkeypatch.setattr(codec, "MAX_FRAME_BYTES", 100)
     with pytest.raises(ProtocolError, match="header of 108 bytes; the limit is 100"):
         Codec().encode("step", "x" * 100)
     with pytest.raises(ProtocolError, match="not plain data"):

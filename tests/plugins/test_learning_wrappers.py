@@ -111,6 +111,9 @@ def test_every_way_to_play_takes_the_actions_of_the_runs_own_evaluation(agent, w
             (outputs,) = session.run(None, {"observation": observations})
             found = outputs if agent == "ddpg" else outputs.argmax(axis=1)
             np.testing.assert_allclose(found, actions, atol=1e-4)
+            if agent == "dqn":
+                q_values = glueq.load_network(run).q_values(observations)
+                np.testing.assert_allclose(q_values, outputs, atol=1e-4)
 
 
 LEARNING = {"steps_per_epoch": 600, "batch_size": 32, "n_step": 1, "discount": 0.0}

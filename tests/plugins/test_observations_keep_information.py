@@ -113,6 +113,15 @@ def test_a_small_difference_is_learnt(space, level, gap):
     assert [policy.act(env.show(side)) for side in (0, 1)] == [0, 1]
 
 
+def test_a_processor_with_bf16_does_not_round_floats_either(monkeypatch):
+    monkeypatch.setattr("glueq.agent.compute.has_bf16", lambda _: True)
+    learner = glueq.Learner(spaces.Box(0, 1, (84, 84, 3)), spaces.Discrete(2), max_history=16)
+    pair = np.full((2, 84, 84, 3), 0.5, np.float32)
+    pair[1, :40] += 5e-4  # less than half of bf16's step
+    first, second = learner.q_values(pair)
+    assert (first != second).all()
+
+
 def test_a_run_of_version_1_goes_on_under_its_own_preprocessing():
     """The values are those of 0.1.0: its stored run, and an unbroken one of two epochs."""
     shutil.unpack_archive(ROOT / "tests/data/formats/images-v1.tar.xz", filter="data")
