@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -18,13 +19,17 @@ def only_here(settings: Mapping[str, Any]) -> dict[str, Any]:
         specs = [given] if isinstance(given, str) else given
         if any(split_spec(spec)[0] == "__main__" for spec in specs):
             found[name] = given
-    if as_json(settings.get("env", "")) is None:
+    is_spread = settings.get("env_processes", 0) > 1
+    if as_json(settings.get("env", ""), imports_classes=is_spread) is None:
         found["env"] = settings["env"]
     return found
 
 
-def as_json(env: str) -> str | None:
-    """This process's registration of the id: empty if it has none, None if it cannot travel."""
+def as_json(env: str, imports_classes: bool = True) -> str | None:
+    """This process's registration of the id: empty if it has none, None if it cannot travel.
+
+    A class travels by its name, which is a last resort: the program may have changed it.
+    """
     if not env or "gymnasium" not in sys.modules:
         return ""
     from gymnasium.envs.registration import EnvSpec, registry
@@ -33,8 +38,11 @@ def as_json(env: str) -> str | None:
 
     if (id_ := find_id(env)) is None:
         return ""
-    spec = dataclasses.replace(registry[id_], vector_entry_point=None)
-    if isinstance(spec.entry_point, str) and not spec.entry_point.startswith("__main__:"):
+    entry_point: Any = registry[id_].entry_point
+    if imports_classes and hasattr(entry_point, "__qualname__"):
+        entry_point = f"{entry_point.__module__}:{entry_point.__qualname__}"
+    if isinstance(entry_point, str) and not re.search("^__main__:|<", entry_point):
+        spec = dataclasses.replace(registry[id_], entry_point=entry_point, vector_entry_point=None)
         with contextlib.suppress(TypeError, ValueError):
             if EnvSpec.from_json(text := spec.to_json()) == spec:  # JSON has no tuples, say
                 return text

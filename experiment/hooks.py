@@ -7,6 +7,7 @@ from typing import Any
 from glueq.experiment.callback import Callback, Episode, Progress, ReplaySample, Step
 from glueq.experiment.records import Position
 from glueq.glue.errors import BadInputError
+from glueq.glue.isolation import call_in_own_folder
 from glueq.glue.machine import Round
 from glueq.glue.messages import Call, ReplayQuery, State, Task
 from glueq.glue.roles import BatchAgent
@@ -111,7 +112,7 @@ class Hooks:
     def _call(self, hook: str, *arguments: Any) -> None:
         try:
             for method in self._overridden[hook] if self.failure is None else ():
-                method(self.progress, *arguments)
+                call_in_own_folder("callback", method, (self.progress, *arguments), {})
         except Exception as error:
             self.failure = error
             self.progress.stop()

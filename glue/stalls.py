@@ -41,6 +41,10 @@ class RoleCall:
         _open_calls[threading.get_ident()] = self._outer
 
 
+def open_call() -> RoleCall | None:
+    return _open_calls.get(threading.get_ident())
+
+
 class StallWatch:
     """Follows the calls of the thread that made it, from another thread that calls `tick`.
 
@@ -51,21 +55,17 @@ class StallWatch:
     def __init__(self, give_up: Callable[[RoleCall, str], None]) -> None:
         self._give_up = give_up
         self._thread = threading.get_ident()
-        self._call: RoleCall | None = None
+        self.call: RoleCall | None = None
         self._seconds = self._stopping_seconds = 0.0
         self._is_reported = False
         self._longest: dict[tuple[str, str], float] = collections.defaultdict(float)
 
-    @property
-    def open_call(self) -> RoleCall | None:
-        return _open_calls.get(self._thread)
-
     def tick(self, is_stopping: bool, is_over: bool) -> None:
-        if (call := self.open_call) is not self._call:
-            if self._call is not None:
-                key = self._call.role, self._call.name
+        if (call := _open_calls.get(self._thread)) is not self.call:
+            if self.call is not None:
+                key = self.call.role, self.call.name
                 self._longest[key] = max(self._longest[key], self._seconds)
-            self._call, self._is_reported = call, False
+            self.call, self._is_reported = call, False
             self._seconds = self._stopping_seconds = 0.0
             return
         if call is None:

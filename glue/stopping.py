@@ -59,7 +59,6 @@ class StopRequest:
         A call that stalls meanwhile is reported, and interrupted if it holds up a request.
         """
         interrupts, process_id = 0, os.getpid()
-        watch = stalls.StallWatch(self._give_up)
 
         def handle(number: int, _frame: FrameType | None) -> None:
             nonlocal interrupts
@@ -68,7 +67,7 @@ class StopRequest:
                     signal.signal(number, signal.SIG_DFL)
                     signal.raise_signal(number)
                 return
-            if self._given_up is not None and self._given_up is watch.open_call:
+            if self._given_up is not None and self._given_up is stalls.open_call():
                 raise StalledError(f"{self._stall}, so the run stops without a new checkpoint")
             meaning = _SIGNAL_MEANINGS[signal.Signals(number).name]
             self.request(meaning)
@@ -90,10 +89,18 @@ class StopRequest:
                     if not under_nohup:
                         resources.callback(signal.signal, number, signal.signal(number, handle))
                         self._handlers[number] = handle
-            done = threading.Event()
-            threading.Thread(target=self._watch, args=(watch, done), daemon=True).start()
-            resources.callback(done.set)
+            with self.reporting_stalls():
+                yield
+
+    @contextlib.contextmanager
+    def reporting_stalls(self) -> Iterator[None]:
+        """Those of the calls that this thread makes."""
+        watch, done = stalls.StallWatch(self._give_up), threading.Event()
+        threading.Thread(target=self._watch, args=(watch, done), daemon=True).start()
+        try:
             yield
+        finally:
+            done.set()
 
     def reclaim_signals(self) -> None:
         """Undo what a user's code has done to the handlers, as Qt and ROS programs do."""
@@ -103,7 +110,7 @@ class StopRequest:
     def _watch(self, watch: stalls.StallWatch, done: threading.Event) -> None:
         while not done.wait(stalls.TICK_SECONDS):
             watch.tick(bool(self.signal_name), self._cause_to_abandon is not None)
-            call = watch.open_call
+            call = watch.call
             if self.signal_name and call is not None and call.code == "user":
                 self.on_busy(self._interruptions if call is self._given_up else 0)
 

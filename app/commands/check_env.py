@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from glueq.environment.checker_findings import Finding, count
 from glueq.flags import Parser
 from glueq.glue.errors import BadInputError, RoleFailedError
+from glueq.glue.stopping import StopRequest
 from glueq.terminal import say
 
 _FLAGS = ("env_arg", "wrapper", "single_instance", "process_per_copy")
@@ -25,9 +26,10 @@ def main(arguments: Sequence[str]) -> int:
 
     levels = []
     try:
-        for finding in check_environment(make_request(flags)):
-            levels.append(finding.level)
-            say(_as_text(finding))
+        with StopRequest().reporting_stalls():
+            for finding in check_environment(make_request(flags)):
+                levels.append(finding.level)
+                say(_as_text(finding))
     except RoleFailedError as failure:  # it could not even be made, or closed
         raise BadInputError(str(failure)) from None
     if problems := levels.count("problem"):

@@ -149,7 +149,13 @@ def test_an_environment_meets_none_of_our_flags_and_moves_none_of_our_files(tmp_
 def test_the_callers_working_folder_is_left_alone(tmp_path, monkeypatch, run_dir):
     monkeypatch.setattr(sys, "argv", ["script.py", "--size=4"])
     arguments = {"assets": write(tmp_path / "assets" / "level.txt").parent}
-    run = train_in_process(env=unruly("Wanderer"), env_arg=arguments, run_dir=run_dir, **TABLE)
+
+    class Rover(glueq.Callback):
+        def on_training_start(self, progress):
+            os.chdir("assets")
+
+    settings = TABLE | {"env_arg": arguments, "run_dir": run_dir, "callbacks": Rover()}
+    run = train_in_process(env=unruly("Wanderer"), **settings)
     assert Path.cwd() == tmp_path
     assert run.path.resolve().is_relative_to(tmp_path / (run_dir or "results"))
     os.chdir("assets")

@@ -100,7 +100,7 @@ def test_an_id_that_the_program_registered_trains_and_resumes(register):
 
 
 def test_a_registration_reaches_other_processes_even_in_place_of_gymnasiums_own(register):
-    register("FrozenLake-v1", "unruly:Coin")  # which only this process's path leads to
+    register("FrozenLake-v1", Coin)  # whose module only this process's path leads to
     run = glueq.train(env="FrozenLake-v1", env_processes=2, **TABLE)
     assert set(column(run.path, "length")) == {2}
     assert run.statistics["best_score"] == 2
