@@ -92,7 +92,9 @@ class Hooks:
                 f"least 0, not {count!r:.30} and {seed!r:.30}"
             )
         drawn, task = self._agent.sample_replay(ReplayQuery(int(count), int(seed))), self._task
-        return drawn and ReplaySample(
+        if drawn is None:
+            return None
+        return ReplaySample(
             nest(task.observations, drawn.observations),
             nest(task.actions, drawn.actions),
             drawn.rewards.copy(),

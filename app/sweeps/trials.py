@@ -26,7 +26,7 @@ STUDY_NAME = "glueq"
 DEFAULT_TRIALS = 20
 
 _TRIALS_BEFORE_PRUNING = 3
-_SHARE_BEFORE_PRUNING = 0.25  # of a run's steps: its first tests say little
+_SHARE_BEFORE_PRUNING = 0.25  # of a finished trial's tests: the first say little
 
 
 @dataclasses.dataclass
@@ -138,13 +138,17 @@ class Trials:
             self.study.tell(trial, value := objective(statuses, tests))
             display.say(f"{label_of(trial.number)} scored {value:.4g}")
             return True
-        shares = [status.share_done for status in going if status.plan.last_step]
-        is_midway = not shares or _SHARE_BEFORE_PRUNING <= min(shares) < 1
-        if tests > reported and is_midway and trial.should_prune():
+        if tests > reported and self._is_midway(tests, going) and trial.should_prune():
             self.study.tell(trial, state=TrialState.PRUNED)
             display.say(f"{label_of(trial.number)} is pruned after test {tests}")
             return True
         return False
+
+    def _is_midway(self, tests: int, going: Sequence[Status]) -> bool:
+        finished = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        whole = max((each.last_step or 0 for each in finished), default=0)
+        has_more = any(status.share_done < 1 for status in going)
+        return has_more and _SHARE_BEFORE_PRUNING * whole <= tests < whole
 
     def _fail(self, trial: optuna.Trial, error: str, display: Silent) -> None:
         trial.set_user_attr("error", error)
