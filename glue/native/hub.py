@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -18,6 +18,7 @@ from glueq.glue.native.codec import MAX_FRAME_BYTES, Codec
 from glueq.glue.native.sockets import (
     TICK_MILLISECONDS,
     check_vacant,
+    end_if_silent,
     open_socket,
     receive_frames,
     send_frames,
@@ -30,6 +31,7 @@ from glueq.glue.stopping import StopRequest
 class Peer:
     role: RoleName
     routing_id: bytes
+    descriptors: Sequence[int] = ()  # its connection's, where the system tells of it
     # Oldest first, which is the order of the peer's replies.
     unanswered: collections.deque["Sent"] = dataclasses.field(default_factory=collections.deque)
 
@@ -52,7 +54,7 @@ class Hub:
         keys: str = "",
     ) -> None:
         curve.require_if_remote(address, keys)
-        self._expected = expected
+        self._expected, self._expected_peers = expected, sum(expected.values())
         self._stop = stop
         self._codec = Codec()
         self._peers: dict[bytes, Peer] = {}
@@ -118,9 +120,12 @@ class Hub:
         return [peer for peer in self._peers.values() if peer.role == role]
 
     def _listen(self, awaited: Peer | None = None) -> None:
-        frames = receive_frames(self._socket)
+        source: list[int] | None = [] if len(self._peers) < self._expected_peers else None
+        frames = receive_frames(self._socket, source)
         if frames is not None:
             self._sort_message(frames[0], frames[1:])
+            if source and frames[0] in self._peers:
+                self._peers[frames[0]].descriptors = source
         # By the clock, so that a stranger's chatter cannot hide a death.
         if time.monotonic() - self._checked_at > TICK_MILLISECONDS / 1000:
             self._check_liveness(awaited)
@@ -171,6 +176,7 @@ class Hub:
         if not self._stop.has_failed:
             self._stop.raise_if_abandoned()
         for peer in self._peers.values():
+            end_if_silent(peer.descriptors)
             if peer is awaited or not self._stop.has_failed:
                 self._send(peer, self._codec.encode("ping"))
 

@@ -13,7 +13,13 @@ from glueq.glue.messages import RoleName
 from glueq.glue.native import keys as curve
 from glueq.glue.native.calls import SIGNATURES, VERSION, Failure, Goodbye, Hello
 from glueq.glue.native.codec import Codec
-from glueq.glue.native.sockets import Socket, open_socket, receive_frames, send_frames
+from glueq.glue.native.sockets import (
+    Socket,
+    end_if_silent,
+    open_socket,
+    receive_frames,
+    send_frames,
+)
 from glueq.glue.roles import BatchAgent, Role
 from glueq.glue.stalls import RoleCall
 from glueq.glue.stopping import StopRequest
@@ -60,6 +66,7 @@ class _Server:
         self._stop = stop
         self._codec = Codec()
         self._welcomed = False
+        self._descriptors: list[int] = []
         self._stop_forwarded = False
         self._cleaned_up = True
         self._role: Role | None = None
@@ -133,9 +140,10 @@ class _Server:
                 # Only the experiment can save, so it decides when this role may go.
                 self._send(self._codec.encode("stop", self._stop.signal_name))
                 self._stop_forwarded = True
-            frames = receive_frames(self._socket)
+            frames = receive_frames(self._socket, None if self._welcomed else self._descriptors)
             if frames is not None:
                 return frames
+            end_if_silent(self._descriptors)
             if not self._welcomed:
                 self._stop.raise_if_requested()
             if self._events.poll(0):

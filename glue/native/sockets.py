@@ -2,9 +2,11 @@
 
 import contextlib
 import ipaddress
+import os
 import socket as system_socket
+import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,6 +21,9 @@ TICK_MILLISECONDS = 200
 """How long a receive waits before its caller looks for dead peers and requests to stop."""
 
 ANY_LOOPBACK_PORT = "tcp://127.0.0.1:*"
+
+_SILENT_MILLISECONDS = 10_000
+_INFO = struct.Struct("2x B B 52x I")  # of Linux's tcp_info: retransmits, probes, last_ack_recv
 
 # Plain integers, because arithmetic on pyzmq's enums costs as much as sending a frame.
 _DONTWAIT = int(zmq.DONTWAIT)
@@ -59,7 +64,6 @@ def open_socket(context: zmq.Context[Socket], kind: int, address: str) -> Socket
     socket.tcp_keepalive_idle = 4
     socket.tcp_keepalive_intvl = 2
     socket.tcp_keepalive_cnt = 3
-    # No tcp_maxrt: Linux applies it to a paused peer whose buffers are full, too.
     return socket
 
 
@@ -69,17 +73,34 @@ def send_frames(socket: Socket, frames: Sequence[bytes]) -> None:
     socket.send(frames[-1], _DONTWAIT)
 
 
-def receive_frames(socket: Socket) -> list[Any] | None:
-    """The next message, or None after a tick of silence."""
+def receive_frames(socket: Socket, sources: list[int] | None = None) -> list[Any] | None:
+    """The next message, or None after a tick of silence. `sources` gets its file descriptor."""
     try:
         frame = socket.recv(copy=False)
     except zmq.Again:
         return None
+    if sources is not None and sys.platform == "linux":
+        with contextlib.suppress(zmq.ZMQError):
+            sources.append(int(frame.get(zmq.SRCFD)))
     frames = [frame.bytes]
     while frame.more:
         frame = socket.recv(copy=False)
         frames.append(frame.bytes)
     return frames
+
+
+def end_if_silent(descriptors: Iterable[int]) -> None:
+    """Disconnect each TCP peer whose host acknowledges nothing that is sent again and again.
+
+    Keep-alive covers only an idle connection. `tcp_maxrt` would cover this, but Linux applies it
+    to a paused peer whose buffers are full too, whose host does answer.
+    """
+    for descriptor in descriptors:
+        with contextlib.suppress(OSError), system_socket.socket(fileno=os.dup(descriptor)) as link:
+            info = link.getsockopt(system_socket.IPPROTO_TCP, system_socket.TCP_INFO, _INFO.size)
+            retransmissions, probes, milliseconds_since_ack = _INFO.unpack(info)
+            if max(retransmissions, probes) >= 3 and milliseconds_since_ack > _SILENT_MILLISECONDS:
+                link.shutdown(system_socket.SHUT_RDWR)
 
 
 def check_vacant(address: str) -> None:
