@@ -47,6 +47,6 @@ setup(
         "glueq.agent.backends.native": ["*.pyi"],
         "glueq.presets": ["*.toml"],
         "glueq.experiment": ["*.csv"],
-        "glueq.analysis": ["*.html", "*.css"],
+        "glueq.analysis": ["*.html", "*.css", "published/*"],
     },
 )

@@ -1,155 +1,312 @@
-"""Comparing settings fairly: on final scores at equal frames, and under the same rules."""
+"""Comparing arms fairly: under one protocol, at equal frames, and on the same games."""
 
+import dataclasses
+import functools
+import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from glueq.analysis import intervals
-from glueq.analysis.grouping import Setting, as_text, differing_names, environments_of, grouped
-from glueq.analysis.intervals import Aggregates, Estimate, Mean
-from glueq.analysis.runs import SCORE, RunData
+from glueq.analysis import statistics
+from glueq.analysis.arms import Arm, counted, differing_names, grouped
+from glueq.analysis.baselines import Baseline, BaselineChoice
+from glueq.analysis.runs import SCORE, RunData, columns_of, same_frames
+from glueq.analysis.series import Series, shared_x
+from glueq.analysis.statistics import AGGREGATES, Estimate
 
-# Idle starts make the frames of one epoch differ a little between runs.
-_FRAME_TOLERANCE = 0.02
-
-
-class Comparison(NamedTuple):
-    environment: str
-    frames: float
-    baseline: list[float]  # each seed's score at those frames
-    rival: list[float]
-    difference: Estimate
-    across_seeds: bool  # otherwise the interval takes in only the luck of a side's test games
+_MAX_ARMS_IN_ALL_PAIRS = 4
+_CURVE_POINTS, _THRESHOLDS = 25, 101
 
 
-class Contest(NamedTuple):
-    baseline: Setting
-    rival: Setting
-    comparisons: list[Comparison]
-    across_games: Aggregates | None  # of the human-normalised difference
+class Pair(NamedTuple):
+    """How much better one arm is than another."""
+
+    arm: Arm
+    over: Arm
+    estimate: Estimate
 
 
-def contests(settings: Sequence[Setting]) -> list[Contest]:
-    """In each environment, every setting against the first one named there."""
-    found: list[tuple[Setting, Setting, Comparison]] = []
-    for environment in environments_of(settings):
-        timed = {setting: _timed(setting.runs_on(environment)) for setting in settings}
-        entrants = [setting for setting, runs in timed.items() if runs]
-        for rival in entrants[1:]:
-            if comparison := _compare(environment, timed[entrants[0]], timed[rival]):
-                found.append((entrants[0], rival, comparison))
-    results = []
-    for (baseline, rival), rows in grouped(found, lambda row: row[:2]).items():
-        comparisons = [row[2] for row in rows]
-        across_games = _across_games(baseline, rival, comparisons)
-        results.append(Contest(baseline, rival, comparisons, across_games))
-    return results
+class AggregateCurve(NamedTuple):
+    x: np.ndarray
+    estimates: dict[str, Estimate]  # by aggregate
 
 
-def _timed(runs: list[RunData]) -> list[RunData]:
-    return [run for run in runs if run.last("frames") is not None]
+@dataclasses.dataclass(eq=False)
+class Comparison:
+    """Arms whose scores can stand side by side: on Atari, or in one other environment."""
+
+    entrants: dict[Arm, list[RunData]]
+    frames: float | None  # None where the logs count only epochs, and the last evaluation stands
+    choice: BaselineChoice
+
+    @functools.cached_property
+    def runs(self) -> list[RunData]:
+        return [run for runs in self.entrants.values() for run in runs]
+
+    @functools.cached_property
+    def scores(self) -> dict[RunData, float]:
+        """Of the runs that have a score at `frames`. All others are left out of every statistic."""
+        scores = {run: run.score_at(self.frames) for run in self.runs}
+        return {
+            run: each for run, each in scores.items() if each is not None and math.isfinite(each)
+        }
+
+    @functools.cached_property
+    def seeds(self) -> dict[Arm, dict[str, list[RunData]]]:
+        """Those runs by arm and game, in the order of their seeds."""
+        seeds = {}
+        for arm, runs in self.entrants.items():
+            scored = [run for run in runs if run in self.scores]
+            if scored := sorted(scored, key=lambda run: (run.environment, run.seed or 0)):
+                seeds[arm] = grouped(scored, lambda run: run.environment)
+        return seeds
+
+    @functools.cached_property
+    def games(self) -> list[str]:
+        """All that any arm has a score on."""
+        return sorted({run.environment for run in self.scores})
+
+    @functools.cached_property
+    def shared_games(self) -> list[str]:
+        return [game for game in self.games if all(game in each for each in self.seeds.values())]
+
+    @property
+    def protocol(self) -> str:
+        """Its name; that of the baselines, if any were measured under it at these frames."""
+        published = (each.protocol for each in self.published)
+        return next(published, next((run.protocol for run in self.runs if run.protocol), ""))
+
+    @functools.cached_property
+    def last_frames(self) -> float:
+        """Where the longest of the scored runs ends."""
+        return max((run.last_frames for run in self.scores), default=0)
+
+    def caption(self, games: Sequence[str], with_frames: bool = True) -> str:
+        parts = [games[0] if len(games) == 1 else counted(len(games), "game")]
+        parts += [f"{self.frames:,.0f} frames"] if self.frames and with_frames else []
+        parts += [f"{self.protocol} protocol"] if self.protocol else []
+        return ", ".join(filter(None, parts))
+
+    def raw_scores(self, arm: Arm, game: str) -> np.ndarray:
+        return np.array([self.scores[run] for run in self.seeds[arm].get(game, ())])
+
+    def normalised(self, game: str, scores: np.ndarray) -> np.ndarray | None:
+        """As fractions of human. None if the game, as it was played, has no human score."""
+        runs = [each[game][0] for each in self.seeds.values() if game in each]
+        return runs[0].normalised(scores) if all(run.references for run in runs) else None
+
+    @functools.cached_property
+    def own(self) -> "Standings | None":
+        """Of the arms alone. None if no game that they share has a human score."""
+        games = [
+            game for game in self.shared_games if self.normalised(game, np.empty(0)) is not None
+        ]
+        return Standings(self, games, []) if games else None
+
+    @functools.cached_property
+    def baselines(self) -> list[Baseline]:
+        """The chosen ones that share the runs' protocol and some of their games."""
+        games = self.own.games if self.own else []
+        return self.choice.matching([run for run in self.scores if run.environment in games])
+
+    @functools.cached_property
+    def published(self) -> list[Baseline]:
+        """Those baselines that have a score at these frames."""
+        return [each for each in self.baselines if each.point_at(self.frames) is not None]
+
+    @functools.cached_property
+    def standings(self) -> list["Standings"]:
+        return self._beside(self.published)
+
+    @functools.cached_property
+    def curve_standings(self) -> list["Standings"]:
+        """With the baselines that have a score anywhere along the runs."""
+        return self._beside([b for b in self.baselines if b.points_until(self.last_frames)])
+
+    def _beside(self, baselines: list[Baseline]) -> list["Standings"]:
+        """The arms on all their games, and again on fewer if a baseline lacks some."""
+        if self.own is None:
+            return []
+        games = [game for game in self.own.games if all(game in b.means for b in baselines)]
+        if not baselines or not games:
+            return [self.own]
+        return [self.own] * (games != self.own.games) + [Standings(self, games, baselines)]
+
+    @functools.cached_property
+    def improvements(self) -> list[Pair]:
+        """The probability of improvement on the shared games, which needs no human scores."""
+        arms = list(self.seeds) if self.shared_games else []
+        pairs = list(itertools.combinations(arms, 2))
+        if len(arms) > _MAX_ARMS_IN_ALL_PAIRS:
+            pairs = pairs[: len(arms) - 1]  # each against the first
+        raw = {arm: [self.raw_scores(arm, game) for game in self.shared_games] for arm in arms}
+        return [
+            Pair(arm, over, statistics.probability_of_improvement(raw[arm], raw[over]))
+            for over, arm in pairs
+        ]
+
+    def differences(self, game: str) -> list[Pair]:
+        """Of the mean score, between each arm and the first one that played the game."""
+        first, *others = (arm for arm, games in self.seeds.items() if game in games)
+        baseline = self.raw_scores(first, game)
+        return [
+            Pair(arm, first, statistics.difference_of_means(self.raw_scores(arm, game), baseline))
+            for arm in others
+        ]
 
 
-def _compare(environment: str, baseline: list[RunData], rival: list[RunData]) -> Comparison | None:
-    """None if one run's first test came after another's last."""
-    tests = {run: run.tests("frames", SCORE) for run in (*baseline, *rival)}
-    frames = min(float(each[0][-1]) for each in tests.values())
-    if any(each[0][0] > frames * (1 + _FRAME_TOLERANCE) for each in tests.values()):
-        return None
-    scores, means = [], []
-    for side in (baseline, rival):
-        scores.append([_score_at(frames, *tests[run]) for run in side])
-        is_alone = len(side) == 1
-        means.append(_one_test(side[0], frames, scores[-1][0]) if is_alone else Mean.of(scores[-1]))
-    across_seeds = min(len(baseline), len(rival)) > 1
-    difference = intervals.difference(*means)
-    return Comparison(environment, frames, scores[0], scores[1], difference, across_seeds)
+class Standings:
+    """Human-normalised statistics of a comparison's arms, and of baselines, on one set of games."""
+
+    def __init__(self, comparison: Comparison, games: list[str], baselines: list[Baseline]) -> None:
+        self.comparison, self.games, self.baselines = comparison, games, baselines
+        self.arms = list(comparison.seeds)
+
+    @property
+    def caption(self) -> str:
+        return self.comparison.caption(self.games)
+
+    @property
+    def lacks_iqm(self) -> bool:
+        """Whether some baseline has only means to compare."""
+        return any(each.pooled_iqm(self.games) is None for each in self.baselines)
+
+    @property
+    def shared_aggregates(self) -> list[str]:
+        """Those that every arm and baseline has."""
+        names = ["iqm_of_game_means" if self.lacks_iqm else "iqm", "median", "mean"]
+        return names + ["optimality_gap"] * (not self.baselines)
+
+    def scores(self, entrant: Arm | Baseline) -> list[np.ndarray]:
+        """By game: an arm's seeds, or a baseline's mean as if it were one seed."""
+        if isinstance(entrant, Arm):
+            return self._normalised([self.comparison.raw_scores(entrant, g) for g in self.games])
+        point = entrant.point_at(self.comparison.frames)
+        assert point is not None
+        return self._normalised([entrant.means[game][[point]] for game in self.games])
+
+    @functools.cached_property
+    def aggregates(self) -> dict[Arm | Baseline, dict[str, Estimate]]:
+        """A baseline lacks those that its games' means cannot give."""
+        found: dict[Arm | Baseline, dict[str, Estimate]] = {
+            arm: statistics.aggregates(self.scores(arm), list(AGGREGATES)) for arm in self.arms
+        }
+        for baseline in self.baselines:
+            found[baseline] = self._from_means(baseline, self.scores(baseline))
+        return found
+
+    @functools.cached_property
+    def thresholds(self) -> np.ndarray:
+        """For the profile: whole numbers at both ends, with nine scores in ten between."""
+        scores = np.concatenate([game for arm in self.arms for game in self.scores(arm)])
+        low, high = np.quantile(scores, [0.05, 0.95], method="nearest")
+        first = math.floor(low) if low < -0.1 else 0
+        return np.linspace(first, math.floor(max(high, 0)) + 1, _THRESHOLDS)
+
+    def profile(self, entrant: Arm | Baseline, of_game_means: bool) -> Estimate:
+        return statistics.performance_profile(self.scores(entrant), self.thresholds, of_game_means)
+
+    def curve(self, entrant: Arm | Baseline, against: str, names: Sequence[str]) -> AggregateCurve:
+        """Against `frames` or `seconds`, over the stretch that all of an arm's runs cover."""
+        if isinstance(entrant, Arm):
+            return self._arm_curve(entrant, against, names)
+        count = entrant.points_until(self.comparison.last_frames) * (against == "frames")
+        means = [entrant.means[game][:count, np.newaxis] for game in self.games]
+        estimates = self._from_means(entrant, self._normalised(means)) if count else {}
+        return AggregateCurve(entrant.frames[:count], estimates)
+
+    def _arm_curve(self, arm: Arm, against: str, names: Sequence[str]) -> AggregateCurve:
+        seeds = self.comparison.seeds[arm]
+        games = [[_series(run, against) for run in seeds[game]] for game in self.games]
+        every = [series for game in games for series in game]
+        if not all(len(each.x) for each in every) or not len(x := shared_x(every, _CURVE_POINTS)):
+            return AggregateCurve(np.empty(0), {})
+        scores = [np.stack([np.interp(x, *each) for each in game], axis=-1) for game in games]
+        resamples = statistics.POINTWISE_RESAMPLES
+        return AggregateCurve(x, statistics.aggregates(self._normalised(scores), names, resamples))
+
+    def _from_means(self, baseline: Baseline, means: list[np.ndarray]) -> dict[str, Estimate]:
+        names = [name for name, aggregate in AGGREGATES.items() if not aggregate.needs_runs]
+        found = statistics.aggregates(means, names)
+        if (iqm := baseline.pooled_iqm(self.games)) is not None:
+            found["iqm"] = Estimate(np.full_like(found["mean"].value, iqm)[()])
+        return found
+
+    def _normalised(self, raw: list[np.ndarray]) -> list[np.ndarray]:
+        seeds = self.comparison.seeds[self.arms[0]]
+        return [seeds[game][0].normalised(each) for game, each in zip(self.games, raw, strict=True)]
 
 
-def _score_at(frames: float, tested_at: np.ndarray, scores: np.ndarray) -> float:
-    """The score of the test that was held there, or else between those of the two around."""
-    nearest = np.abs(tested_at - frames).argmin()
-    if abs(tested_at[nearest] - frames) <= _FRAME_TOLERANCE * frames:
-        return float(scores[nearest])
-    return float(np.interp(frames, tested_at, scores))
+def _series(run: RunData, against: str) -> Series:
+    log = run.results
+    if against == "frames":
+        log = {} if run.evaluated_at is None else {SCORE: run.scores, against: run.evaluated_at}
+    return Series(*columns_of(log, against, SCORE))
 
 
-def _one_test(run: RunData, frames: float, score: float) -> Mean:
-    tested_at, errors, games = run.tests("frames", "standard_error", "num_episodes")
-    all_tests = run.tests("frames", SCORE)[0]
-    nearest = np.flatnonzero(tested_at == all_tests[np.abs(all_tests - frames).argmin()])
-    if not len(nearest):
-        return Mean(score, 0.0, 1)
-    return Mean(score, float(errors[nearest[0]]), int(games[nearest[0]]))
+@dataclasses.dataclass
+class _Field:
+    """Arms that are being gathered into a comparison, and what they all have in common."""
+
+    entrants: dict[Arm, list[RunData]]
+    rules: dict[str, object]  # Atari's; empty where nothing says
+    games: set[str]
+    start: float  # frames at which every arm had been evaluated; NaN if the logs count only epochs
+    end: float
+    is_finished: bool
+
+    def admit(self, other: "_Field") -> bool:
+        """Take in the other's arm if it can be compared with these, and say whether it was."""
+        if self.rules and other.rules and differing_names([self.rules, other.rules]):
+            return False
+        start, end = max(self.start, other.start), min(self.end, other.end)
+        if math.isnan(self.end) or math.isnan(other.end):
+            overlaps = math.isnan(self.end) and math.isnan(other.end)
+        else:
+            # An arm that is still training does not pull the finished ones back to its frames.
+            start = self.end if self.is_finished and not other.is_finished else start
+            overlaps = start <= end or same_frames(start, end)
+        if not (overlaps and self.games & other.games):
+            return False
+        self.entrants |= other.entrants
+        self.rules, self.games = self.rules or other.rules, self.games & other.games
+        self.start, self.end = start, end
+        return True
 
 
-def _across_games(
-    baseline: Setting, rival: Setting, comparisons: list[Comparison]
-) -> Aggregates | None:
-    baselines, rivals = [], []
-    for each in comparisons:
-        run, other = (side.runs_on(each.environment)[0] for side in (rival, baseline))
-        if run.references and other.references:
-            baselines.append([run.normalised(score) for score in each.baseline])
-            rivals.append([run.normalised(score) for score in each.rival])
-    return intervals.across_games(rivals, baselines) if len(rivals) > 1 else None
-
-
-def cautions(settings: Sequence[Setting]) -> list[str]:
-    """Reasons not to take the scores at face value."""
-    runs = [run for setting in settings for run in setting.runs]
-    found = []
-    on_atari = [run for run in runs if run.protocol]
-    if names := differing_names([run.rules for run in on_atari]):
-        protocols = ", ".join(dict.fromkeys(run.protocol for run in on_atari))
-        found.append(
-            f"The runs used different protocols ({protocols}), so their scores do not compare: "
-            f"{_spelt_out(on_atari, names)}."
-        )
-    others = [run for run in runs if run.rules and not run.protocol]
-    for environment, each in grouped(others, lambda run: run.environment).items():
-        if names := differing_names([run.rules for run in each]):
-            found.append(
-                f"The runs on {environment} used different protocols, so their scores do not "
-                f"compare: {_spelt_out(each, names)}."
-            )
-    if truncated := [run for run in runs if run.truncated_games]:
-        found.append(
-            f"The frame cap truncated games in the last test of {_listed(truncated)}, so the final "
-            "score is not that of whole games."
-        )
-    if len(runs) > 1 and (unknown := [run for run in runs if not run.settings]):
-        found.append(f"No config.toml says which protocol was used by {_listed(unknown)}.")
-    for setting in settings:
-        for twins in grouped(setting.runs, lambda run: (run.environment, run.seed)).values():
-            if len(twins) > 1:
-                found.append(
-                    f"{_listed(twins)} have the same settings and seed, yet each counts as a seed."
-                )
-    return found
-
-
-def stopped_at_target(runs: Sequence[RunData]) -> list[str]:
-    lucky = [
-        run
-        for run in runs
-        if (target := run.settings.get("target_score")) is not None
-        and (score := run.last(SCORE)) is not None
-        and score >= target
+def compare(
+    arms: Sequence[Arm], choice: BaselineChoice, at_frames: float | None = None
+) -> list[Comparison]:
+    """Arms that differ in Atari protocol, or share no game or frame count, are compared apart."""
+    alone = [
+        _field_of(arm, runs, at_frames)
+        for arm in arms
+        for runs in grouped(
+            (run for run in arm.runs if run.results), lambda run: run.suite
+        ).values()
     ]
-    if not lucky:
-        return []
-    return [f"A target score ended {_listed(lucky)} on a good test, so the final score flatters."]
+    fields: list[_Field] = []
+    for field in sorted(alone, key=lambda field: not field.is_finished):
+        if not any(each.admit(field) for each in fields):
+            fields.append(field)
+    return [
+        Comparison(
+            {arm: field.entrants[arm] for arm in arms if arm in field.entrants},
+            None if math.isnan(field.end) else field.end,
+            choice,
+        )
+        for field in fields
+    ]
 
 
-def _spelt_out(runs: Sequence[RunData], names: Sequence[str]) -> str:
-    return "; ".join(
-        f"{name} is " + " or ".join(dict.fromkeys(as_text(run.rules.get(name)) for run in runs))
-        for name in names
-    )
-
-
-def _listed(runs: Sequence[RunData]) -> str:
-    names = [run.name for run in runs[:3]] + [f"{len(runs) - 3} more"] * (len(runs) > 3)
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+def _field_of(arm: Arm, runs: list[RunData], at_frames: float | None) -> _Field:
+    finished = [run for run in runs if run.finished is not False]
+    frames = [run.evaluated_at for run in finished or runs if run.evaluated_at is not None]
+    start = end = math.nan
+    if all(run.evaluated_at is not None for run in runs):
+        start = at_frames or float(min(each[0] for each in frames))
+        end = at_frames or float(min(each[-1] for each in frames))
+    rules = runs[0].rules if runs[0].protocol else {}
+    return _Field({arm: runs}, rules, {run.environment for run in runs}, start, end, bool(finished))

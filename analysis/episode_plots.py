@@ -1,10 +1,10 @@
 """Predicted Q-values beside the returns that followed: along one game, and over many."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
 
 from glueq.analysis import style
 from glueq.analysis.moments import Moment, Valuation, returns_that_followed, taken_q
@@ -17,12 +17,12 @@ _MAX_DOTS = 2000
 _DENSITY_COLOURS = LinearSegmentedColormap.from_list("density", ["#DCEBF5", "#004C78"])
 
 
-def plot_episode(path: Path, subject: str, game: Sequence[Moment], valuation: Valuation) -> None:
+def plot_episode(subject: str, game: Sequence[Moment], valuation: Valuation) -> Figure:
     values = np.array([moment.q_values for moment in game[:-1]], float)
     values[~np.isfinite(values)] = np.nan  # actions that the network does not know
     steps, best = np.arange(len(values)), np.nanmax(values, axis=1)
     marker = "o" * (len(steps) <= 30)
-    with style.drawing(path, 8, 4.6) as figure:
+    with style.drawing(8, 4.6) as figure:
         above, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
         label = "best Q-value" if values.shape[1] > 1 else "Q-value of the action taken"
         above.plot(steps, best, marker=marker, ms=3.5, label=label, zorder=3, lw=1.2)
@@ -51,11 +51,10 @@ def plot_episode(path: Path, subject: str, game: Sequence[Moment], valuation: Va
         below.set(xlabel="Steps into the game", ylabel="Score so far")
         style.count_ticks(below.xaxis)
         figure.legend(loc="outside lower center", ncols=4)
+    return figure
 
 
-def plot_returns(
-    path: Path, subject: str, games: Sequence[Sequence[Moment]], valuation: Valuation
-) -> None:
+def plot_returns(subject: str, games: Sequence[Sequence[Moment]], valuation: Valuation) -> Figure:
     returns = np.concatenate([returns_that_followed(game, valuation) for game in games])
     predicted = np.concatenate([taken_q(game) for game in games])
     known = np.isfinite(returns) & np.isfinite(predicted)
@@ -70,7 +69,7 @@ def plot_returns(
     edges = np.linspace(low - margin, high + margin, _GRID_POINTS + 1)
     centres, density = (edges[1:] + edges[:-1]) / 2, _density(returns, predicted, edges)
 
-    with style.drawing(path, 6.2, 5.8) as figure:
+    with style.drawing(6.2, 5.8) as figure:
         axes = figure.subplots()
         # Each cell's share of the steps that lie in denser cells.
         order = np.argsort(-density, axis=None)
@@ -106,6 +105,7 @@ def plot_returns(
         bar = figure.colorbar(contours, shrink=0.7, format=lambda share, _: f"{share:.0%}")
         bar.set_label("Share of the steps within the contour")
         figure.legend(loc="outside lower center")
+    return figure
 
 
 def _density(x: np.ndarray, y: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -1,11 +1,11 @@
 """The weights of a network's first layer."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from glueq.analysis import style
@@ -16,11 +16,11 @@ _TILE_INCHES = 0.5
 _COLOURS = "RdBu_r"
 
 
-def plot_first_layer(path: Path, subject: str, weights: np.ndarray, history_frames: int) -> None:
+def plot_first_layer(subject: str, weights: np.ndarray, history_frames: int) -> Figure:
     """`weights` is filters × planes × rows × columns, or else units × inputs."""
     scale = CenteredNorm(0, float(np.abs(weights).max()) or 1.0)
     if weights.ndim == 2:
-        with style.drawing(path, 8, 4) as figure:
+        with style.drawing(8, 4) as figure:
             axes = figure.subplots()
             image = axes.imshow(weights.T, _COLOURS, scale, aspect="auto", interpolation="nearest")
             axes.set(title=f"{subject}: first layer", xlabel="Unit", ylabel="Input")
@@ -28,7 +28,7 @@ def plot_first_layer(path: Path, subject: str, weights: np.ndarray, history_fram
             for axis in (axes.xaxis, axes.yaxis):
                 axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
             figure.colorbar(image, label="Weight")
-        return
+        return figure
 
     count, planes, rows, columns = weights.shape
     names = _plane_names(planes, history_frames)[-_MAX_PLANES:]
@@ -38,7 +38,7 @@ def plot_first_layer(path: Path, subject: str, weights: np.ndarray, history_fram
     block_inches = len(names) * tile * min(rows / columns, 2) + 0.35
     part = f", the first {len(shown)} of {count}" * (len(shown) < count)
     part += f", {len(names)} of {planes} planes" * (len(names) < planes)
-    with style.drawing(path, max(across * tile + 2, 6.5), blocks * block_inches + 0.8) as figure:
+    with style.drawing(max(across * tile + 2, 6.5), blocks * block_inches + 0.8) as figure:
         grid = figure.subplots(blocks, squeeze=False)[:, 0]
         for block, axes in enumerate(grid):
             first = block * across
@@ -48,6 +48,7 @@ def plot_first_layer(path: Path, subject: str, weights: np.ndarray, history_fram
         figure.colorbar(
             grid[0].images[0], ax=grid, label="Weight", shrink=0.8, aspect=15 + 5 * blocks
         )
+    return figure
 
 
 def _plane_names(planes: int, history_frames: int) -> list[str]:

@@ -1,12 +1,12 @@
 """The best Q-value in each cell of a grid world or maze, and the greedy path through it."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
@@ -58,7 +58,7 @@ class Grid:
         return path
 
 
-def plot_heat_map(path: Path, subject: str, grid: Grid) -> None:
+def plot_heat_map(subject: str, grid: Grid) -> Figure:
     rows, columns = grid.layout["rows"], grid.layout["columns"]
     values = grid.values()
     best = np.full((rows, columns), np.nan)
@@ -66,7 +66,7 @@ def plot_heat_map(path: Path, subject: str, grid: Grid) -> None:
         best[place] = each.max()
     is_dark = best <= np.nanmin(best) + 0.55 * (np.nanmax(best) - np.nanmin(best))
 
-    with style.drawing(path, 6.4, max(5 * min(rows / columns, 1.3), 1.5) + 1.1) as figure:
+    with style.drawing(6.4, max(5 * min(rows / columns, 1.3), 1.5) + 1.1) as figure:
         figure.suptitle(subject, weight="bold", size=10)
         axes = figure.subplots()
         image = axes.imshow(best, interpolation="nearest")
@@ -85,6 +85,7 @@ def plot_heat_map(path: Path, subject: str, grid: Grid) -> None:
         _draw_walls(axes, grid)
         _draw_path(axes, grid)
         figure.legend(loc="outside lower center")
+    return figure
 
 
 def _draw_cell(

@@ -31,3 +31,8 @@ def landing(path: Path) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_output(path: Path, content: bytes) -> None:
+    with landing(path) as partial, writing(path):
+        partial.write_bytes(content)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from glueq.analysis.style import COLOURS, count_ticks, drawing, line_style
+from glueq.analysis.style import COLOURS, count_ticks, drawing, line_style, save
 
 
 def forward_average(values: Sequence[float], window: int) -> np.ndarray:
@@ -18,7 +18,7 @@ def plot_policy_returns(
     path: Path, title: str, returns: Sequence[float], window: int, scores: Mapping[str, float]
 ) -> None:
     window = max(min(window, len(returns) // 2), 1)
-    with drawing(path, width_inches=6, height_inches=3.8) as figure:
+    with drawing(width_inches=6, height_inches=3.8) as figure:
         axes = figure.subplots()
         label = f"training, mean of the next {window:,}"
         axes.plot(forward_average(returns, window), label=label, **line_style(0))
@@ -30,3 +30,4 @@ def plot_policy_returns(
         axes.set(title=title, xlabel="episode", ylabel="discounted return")
         count_ticks(axes.xaxis)
         axes.legend(loc="best")
+    save(figure, path)

@@ -1,24 +1,29 @@
-"""One HTML page that holds all it shows: it runs no script and asks for no other file."""
+"""The report on some arms: one HTML page, or its tables and figures as files."""
 
 import base64
+import contextlib
+import dataclasses
 import datetime
-import io
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+from matplotlib.figure import Figure
 
-from glueq.analysis import comparison, curves, report_tables, style
-from glueq.analysis.grouping import Setting, environments_of
-from glueq.analysis.outputs import landing
-from glueq.analysis.panels import PANEL_INCHES, Panel, draw_panel, panels_of
-from glueq.analysis.report_tables import RunRow
-from glueq.analysis.series import usual_curves
-from glueq.storage.files import writing
-from glueq.storage.logs import CsvLog, LogInMemory
+from glueq.analysis import report_tables, style
+from glueq.analysis.aggregate_plots import AggregatePlots
+from glueq.analysis.arms import Arm, counted, environments_of
+from glueq.analysis.comparison import Comparison
+from glueq.analysis.curves import LearningCurves
+from glueq.analysis.outputs import write_output
+from glueq.analysis.tables import Table, as_csv, as_latex, as_markdown
+from glueq.glue.errors import BadInputError
 
 PAGE_SUFFIXES = (".html", ".htm")
+
+_MAX_SEPARATE_PANELS = 24
 
 
 class Clip(NamedTuple):
@@ -27,73 +32,108 @@ class Clip(NamedTuple):
     content: bytes = b""
 
 
-def write_page(
-    path: Path,
-    settings: Sequence[Setting],
-    clips: Sequence[Clip],
-    against: str,
-    notice: Callable[[str], None],
-) -> None:
-    runs = [run for setting in settings for run in setting.runs]
-    contests = comparison.contests(settings)
-    cautions = comparison.cautions(settings) + comparison.stopped_at_target(runs)
-    panels = panels_of(settings, usual_curves(runs), against, notice)
-    rows = report_tables.run_rows(settings)
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["embedded"] = _data_address
-    page = templates.get_template("report.html").render(
-        made_at=f"{datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M} UTC",
-        environments=[name for name in environments_of(settings) if name],
-        run_count=len(runs),
-        setting_count=len(settings),
-        unfinished=sum(run.finished is False for run in runs),
-        cautions=cautions,
-        legend=[(label, _swatch(line)) for label, line in curves.legend_of(settings, panels)],
-        charts=_charts(settings, panels),
-        contests=report_tables.contest_tables(contests),
-        has_lone_seeds=any(not each.across_seeds for c in contests for each in c.comparisons),
-        normalised=report_tables.normalised_table(settings),
-        runs=report_tables.runs_table(rows),
-        runs_csv=_as_csv(rows),
-        differences=report_tables.differences_table(settings),
-        clips=clips,
-    )
-    with landing(path) as partial, writing(path):
-        partial.write_text(page, encoding="utf-8", errors="replace")
-    for caution in cautions:
-        notice(caution)
+@dataclasses.dataclass
+class Report:
+    arms: Sequence[Arm]
+    comparisons: Sequence[Comparison]
+    curves: LearningCurves
+    plots: AggregatePlots
+    warnings: Sequence[str]
+    look: style.Look
+
+    def write_page(self, path: Path, clips: Sequence[Clip]) -> None:
+        """It holds all that it shows: it runs no script and asks for no other file."""
+        runs = [run for arm in self.arms for run in arm.runs]
+        templates = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).parent),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        templates.filters["embedded"] = _data_address
+        is_separate = not self.curves.is_grid and len(self.curves.panels) <= _MAX_SEPARATE_PANELS
+        page = templates.get_template("report.html").render(
+            counted=counted,
+            made_at=f"{datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M} UTC",
+            environments=[name for name in environments_of(self.arms) if name],
+            run_count=len(runs),
+            arm_count=len(self.arms),
+            unfinished=sum(run.finished is False for run in runs),
+            warnings=self.warnings,
+            tables=self._tables,
+            files=self._table_files,
+            figures={name: style.rendered(each, "svg") for name, each in self._figures.items()},
+            legend=[(label, _swatch(line)) for label, line in self.curves.legend()],
+            curve_note=self.curves.note(),
+            panels=list(self._panels()) if is_separate else [],
+            grid=None if is_separate else style.rendered(self._curve_figure, "svg"),
+            runs=report_tables.runs_table(report_tables.run_rows(self.arms)),
+            settings=report_tables.settings_table(self.arms),
+            clips=clips,
+        )
+        write_output(path, page.encode(errors="replace"))
+
+    def export(self, folder: Path, figure_format: str) -> None:
+        for name, content in self._table_files.items():
+            write_output(folder / name, content)
+        figures = self._figures | ({"curves": self._curve_figure} if self.curves.panels else {})
+        for name, figure in figures.items():
+            style.save(figure, folder / f"{name}.{figure_format}")
+
+    @functools.cached_property
+    def _tables(self) -> dict[str, list[Table]]:
+        return {
+            "aggregates": report_tables.aggregate_tables(self.comparisons),
+            "scores": report_tables.score_tables(self.comparisons),
+            "improvement": report_tables.improvement_tables(self.comparisons),
+            "differences": report_tables.difference_tables(self.comparisons),
+        }
+
+    @functools.cached_property
+    def _table_files(self) -> dict[str, bytes]:
+        files = {
+            "runs.csv": as_csv(report_tables.RunRow._fields, report_tables.run_rows(self.arms))
+        }
+        for name, tables in self._tables.items():
+            if tables:
+                files[f"{name}.csv"] = report_tables.CSV_FORMS[name](self.comparisons)
+                files[f"{name}.tex"] = as_latex(tables).encode(errors="replace")
+                files[f"{name}.md"] = as_markdown(tables).encode(errors="replace")
+        return files
+
+    @functools.cached_property
+    def _figures(self) -> dict[str, Figure]:
+        """Those across games that the runs allow."""
+        figures = {}
+        for name, draw in {
+            "aggregates": self.plots.aggregates,
+            "against-frames": functools.partial(self.plots.curves, "frames"),
+            "against-time": functools.partial(self.plots.curves, "time"),
+            "profile": self.plots.profile,
+            "improvement": self.plots.improvement,
+        }.items():
+            with contextlib.suppress(BadInputError):  # which says that there is nothing to draw
+                figures[name] = draw()
+        return figures
+
+    @functools.cached_property
+    def _curve_figure(self) -> Figure:
+        return self.curves.figure(self.look)
+
+    def _panels(self) -> Iterator[tuple[str, bytes]]:
+        """A picture for each, so that they can stand in one column on a phone."""
+        look = dataclasses.replace(self.look, width=None, height=None)
+        for panel in self.curves.panels:
+            yield panel.title, style.rendered(self.curves.panel_figure(panel, look), "svg")
 
 
-def _charts(settings: Sequence[Setting], panels: Sequence[Panel]) -> list[tuple[str, bytes]]:
-    """A picture for each panel, so that they can stand in one column on a phone."""
-    styles, charts = curves.styles_of(settings), []
-    for panel in panels:
-        picture = io.BytesIO()
-        with style.drawing_into(picture, "svg", *PANEL_INCHES) as figure:
-            draw_panel(figure.subplots(), panel, settings, styles)
-        charts.append((panel.title, picture.getvalue()))
-    return charts
-
-
-def _swatch(line: dict[str, Any]) -> dict[str, str]:
-    dashes = () if line["linestyle"] == "-" else line["linestyle"][1]
-    return {
-        "stroke": line["color"],
-        "stroke-width": "1" if "linewidth" in line else "3",
-        "stroke-dasharray": " ".join(f"{3 * length:g}" for length in dashes) or "none",
-    }
-
-
-def _as_csv(rows: Sequence[RunRow]) -> bytes:
-    log = CsvLog(LogInMemory(), RunRow._fields)
-    log.append(*rows)
-    return log.file.read()
+def _swatch(line: dict[str, Any]) -> bytes:
+    with style.drawing(0.4, 0.12, layout=None) as figure:
+        axes = figure.add_axes((0, 0, 1, 1), xlim=(0, 2))
+        axes.plot([0, 1, 2], [0, 0, 0], markevery=[1], **line)
+        axes.set_axis_off()
+    return style.rendered(figure, "svg")
 
 
 def _data_address(content: bytes, media_type: str) -> str:

@@ -1,23 +1,26 @@
 """The look that all of glueq's figures share.
 
-with drawing(path, width_inches=5, height_inches=3) as figure:
+with drawing(width_inches=5, height_inches=3) as figure:
     figure.subplots().plot(x, y, **line_style(0))
+save(figure, path)
 """
 
 import contextlib
+import dataclasses
 import io
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import matplotlib
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from glueq.analysis.outputs import check_output, landing
-from glueq.storage.files import writing
+from glueq.analysis.outputs import check_output, write_output
+from glueq.glue.errors import BadInputError, did_you_mean
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 
@@ -29,9 +32,10 @@ STYLE_COUNT = len(COLOURS) * len(DASHES)
 
 # Colours that come closest without red or green vision begin with different dashes.
 _FIRST_DASHES = (0, 0, 1, 2, 1, 1, 0)
+_MARKERS = "os^Dv<>pPX"
 _HOUSE_STYLE: dict[Any, Any] = {
-    "font.size": 9,
-    "axes.titlesize": 10,
+    "axes.titlesize": "medium",
+    "figure.labelsize": "medium",
     "axes.titlelocation": "left",
     "axes.titleweight": "bold",
     "axes.spines.top": False,
@@ -52,7 +56,7 @@ _HOUSE_STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # which publishers ask for
     "svg.hashsalt": "glueq",  # the same figure gives the same bytes
 }
-_DOTS_PER_INCH = 150
+_MAX_PIXELS = 2 * 10**8
 _NO_DATE: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
@@ -63,30 +67,108 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": COLOURS[colour], "linestyle": (0, dashes) if dashes else "-"}
 
 
-def count_ticks(axis: Any) -> None:
-    """Whole numbers, as 250k and 10M."""
-    short = EngFormatter(sep="")
-    axis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
-    axis.set_major_formatter(FuncFormatter(lambda x, _: short(x) if abs(x) >= 1000 else f"{x:g}"))
+def baseline_style(index: int) -> dict[str, Any]:
+    """Published methods are told from the user's arms by grey, and from each other by markers."""
+    return {
+        "color": GREY,
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "markerfacecolor": "white" if index < len(_MARKERS) else GREY,
+        "markeredgewidth": 0.8,
+        "linewidth": 0.8,
+        "clip_on": False,
+    }
+
+
+def count_ticks(axis: Any, most: int = 5) -> None:
+    """As 3,320; or as 250k and 2.5M, where the axis reaches that far and no digit is lost."""
+
+    def write(value: float, _: object) -> str:
+        ticks = axis.get_majorticklocs()
+        reach = max(map(abs, axis.get_view_interval()))
+        for unit, suffix, least in ((1e9, "B", 1e9), (1e6, "M", 1e6), (1e3, "k", 1e4)):
+            if value and reach >= least and not any(each % (unit / 100) for each in ticks):
+                return f"{value / unit:g}{suffix}".replace("-", "−")
+        return f"{value:z,.0f}".replace("-", "−")
+
+    axis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 2.5, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(write))
+
+
+@dataclasses.dataclass(frozen=True)
+class Look:
+    """What the user may choose of a figure. A size that is None follows from the content."""
+
+    width: float | None = None  # inches
+    height: float | None = None
+    font: str = "DejaVu Sans"
+    font_size: float = 9.0  # points
+    dpi: int = 150
+
+    def __post_init__(self) -> None:
+        try:
+            font = font_manager.FontProperties(family=[self.font])
+            font_manager.findfont(font, fallback_to_default=False)
+        except ValueError:
+            known = font_manager.get_font_names()
+            hint = did_you_mean(self.font, known) or "; try serif, sans-serif or STIXGeneral"
+            raise BadInputError(f"the font {self.font!r} is not installed{hint}") from None
+
+    def size(self, width_inches: float, height_inches: float) -> tuple[float, float]:
+        """From the size that suits the content in 9-point type."""
+        scale = self.font_size / 9
+        return self.width or width_inches * scale, self.height or height_inches * scale
+
+
+class StyledFigure(Figure):
+    """Matplotlib reads some settings only as it draws, so this figure keeps its own."""
+
+    settings: dict[Any, Any]
+
+    @contextlib.contextmanager
+    def styled(self) -> Iterator[None]:
+        with matplotlib.rc_context(self.settings), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # it shows as a box
+            yield
+
+    def draw(self, renderer: Any) -> None:
+        with self.styled():
+            super().draw(renderer)
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with self.styled():
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        """A notebook shows it without pyplot."""
+        return rendered(self, "png")
 
 
 @contextlib.contextmanager
-def drawing(path: Path, width_inches: float, height_inches: float) -> Iterator[Figure]:
-    """A figure in the house style, which becomes a PNG, PDF or SVG when the block ends well."""
-    suffix = check_output(path, FIGURE_SUFFIXES)
-    content = io.BytesIO()
-    with drawing_into(content, suffix[1:], width_inches, height_inches) as figure:
-        yield figure
-    with landing(path) as partial, writing(path):
-        partial.write_bytes(content.getvalue())
-
-
-@contextlib.contextmanager
-def drawing_into(
-    file: BinaryIO, file_format: str, width_inches: float, height_inches: float
+def drawing(
+    width_inches: float, height_inches: float, look: Look | None = None, layout: Any = "compressed"
 ) -> Iterator[Figure]:
-    with matplotlib.rc_context(_HOUSE_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # it shows as a box
-        figure = Figure((width_inches, height_inches), _DOTS_PER_INCH, layout="compressed")
+    """A figure in the house style, to draw on within the block."""
+    look = look or Look()
+    size = look.size(width_inches, height_inches)
+    settings = _HOUSE_STYLE | {"font.family": [look.font], "font.size": look.font_size}
+    settings["lines.markersize"] = 0.45 * look.font_size
+    with matplotlib.rc_context(settings):
+        figure = StyledFigure(size, look.dpi, layout=layout)
+    figure.settings = settings
+    with figure.styled():
         yield figure
-        figure.savefig(file, format=file_format, metadata=_NO_DATE.get(file_format))
+
+
+def rendered(figure: Figure, file_format: str) -> bytes:
+    if file_format == "png" and figure.bbox.width * figure.bbox.height > _MAX_PIXELS:
+        raise BadInputError(
+            f"a PNG has at most {_MAX_PIXELS:,} pixels; lower --dpi, or write a PDF"
+        )
+    content = io.BytesIO()
+    figure.savefig(content, format=file_format, metadata=_NO_DATE.get(file_format))
+    return content.getvalue()
+
+
+def save(figure: Figure, path: Path) -> None:
+    """As a PNG, PDF or SVG."""
+    write_output(path, rendered(figure, check_output(path, FIGURE_SUFFIXES)[1:]))

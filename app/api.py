@@ -1,16 +1,20 @@
 """The Python API. Each function imports what it needs, so that `import glueq` stays light."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from glueq.experiment.callback import Callback
 from glueq.run import Run
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from glueq.agent.policy import Network, Policy
     from glueq.storage.network_file import NetworkFile
+
+Runs: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def train(*, callbacks: Callback | Sequence[Callback] = (), **settings: Any) -> Run:
@@ -60,6 +64,30 @@ def load_policy(
     else:
         stored = behind_own_wrappers(stored, env)
     return Policy(stored, device, test_epsilon, seed, network_module)
+
+
+def plot(*runs: Runs, **options: Any) -> "Figure":
+    """Draw as `glueq plot` does, with its flags as keywords: `plot(sweep, kind="aggregates")`.
+
+    Returns the matplotlib figure, and writes a file only if `out` is given. `label` may be a
+    dictionary from arms' names to their labels.
+    """
+    from glueq.looking import keywords, plotting, settings
+
+    flags = keywords.read_keywords(options, settings.PLOT_OPTIONS)
+    return plotting.plot(keywords.read_paths(runs), flags)
+
+
+def report(*runs: Runs, **options: Any) -> dict[str, Any]:
+    """The data that `glueq report --json` prints, with that command's flags as keywords.
+
+    It writes the page only if `out` is given, and the tables and figures only with `export`.
+    """
+    from glueq.looking import keywords, settings
+    from glueq.reporting import make_report
+
+    flags = keywords.read_keywords(options, settings.REPORT_OPTIONS)
+    return make_report(keywords.read_paths(runs), flags)()
 
 
 def _read_network(path: str | os.PathLike[str]) -> "NetworkFile":

@@ -1,21 +1,23 @@
 """The report on some runs: what `glueq report` and the end of a sweep write."""
 
 import contextlib
+import functools
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from glueq.analysis.grouping import group_runs, grouped
+from glueq.analysis.arms import grouped
 from glueq.analysis.outputs import check_output
-from glueq.analysis.report import PAGE_SUFFIXES, Clip, write_page
+from glueq.analysis.report import PAGE_SUFFIXES, Clip, Report
+from glueq.analysis.report_data import report_data
 from glueq.analysis.runs import SCORE, RunData
+from glueq.analysis.series import MAX_ROWS_OF_CURVES
 from glueq.analysis.video import can_write_mp4
 from glueq.glue.errors import GlueqError, StoppedError
-from glueq.looking import notices
-from glueq.looking.run_reading import read_runs
-from glueq.looking.settings import CurveSettings, ReportSettings, WatchSettings
+from glueq.looking.settings import ReportSettings, WatchSettings
+from glueq.looking.study import Study
 from glueq.looking.watching import film
 from glueq.storage.files import with_home
 from glueq.storage.network_file import BEST_NAME
@@ -27,17 +29,42 @@ _CLIP_PIXELS = 336
 
 def write_report(runs: Sequence[Path], out: Path, flags: Mapping[str, Any] = {}) -> None:
     """`runs` are run folders, folders of them, or `results.csv` files."""
-    own, notice = ReportSettings.take_from(flags), notices.without_repeats()
-    check_output(out, PAGE_SUFFIXES)
-    found = read_runs(runs, notice, flags)
-    named = {Path(with_home(path)).resolve() for path in runs}
-    playable = [run for run in found if own.video_seconds and (run.path / BEST_NAME).is_file()]
-    clips = [
-        _clip(best, own.video_seconds, may_load_code=best.path in named)
-        for rivals in list(grouped(playable, lambda run: run.environment).values())[:MAX_CLIPS]
-        for best in [max(rivals, key=lambda run: run.tests(SCORE)[0][-1:].tolist())]
+    make_report(runs, {**flags, "out": str(out)})
+
+
+def make_report(runs: Sequence[Path], flags: Mapping[str, Any]) -> Callable[[], dict[str, Any]]:
+    """Writes the page and the exported files that the flags ask for. The result gives the data."""
+    own = ReportSettings.take_from(flags)
+    if own.out:
+        check_output(Path(own.out), PAGE_SUFFIXES)
+    study = Study(runs, flags)
+    shown = [b for each in study.comparisons for b in each.published]
+    if own.out or own.export:
+        shown += study.curves.baselines
+    warnings = study.warn(shown)
+    if own.out or own.export:
+        report = Report(
+            study.arms, study.comparisons, study.curves, study.plots, warnings, study.look
+        )
+        if own.export:
+            report.export(Path(own.export), own.figure_format)
+        if own.out:
+            report.write_page(Path(own.out), _clips(study.runs, runs, own.video_seconds))
+    return functools.partial(report_data, study.comparisons, warnings)
+
+
+def _clips(runs: Sequence[RunData], paths: Sequence[Path], seconds: float) -> list[Clip]:
+    named = {Path(with_home(path)).resolve() for path in paths}
+    playable = [run for run in runs if seconds and (run.path / BEST_NAME).is_file()]
+    games = list(grouped(playable, lambda run: run.environment).values())
+    most = MAX_CLIPS if len(games) <= MAX_ROWS_OF_CURVES else 1  # a large report is slow already
+    return [
+        _clip(best, seconds, may_load_code=best.path in named)
+        for rivals in games[:most]
+        for best in [
+            max(rivals, key=lambda run: (run.last(SCORE) is not None, run.last(SCORE) or 0))
+        ]
     ]
-    write_page(out, group_runs(found), clips, CurveSettings.take_from(flags).against, notice)
 
 
 def _clip(run: RunData, seconds: float, may_load_code: bool) -> Clip:

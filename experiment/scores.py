@@ -1,8 +1,8 @@
 """Summaries of game scores.
 
 `atari_reference_scores.csv` has the random and human scores that DeepMind's dqn_zoo lists
-(Apache-2.0; 1 to 30 no-op starts, 108,000 frames), and DQN's from Mnih et al. 2015 as PFRL
-transcribes them. The human scores are later than that paper's, and differ on 32 of its 49 games.
+(Apache-2.0; 1 to 30 no-op starts, 108,000 frames). The human scores are later than those of Mnih et
+al. 2015, and differ on 32 of that paper's 49 games.
 """
 
 import csv
@@ -17,11 +17,11 @@ def standard_error(scores: Sequence[float]) -> float | None:
 
 
 def reference_scores(game: str) -> dict[str, float]:
-    """`random`, `human` and perhaps `dqn_nature`. Empty for a game outside the standard 57."""
+    """`random` and `human`. Empty for a game outside the standard 57."""
     table = resources.files(__package__).joinpath("atari_reference_scores.csv")
     for row in csv.DictReader(table.read_text(encoding="utf-8").splitlines()):
         if row.pop("game") == game:
-            return {player: float(score) for player, score in row.items() if score}
+            return {player: float(score) for player, score in row.items()}
     return {}
 
 

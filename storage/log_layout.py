@@ -1,6 +1,7 @@
 """How a CSV log was saved: where its header is, what parts its cells, how it writes numbers."""
 
 import csv
+import functools
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -23,12 +24,17 @@ class NumberStyle(NamedTuple):
 
     def fits(self, column: str, cell: str) -> bool:
         """A count has no fraction, which is often all that tells 250,000 from 250.000."""
-        decimal, thousands = map(re.escape, self)
-        fraction = f"({decimal}0{{1,2}})?" if column in _COUNTS else rf"({decimal}\d*)?"
-        whole = rf"(\d+|[1-9]\d{{0,2}}({thousands}\d{{3}})+)"
-        powers = rf"\d*({decimal}\d*)?e[+-]?\d+"
-        pattern = rf"[+-]?({whole}{fraction}|{decimal}\d+|{powers}|inf)"
-        return cell in NO_VALUE or re.fullmatch(pattern, cell, re.I | re.ASCII) is not None
+        pattern = _number_pattern(self, column in _COUNTS)
+        return cell in NO_VALUE or pattern.fullmatch(cell) is not None
+
+
+@functools.cache
+def _number_pattern(style: NumberStyle, is_count: bool) -> re.Pattern[str]:
+    decimal, thousands = map(re.escape, style)
+    fraction = f"({decimal}0{{1,2}})?" if is_count else rf"({decimal}\d*)?"
+    whole = rf"(\d+|[1-9]\d{{0,2}}({thousands}\d{{3}})+)"
+    powers = rf"\d*({decimal}\d*)?e[+-]?\d+"
+    return re.compile(rf"[+-]?({whole}{fraction}|{decimal}\d+|{powers}|inf)", re.I | re.ASCII)
 
 
 POINT, COMMA = NumberStyle(".", ","), NumberStyle(",", ".")
@@ -75,12 +81,15 @@ def cells_below(
                 f"{len(header.names)}; numbers with commas need quotes, or another separator"
             )
         for name, text in zip(header.names, cells, strict=False):
-            if name in wanted and _column_name(text) != name:  # joined logs repeat their header
+            # Joined logs repeat their header.
+            if name in wanted and (text[:1].isdigit() or _column_name(text) != name):
                 yield Cell(number, name, plain_signs(text))
 
 
 def number_style(path: Path, separator: str, cells: list[Cell]) -> NumberStyle:
     """The one way of writing numbers that fits all the cells."""
+    if all("," not in cell.text and POINT.fits(cell.column, cell.text) for cell in cells):
+        return POINT
     misfits = {
         style: [cell for cell in cells if not style.fits(cell.column, cell.text)]
         for style in (POINT, COMMA)
@@ -89,9 +98,7 @@ def number_style(path: Path, separator: str, cells: list[Cell]) -> NumberStyle:
         raise not_a_number(path, min(misfits.values(), key=len)[0])
     if misfits[POINT] or misfits[COMMA]:
         return COMMA if misfits[POINT] else POINT
-    with_comma = next((cell for cell in cells if "," in cell.text), None)
-    if with_comma is None:
-        return POINT
+    with_comma = next(cell for cell in cells if "," in cell.text)
     if separator == ";":  # which spreadsheets choose because the comma is taken
         return COMMA
     raise BadInputError(

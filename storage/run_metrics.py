@@ -5,7 +5,7 @@ from typing import Any
 
 # By phase: the log with a row for each episode or test, and the metric in each of its columns.
 MAIN_LOGS = {"train": "learning.csv", "test": "results.csv"}
-_NAMES = {
+METRIC_COLUMNS = {
     "learning.csv": {
         "score": "score",
         "length": "length",
@@ -20,7 +20,7 @@ _NAMES = {
         "mean_q": "mean_q",
     },
 }
-LOGS_WITH_METRICS = (*_NAMES, "metrics.csv", "info.csv")
+LOGS_WITH_METRICS = (*METRIC_COLUMNS, "metrics.csv", "info.csv")
 
 
 def metrics_in(log_name: str, row: Mapping[str, Any]) -> Iterator[tuple[str, str, float]]:
@@ -28,10 +28,10 @@ def metrics_in(log_name: str, row: Mapping[str, Any]) -> Iterator[tuple[str, str
     if log_name == "info.csv":
         yield row["phase"], f"info/{row['name']}", float(row["mean"])
     elif log_name == "metrics.csv":
-        is_taken = row["name"] in _NAMES["learning.csv"].values()
+        is_taken = row["name"] in METRIC_COLUMNS["learning.csv"].values()
         yield "train", "agent/" * is_taken + row["name"], float(row["value"])
     else:
         phase = "train" if log_name == MAIN_LOGS["train"] else "test"
-        for column, name in _NAMES[log_name].items():
+        for column, name in METRIC_COLUMNS[log_name].items():
             if row[column] not in (None, ""):
                 yield phase, name, float(row[column])

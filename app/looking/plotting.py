@@ -1,80 +1,102 @@
 """Gathers what each kind of plot needs, and hands it to `analysis`."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
-from glueq.analysis import episode_plots, filters, heat_map
-from glueq.analysis.comparison import cautions
-from glueq.analysis.curves import plot_curves
-from glueq.analysis.grouping import group_runs
+from glueq.analysis import episode_plots, filters, heat_map, style
 from glueq.analysis.moments import Moment
 from glueq.analysis.outputs import check_output
-from glueq.analysis.series import CURVES, Curve, has_curve, usual_curves
-from glueq.analysis.style import FIGURE_SUFFIXES
 from glueq.api import load_network
 from glueq.environment import tasks
-from glueq.glue.errors import BadInputError, did_you_mean
+from glueq.glue.errors import BadInputError
+from glueq.glue.settings import flag
 from glueq.looking import notices
 from glueq.looking.moments import moments, valuation_of
-from glueq.looking.run_reading import read_runs
-from glueq.looking.settings import PLAY_FLAGS, CurveSettings, PlotSettings
-from glueq.options import pick
+from glueq.looking.settings import (
+    PLAY_FLAGS,
+    ComparisonSettings,
+    CurveSettings,
+    FigureSettings,
+    PlotSettings,
+)
+from glueq.looking.study import Study
+from glueq.options import names_in, pick
 from glueq.playing import playing
 from glueq.storage import run_folder
 from glueq.storage.files import with_home
 from glueq.storage.network_file import NetworkFile, read_network
 
 _RETURN_STEPS = 5000  # after which `--kind returns` starts no more games
+_ACROSS_GAMES = ("rom", *names_in(ComparisonSettings, FigureSettings))
+_FLAGS_OF_KIND = {
+    "curves": {*_ACROSS_GAMES, *names_in(CurveSettings)} - {"at_frames", "statistics"},
+    "aggregates": _ACROSS_GAMES,
+    "aggregate-curves": (*_ACROSS_GAMES, "against"),
+    "profile": {*_ACROSS_GAMES} - {"statistics"},
+    "improvement": {*_ACROSS_GAMES} - {"statistics", "baselines"},
+    "filters": ("epoch",),
+    "heat-map": ("epoch",),
+    "episode": ("epoch", *PLAY_FLAGS),
+    "returns": ("epoch", "episodes", *PLAY_FLAGS),
+}
 
 
-def plot(paths: Sequence[Path], own: PlotSettings, flags: Mapping[str, Any]) -> None:
-    out = Path(own.out)
-    check_output(out, FIGURE_SUFFIXES)
-    if own.kind == "curves":
-        _plot_curves(out, paths, _named_curves(own.curves), flags)
-        return
+def plot(paths: Sequence[Path], flags: Mapping[str, Any]) -> Figure:
+    """It is also written to `out`, if the flags have one."""
+    own = PlotSettings.take_from(flags)
+    for name in flags:
+        if name not in ("out", "kind", "quiet", *_FLAGS_OF_KIND[own.kind]):
+            raise BadInputError(f"{flag(name)} has no meaning for --kind {own.kind}")
+    if own.out:
+        check_output(Path(own.out), style.FIGURE_SUFFIXES)
+    if "epoch" in _FLAGS_OF_KIND[own.kind]:
+        figure = _plot_network(paths, own, flags)
+    else:
+        figure = _plot_runs(Study(paths, flags), own.kind, flags.get("against", "frames"))
+    if own.out:
+        style.save(figure, Path(own.out))
+    return figure
+
+
+def _plot_runs(study: Study, kind: str, against: str) -> Figure:
+    if kind == "curves":
+        curves = study.curves
+        if not any(run.results or run.learning for run in study.runs):
+            raise BadInputError("there is nothing to draw yet: no episode or evaluation has ended")
+        if not any(panel.seeds for panel in curves.panels):
+            names = " or ".join(curve.title for curve in curves.curves) or "score"
+            raise BadInputError(f"there is nothing to draw: no run has recorded its {names}")
+        study.warn(curves.baselines, of_comparisons=False)
+        return curves.figure(study.look)
+    if against not in ("frames", "time"):
+        raise BadInputError(f"--kind {kind} draws --against frames or time, not {against}")
+    shown = []
+    for each in study.comparisons:
+        if kind in ("aggregates", "profile"):
+            shown += each.published
+        elif kind == "aggregate-curves" and against == "frames":
+            shown += [baseline for row in each.curve_standings for baseline in row.baselines]
+    study.warn(shown)
+    return (
+        study.plots.curves(against) if kind == "aggregate-curves" else getattr(study.plots, kind)()
+    )
+
+
+def _plot_network(paths: Sequence[Path], own: PlotSettings, flags: Mapping[str, Any]) -> Figure:
     if len(paths) > 1:
         raise BadInputError(f"--kind {own.kind} draws one network, but {len(paths)} are named")
     path = Path(with_home(paths[0]))
     file = path if own.epoch is None else _network_of_epoch(path, own.epoch)
     if own.kind == "filters":
-        _plot_filters(out, read_network(file))
-    elif own.kind == "heat-map":
-        _plot_heat_map(out, file)
-    else:
-        _plot_play(out, file, own, pick(flags, PLAY_FLAGS))
-
-
-def _named_curves(text: str) -> list[Curve]:
-    names = list(dict.fromkeys(re.findall(r"[^\s,;]+", text.lower().replace("_", "-"))))
-    for name in names:
-        if name not in CURVES:
-            raise BadInputError(
-                f"--curves takes {', '.join(CURVES)}, not {name!r}{did_you_mean(name, CURVES)}"
-            )
-    return [CURVES[name] for name in names]
-
-
-def _plot_curves(
-    out: Path, paths: Sequence[Path], curves: list[Curve], flags: Mapping[str, Any]
-) -> None:
-    notice = notices.without_repeats()
-    runs = read_runs(paths, notice, flags)
-    curves = curves or usual_curves(runs)
-    if not any(run.results or run.learning for run in runs):
-        raise BadInputError("there is nothing to draw yet: no episode or test has ended")
-    if not any(has_curve(run, curve) for run in runs for curve in curves):
-        names = " or ".join(curve.title for curve in curves or [CURVES["score"]])
-        raise BadInputError(f"there is nothing to draw: no run has recorded its {names}")
-    settings = group_runs(runs)
-    plot_curves(out, settings, curves, CurveSettings.take_from(flags).against, notice)
-    for caution in cautions(settings):
-        notice(caution)
+        return _plot_filters(read_network(file))
+    if own.kind == "heat-map":
+        return _plot_heat_map(file)
+    return _plot_play(file, own, pick(flags, PLAY_FLAGS))
 
 
 def _network_of_epoch(run: Path, epoch: int) -> Path:
@@ -92,7 +114,7 @@ def _subject(network: NetworkFile) -> str:
     return name if network.step is None else f"{name} after {network.step:,} steps"
 
 
-def _plot_filters(out: Path, network: NetworkFile) -> None:
+def _plot_filters(network: NetworkFile) -> Figure:
     layers = [array for name, array in network.weights.items() if name.endswith(".weight")]
     if not layers:
         raise BadInputError("the network has no layers, so it has no filters to draw")
@@ -102,10 +124,10 @@ def _plot_filters(out: Path, network: NetworkFile) -> None:
     if weights.ndim == 2 and branch.kind == "picture" and weights.shape[1] == math.prod(picture):
         planes = weights.reshape(len(weights), *picture[:3], -1)
         weights = np.moveaxis(planes, -1, 2).reshape(len(weights), -1, *picture[1:3])
-    filters.plot_first_layer(out, _subject(network), weights, history)
+    return filters.plot_first_layer(_subject(network), weights, history)
 
 
-def _plot_heat_map(out: Path, file: Path) -> None:
+def _plot_heat_map(file: Path) -> Figure:
     network = read_network(file)
     task = network.task
     layout = tasks.layout_of(task.name, task.arguments) if task and not task.wrappers else None
@@ -116,10 +138,10 @@ def _plot_heat_map(out: Path, file: Path) -> None:
         )
     history, frame_skip = network.architecture.history_frames, network.settings.get("frame_skip", 1)
     grid = heat_map.Grid(layout, load_network(file).q_values, history, frame_skip)
-    heat_map.plot_heat_map(out, _subject(network), grid)
+    return heat_map.plot_heat_map(_subject(network), grid)
 
 
-def _plot_play(out: Path, file: Path, own: PlotSettings, flags: Mapping[str, Any]) -> None:
+def _plot_play(file: Path, own: PlotSettings, flags: Mapping[str, Any]) -> Figure:
     episodes = 1 if own.kind == "episode" else own.episodes
     games: list[list[Moment]] = []
     with playing(file, flags, notices.notice) as play:
@@ -133,6 +155,5 @@ def _plot_play(out: Path, file: Path, own: PlotSettings, flags: Mapping[str, Any
             games[-1].append(moment)
     subject, valuation = _subject(play.network), valuation_of(play)
     if own.kind == "episode":
-        episode_plots.plot_episode(out, subject, games[0], valuation)
-    else:
-        episode_plots.plot_returns(out, subject, games, valuation)
+        return episode_plots.plot_episode(subject, games[0], valuation)
+    return episode_plots.plot_returns(subject, games, valuation)

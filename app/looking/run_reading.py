@@ -1,12 +1,16 @@
 """From the paths that a user names to the runs that plots and reports show."""
 
 import collections
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from glueq import old_networks
 from glueq.agent.settings import ComputeSettings
+from glueq.analysis.arms import Arm, group_runs, listed, renamed
 from glueq.analysis.runs import LEARNING_COLUMNS, RESULT_COLUMNS, SCORE, RunData, thinned
 from glueq.experiment.scores import reference_scores
 from glueq.experiment.settings import OutputSettings
@@ -17,10 +21,14 @@ from glueq.settings import PlaceSettings, ProcessSettings
 from glueq.storage import run_folder
 from glueq.storage.config_file import read_config
 from glueq.storage.files import with_home
-from glueq.storage.log_reader import read_log
+from glueq.storage.log_reader import Log, read_log
+from glueq.storage.logs import InfoRow, LogFile, MetricRow, plain_text, rows_of
+from glueq.storage.run_metrics import metrics_in
+from glueq.sweeps import arm_names
 from glueq.sweeps.folder import SweepFolder
 
 MAX_RUNS = 5000
+MAX_LABEL_CHARACTERS = 100
 
 _RESULTS, _LEARNING = "results.csv", "learning.csv"
 _SEARCH_DEPTH = 3
@@ -38,18 +46,73 @@ _NOT_OF_THE_SETTING = {
 _RULES = ("test_epsilon", "test_frame_cap", "env_arg", "wrapper")
 
 
-def read_runs(
-    paths: Sequence[Path], notice: Callable[[str], None], assumed: Mapping[str, Any] = {}
-) -> list[RunData]:
-    """`assumed` may have the `rom` and `steps_per_epoch` of runs that do not record them."""
-    logs = list({log.resolve(): None for path in paths for log in _find_logs(path)})
-    if len(logs) > MAX_RUNS:
-        raise BadInputError(f"that makes {len(logs):,} runs, and the limit is {MAX_RUNS:,}")
-    places = [log.parent if log.name.lower() == _RESULTS else log for log in logs]
-    return [
+def read_arms(
+    paths: Sequence[Path], notice: Callable[[str], None], flags: Mapping[str, Any] = {}
+) -> list[Arm]:
+    """`flags` may have labels, and the `rom` and `steps_per_epoch` of runs that record none."""
+    runs, places = _read_runs(paths, notice, flags)
+    arms = group_runs(runs)
+    labels = flags.get("label") or {}
+    if not isinstance(labels, Mapping):
+        labels = _as_renaming(labels, arms) or labels
+    for label in labels.values() if isinstance(labels, Mapping) else labels:
+        if not (label.strip() and label.isprintable() and len(label) <= MAX_LABEL_CHARACTERS):
+            raise BadInputError(
+                f"a label is 1 to {MAX_LABEL_CHARACTERS} printable characters, not {label!r:.120}"
+            )
+    if isinstance(labels, Mapping):
+        return renamed(arms, labels)
+    if len(labels) != len(paths):
+        raise BadInputError(
+            f"give a label for each RUN, of which there are {len(paths)}, or else each label as "
+            f"ARM=LABEL; the arms are {listed((repr(arm.label) for arm in arms), 10)}"
+        )
+    for run, place in zip(runs, places, strict=True):
+        run.label = labels[place]
+    return group_runs(runs)
+
+
+def _as_renaming(labels: Sequence[str], arms: Sequence[Arm]) -> dict[str, str]:
+    """Empty unless each is ARM=LABEL. Either side may hold = too, so the arms' names decide."""
+    names, renaming = sorted((arm.label for arm in arms), key=len, reverse=True), {}
+    for text in labels:
+        old = next((name for name in names if text.startswith(f"{name}=")), None)
+        if old is None:
+            return {}
+        renaming[old] = text.removeprefix(f"{old}=")
+    return renaming
+
+
+def _read_runs(
+    paths: Sequence[Path], notice: Callable[[str], None], assumed: Mapping[str, Any]
+) -> tuple[list[RunData], list[int]]:
+    """Each run once, and the index of the first path that led to it."""
+    arms_of = functools.cache(lambda sweep: arm_names.read_arms(SweepFolder(sweep)))
+    found: dict[Path, int] = {}
+    for index, path in enumerate(paths):
+        for log in _in_order_of_arms([log.resolve() for log in _find_logs(path)], arms_of):
+            found.setdefault(log, index)
+    if len(found) > MAX_RUNS:
+        raise BadInputError(f"that makes {len(found):,} runs, and the limit is {MAX_RUNS:,}")
+    places = [log.parent if log.name.lower() == _RESULTS else log for log in found]
+    runs = [
         _read_run(name, place, log, notice, assumed)
-        for name, place, log in zip(_names(places), places, logs, strict=True)
+        for name, place, log in zip(_names(places), places, found, strict=True)
     ]
+    for run in runs:
+        if arm := arms_of(run.path.parent.parent).get(run.path.name):
+            run.sweep, run.arm = run.path.parent.parent, _printable(arm)
+    return runs, list(found.values())
+
+
+def _in_order_of_arms(logs: list[Path], arms_of: Callable[[Path], dict[str, str]]) -> list[Path]:
+    """A sweep's first arm is the one that the others are compared with."""
+
+    def rank(log: Path) -> int:
+        arms = arms_of(log.parent.parent.parent)
+        return list(arms.values()).index(arms[log.parent.name]) if log.parent.name in arms else 0
+
+    return sorted(logs, key=rank)
 
 
 def _find_logs(path: Path) -> list[Path]:
@@ -108,9 +171,11 @@ def _read_run(
     results = read_log(log, SCORE, RESULT_COLUMNS, notice) if log.exists() else {}
     if results and "epoch" not in results:
         raise BadInputError(f"{log} has no column epoch")
-    run = RunData(name, place, "", results, {})
-    if (place / _LEARNING).exists():
-        run.learning = thinned(read_log(place / _LEARNING, "mean_loss", LEARNING_COLUMNS, notice))
+    run = RunData(name, place, "", results, read_metrics=lambda: _read_metrics(run))
+    if (learning := place / _LEARNING).exists():
+        run.read_learning = lambda: thinned(
+            read_log(learning, "mean_loss", LEARNING_COLUMNS, notice)
+        )
 
     record = run_folder.read_record(place) if (place / run_folder.RECORD_NAME).exists() else {}
     config = _read_settings(place / run_folder.CONFIG_NAME)
@@ -125,6 +190,32 @@ def _read_run(
         results["step"] = results["epoch"] * assumed["steps_per_epoch"]
         results["frames"] = results["step"] * _OLD_FRAME_SKIP
     return run
+
+
+def _read_metrics(run: RunData) -> dict[str, Log]:
+    points = collections.defaultdict(list)
+    for name, columns in (("metrics.csv", MetricRow._fields), ("info.csv", InfoRow._fields)):
+        if (path := run.path / name).is_file():
+            for row in rows_of(path, LogFile(path).read(), columns):
+                for phase, metric, value in metrics_in(
+                    name, row | {"name": plain_text(row["name"])}
+                ):
+                    points[f"{phase}/{metric}"].append((float(row["step"]), value))
+    metrics = {}
+    for name, pairs in points.items():
+        steps, values = np.array(pairs).T
+        is_test = name.startswith("test/")
+        if is_test:  # an evaluation's episodes share one step
+            steps, index, counts = np.unique(steps, return_inverse=True, return_counts=True)
+            values = np.bincount(index, values) / counts
+        log = {"step": steps, "value": np.where(np.isfinite(values), values, np.nan)}
+        metrics[name] = log = log if is_test else thinned(log)
+        # These logs count only steps, so the other axes come from the phase's main log.
+        main = run.results if is_test else run.learning
+        for axis in main.keys() & {"frames", "seconds", "epoch"}:
+            if "step" in main:
+                log[axis] = np.interp(log["step"], main["step"], main[axis])
+    return metrics
 
 
 def _add_settings(run: RunData, saved: dict[str, Any], is_atari: bool) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from glueq.agent.settings import ComputeSettings
 from glueq.environment.settings import AtariSettings
 from glueq.glue.settings import Settings, about
-from glueq.options import names_in
+from glueq.options import OPTIONS, names_in, options_of, pick
 
 NETWORK_HELP = "a network file, a run folder (its best), or pong (the one that comes with glueq)"
 RUN_HELP = "a run folder, a folder of them, or a results.csv"
@@ -38,13 +38,47 @@ class WatchSettings(Settings):
     q_values: Annotated[bool, about("false shows the game alone")] = True
 
 
-class CurveSettings(Settings):
-    """Learning curves"""
+class ComparisonSettings(Settings):
+    """Arms and baselines"""
 
-    against: Annotated[Literal["steps", "frames", "time", "epochs"], about("the x axis")] = "steps"
+    label: Annotated[list[str], about("repeated: a name for each RUN, or ARM=LABEL")] = []
+    baselines: Annotated[
+        str, about("published methods to show where they match: auto, all, none, or a list")
+    ] = "auto"
+    at_frames: (
+        Annotated[int, about("compare scores here, not where the shortest run ends", ge=1)] | None
+    ) = None
+    statistics: Annotated[
+        str, about("for figures, a list from iqm, median, mean, optimality_gap, iqm_of_game_means")
+    ] = ""
     steps_per_epoch: (
         Annotated[int, about("of deep_q_rl's runs, whose logs count only epochs", ge=1)] | None
     ) = None
+
+
+class CurveSettings(Settings):
+    """Learning curves"""
+
+    curves: Annotated[
+        str, about("a list from score, loss, q (these by default) and any other logged metric")
+    ] = ""
+    against: Annotated[Literal["steps", "frames", "time", "epochs"], about("the x axis")] = "steps"
+    smooth: Annotated[int, about("points in a moving average of each run", ge=1, le=1000)] = 1
+    band: Annotated[
+        Literal["range", "std", "stderr", "ci", "seeds", "none"],
+        about("what to show around the mean of the seeds; range by default"),
+    ] = "range"
+    columns: Annotated[int, about("panels in a row", ge=1, le=40)] | None = None
+
+
+class FigureSettings(Settings):
+    """Size and type"""
+
+    width: Annotated[float, about("of the figure, in inches", ge=1, le=100)] | None = None
+    height: Annotated[float, about("likewise", ge=1, le=100)] | None = None
+    font: Annotated[str, about("an installed font's name, or serif")] = "DejaVu Sans"
+    font_size: Annotated[float, about("in points; 9 by default", ge=3, le=48)] = 9.0
+    dpi: Annotated[int, about("of a PNG; 150 by default", ge=30, le=1200)] = 150
 
 
 class PlotSettings(Settings):
@@ -52,12 +86,19 @@ class PlotSettings(Settings):
 
     out: Annotated[str, about("a .png, .pdf or .svg; KIND.png by default")] = ""
     kind: Annotated[
-        Literal["curves", "filters", "heat-map", "episode", "returns"],
-        about("learning curves, or a picture of one network"),
+        Literal[
+            "curves",
+            "aggregates",
+            "aggregate-curves",
+            "profile",
+            "improvement",
+            "filters",
+            "heat-map",
+            "episode",
+            "returns",
+        ],
+        about("learning curves, statistics across games, or a picture of one network"),
     ] = "curves"
-    curves: Annotated[
-        str, about("a list from score, loss, q (these by default), training-score, length, epsilon")
-    ] = ""
     epoch: Annotated[int, about("the run's network of this epoch, not its best", ge=0)] | None = (
         None
     )
@@ -67,7 +108,17 @@ class PlotSettings(Settings):
 class ReportSettings(Settings):
     """Report"""
 
-    out: Annotated[str, about("the page; report.html by default")] = "report.html"
+    out: Annotated[str, about("the page; report.html unless --json or --export is given")] = ""
+    json: Annotated[bool, about("print the statistics and scores as JSON")] = False
+    export: Annotated[str, about("a folder for each table and figure as a file of its own")] = ""
+    figure_format: Annotated[
+        Literal["pdf", "png", "svg"], about("of exported figures; pdf by default")
+    ] = "pdf"
     video_seconds: Annotated[
         float, about("the length of each video; 15 by default, 0 for none", ge=0, le=600)
     ] = 15.0
+
+
+_OF_RUNS = options_of(ComparisonSettings) | options_of(CurveSettings) | options_of(FigureSettings)
+PLOT_OPTIONS = options_of(PlotSettings) | _OF_RUNS | pick(OPTIONS, PLAY_FLAGS)
+REPORT_OPTIONS = options_of(ReportSettings) | _OF_RUNS | pick(OPTIONS, ["rom"])

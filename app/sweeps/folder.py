@@ -31,6 +31,14 @@ class SweepFolder:
         return self.path / "summary.csv"
 
     @property
+    def arms(self) -> Path:
+        return self.path / "arms.csv"
+
+    @property
+    def holds_sweep(self) -> bool:
+        return (self.path / _MARKER_NAME).is_file()
+
+    @property
     def report(self) -> Path:
         return self.path / "report.html"
 
@@ -69,7 +77,7 @@ class SweepFolder:
                 raise BadInputError(f"{marker} is damaged") from None
             check_version(self.path, "sweep folder", version, VERSION)
             return
-        files = self.summary, self.report, self.study, self.trials, self.best_config
+        files = self.summary, self.arms, self.report, self.study, self.trials, self.best_config
         for name in (*_SUBFOLDERS, *(file.name for file in files), RECORD_NAME):
             if (self.path / name).exists():
                 raise BadInputError(

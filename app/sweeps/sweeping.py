@@ -9,7 +9,7 @@ from glueq.glue.errors import BadInputError, GlueqError, StoppedError
 from glueq.glue.extras import has_extra, how_to_install, require_extra
 from glueq.glue.stopping import StopRequest
 from glueq.glue.variables import variables_set
-from glueq.sweeps import cluster, summary
+from glueq.sweeps import arm_names, cluster, summary
 from glueq.sweeps.choices import SweepSettings
 from glueq.sweeps.display import Silent, count_states, open_display
 from glueq.sweeps.folder import SweepFolder
@@ -89,6 +89,7 @@ def _prepare(status: Status) -> Status:
     if status.plan.action == "redo":
         status.folder.set_aside(status.name)
     status.folder.write_request(status.name, status.plan.request)
+    arm_names.record_arm(status.folder, status.name, status.plan.run.arm)
     status.read_logs()
     return status
 

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from glueq.experiment.scores import reference_scores
 from glueq.resolution import preset_values
 from glueq.storage.config_file import write_config
 
@@ -11,14 +12,18 @@ STEPS_PER_EPOCH = 250_000
 RESULTS_HEADER = "epoch,num_episodes,reward_per_epoch,mean_q,step,frames,standard_error,seconds\n"
 
 
-def write_run(folder, scores, rom="pong", finished=True, **settings):
+def write_run(
+    folder, scores, rom="pong", finished=True, steps_per_epoch=STEPS_PER_EPOCH, **settings
+):
     folder = Path(folder)
     folder.mkdir(parents=True)
-    settings = preset_values("fast") | {"preset": "fast", "rom": rom, "seed": 0} | settings
+    settings = preset_values("fast") | {"preset": "fast", "seed": 0} | settings
+    settings |= {} if "env" in settings else {"rom": rom}
+    game = settings.get("env") or rom
     write_config(folder / "config.toml", settings)
-    record = f'{{"version": 1, "environment": "{rom}", "finished": {str(finished).lower()}}}'
+    record = f'{{"version": 1, "environment": "{game}", "finished": {str(finished).lower()}}}'
     (folder / "run.json").write_text(record)
-    steps = [STEPS_PER_EPOCH * epoch for epoch in range(1, len(scores) + 1)]
+    steps = [steps_per_epoch * epoch for epoch in range(1, len(scores) + 1)]
     tests = [
         f"{epoch},10,{score},{epoch / 4},{step},{4 * step + settings['seed']},0.5,{step / 500}\n"
         for epoch, (score, step) in enumerate(zip(scores, steps, strict=True), 1)
@@ -34,6 +39,21 @@ def write_run(folder, scores, rom="pong", finished=True, **settings):
 def made_up_run():
     """Writes a run with chosen scores, and only the four files that a reference run has."""
     return write_run
+
+
+@pytest.fixture
+def made_up_arm():
+    """Writes a run for each human-normalised score, which are listed by game."""
+
+    def write_arm(folder, fractions, **settings):
+        for game, seeds in fractions.items():
+            random, human = reference_scores(game).values()
+            for seed, fraction in enumerate(seeds):
+                score = random + fraction * (human - random)
+                write_run(f"{folder}/{game}{seed}", [score], game, seed=seed, **settings)
+        return folder
+
+    return write_arm
 
 
 @pytest.fixture(scope="session")

@@ -1,81 +1,144 @@
+"""Which scores the report compares, and what it says of those that it cannot."""
+
+import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from glueq.analysis.comparison import cautions, contests
-from glueq.analysis.grouping import group_runs
-from glueq.analysis.intervals import Mean, across_games, difference, student_quantile
-from glueq.looking.run_reading import read_runs
+import glueq
+from glueq.cli import main
+
+GAMES = ("boxing", "breakout", "pong")
 
 
-def settings_here():
-    return group_runs(read_runs([Path()], print))
+def says(report, *parts):
+    return any(all(part in warning for part in parts) for warning in report["warnings"])
 
 
-@pytest.mark.parametrize(("degrees", "t"), [(1, 12.706), (2, 4.303), (10, 2.228), (1000, 1.962)])
-def test_students_t_is_the_tables(degrees, t):
-    assert student_quantile(0.975, degrees) == pytest.approx(t, abs=1e-3)
+def test_json_has_each_arms_aggregates_and_scores_as_fractions_of_human(made_up_arm, capsys):
+    made_up_arm("a", {"boxing": [0.1, 0.3], "breakout": [0.5, 0.7], "pong": [1, 3]}, n_step=1)
+    made_up_arm("b", {game: [0.5, 0.5] for game in GAMES}, n_step=3)
+    assert main(["report", "a", "b", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert not Path("report.html").exists()
+
+    first, second = report["aggregates"]["n_step=1"], report["aggregates"]["n_step=3"]
+    values = {name: estimate[0] for name, estimate in first.items()}
+    assert values == pytest.approx(
+        {"iqm": 0.625, "median": 0.6, "mean": 2.8 / 3, "optimality_gap": 0.4}
+    )
+    assert first["median"] == pytest.approx([0.6, 0.5, 0.7])
+    assert second["iqm"] == pytest.approx([0.5] * 3)
+    assert report["scores"]["n_step=1"]["pong"] == pytest.approx([1, 3])
+    assert report["raw_scores"]["n_step=1"]["pong"][0] == pytest.approx(14.6)
+    (comparison,) = report["comparisons"]
+    improvement = comparison["probability_of_improvement"]["n_step=3"]["n_step=1"]
+    assert improvement[0] == pytest.approx((1 + 0.25 + 0) / 3)
+    assert report["warnings"] == []
 
 
-def test_the_interval_of_a_difference_holds_the_truth_95_times_in_100():
-    random = np.random.default_rng(0)
-    samples = ((random.normal(0, 1, 4), random.normal(2, 3, 5)) for _ in range(600))
-    intervals = [difference(Mean.of(a), Mean.of(b)).interval for a, b in samples]
-    assert np.mean([low < 2 < high for low, high in intervals]) == pytest.approx(0.95, abs=0.02)
+def test_the_aggregate_against_frames_and_time(made_up_run):
+    made_up_run("a", [-20.7, 14.6], seed=1)
+    slow = made_up_run("b", [], seed=2) / "results.csv"
+    slow.write_text("epoch,reward_per_epoch,step,seconds\n1,-20.7,250000,750\n2,14.6,500000,1250\n")
+    (comparison,) = glueq.report("a", "b")["comparisons"]
+    (by_frames,), (by_time,) = (comparison[f"against_{x}"].values() for x in ("frames", "time"))
+    assert (by_frames["frames"], by_frames["iqm"][0]) == ([1e6, 2e6], [0, 1])
+    assert (by_time["seconds"], by_time["iqm"][0]) == ([750, 1000], pytest.approx([0.25, 0.75]))
 
 
-def test_the_median_is_of_games_and_the_interquartile_mean_of_runs():
-    median, middle = across_games([[0, 1], [2, 3], [4, 6], [9, 100]])
-    assert (median.value, middle.value) == (3.75, pytest.approx((2 + 3 + 4 + 6) / 4))
-    median, middle = across_games([[1], [2, 2, 2, 2, 2], [6], [50]])
-    assert (median.value, middle.value) == (4, pytest.approx(4))  # more seeds give no more weight
+def test_one_seed_gives_no_interval_and_says_so(made_up_arm):
+    report = glueq.report(made_up_arm("a", {game: [0.5] for game in GAMES}), label="ours")
+    assert report["aggregates"]["ours"]["iqm"] == [pytest.approx(0.5), None, None]
+    assert report["warnings"] == ["One seed gives no interval: ours."]
 
 
-def test_the_bootstrap_draws_both_games_and_seeds():
-    assert across_games([[1], [2], [3]]).median.interval == (1, 3)
-    assert across_games([[1, 3]]).median.interval == (1, 3)
-    assert across_games([[1]]).median.interval is None
-    paired = across_games([[2], [11], [101]], baseline=[[1], [10], [100]])
-    assert paired.median == (1, (1, 1))
-
-
-def test_settings_are_compared_where_the_shortest_run_ends_and_never_on_the_best(made_up_run):
+def test_arms_are_compared_where_the_shortest_run_ends_and_never_on_the_best(made_up_run):
     for seed in range(3):
         made_up_run(f"a{seed}", [21, 1 + seed, 20], seed=seed, n_step=1)
         made_up_run(f"b{seed}", [-21, 4 + seed], seed=seed, n_step=3)
-    ((_, rival, (comparison,), _),) = contests(settings_here())
-    assert rival.label == "n_step=3"
-    assert comparison[1:4] == (2_000_000, [1, 2, 3], [4, 5, 6])
+    report = glueq.report(".")
+    assert report["raw_scores"] == {
+        "n_step=1": {"pong": [1, 2, 3]},
+        "n_step=3": {"pong": [4, 5, 6]},
+    }
     margin = 2.776 * (2 / 3) ** 0.5
-    assert comparison.difference.interval == pytest.approx((3 - margin, 3 + margin), abs=1e-3)
+    difference = report["comparisons"][0]["differences"]["pong"]["n_step=3"]["n_step=1"]
+    assert difference == pytest.approx([3, 3 - margin, 3 + margin], abs=1e-3)
+    assert says(report, "at 2,000,000 frames, the end of b0, b1 and b2")
+
+    later = glueq.report(".", at_frames=2_500_000)
+    assert later["raw_scores"] == {"n_step=1": {"pong": [10.5, 11, 11.5]}}
+    assert says(later, "no evaluation at 2,500,000 frames: b0, b1 and b2")
+    with pytest.raises(ValueError, match="the last evaluation was at 3,000,000"):
+        glueq.report(".", at_frames=10**7)
 
 
-def test_frames_decide_and_not_epochs(made_up_run):
-    made_up_run("a", [0, 10], n_step=1)
-    made_up_run("b", [], n_step=3)
-    Path("b/results.csv").write_text("epoch,reward_per_epoch,frames\n1,7,1500000\n")
-    (comparison,) = contests(settings_here())[0].comparisons
-    assert (comparison.baseline, comparison.difference) == ([5], (2, None))
-    Path("b/results.csv").write_text("epoch,reward_per_epoch,frames\n1,7,500000\n")
-    assert contests(settings_here()) == []
+def test_a_run_that_has_not_finished_does_not_hold_the_others_back(made_up_run):
+    made_up_run("done", [1, 2], seed=1)
+    made_up_run("going", [9], seed=2, finished=False)
+    made_up_run("other", [7], n_step=2, finished=False)
+    made_up_run("begun", [], seed=3, finished=False)
+    report = glueq.report(".")
+    assert report["raw_scores"] == {"n_step=7": {"pong": [2]}, "n_step=2": {"pong": [7]}}
+    assert [each["frames"] for each in report["comparisons"]] == [2e6, 1e6]
+    assert says(report, "no evaluation at 2,000,000 frames: going")
+    assert says(report, "having no evaluation: begun")
+    assert says(report, "Compared apart", "n_step=7; n_step=2")
 
 
-def test_one_seed_each_gives_only_the_interval_of_the_test_games(made_up_run):
-    made_up_run("a", [1], n_step=1)
-    made_up_run("b", [3], n_step=3)
-    (comparison,) = contests(settings_here())[0].comparisons
-    assert not comparison.across_seeds
-    assert comparison.difference.interval[1] == pytest.approx(2 + 2.101 * 0.5**0.5, abs=1e-3)
+def test_a_missing_game_is_left_out_for_every_arm(made_up_arm):
+    made_up_arm("a", {"boxing": [0.2], "pong": [9]}, n_step=1)
+    made_up_arm("b", {"boxing": [0.4]}, n_step=3)
+    report = glueq.report(".")
+    assert [each["mean"][0] for each in report["aggregates"].values()] == pytest.approx([0.2, 0.4])
+    assert report["scores"]["n_step=1"]["pong"] == pytest.approx([9])
+    assert says(report, "no score on pong for n_step=3", "the 1 game that they share")
 
 
-def test_other_protocols_and_repeated_seeds_are_warned_of(made_up_run):
+def test_unequal_seeds_are_pooled_and_named(made_up_arm):
+    made_up_arm("a", {"boxing": [0, 0.2], "pong": [0.4, 0.6, 0.8, 1]})
+    report = glueq.report("a", label="ours")
+    assert report["aggregates"]["ours"]["mean"][0] == pytest.approx((0.1 + 0.7) / 2)
+    assert report["aggregates"]["ours"]["iqm"][0] == pytest.approx(0.5)
+    assert says(report, "ours has unequal numbers of seeds (2 on boxing; 4 on pong)")
+
+
+@pytest.mark.parametrize("scores", [[20, "nan"], [20, "inf"], [20, ""], ["nan", "nan"]])
+def test_a_run_without_a_final_score_is_named_and_no_earlier_one_stands_in(made_up_run, scores):
+    made_up_run("good", [1, 2], seed=1)
+    made_up_run("bad", scores, seed=2)
+    report = glueq.report(".", label="ours")
+    assert report["raw_scores"] == {"ours": {"pong": [2]}}
+    assert says(report, "NaN or missing at 2,000,000 frames: bad")
+    json.dumps(report, allow_nan=False)
+
+
+def test_protocols_are_never_mixed(made_up_run):
     made_up_run("a", [1])
     made_up_run("b", [1], n_step=2)
-    assert cautions(settings_here()) == []
     made_up_run("c", [1], test_epsilon=0.05, test_frame_cap=18_000)
-    made_up_run("d", [1])
-    protocols, twins = cautions(settings_here())
-    assert "different protocols (fast, nature)" in protocols
-    assert "test_epsilon is 0.001 or 0.05" in protocols
-    assert twins.startswith("a and d have the same settings and seed")
+    report = glueq.report("a", "b", "c", label=["A", "B", "C"])
+    assert {each["protocol"]: each["arms"] for each in report["comparisons"]} == {
+        "fast": ["A", "B"],
+        "nature": ["C"],
+    }
+    assert says(report, "(fast for A and B; nature for C)", "test_epsilon is 0.001 or 0.05")
+    assert len(glueq.plot("a", "b", "c", kind="profile").subfigs) == 2
+
+
+def test_a_repeated_seed_is_named(made_up_run):
+    report = glueq.report(made_up_run("a", [1]), made_up_run("b", [1]))
+    assert says(report, "a and b have the same settings and seed")
+
+
+def test_other_environments_are_compared_on_raw_scores(made_up_run):
+    for seed in (1, 2):
+        made_up_run(f"a{seed}", [seed], env="CartPole-v1", seed=seed, n_step=1)
+        made_up_run(f"b{seed}", [seed + 1], env="CartPole-v1", seed=seed, n_step=3)
+    report = glueq.report(".")
+    assert report["aggregates"] == report["scores"] == {}
+    improvement = report["comparisons"][0]["probability_of_improvement"]["n_step=3"]["n_step=1"]
+    assert improvement[0] == 3.5 / 4
+    with pytest.raises(ValueError, match="nothing to aggregate"):
+        glueq.plot(".", kind="aggregates")

@@ -33,20 +33,20 @@ def test_returns_are_in_the_units_that_the_agent_learnt(clips, life_is_episode, 
     assert returns_that_followed(game([4, 0, 4], deaths=[2]), valuation).tolist() == returns
 
 
-def test_a_cut_off_is_not_the_end_of_the_rewards(tmp_path):
+def test_a_cut_off_is_not_the_end_of_the_rewards():
     valuation = Valuation(0.5, False, False)
     returns = returns_that_followed(game([4] * 5, "cut-off"), valuation)
     np.testing.assert_equal(returns, [8, 8, 8, np.nan, np.nan])
     with pytest.raises(BadInputError, match="cut off too soon"):
-        plot_returns(tmp_path / "a.png", "", [game([4] * 2, "cut-off")], valuation)
+        plot_returns("", [game([4] * 2, "cut-off")], valuation)
 
 
-def test_a_critics_single_value_is_drawn(tmp_path, figures):
+def test_a_critics_single_value_is_drawn():
     played, valuation = game([4, 0, 4], deaths=[2]), Valuation(0.5, False, False)
-    plot_episode(tmp_path / "a.svg", "Pendulum", played, valuation)
-    assert [line.get_ydata().tolist() for line in figures[0].axes[0].lines] == [[8] * 3, [5, 2, 4]]
-    plot_returns(tmp_path / "a.svg", "Pendulum", [played], valuation)
-    assert "+4.33 on average" in figures[1].axes[0].get_title("left")
+    figure = plot_episode("Pendulum", played, valuation)
+    assert [line.get_ydata().tolist() for line in figure.axes[0].lines] == [[8] * 3, [5, 2, 4]]
+    figure = plot_returns("Pendulum", [played], valuation)
+    assert "+4.33 on average" in figure.axes[0].get_title("left")
 
 
 def test_the_plots_of_play_show_evals_games(catch_run, figures, capsys):

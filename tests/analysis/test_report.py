@@ -49,10 +49,11 @@ def test_the_page_in_a_browser(phone, made_up_run, catch_run):
     assert page.locator("script, img:not([src^='data:'])").count() == 0
     assert page.locator("#runs td:first-child").all_inner_texts() == [*sorted(HOSTILE), "catch"]
     assert "different protocols" in page.locator(".caution").first.inner_text()
-    assert "100.0%" in page.locator("#normalised").inner_text()
+    assert "1.000" in page.locator("#aggregates").inner_text()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     widths = page.evaluate("[...document.images].map(i => i.naturalWidth && i.clientWidth)")
-    assert widths == [328] * 6
+    assert len(widths) > 6
+    assert {width for width in widths if width != 38} == {328}  # the legend's lines, and figures
     page.locator("video").evaluate("video => video.play()")
     assert page.locator("video").evaluate("video => [video.duration, video.videoHeight]") == [
         1,
@@ -60,7 +61,7 @@ def test_the_page_in_a_browser(phone, made_up_run, catch_run):
     ]
 
     with page.expect_download() as download:
-        page.get_by_text("Download as CSV").click()
+        page.locator("#runs").get_by_text("Download as CSV").click()
     rows = list(csv.DictReader(download.value.path().read_text().splitlines()))
     assert "'=1+1" in [row["run"] for row in rows]
     assert not any(cell.startswith("=") for row in rows for cell in row.values())
@@ -78,10 +79,10 @@ def test_runs_that_are_still_going(made_up_run):
     page = Path("a.html").read_text(encoding="utf-8")
     assert "2 runs had not finished" in page
     assert "98,765" not in page
-    assert "No two settings have been tested" in page
+    assert "No two arms have been evaluated" in page
 
     write_report([Path("begun")], Path("a.html"))
-    assert "No episode or test has ended yet" in Path("a.html").read_text(encoding="utf-8")
+    assert "No episode or evaluation has ended yet" in Path("a.html").read_text(encoding="utf-8")
 
 
 def test_truncated_games_are_marked_and_an_unusual_cap_has_no_human_score(made_up_run):
@@ -92,13 +93,13 @@ def test_truncated_games_are_marked_and_an_unusual_cap_has_no_human_score(made_u
     )
     write_report(list(map(Path, ("whole", "variation", "short"))), Path("a.html"))
     page = Path("a.html").read_text(encoding="utf-8")
-    assert "The frame cap truncated games in the last test of short," in page
-    table = base64.b64decode(re.search(r"text/csv[^,]*,([^\"]+)", page)[1]).decode()
+    assert "The frame cap truncated games in the last evaluation of short," in page
+    table = base64.b64decode(re.search(r'"runs.csv"[^,]*,([^"]+)', page)[1]).decode()
     assert {
         row["run"]: (row["human_normalised"], row["truncated_games"])
         for row in csv.DictReader(table.splitlines())
     } == {"whole": ("1", ""), "variation": ("", ""), "short": ("", "3 of 4")}
-    assert "38.8%" not in page
+    assert "0.388" not in page
 
 
 def test_without_the_extra_the_video_is_a_gif(catch_run, monkeypatch):
