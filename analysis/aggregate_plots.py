@@ -22,6 +22,7 @@ from glueq.glue.errors import BadInputError, did_you_mean
 
 _SCORE_LABEL = "Human-normalised score"
 _BARS, _BANDS = (f"{shape} are 95% stratified bootstrap intervals." for shape in ("Bars", "Bands"))
+_ONLY_MEANS = " Of the published methods, only each game's mean is known."
 _BAR_INCHES, _LINE_INCHES, _CURVE_INCHES = 0.24, 0.15, 3.0
 _LABEL_CHARACTERS, _CHARACTER_INCHES = 32, 0.075  # in a line of a bar's label
 _NO_AGGREGATES = (
@@ -61,7 +62,7 @@ class AggregatePlots:
     def aggregates(self) -> Figure:
         rows = _required(self._standings, _NO_AGGREGATES)
         labels = [[_wrapped(_label(entrant)) for entrant in each.aggregates] for each in rows]
-        heights = [1.1 + _height_inches(each) for each in labels]
+        heights = [1.15 + _height_inches(each) for each in labels]
         with self._rows(5.7 + _width_inches(labels), heights) as (figure, parts):
             for part, standings, bars in zip(parts, rows, labels, strict=True):
                 _head(part, standings.caption)
@@ -75,7 +76,8 @@ class AggregatePlots:
                 _name_bars(panels, bars)
                 part.supxlabel(_SCORE_LABEL)
             estimates = [row.aggregates[arm]["iqm"] for row in rows for arm in row.arms]
-            add_legend(figure, [], interval_note(_BARS, estimates), self._look)
+            note = interval_note(_BARS, estimates) + _ONLY_MEANS * any(r.lacks_iqm for r in rows)
+            add_legend(figure, [], note, self._look)
         return figure
 
     def improvement(self) -> Figure:
@@ -161,7 +163,8 @@ class AggregatePlots:
     def _rows(
         self, width_inches: float, heights_inches: list[float]
     ) -> Iterator[tuple[Figure, Sequence[SubFigure]]]:
-        with style.drawing(width_inches, sum(heights_inches), self._look, "constrained") as figure:
+        with style.drawing(width_inches, sum(heights_inches), self._look) as figure:
+            figure.set_layout_engine("constrained", h_pad=0.04, w_pad=0.06)
             grid = figure.add_gridspec(len(heights_inches), height_ratios=heights_inches)
             yield figure, [figure.add_subfigure(cell) for cell in grid]
 
