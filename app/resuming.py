@@ -13,7 +13,7 @@ from glueq.glue import user_code
 from glueq.glue.errors import BadInputError
 from glueq.glue.settings import flag
 from glueq.glue.user_sources import Source, source_file, source_of
-from glueq.options import names_in, pick, read_settings
+from glueq.options import OPTIONS, names_in, pick, read_settings
 from glueq.resolution import epochs_for_limits, preset_epochs
 from glueq.settings import AGENT_CODE, PlaceSettings, ProcessSettings
 from glueq.storage import kept_code, run_folder
@@ -67,10 +67,15 @@ def saved_settings(path: Path) -> dict[str, Any]:
 def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Resumption:
     if not run_folder.holds_run(path):
         raise _not_resumable(path, given)
-    record, saved = run_folder.read_record(path), saved_settings(path)
-    settings, notices = dict(saved), []
+    record, config = run_folder.read_record(path), saved_settings(path)
+    saved = _used_settings(path) or config
+    given = _edits(path, config, saved) | dict(given)
+    settings = {
+        name: each for name, each in saved.items() if name in config or name not in CHANGEABLE
+    }
+    notices = []
     for name, value in given.items():
-        if name in CHANGEABLE or (name in _SPEC_SETTINGS and _same_code(value, saved.get(name))):
+        if _may_change(name, value, saved):
             settings[name] = value
         elif not _agrees(name, value, saved.get(name)):
             raise BadInputError(
@@ -141,6 +146,30 @@ def _moved_file(run: Path, place: str, kept: Path) -> Path | None:
                 if file.stat().st_uid == kept.stat().st_uid and kept_code.is_same(file, kept):
                     return file
     return None
+
+
+def _used_settings(path: Path) -> dict[str, Any]:
+    used = pick(run_folder.read_used_settings(path) or {}, OPTIONS)
+    return read_settings(used, str(path / run_folder.RECORD_NAME), stored=True)
+
+
+def _edits(path: Path, config: Mapping[str, Any], used: Mapping[str, Any]) -> dict[str, Any]:
+    """What has been changed in the run's `config.toml`. It may be what a flag may change."""
+    edits = {}
+    for name, value in config.items():
+        if value == (was := used.get(name, OPTIONS[name].default)):
+            continue
+        if not _may_change(name, value, used) and not _agrees(name, value, was):
+            raise BadInputError(
+                f"{name} = {value!s:.200} in {path / run_folder.CONFIG_NAME} conflicts with the "
+                f"run, whose {name} is {was!s:.200}; put it back, or start anew with --nn-file"
+            )
+        edits[name] = value
+    return edits
+
+
+def _may_change(name: str, value: Any, saved: Mapping[str, Any]) -> bool:
+    return name in CHANGEABLE or (name in _SPEC_SETTINGS and _same_code(value, saved.get(name)))
 
 
 def _epochs_for_new_limits(

@@ -162,6 +162,7 @@ def _describe_run(
     store: RunStore, request: Request, started: Started, first_step: int
 ) -> dict[str, Any]:
     """Write what a resume needs. `config.toml` comes last: it makes the folder a run."""
+    settings = started.settings | (request.resumed.specs if request.resumed else {})
     record = {
         "finished": False,
         "first_step": first_step,
@@ -170,13 +171,14 @@ def _describe_run(
         "agent": started.report.facts,
         "system": {"platform": platform.platform(), "cores": os.cpu_count()},
         "versions": {"python": platform.python_version()} | _package_versions(),
+        "settings": settings,  # against which an edited config.toml shows
     }
     store.write_record(record)
     if isinstance(store, RunFolder) and store.checkpoints is not None:
         kept_code.keep(store.path, resuming.source_files(started.settings))
         if request.network is not None and not request.resumed:
             store.write_first_network(request.network)
-    store.write_settings(started.settings | (request.resumed.specs if request.resumed else {}))
+    store.write_settings(settings)
     return record
 
 

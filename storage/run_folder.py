@@ -17,7 +17,7 @@ from glueq.storage.checkpoints import CheckpointStore
 from glueq.storage.config_file import read_config, write_config
 from glueq.storage.files import check_version, write_atomically, writing
 from glueq.storage.logs import LogFile, LogMark
-from glueq.storage.network_file import BEST_NAME, NetworkFile, write_network
+from glueq.storage.network_file import BEST_NAME, NetworkFile, read_network, write_network
 from glueq.storage.run_store import RunStore
 
 VERSION = 1
@@ -67,7 +67,20 @@ def read_record(path: Path) -> dict[str, Any]:
 
 def read_settings(path: Path) -> dict[str, Any]:
     read_record(path)
-    settings = read_config(path / CONFIG_NAME)
+    return _completed(read_config(path / CONFIG_NAME))
+
+
+def read_used_settings(path: Path) -> dict[str, Any] | None:
+    """Those that the run last ran with, whatever `config.toml` says now. None if nothing tells."""
+    if isinstance(settings := read_record(path).get("settings"), dict):
+        return _completed(settings)
+    for network in reversed(epoch_networks(path).values()):  # 0.1.0 kept them only there
+        with contextlib.suppress(BadInputError):
+            return _completed(read_network(network).settings) or None
+    return None
+
+
+def _completed(settings: dict[str, Any]) -> dict[str, Any]:
     if "keep_colour" in settings:  # its agent has a network, which 0.1.0 knew only one way to feed
         settings.setdefault("preprocessing_version", 1)
     return settings

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -90,6 +91,25 @@ def test_a_conflicting_setting_is_named(setting):
     train_in_process(**CATCH, run_dir="run")
     with pytest.raises(BadInputError, match=f"{flags(**setting)[0].replace('=', ' ')} conflicts"):
         train_in_process(resume="run", **setting)
+
+
+@pytest.mark.parametrize("is_of_version_1", [False, True])
+def test_an_edit_of_the_config_counts_as_the_flag_would(is_of_version_1):
+    if is_of_version_1:
+        shutil.copytree(ROOT / "tests/data/formats/run-v1", "run")
+    else:
+        train_in_process(**CATCH | {"steps_per_epoch": 16}, run_dir="run")
+    config = Path("run/config.toml")
+    text = config.read_text()
+    config.write_text(text.replace("discount = 0.99", "discount = 0.5"))
+    with pytest.raises(BadInputError, match=r"discount = 0.5 in run/config.toml .* is 0.99; put"):
+        train_in_process(resume="run", epochs=3)
+    edited = text.replace("discount = 0.99", "# no discount").replace("epochs = 2", "epochs = 3")
+    config.write_text(edited.replace("learning_rate = ", "# learning_rate = "), newline="\r\n")
+    assert len(train_in_process(resume="run").results) == 3
+    assert (
+        tomllib.loads(config.read_text()).items() >= (tomllib.loads(text) | {"epochs": 3}).items()
+    )
 
 
 def test_another_game_conflicts_but_another_spelling_does_not():
