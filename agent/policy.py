@@ -64,12 +64,20 @@ class Policy:
     """Plays one episode at a time, keeping the history of frames."""
 
     def __init__(
-        self, stored: NetworkFile, device: str, epsilon: float, seed: int, module: Any = "", softmax_beta: float | None = None
+        self,
+        stored: NetworkFile,
+        device: str,
+        epsilon: float,
+        seed: int,
+        module: Any = "",
+        softmax_beta: float | None = None,
     ) -> None:
         if not 0 <= epsilon <= 1:
             raise BadInputError(f"test_epsilon must be from 0 to 1, not {epsilon}")
         self._compute = _compute(device, stored)
-        self._player = open_player(stored, self._compute, seed, ModuleMaker.load(module), softmax_beta=softmax_beta)
+        self._player = open_player(
+            stored, self._compute, seed, ModuleMaker.load(module), softmax_beta=softmax_beta
+        )
         self._values = RawValues(stored)
         self._epsilon = epsilon
         self._call = Call.START

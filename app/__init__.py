@@ -5,7 +5,7 @@ The names in `__all__` are the public API. Every submodule is private.
 
 from typing import TYPE_CHECKING
 
-from glueq.api import load_network, load_policy, plot, report, train
+from glueq.api import load_module, load_network, load_policy, plot, report, train
 from glueq.client import PolicyClient
 from glueq.experiment.callback import Callback
 from glueq.glue.interfaces import Agent, Environment
@@ -21,6 +21,7 @@ __all__ = [
     "Learner",
     "PolicyClient",
     "Run",
+    "load_module",
     "load_network",
     "load_policy",
     "plot",

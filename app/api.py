@@ -5,16 +5,19 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from glueq.experiment.callback import Callback
+from glueq.experiment.callback import Callback, Progress
 from glueq.run import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from glueq.agent.export.module import PolicyModule
     from glueq.agent.policy import Network, Policy
     from glueq.storage.network_file import NetworkFile
 
 Runs: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_Source = str | os.PathLike[str] | Progress
 
 
 def train(*, callbacks: Callback | Sequence[Callback] = (), **settings: Any) -> Run:
@@ -28,19 +31,29 @@ def train(*, callbacks: Callback | Sequence[Callback] = (), **settings: Any) -> 
     return train_from_python(settings, callbacks)
 
 
-def load_network(
-    path: str | os.PathLike[str], *, device: str = "cpu", network_module: Any = ""
-) -> "Network":
+def load_network(path: _Source, *, device: str = "cpu", network_module: Any = "") -> "Network":
     """Open a network file, or a run folder's best network, to read its `q_values(batch)`."""
     from glueq.agent.policy import Network
 
     return Network(_read_network(path), device, network_module)
 
 
+def load_module(path: _Source, *, network_module: Any = "") -> "PolicyModule":
+    """Open a network as a `torch.nn.Module`, on the CPU and in eval mode.
+
+    It takes a batch of observations, and gives Q-values or, for PPO and DDPG, actions.
+    """
+    from glueq.agent.export.module import PolicyModule
+
+    return PolicyModule(_read_network(path), network_module)
+
+
 def load_policy(
-    path: str | os.PathLike[str],
+    path: _Source,
     *,
     test_epsilon: float = 0.0,
+    test_policy: str | None = None,
+    softmax_beta: float | None = None,
     seed: int = 0,
     device: str = "cpu",
     env: Any = None,
@@ -54,8 +67,12 @@ def load_policy(
     wrappers get what they learnt in training, and are frozen. Without `env`, say with
     `waive_wrappers=True` that you apply them, or with `unnormalised=True` that you apply all but
     `NormalizeObservation`, which the policy then does itself.
+
+    A table is played greedily, unless `test_policy="behaviour"` or a `softmax_beta` asks for its
+    softmax.
     """
     from glueq.agent.policy import Policy
+    from glueq.inheritance import behaviour_beta
     from glueq.wrapped_networks import behind_own_wrappers, check_wrappers
 
     stored = _read_network(path)
@@ -63,7 +80,8 @@ def load_policy(
         check_wrappers(stored, "the network", waive_wrappers, unnormalised, "{}=True".format)
     else:
         stored = behind_own_wrappers(stored, env)
-    return Policy(stored, device, test_epsilon, seed, network_module)
+    beta = behaviour_beta(stored, test_policy, softmax_beta)
+    return Policy(stored, device, test_epsilon, seed, network_module, beta)
 
 
 def plot(*runs: Runs, **options: Any) -> "Figure":
@@ -90,7 +108,12 @@ def report(*runs: Runs, **options: Any) -> dict[str, Any]:
     return make_report(keywords.read_paths(runs), flags)()
 
 
-def _read_network(path: str | os.PathLike[str]) -> "NetworkFile":
+def _read_network(path: _Source) -> "NetworkFile":
+    from glueq.glue.errors import BadInputError
     from glueq.storage.network_file import read_network
 
+    if isinstance(path, Progress):
+        if (network := path._network()) is None:
+            raise BadInputError("the run's agent has no network")
+        return network
     return path._best_network() if isinstance(path, Run) else read_network(Path(path))
