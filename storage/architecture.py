@@ -5,13 +5,15 @@ the hidden layers to one output for each action.
 """
 
 import math
-from typing import Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import msgspec
-import numpy as np
 
 from glueq.glue.errors import BadInputError
 from glueq.glue.user_code import EXTERNAL
+
+if TYPE_CHECKING:
+    import numpy as np
 
 # For one state. Below it, a GPU, bf16 or more threads cost more than they gain.
 LARGE_NETWORK_MULTIPLICATIONS = 1_000_000
@@ -76,7 +78,9 @@ class Branch(msgspec.Struct, frozen=True):
     dtype: Literal["float32", "float64"] | None = None  # of its frames, if not its kind's usual one
 
     @property
-    def frame_dtype(self) -> np.dtype:
+    def frame_dtype(self) -> "np.dtype":
+        import numpy as np  # here, since --help imports this module
+
         return np.dtype(self.dtype or _USUAL_DTYPES[self.kind])
 
     @property
