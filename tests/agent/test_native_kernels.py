@@ -25,8 +25,7 @@ pytestmark = needs_compiler
 
 SETS = native.instruction_sets()
 # The most that an array's error may be, as a share of its norm: of outputs, then of gradients.
-# bf16 rounds to 0.4%, which also flips the ReLUs that are nearly at zero.
-BOUNDS = {False: (2e-5, 1e-4), True: (0.02, 0.25)}
+FP32_BOUNDS, BF16_BOUNDS = (2e-5, 1e-4), (0.02, 0.02)
 
 
 @functools.cache
@@ -84,8 +83,11 @@ class Case:
         trained = [each for each in self.tensors.values() if each.requires_grad]
         return [output.detach(), *torch.autograd.grad(output, trained, self.upstream)]
 
-    def expected(self):
-        """A ReLU within rounding of zero has no one right gradient, so its sample gets none."""
+    def expected(self, moves_biases=False):
+        """A ReLU within rounding of zero has no one right gradient, so its sample gets none.
+
+        bf16 would flip some in every sample, so for it the biases are moved until none is near.
+        """
         x = self.frames.double() - (0 if self.mean is None else self.mean.double())
         x = (x if x.ndim == 4 else x.movedim(4, 2).flatten(1, 2)) / self.divisor
         is_clear = torch.ones(len(x), dtype=torch.bool)
@@ -95,6 +97,10 @@ class Case:
                 x = functional.conv2d(x, *pair, layer.stride)
             else:
                 x = functional.linear(x.flatten(1), *pair)
+            if moves_biases:
+                moves = (-1) ** torch.arange(x.shape[1]) * 3 * x.detach().abs().max()
+                self.tensors[f"{layer.name}.bias"].data += moves
+                x = x + moves.view(-1, *[1] * (x.ndim - 2))
             x = functional.layer_norm(x, x.shape[1:]) if layer.layer_norm else x
             is_clear &= x.detach().flatten(1).abs().amin(1) > 3e-6 * x.detach().std()
             x = x.relu()
@@ -106,12 +112,19 @@ class Case:
         expected = self.expected()
         for name in SETS:
             found = self.with_gradients(self.encode(name, threads=2))
-            of_output, of_gradient = BOUNDS[name == native.BF16]
-            for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-                bound = (of_gradient if index else of_output) * theirs.norm() + 1e-6
-                assert (ours - theirs).norm() <= bound, (name, index)
             with torch.no_grad():
                 assert torch.equal(self.encode(name), found[0])
+            if name == native.BF16:
+                assert_close(found[:1], expected[:1], BF16_BOUNDS)
+                expected = self.expected(moves_biases=True)
+                assert_close(self.with_gradients(self.encode(name)), expected, BF16_BOUNDS)
+            else:
+                assert_close(found, expected, FP32_BOUNDS)
+
+
+def assert_close(found, expected, bounds):
+    for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        assert (ours - theirs).norm() <= bounds[index > 0] * theirs.norm() + 1e-12, index
 
 
 def named(network, kind="typical", batch=7):
