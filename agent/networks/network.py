@@ -22,6 +22,13 @@ Noise: TypeAlias = Mapping[str, Tensor]
 _MOST_DEVIATIONS = 10.0
 
 
+class LayerWeights(nn.Identity):
+    """Holds one layer's tensors. The network applies them, and calls this only for hooks."""
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={list(each.shape)}" for name, each in self.state_dict().items())
+
+
 class Network(nn.Module, abc.ABC):
     """Its modules carry the architecture's names, so `state_dict` is the file's weights."""
 
@@ -108,7 +115,7 @@ class Network(nn.Module, abc.ABC):
     def _add_tensor(self, name: str, shape: tuple[int, ...]) -> None:
         module_name, _, part = name.partition(".")
         if not hasattr(self, module_name):
-            self.add_module(module_name, nn.Identity())
+            self.add_module(module_name, LayerWeights())
         layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
         tensor = torch.empty(shape, device=self.compute.device, memory_format=layout)
         if module_name.endswith("_input"):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import optuna
+import scipy
 from optuna.distributions import CategoricalDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
@@ -169,9 +170,7 @@ def objective(statuses: Sequence[Status], test: int) -> float:
     if len({each.plan.run.game for each in statuses}) == 1:
         return statistics.fmean(values)
     games = (each.plan.published_game for each in statuses)
-    normalised = sorted(each or 0.0 for each in map(scores.human_normalised, games, values))
-    quarter = len(normalised) // 4
-    return statistics.fmean(normalised[quarter : len(normalised) - quarter])
+    return float(scipy.stats.trim_mean([*map(scores.human_normalised, games, values)], 0.25))
 
 
 def _fault_of(status: Status) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from glueq.glue.errors import BadInputError
 from glueq.storage.files import read_limited, write_atomically
 from glueq.trackers.tracker import Address, Ending, Point, Tracker
 
@@ -29,7 +30,7 @@ class Receipt(msgspec.Struct):
     @classmethod
     def read(cls, path: Path) -> "Receipt":
         """One that is missing or damaged makes the tracker begin a new tracked run."""
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(BadInputError, msgspec.DecodeError):
             return msgspec.json.decode(read_limited(path, _MAX_RECEIPT_BYTES), type=cls)
         return cls()
 

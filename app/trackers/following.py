@@ -71,14 +71,13 @@ def tracking(
 
 def catch_up(path: Path, settings: Mapping[str, Any], notice: Callable[[str], None]) -> None:
     """Send a finished run to the trackers that lack some of it."""
-    asked = {
-        name: settings.get(name) and not Receipt.read(_receipt_path(path, name)).is_complete
-        for name in _IN_BACKGROUND
-    }
-    if any(asked.values()):
-        require_extras(asked)
-        wanted = {**settings, **dict.fromkeys(TRACKERS, False)}
-        wanted |= {name: True for name in asked if asked[name]}
+    wanted = {**settings, **dict.fromkeys(TRACKERS, False)}
+    for name in filter(settings.get, _IN_BACKGROUND):
+        receipt = Receipt.read(_receipt_path(path, name))  # the run may have gone on without it
+        has_all = receipt.is_complete and sum(receipt.points.values()) >= len(_points_so_far(path))
+        wanted[name] = not has_all
+    if any(wanted[name] for name in _IN_BACKGROUND):
+        require_extras(wanted)
         with contextlib.closing(RunFolder(path)) as folder, tracking(folder, wanted, notice):
             pass
 

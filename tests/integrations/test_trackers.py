@@ -175,6 +175,17 @@ def test_a_tracker_that_comes_back_gets_what_it_missed_and_one_that_joins_late_g
     assert flaky.endings == [("stopped", None)]
 
 
+def test_a_finished_run_is_sent_from_where_its_receipt_ends_or_whole_if_that_is_damaged(flaky):
+    run = train_in_process(**DICE, mlflow=True)
+    train_in_process(resume=run, agent=Dice, epochs=3, mlflow=False)
+    train_in_process(resume=run, agent=Dice, mlflow=True)
+    assert flaky.by_name() == logged(run)
+    flaky.points.clear()
+    (run.path / "mlflow.json").write_text('{"points": 3')
+    train_in_process(resume=run, agent=Dice, mlflow=True)
+    assert flaky.by_name() == logged(run)
+
+
 def test_without_a_kept_video_the_best_network_is_filmed(flaky):
     run = train_in_process(**CATCH | {"epochs": 1, "steps_per_epoch": 20}, mlflow=True)
     assert flaky.endings == [("finished", run.path.absolute() / "final.mp4")]
