@@ -1,13 +1,10 @@
 """Whether play can be repeated: from a seed, beside another copy, and from a saved state."""
 
 import contextlib
-import pickle
-import random
 import time
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
+from glueq.environment import global_generators
 from glueq.environment.checker_findings import Finding
 from glueq.environment.checker_player import Move, Player
 from glueq.environment.user_simulator import MAX_CHECKED_STEPS
@@ -26,10 +23,10 @@ class RepeatChecks:
     def __init__(self, player: Player, another: Callable[[], Player] | None) -> None:
         self._player = player
         self._another = another
-        with _global_generators_fixed():
-            before = _global_state()
+        with global_generators.fixed():
+            before = global_generators.state()
             self._script = [player.restart(), *player.wander(_MOVES, _SECONDS)]
-            self._uses_global_generator = _global_state() != before
+            self._uses_global_generator = global_generators.state() != before
         self._repeats_itself = self._repeats_on(player)
         self._new_copy_repeats = another is not None and self._repeats_on(another())
 
@@ -62,10 +59,10 @@ class RepeatChecks:
         def disturbed() -> Iterator[Move]:
             for move in self._script:
                 yield move
-                with _global_generators_kept():  # seeding() has dealt with those
+                with global_generators.kept():  # seeding() has dealt with those
                     next(other.wander(1, _SECONDS))
 
-        with _global_generators_fixed(), contextlib.suppress(RoleFailedError):
+        with global_generators.fixed(), contextlib.suppress(RoleFailedError):
             if watched.repeats(disturbed()):
                 return Finding("ok", "copies", "two copies do not disturb each other")
         text = "stepping one copy changes another, so they share state"
@@ -99,7 +96,7 @@ class RepeatChecks:
         return Finding("warning", "saving", text, change)
 
     def _repeats_on(self, player: Player) -> bool:
-        with _global_generators_fixed():
+        with global_generators.fixed():
             return player.repeats(self._script)
 
     def _resumes(self, by_hooks: bool) -> bool:
@@ -133,26 +130,3 @@ class RepeatChecks:
             state["record"] = None  # as in a long episode
         sequel = list(player.wander(more, _SECONDS / 3))
         return resumed.simulator.set_state(state) is None and resumed.repeats(sequel)
-
-
-def _global_state() -> bytes:
-    return pickle.dumps((np.random.get_state(), random.getstate()))
-
-
-@contextlib.contextmanager
-def _global_generators_kept() -> Iterator[None]:
-    numpy_state, python_state = np.random.get_state(), random.getstate()
-    try:
-        yield
-    finally:
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
-
-
-@contextlib.contextmanager
-def _global_generators_fixed() -> Iterator[None]:
-    """So that using them does not hide any other cause of a difference."""
-    with _global_generators_kept():
-        np.random.seed(12345)
-        random.seed(12345)
-        yield

@@ -37,7 +37,7 @@ def watched_layers(layers: list[Any]) -> dict[str, Any]:
 
 class Wrappers:
     """Two kinds learn: one that holds running moments, and a user's own whose attributes make an
-    episode's observations depend on earlier episodes. Gymnasium's others begin each one afresh.
+    episode depend on earlier episodes. Gymnasium's others begin each one afresh.
     """
 
     def __init__(self, instance: Any) -> None:
@@ -101,7 +101,8 @@ class Wrappers:
 
     def adopt(self, state: WrapperState, frozen: bool) -> None:
         """Take on another instance's state, between episodes."""
-        self._learners |= {name: True for name in state.observers if name in self._watched}
+        learners = dict.fromkeys(state.attributes, False) | dict.fromkeys(state.observers, True)
+        self._learners |= {name: x for name, x in learners.items() if name in self._watched}
         attributes = {name: user_state.unpack(each) for name, each in state.attributes.items()}
         snapshot = {"moments": state.moments, "attributes": attributes}
         self._shared = state.moments
@@ -146,9 +147,9 @@ class Wrappers:
             if (
                 not (self._learners.get(name) or _is_gymnasiums(layer))
                 and wrapper_data.changed(wrapper_data.read(layer), first)
-                and wrapper_data.carries_over(layer, first)
+                and (effect := wrapper_data.carried_over(layer, first))
             ):
-                self._learners[name] = True
+                self._learners[name] = effect == "observations"
 
     def _snapshot(self) -> State:
         attributes = {

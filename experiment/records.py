@@ -66,7 +66,7 @@ class EpochRecords:
             return None
         network = NetworkFile.from_state(state, "the agent's network")
         learnt = self.wrappers.trained if self.wrappers else None
-        network.wrapper_state = learnt if learnt and (learnt.moments or learnt.observers) else None
+        network.wrapper_state = learnt if learnt and (learnt.moments or learnt.attributes) else None
         return network
 
 

@@ -6,6 +6,7 @@ import pickle
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from awkward_environments import Centred, Offset, RealOffset, stacked_after_normalising
 from gymnasium.wrappers import FlattenObservation, NormalizeObservation, NormalizeReward
 
@@ -159,6 +160,36 @@ def test_a_resumed_run_ends_as_an_unbroken_one(env, settings):
     np.testing.assert_equal(stored_state(run)["moments"], stored_state(unbroken)["moments"])
 
 
+class Shifted(gymnasium.Wrapper):
+    """It learns only in `step`, and in a tensor."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.learnt = {"mean": torch.zeros(2)}
+
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        self.learnt["mean"] += 0.1 * (torch.tensor(observation) - self.learnt["mean"])
+        return torch.tensor(observation) - self.learnt["mean"], *rest
+
+
+class Fading(gymnasium.RewardWrapper):
+    steps = 0
+
+    def reward(self, reward):
+        self.steps += 1
+        return reward / self.steps
+
+
+@pytest.mark.parametrize(("wrapper", "observers"), [(Shifted, ["Shifted"]), (Fading, [])])
+def test_other_ways_for_a_users_wrapper_to_learn(wrapper, observers):
+    code = {"env": Offset, "wrapper": wrapper}
+    run = train(test_length=5, **code)
+    assert stored_state(run)["observers"] == observers
+    glueq.train(resume=run, epochs=2, quiet=True, **code)
+    assert outcome(run) == outcome(train(test_length=5, epochs=2, **code))
+
+
 def test_several_processes_give_the_same_run():
     settings = {"wrapper": [NORMALISE], "num_envs": 4, "copy_groups": 2, **TESTED}
     apart = train(spec("Offset"), transport="zeromq", env_processes=2, **settings)
@@ -197,13 +228,13 @@ def test_observations_are_never_normalised_twice():
     assert played(glueq.load_policy(built_in, unnormalised=True), Offset(), 0)[0] == expected
 
 
-def test_wrappers_that_leave_the_observations_alone_need_only_a_waiver():
+def test_wrappers_that_learn_nothing_about_observations_need_only_a_waiver():
     class Counting(gymnasium.ObservationWrapper):
         calls = 0
 
         def observation(self, observation):
             self.calls += 1
-            return observation
+            return observation + np.random.normal(size=2)
 
     run = train(Walk, wrapper=[Counting, NormalizeReward])
     assert glueq.load_policy(run, waive_wrappers=True).act([0, 0]) in range(3)
