@@ -181,7 +181,7 @@ class Wrappers:
         )
         if type(last) is not gymnasium.wrappers.NormalizeObservation or len(observers) != 1:
             return None
-        fits = np.can_cast(last.env.observation_space.dtype, np.float32)
+        fits = np.can_cast(np.dtype(last.env.observation_space.dtype), np.float32)
         return Normaliser(f"{observers[0]}/obs_rms", last.epsilon, "float32" if fits else "float64")
 
 
