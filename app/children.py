@@ -181,7 +181,7 @@ class Lifeline:
             faulthandler.register(_SHOW_STACK, all_threads=False)
             signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # a background group may print too
         stop.on_busy = lifeline._report_busy
-        atexit.register(lambda: lifeline.cut and _end_own_group())
+        atexit.register(lambda: _end_own_group() if lifeline.cut else None)
         # Moved off standard input, where users' code might read it.
         pipe = os.dup(0)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

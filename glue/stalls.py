@@ -6,6 +6,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import Literal
 
 TICK_SECONDS = 0.5
@@ -99,7 +100,7 @@ class StallWatch:
         """The innermost frames; of a user's code, only its own."""
         if call.code == "remote":
             return ""
-        frames = []
+        frames: list[tuple[FrameType, int]] = []
         for frame, line in traceback.walk_stack(sys._current_frames()[self._thread]):
             is_ours = frame.f_globals.get("__name__", "").startswith("glueq.")
             if call.code == "user" and is_ours and frames:

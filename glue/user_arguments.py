@@ -63,7 +63,7 @@ def _spell(value: Any) -> str:
         return "{" + ", ".join(f"{_spell(key)}: {_spell(value[key])}" for key in value) + "}"
     if kind in (list, tuple, set) and value:
         items = ", ".join(map(_spell, value)) + "," * (kind is tuple and len(value) == 1)
-        return {list: "[%s]", tuple: "(%s)", set: "{%s}"}[kind] % items
+        return f"[{items}]" if kind is list else f"({items})" if kind is tuple else f"{{{items}}}"
     if isinstance(value, os.PathLike):
         return f"Path({os.fspath(value)!r})"
     import numpy as np
