@@ -176,6 +176,10 @@ def _name_in_package(path: Path) -> str | None:
     top = package_top(path)
     if top == path or not path.stem.isidentifier():
         return None
+    loaded_from = getattr(sys.modules.get(top.name), "__file__", None)
+    if loaded_from and not Path(loaded_from).exists():  # its project was renamed under a notebook
+        for name in [name for name in sys.modules if name.partition(".")[0] == top.name]:
+            del sys.modules[name]
     if _belongs_to_another(top.name, top / "__init__.py"):
         return None
     _search_last(top.parent)

@@ -221,9 +221,9 @@ def test_a_run_outlives_the_renaming_of_a_project_of_several_files(env, run_dir,
         inside.chdir("old")
         train(env, run_dir=run_dir)
     Path("old").rename("new")
-    forget("maze", "rules", "games", "sizes")
     run = Path("new", run_dir).resolve()
     assert evaluate(run)["lengths"] == [7] * 3
+    forget("maze", "_maze", "rules", "games", "sizes")
     ended = resume(run)
     assert ended.status == 0, ended.err
     assert ("the run folder's copy" in ended.err) == (run_dir == "../run")
