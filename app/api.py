@@ -31,21 +31,28 @@ def train(*, callbacks: Callback | Sequence[Callback] = (), **settings: Any) -> 
     return train_from_python(settings, callbacks)
 
 
-def load_network(path: _Source, *, device: str = "cpu", network_module: Any = "") -> "Network":
-    """Open a network file, or a run folder's best network, to read its `q_values(batch)`."""
+def load_network(
+    path: _Source, *, device: str = "cpu", unnormalised: bool = False, network_module: Any = ""
+) -> "Network":
+    """Open a network file, or a run folder's best network, to read its `q_values(batch)`.
+
+    One that holds the statistics of `NormalizeObservation` applies them, as in `load_policy`.
+    """
     from glueq.agent.policy import Network
 
-    return Network(_read_network(path), device, network_module)
+    return Network(_read_for_batches(path, unnormalised), device, network_module)
 
 
-def load_module(path: _Source, *, network_module: Any = "") -> "PolicyModule":
+def load_module(
+    path: _Source, *, unnormalised: bool = False, network_module: Any = ""
+) -> "PolicyModule":
     """Open a network as a `torch.nn.Module`, on the CPU and in eval mode.
 
     It takes a batch of observations, and gives Q-values or, for PPO and DDPG, actions.
     """
     from glueq.agent.export.module import PolicyModule
 
-    return PolicyModule(_read_network(path), network_module)
+    return PolicyModule(_read_for_batches(path, unnormalised), network_module)
 
 
 def load_policy(
@@ -106,6 +113,16 @@ def report(*runs: Runs, **options: Any) -> dict[str, Any]:
 
     flags = keywords.read_keywords(options, settings.REPORT_OPTIONS)
     return make_report(keywords.read_paths(runs), flags)()
+
+
+def _read_for_batches(path: _Source, unnormalised: bool) -> "NetworkFile":
+    """Refuses a network that would normalise what its user has normalised already."""
+    from glueq.wrapped_networks import check_wrappers
+
+    stored = _read_network(path)
+    if stored.wrapper_state and stored.wrapper_state.normaliser:
+        check_wrappers(stored, "the network", False, unnormalised, "{}=True".format)
+    return stored
 
 
 def _read_network(path: _Source) -> "NetworkFile":

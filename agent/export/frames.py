@@ -20,16 +20,27 @@ _FLOAT_GREY_WEIGHTS = 0.299, 0.587, 0.114
 _RESIZE_UNIT = 2**11
 
 
+class Normalise(nn.Module):
+    """`NormalizeObservation`, with its statistics frozen."""
+
+    def __init__(self, state: WrapperState) -> None:
+        super().__init__()
+        self.mean, self.deviation = (nn.Buffer(torch.tensor(x)) for x in state.mean_and_deviation())
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return ((batch.double() - self.mean) / self.deviation).float()
+
+
 class Normalised(nn.Module):
-    """A graph behind the frozen statistics of its `NormalizeObservation` wrapper."""
+    """A graph behind its `NormalizeObservation` wrapper."""
 
     def __init__(self, graph: nn.Module, state: WrapperState) -> None:
         super().__init__()
+        self.normalise = Normalise(state)
         self.inner = graph  # the exporter keeps the name `graph` for itself
-        self.mean, self.deviation = (nn.Buffer(torch.tensor(x)) for x in state.mean_and_deviation())
 
     def forward(self, *batches: Tensor) -> tuple[Tensor, ...]:
-        return self.inner(((batches[0].double() - self.mean) / self.deviation).float())
+        return self.inner(self.normalise(batches[0]))
 
 
 def to_frames(stack: Tensor, leaf: Leaf, branch: Branch) -> Tensor:

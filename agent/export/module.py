@@ -6,15 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from glueq.agent.export.frames import Normalise
 from glueq.agent.export.graphs import graph_of
 from glueq.agent.networks import fit
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.user_network import ModuleMaker
+from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.glue.errors import BadInputError
 from glueq.glue.spaces import split
 from glueq.storage.network_file import NetworkFile
 
 
+@under_torch_defaults("__init__")
 class PolicyModule(nn.Module):
     """From a batch of observations to Q-values, or to PPO's or DDPG's actions.
 
@@ -26,6 +29,8 @@ class PolicyModule(nn.Module):
         super().__init__()
         self._space = fit.observation_space(stored)
         self.policy = graph_of(stored, ModuleMaker.load(network_module))
+        state = fit.normaliser_state(stored)
+        self.normalise = Normalise(state) if state else None
         for network in self._networks():
             network.is_handed_over = True
         self.requires_grad_(True).eval()
@@ -36,6 +41,8 @@ class PolicyModule(nn.Module):
         device = next(itertools.chain(self.parameters(), self.buffers())).device
         parts = split(self._space, observations, "batch")
         batches = {name: torch.as_tensor(part, device=device) for name, part in parts.items()}
+        if self.normalise is not None:
+            batches = {"": self.normalise(batches[""])}
         with device:  # where its constants are made
             outputs = self.policy.from_frames(self._frames(batches))
         named = dict(zip(self.policy.output_names, outputs, strict=True))

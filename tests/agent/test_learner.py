@@ -149,7 +149,7 @@ def test_nested_spaces_come_back_from_the_replay_and_play_from_a_file(settings):
     )
     actions = spaces.Tuple([spaces.Discrete(2, start=1), spaces.MultiDiscrete([2, 2])], seed=0)
     learner = glueq.Learner(observations, actions, batch_size=2, precision="fp32", **settings)
-    assert learner.replay()["observations"]["camera"].shape == (0, 84, 84)
+    assert learner.replay()["observations"]["camera"].shape == (0, 42, 50, 3)
     seen, taken = [observations.sample() for _ in range(4)], []
     for now, following in itertools.pairwise(seen):
         taken.append(learner.act(now))

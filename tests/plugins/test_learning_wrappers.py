@@ -112,6 +112,8 @@ def test_every_way_to_play_takes_the_actions_of_the_runs_own_evaluation(agent, w
             (outputs,) = session.run(None, {"observation": observations})
             found = outputs if agent == "ddpg" else outputs.argmax(axis=1)
             np.testing.assert_allclose(found, actions, atol=1e-4)
+            of_module = glueq.load_module(run)(observations).detach()
+            np.testing.assert_allclose(of_module, outputs, atol=1e-4)
             if agent == "dqn":
                 q_values = glueq.load_network(run).q_values(observations)
                 np.testing.assert_allclose(q_values, outputs, atol=1e-4)
@@ -221,8 +223,9 @@ def test_observations_are_never_normalised_twice():
         with pytest.raises(ValueError, match=advice):
             glueq.load_policy(run, waive_wrappers=True)
     built_in = train(lambda: NormalizeObservation(Offset()))
-    with pytest.raises(ValueError, match="without that wrapper"):
-        glueq.load_policy(built_in)
+    for load in (glueq.load_policy, glueq.load_network, glueq.load_module):
+        with pytest.raises(ValueError, match="without that wrapper"):
+            load(built_in)
     wrapped = NormalizeObservation(Offset())
     expected = played(glueq.load_policy(built_in, env=wrapped), wrapped, 0)[0]
     assert played(glueq.load_policy(built_in, unnormalised=True), Offset(), 0)[0] == expected
