@@ -97,7 +97,10 @@ def test_one_failure_stops_no_other_run_and_the_summary_and_status_say_so(local_
     assert (broken["status"], broken["last_score"]) == ("failed", "")
     assert broken["error"] == "the environment failed: ValueError: the ice broke"
     assert (good["arm"], good["status"], good["steps"]) == ("'=good/one", "finished", "400")
-    assert good["folder"].removeprefix("runs/") in (folder / "out/report.html").read_text()
+    page = (folder / "out/report.html").read_text()
+    assert good["folder"].removeprefix("runs/") in page
+    assert "<span>=good/one</span>" in page
+    assert read_csv(folder / "out/arms.csv")[0] == {name: good[name] for name in ("arm", "folder")}
     last_test = read_csv(folder / "out" / good["folder"] / "results.csv")[-1]
     assert good["last_score"] == last_test["reward_per_epoch"]
     assert re.search(rf"=good/one +lake.py:make +1 +{float(good['last_score']):.2f}", stdout)
