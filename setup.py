@@ -47,6 +47,7 @@ setup(
         "glueq.agent.backends.native": ["*.pyi"],
         "glueq.presets": ["*.toml"],
         "glueq.experiment": ["*.csv"],
-        "glueq.analysis": ["*.html", "*.css", "published/*"],
+        "glueq.analysis": ["*.html", "*.css"],
+        "glueq.analysis.published": ["*.csv", "*.md", "*.toml"],
     },
 )

@@ -166,7 +166,7 @@ class AggregatePlots:
         with style.drawing(width_inches, sum(heights_inches), self._look) as figure:
             figure.set_layout_engine("constrained", h_pad=0.04, w_pad=0.06)
             grid = figure.add_gridspec(len(heights_inches), height_ratios=heights_inches)
-            yield figure, [figure.add_subfigure(cell) for cell in grid]
+            yield figure, [figure.add_subfigure(grid[row]) for row in range(grid.nrows)]
 
     def _entries(self, rows: Sequence[Standings]) -> list[Entry]:
         arms = dict.fromkeys(arm for row in rows for arm in row.arms)

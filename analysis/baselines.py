@@ -38,12 +38,14 @@ class Baseline:
                     return f"{run.name} has {name} = {value}, not {as_text(values[-1])}"
         return ""
 
-    def point_at(self, frames: float | None) -> int | None:
-        """The index of its score at those frames."""
-        return next((i for i, at in enumerate(self.frames) if same_frames(at, frames or 0)), None)
+    def score_at(self, game: str, frames: float | None) -> np.ndarray:
+        """Its mean as if it were one seed's score; empty if none was published."""
+        if game not in self.means:
+            return np.empty(0)
+        return self.means[game][same_frames(self.frames, frames or 0)]
 
     def points_until(self, frames: float) -> int:
-        return sum(bool(at <= frames or same_frames(at, frames)) for at in self.frames)
+        return int(((self.frames <= frames) | same_frames(self.frames, frames)).sum())
 
     def pooled_iqm(self, games: Collection[str]) -> float | None:
         """Known only for Atari-100k's own games, which are DER's."""

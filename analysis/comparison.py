@@ -114,7 +114,7 @@ class Comparison:
     @functools.cached_property
     def published(self) -> list[Baseline]:
         """Those baselines that have a score at these frames."""
-        return [each for each in self.baselines if each.point_at(self.frames) is not None]
+        return [each for each in self.baselines if same_frames(each.frames, self.frames or 0).any()]
 
     @functools.cached_property
     def standings(self) -> list["Standings"]:
@@ -183,9 +183,7 @@ class Standings:
         """By game: an arm's seeds, or a baseline's mean as if it were one seed."""
         if isinstance(entrant, Arm):
             return self._normalised([self.comparison.raw_scores(entrant, g) for g in self.games])
-        point = entrant.point_at(self.comparison.frames)
-        assert point is not None
-        return self._normalised([entrant.means[game][[point]] for game in self.games])
+        return self._normalised([entrant.score_at(g, self.comparison.frames) for g in self.games])
 
     @functools.cached_property
     def aggregates(self) -> dict[Arm | Baseline, dict[str, Estimate]]:

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import datetime
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -105,14 +105,15 @@ class Report:
     @functools.cached_property
     def _figures(self) -> dict[str, Figure]:
         """Those across games that the runs allow."""
-        figures = {}
-        for name, draw in {
+        drawers: dict[str, Callable[[], Figure]] = {
             "aggregates": self.plots.aggregates,
             "against-frames": functools.partial(self.plots.curves, "frames"),
             "against-time": functools.partial(self.plots.curves, "time"),
             "profile": self.plots.profile,
             "improvement": self.plots.improvement,
-        }.items():
+        }
+        figures = {}
+        for name, draw in drawers.items():
             with contextlib.suppress(BadInputError):  # which says that there is nothing to draw
                 figures[name] = draw()
         return figures

@@ -122,7 +122,7 @@ def score_tables(comparisons: Sequence[Comparison]) -> list[Table]:
     """A row for each game; with one game, a row for each method."""
     tables = []
     for comparison in (each for each in comparisons if each.games):
-        columns = ["Game", *(_name(each) for each in (*comparison.seeds, *comparison.published))]
+        columns = ["Game", *map(_name, comparison.seeds), *map(_name, comparison.published)]
         rows = [
             [game or _NONE, *(_spread(scores) for _, scores in _scores_on(comparison, game))]
             for game in comparison.games
@@ -225,11 +225,7 @@ def _scores_on(comparison: Comparison, game: str) -> Iterator[tuple[Arm | Baseli
     for arm in comparison.seeds:
         yield arm, comparison.raw_scores(arm, game)
     for baseline in comparison.published:
-        means = baseline.means.get(game)
-        yield (
-            baseline,
-            np.empty(0) if means is None else means[[baseline.point_at(comparison.frames)]],
-        )
+        yield baseline, baseline.score_at(game, comparison.frames)
 
 
 def _name(entrant: Arm | Baseline) -> str:

@@ -114,7 +114,8 @@ class RunData:
         return (score - random) / (human - random)
 
 
-def same_frames(first: float, second: float) -> bool:
+def same_frames(first: Any, second: float) -> Any:
+    """`first` may be an array."""
     return abs(first - second) <= _FRAME_TOLERANCE * second
 
 

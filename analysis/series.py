@@ -113,11 +113,11 @@ def named_curves(text: str, runs: Sequence[RunData]) -> list[Curve]:
             known.setdefault(name, known[metric])  # training's, which sorts first
     curves = []
     for name in (word for each in names for word in ([each] if find(each) else each.split())):
-        if (curve := find(name)) is None:
+        if (found := find(name)) is None:
             offered = [*CURVES, *(key for key in known if key.startswith(("train/", "test/")))]
             hint = did_you_mean(name, known) or f"; there are {listed(offered, 40)}"
             raise BadInputError(f"no run has logged {name!r}{hint}")
-        curves.append(curve)
+        curves.append(found)
     return list(dict.fromkeys(curves))
 
 

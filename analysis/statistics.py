@@ -4,6 +4,7 @@ Scores come as an array for each game, whose last axis is the seeds, so games ma
 number of seeds. Any leading axes, such as the points of a curve, are kept in the result.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -47,22 +48,26 @@ def _interquartile_mean(scores: np.ndarray) -> np.ndarray:
     return np.sort(scores, axis=-1)[..., count // 4 : count - count // 4].mean(axis=-1)
 
 
+def _median(scores: np.ndarray) -> np.ndarray:
+    """Faster than NumPy's, for the same reason."""
+    count = scores.shape[-1]
+    return np.sort(scores, axis=-1)[..., (count - 1) // 2 : count // 2 + 1].mean(axis=-1)
+
+
 class Aggregate(NamedTuple):
     title: str
-    of: Callable[[Games], np.ndarray]
-    needs_runs: bool  # whether the games' means are too little to compute it
+    needs_runs: bool  # whether it is of all runs' scores, pooled, and not of the games' means
+    of: Callable[[np.ndarray], np.ndarray]
 
 
 AGGREGATES = {
-    "iqm": Aggregate("IQM", lambda games: _interquartile_mean(_pooled(games)), True),
-    "median": Aggregate("Median", lambda games: np.median(_game_means(games), axis=-1), False),
-    "mean": Aggregate("Mean", lambda games: _game_means(games).mean(axis=-1), False),
+    "iqm": Aggregate("IQM", True, _interquartile_mean),
+    "median": Aggregate("Median", False, _median),
+    "mean": Aggregate("Mean", False, lambda means: means.mean(axis=-1)),
     "optimality_gap": Aggregate(
-        "Optimality gap", lambda games: 1 - np.minimum(_pooled(games), 1).mean(axis=-1), True
+        "Optimality gap", True, lambda scores: 1 - np.minimum(scores, 1).mean(axis=-1)
     ),
-    "iqm_of_game_means": Aggregate(
-        "IQM of game means", lambda games: _interquartile_mean(_game_means(games)), False
-    ),
+    "iqm_of_game_means": Aggregate("IQM of game means", False, _interquartile_mean),
 }
 
 
@@ -72,7 +77,8 @@ def aggregates(
     """Those of `AGGREGATES` that are named, all from the same resamples."""
 
     def statistic(drawn: Games) -> np.ndarray:
-        return np.stack([AGGREGATES[name].of(drawn) for name in names])
+        gathered = functools.cache(lambda runs: _pooled(drawn) if runs else _game_means(drawn))
+        return np.stack([AGGREGATES[n].of(gathered(AGGREGATES[n].needs_runs)) for n in names])
 
     together = _stratified_bootstrap(statistic, games, resamples)
     return {

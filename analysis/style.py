@@ -150,8 +150,8 @@ def drawing(
     """A figure in the house style, to draw on within the block."""
     look = look or Look()
     size = look.size(width_inches, height_inches)
-    settings = _HOUSE_STYLE | {"font.family": [look.font], "font.size": look.font_size}
-    settings["lines.markersize"] = 0.45 * look.font_size
+    settings: dict[Any, Any] = {"font.family": [look.font], "font.size": look.font_size}
+    settings |= {"lines.markersize": 0.45 * look.font_size} | _HOUSE_STYLE
     with matplotlib.rc_context(settings):
         figure = StyledFigure(size, look.dpi, layout=layout)
     figure.settings = settings

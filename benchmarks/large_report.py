@@ -1,7 +1,7 @@
 """Times `glueq report` on a sweep of 57 games × 5 seeds × 3 arms, start-up included.
 
 The scores are random numbers. Each run has full-length logs and a network, so the page's video
-is filmed too.
+is filmed too. Other flags, such as --json, go to the report.
 """
 
 import argparse
@@ -64,19 +64,14 @@ def write_sweep(path: Path, games: list[str], seeds: int, epochs: int, steps: in
                 (run / "results.csv").write_text("\n".join(rows) + "\n")
 
 
-def cpu_seconds() -> float:
-    return os.times().children_user + os.times().children_system
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=40, help="evaluations in each run")
-    epochs = parser.parse_args().epochs
+    own, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as name:
-        write_sweep(Path(name), games_named("atari-57"), 5, epochs, steps=100_000)
-        for output in (f"--out={name}/report.html", f"--export={name}/paper", "--json"):
-            command = [sys.executable, "-P", "-m", "glueq", "report", name, output]
-            began, used = time.perf_counter(), cpu_seconds()
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-            seconds, used = time.perf_counter() - began, cpu_seconds() - used
-            print(f"{output.partition('=')[0]:9} {seconds:.1f} s ({used:.1f} s of CPU)")
+        write_sweep(Path(name), games_named("atari-57"), 5, own.epochs, steps=100_000)
+        command = [sys.executable, "-P", "-m", "glueq", "report", name, *flags]
+        began = time.perf_counter()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=name)
+        used = os.times().children_user + os.times().children_system
+        print(f"{time.perf_counter() - began:.1f} s ({used:.1f} s of CPU)")

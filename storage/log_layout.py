@@ -15,6 +15,7 @@ NO_VALUE = ("", "None", "nan", "NaN", "NAN", "-nan", "NA", "N/A", "#N/A", "n/a",
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 100
 _COUNTS = ("epoch", "num_episodes", "step", "frames", "length")
+_PLAIN_CELLS = dict.fromkeys(_COUNTS, r"\d+") | {"protocol": r"[\w-]*"}
 _OTHER_NAMES = {"total_time": "seconds"}  # the optimality tightening fork's
 
 
@@ -70,6 +71,13 @@ def find_header(path: Path, lines: list[str], key: str) -> Header:
     )
 
 
+def are_plain(header: Header, lines: Iterable[str]) -> bool:
+    """Whether they are as glueq writes them, which spares looking at each cell."""
+    cells = (_PLAIN_CELLS.get(name, r"(-?\d+(\.\d+)?(e[+-]\d+)?)?") for name in header.names)
+    row = re.compile(",".join(cells), re.ASCII)
+    return header.separator == "," and all(map(row.fullmatch, lines))
+
+
 def cells_below(
     path: Path, header: Header, lines: Iterable[str], wanted: Collection[str]
 ) -> Iterable[Cell]:
@@ -81,15 +89,12 @@ def cells_below(
                 f"{len(header.names)}; numbers with commas need quotes, or another separator"
             )
         for name, text in zip(header.names, cells, strict=False):
-            # Joined logs repeat their header.
-            if name in wanted and (text[:1].isdigit() or _column_name(text) != name):
+            if name in wanted and _column_name(text) != name:  # joined logs repeat their header
                 yield Cell(number, name, plain_signs(text))
 
 
 def number_style(path: Path, separator: str, cells: list[Cell]) -> NumberStyle:
     """The one way of writing numbers that fits all the cells."""
-    if all("," not in cell.text and POINT.fits(cell.column, cell.text) for cell in cells):
-        return POINT
     misfits = {
         style: [cell for cell in cells if not style.fits(cell.column, cell.text)]
         for style in (POINT, COMMA)
@@ -98,7 +103,9 @@ def number_style(path: Path, separator: str, cells: list[Cell]) -> NumberStyle:
         raise not_a_number(path, min(misfits.values(), key=len)[0])
     if misfits[POINT] or misfits[COMMA]:
         return COMMA if misfits[POINT] else POINT
-    with_comma = next(cell for cell in cells if "," in cell.text)
+    with_comma = next((cell for cell in cells if "," in cell.text), None)
+    if with_comma is None:
+        return POINT
     if separator == ";":  # which spreadsheets choose because the comma is taken
         return COMMA
     raise BadInputError(

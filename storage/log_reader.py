@@ -69,8 +69,9 @@ def _read(
 
     line_ends = itertools.accumulate(map(len, head))
     whole_lines = sum(each <= min(end, _SAMPLE_BYTES - 1) for each in line_ends)
-    rows = map(_text, head[header.line : whole_lines])
-    sample = list(log_layout.cells_below(path, header, rows, wanted))
+    rows = list(map(_text, head[header.line : whole_lines]))
+    odd_rows = [] if log_layout.are_plain(header, rows) else rows
+    sample = list(log_layout.cells_below(path, header, odd_rows, wanted))
     style = log_layout.number_style(path, header.separator, sample)
     spelt_names = header.cells(_text(head[header.line - 1]))
     file.seek(start)

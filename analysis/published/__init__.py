@@ -1,0 +1,1 @@
+"""Published Atari scores, as data. `NOTICE.md` has their sources."""
