@@ -12,6 +12,7 @@ RUN_HELP = "a run folder, a folder of them, or a results.csv"
 
 PLAY_FLAGS = (
     *("protocol", "seed", "test_epsilon", "test_frame_cap", "quiet"),
+    *("test_policy", "softmax_beta"),
     *(
         "env",
         "env_arg",

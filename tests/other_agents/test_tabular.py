@@ -1,3 +1,4 @@
+import json
 import math
 import pickle
 import runpy
@@ -13,9 +14,11 @@ import glueq
 from glueq.agent.tabular.controller import Controller
 from glueq.agent.tabular.learner import Rates, TableLearner, Totals
 from glueq.analysis.policy_returns import forward_average
+from glueq.cli import main
 from glueq.glue.messages import AgentCalls, Call
 from glueq.glue.spaces import Discrete
 from glueq.glue.stopping import StopRequest
+from glueq.storage.demonstrations import DemonstrationFile
 
 from support import ROOT, train_in_process
 
@@ -108,6 +111,46 @@ def test_a_run_that_is_stopped_while_scoring_scores_the_same_on_resuming(monkeyp
     train_in_process(resume="broken")
     whole, broken = (Path(run, "Tiger-v0_k-1.yaml").read_text() for run in ("whole", "broken"))
     assert whole == broken
+
+
+def test_the_behaviour_policy_is_played_by_load_policy_eval_record_and_tests(monkeypatch, capsys):
+    monkeypatch.setattr("glueq.analysis.policy_returns.plot_policy_returns", lambda *_: None)
+    short = TIGER | {"epochs": 1, "episodes_per_epoch": 300, "evaluation_episodes": 1}
+    run = train_in_process(**short, memory_length=0)
+    table = pickle.loads((run.path / "Tiger-v0_k-0.pkl").read_bytes())["baseline_policy"][0]
+
+    def assert_drawn_from(probabilities, actions):
+        shares = np.bincount(actions, minlength=3) / len(actions)
+        assert shares == pytest.approx(probabilities, abs=2 / math.sqrt(len(actions)))
+
+    for options, expected in (
+        ({"test_policy": "behaviour"}, table[0]),
+        ({"softmax_beta": 0}, [1 / 3] * 3),
+        ({}, np.eye(3)[table[0].argmax()]),
+    ):
+        policy = glueq.load_policy(run, **options)
+        assert_drawn_from(expected, [policy.act(0) for _ in range(1000)])
+    assert 0.4 < table[0].max() < 0.9
+
+    record = ["record", str(run.path), "--test-policy=behavior", "--steps=2000", "--quiet"]
+    assert main(record) == 0
+    file = DemonstrationFile(Path("play.demo").read_bytes(), "play.demo")
+    blocks = file.blocks(file.header.task)
+    chosen = [b.actions[(b.observations[""] == 0) & (b.calls <= Call.STEP)] for b in blocks]
+    assert_drawn_from(table[0], np.concatenate(chosen))
+
+    capsys.readouterr()
+    assert main(["eval", str(run.path), "--softmax-beta=0", "--episodes=200", "--json"]) == 0
+    scored = json.loads(capsys.readouterr().out)
+    assert (scored["softmax_beta"], np.mean(scored["lengths"])) == (0, pytest.approx(1.5, abs=0.2))
+    uniform = {"test_policy": "behaviour", "softmax_beta": 0, "test_length": 300}
+    tested = train_in_process(**short | uniform, write="nothing")
+    assert tested.results[0]["num_episodes"] == pytest.approx(200, rel=0.25)
+
+    assert main(["eval", "pong", "--test-policy=behaviour"]) == 2
+    assert "is for the tabular agent" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="but --test-policy is final"):
+        glueq.load_policy(run, test_policy="final", softmax_beta=1)
 
 
 def test_it_keeps_to_the_mask():
