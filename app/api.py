@@ -11,8 +11,8 @@ from glueq.run import Run
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from glueq.agent.export.module import PolicyModule
-    from glueq.agent.policy import Network, Policy
+    from glueq.agent.deploy.api import Network, Policy
+    from glueq.agent.deploy.module import PolicyModule
     from glueq.storage.network_file import NetworkFile
 
 Runs: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -38,7 +38,7 @@ def load_network(
 
     One that holds the statistics of `NormalizeObservation` applies them, as in `load_policy`.
     """
-    from glueq.agent.policy import Network
+    from glueq.agent.deploy.api import Network
 
     return Network(_read_for_batches(path, unnormalised), device, network_module)
 
@@ -50,7 +50,7 @@ def load_module(
 
     It takes a batch of observations, and gives Q-values or, for PPO and DDPG, actions.
     """
-    from glueq.agent.export.module import PolicyModule
+    from glueq.agent.deploy.module import PolicyModule
 
     return PolicyModule(_read_for_batches(path, unnormalised), network_module)
 
@@ -78,7 +78,7 @@ def load_policy(
     A table is played greedily, unless `test_policy="behaviour"` or a `softmax_beta` asks for its
     softmax.
     """
-    from glueq.agent.policy import Policy
+    from glueq.agent.deploy.api import Policy
     from glueq.inheritance import behaviour_beta
     from glueq.wrapped_networks import behind_own_wrappers, check_wrappers
 

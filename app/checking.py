@@ -4,10 +4,9 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from glueq.agent import sizing
-from glueq.agent.agents.built_in import AUTO
+from glueq.agent import registry
 from glueq.agent.networks import layouts
-from glueq.agent_choice import DQN
+from glueq.agent.registry import AUTO, DQN
 from glueq.environment import checker
 from glueq.environment.checker_findings import Finding, called, count
 from glueq.environment.factory import Factory
@@ -52,7 +51,7 @@ def check_environment(request: Request) -> Iterator[Finding]:
 
 def _agent(task: Task, settings: Mapping[str, Any]) -> Iterator[Finding]:
     try:
-        architecture = sizing.judge(task, settings)
+        architecture = registry.judge(task, settings)
     except BadInputError as error:
         text, _, change = str(error).partition("; ")
         yield Finding("problem", "agent", text, change or "make the space smaller (--wrapper)")

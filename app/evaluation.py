@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from glueq.agent.tabular.settings import TabularSettings
+from glueq.agent.tabular.config import TabularSettings
 from glueq.experiment import scores
 from glueq.glue.settings import Settings, about
 from glueq.playing import playing

@@ -4,10 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from glueq.agent import settings as agent
-from glueq.agent.agents.built_in import AUTO, BUILT_IN
-from glueq.agent.tabular.settings import TabularSettings
-from glueq.agent_choice import family
+from glueq.agent import config as agent
+from glueq.agent.registry import AUTO, BUILT_IN, family
+from glueq.agent.tabular.config import TabularSettings
 from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import ScheduleSettings
 from glueq.glue.errors import BadInputError

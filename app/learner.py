@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from glueq import agent_choice, combinations, inheritance
-from glueq.agent import settings as agent
-from glueq.agent.stepped.learner import SteppedLearner
+from glueq import combinations, inheritance
+from glueq.agent import config as agent
+from glueq.agent import registry
+from glueq.agent.dqn.own_loop import OwnLoopLearner
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError
 from glueq.glue.gymnasium_spaces import from_gymnasium
@@ -47,7 +48,7 @@ _DEFAULTS = {
 }
 
 
-class Learner(SteppedLearner):
+class Learner(OwnLoopLearner):
     """Q-learning in a loop that you step: `act`, `add` and `train`.
 
     It takes Gymnasium's spaces, and the agent's settings as keywords. An observation is a whole
@@ -81,7 +82,7 @@ def _starting_network(path: str) -> NetworkFile:
 
 def _resolve(given: Mapping[str, Any], task: Task, stored: NetworkFile | None) -> dict[str, Any]:
     settings = {name: each.default for name, each in OPTIONS.items() if name != "atari_observation"}
-    settings["network_type"] = "fast" if agent_choice.has_picture(task) else "dense"
+    settings["network_type"] = "fast" if registry.has_picture(task) else "dense"
     inherited = {}
     if stored is not None:  # its shape, but not its recipe, whose intervals count other things
         inherited = inheritance.inherited_settings(stored, {**given, "preset": "auto"})

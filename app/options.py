@@ -11,10 +11,10 @@ import msgspec
 from msgspec import inspect as types
 
 from glueq import typed_numbers
-from glueq.agent import settings as agent
-from glueq.agent.ddpg.settings import DdpgSettings
-from glueq.agent.ppo.settings import PpoSettings
-from glueq.agent.tabular.settings import TabularSettings
+from glueq.agent import config as agent
+from glueq.agent.ddpg.config import DdpgSettings
+from glueq.agent.ppo.config import PpoSettings
+from glueq.agent.tabular.config import TabularSettings
 from glueq.environment import settings as environment
 from glueq.experiment import settings as experiment
 from glueq.glue.errors import BadInputError, did_you_mean

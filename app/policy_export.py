@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from glueq.agent.tabular.settings import PLAY_POLICY, RETURN_METRIC, TabularSettings
+from glueq.agent.tabular.config import PLAY_POLICY, RETURN_METRIC, TabularSettings
 from glueq.experiment.scores import standard_error
 from glueq.experiment.testing import Trial
 from glueq.glue.machine import Glue

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from glueq import combinations, inheritance, old_networks, resuming
-from glueq.agent_choice import DQN, family
+from glueq.agent.registry import DQN, family
 from glueq.environment import atari_ids
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError

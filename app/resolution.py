@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
-from glueq import agent_choice, combinations
-from glueq.agent.agents.built_in import AUTO, BUILT_IN
-from glueq.agent_choice import DQN, RANDOM, SARSA
+from glueq import combinations
+from glueq.agent import registry
+from glueq.agent.registry import AUTO, BUILT_IN, DQN, RANDOM, SARSA
 from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import MAX_EPOCHS, LimitSettings
 from glueq.glue.errors import BadInputError
@@ -31,7 +31,7 @@ def preset_values(name: str) -> dict[str, Any]:
 
 
 def suitable_preset(agent: str, task: Task) -> str:
-    has_picture, family = agent_choice.has_picture(task), agent_choice.family(agent)
+    has_picture, family = registry.has_picture(task), registry.family(agent)
     if family != DQN or agent == SARSA:
         return f"{agent}_pictures" if has_picture else agent
     return "fast" if task.kind == "atari" else "pictures" if has_picture else "vectors"
@@ -73,9 +73,9 @@ def resolve(
     if name == FROZEN:
         check_combinations(settings)
         return settings
-    agent_choice.refuse_ignored(name, given, task)
+    registry.refuse_ignored(name, given, task)
     check_combinations(settings)
-    ignored = agent_choice.ignored_settings(name)
+    ignored = registry.ignored_settings(name)
     # What the agent does not read stays out of config.toml, which would else be refused.
     return {each: value for each, value in settings.items() if each not in ignored}
 
@@ -114,11 +114,11 @@ def _agent_name(named: str, preset: str, task: Task, peer: AgentDescription) -> 
 
     owner = None if preset == AUTO else preset_values(preset).get("agent", DQN)
     if name == AUTO:
-        name = owner or agent_choice.suitable_agent(task)
+        name = owner or registry.suitable_agent(task)
     if name in BUILT_IN:
-        agent_choice.check_suits(name, task)
+        registry.check_suits(name, task)
     takes_any = name in (FROZEN, RANDOM)
-    if owner and not takes_any and agent_choice.family(owner) != agent_choice.family(name):
+    if owner and not takes_any and registry.family(owner) != registry.family(name):
         raise BadInputError(f"--preset {preset} is for --agent {owner}, not for {name}")
     return name
 

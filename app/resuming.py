@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from glueq import old_networks
-from glueq.agent.settings import ComputeSettings
+from glueq.agent.config import ComputeSettings
 from glueq.experiment.settings import LimitSettings
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from glueq.agent.agents.built_in import AUTO, make_built_in
+from glueq.agent.registry import AUTO, make_built_in
 from glueq.glue.classic.views import CLASSIC
 from glueq.glue.errors import BadInputError
 from glueq.glue.roles import BatchAgent, BatchEnvironment
@@ -19,7 +19,7 @@ def make_agent(code: Mapping[str, Any]) -> BatchAgent:
     source, arguments = code.get("agent", AUTO), code.get("agent_arg", ())
     own_parts = {name: code[name] for name in ("loss", "network_module") if code.get(name)}
     if not isinstance(source, str) or names_code(source):
-        from glueq.agent.agents.user import load_agent
+        from glueq.agent.user_agent import load_agent
 
         for name in own_parts:
             raise BadInputError(f"{flag(name)} and your own --agent cannot combine")
@@ -27,7 +27,7 @@ def make_agent(code: Mapping[str, Any]) -> BatchAgent:
     if arguments:
         raise BadInputError(f"--agent-arg and --agent {source} cannot combine: it is for a SPEC")
     if source == FROZEN:
-        from glueq.agent.agents.frozen import FrozenAgent
+        from glueq.agent.deploy.stored import FrozenAgent
 
         return FrozenAgent(code.get("network_module", ""))
     if source == CLASSIC:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from glueq import resuming
-from glueq.agent.team import torchrun
+from glueq.agent.backends.distributed import torchrun
 from glueq.flags import Parser
 from glueq.glue.errors import BadInputError
 from glueq.glue.stopping import StopRequest
@@ -39,7 +39,7 @@ def run(name: str, command: Callable[[Sequence[str]], int], arguments: Sequence[
     torchrun.check_learners(flags.get("learners", torchrun.learners()))
     status = command(arguments)
     if status == 0:  # else torchrun ends them
-        from glueq.agent.team.meeting import Place
+        from glueq.agent.backends.distributed.rendezvous import Place
 
         Place.of_torchrun().close()
     return status
@@ -48,11 +48,11 @@ def run(name: str, command: Callable[[Sequence[str]], int], arguments: Sequence[
 def _be_learner(rank: int, flags: Mapping[str, Any]) -> None:
     stop = StopRequest()
     with stop.on_signals(second_interrupt_aborts=False):
-        from glueq.agent.team.meeting import Place
-        from glueq.agent.team.member import Member
+        from glueq.agent.backends.distributed.rendezvous import Place
+        from glueq.agent.backends.distributed.worker import WorkerRank
 
         place = Place.of_torchrun()
-        Member(place, rank, int(os.environ["LOCAL_RANK"]), _own_code(flags)).serve(stop)
+        WorkerRank(place, rank, int(os.environ["LOCAL_RANK"]), _own_code(flags)).serve(stop)
 
 
 def _own_code(flags: Mapping[str, Any]) -> dict[str, str]:

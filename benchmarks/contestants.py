@@ -45,10 +45,10 @@ def glueq_training(clock: Clock, cores: int = 0, **settings: Any) -> None:
 
 def glueq_by_part(clock: Clock, **settings: Any) -> None:
     """In one process and one thread, so that the parts add up. It notes the seconds in each."""
-    from glueq.agent.agents.q_learning import QAgent
-    from glueq.agent.learning.learner import QLearner
-    from glueq.agent.replay.history import History
-    from glueq.agent.replay.sampling import UniformSampler
+    from glueq.agent.dqn.agent import QAgent
+    from glueq.agent.dqn.learner import QLearner
+    from glueq.agent.replay.frame_buffer import FrameBuffer
+    from glueq.agent.replay.samplers import UniformSampler
     from glueq.environment.atari import Atari
 
     def timed(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -67,8 +67,8 @@ def glueq_by_part(clock: Clock, **settings: Any) -> None:
         ("emulator", Atari, "step"),
         ("acting", QAgent, "step"),
         ("sampling", UniformSampler, "draw"),
-        ("sampling", History, "transitions"),
-        ("storing", History, "append"),
+        ("sampling", FrameBuffer, "transitions"),
+        ("storing", FrameBuffer, "append"),
     ]:
         setattr(owner, method, timed(name, getattr(owner, method)))
     glueq_training(clock, transport="in-process", threads=1, **settings)
@@ -109,9 +109,9 @@ def bare_updates(clock: Clock, preset: str = "dqn", rom: str = "pong", **hardwar
     """glueq's update, on batches of a game's real screens that lie ready."""
     import numpy as np
 
-    from glueq.agent.learning.learner import QLearner
-    from glueq.agent.networks.q_network import QNetwork
-    from glueq.agent.replay.history import Transitions
+    from glueq.agent.dqn.learner import QLearner
+    from glueq.agent.networks.network import QNetwork
+    from glueq.agent.replay.frame_buffer import Transitions
 
     random, ones = np.random.default_rng(0), np.ones(32, np.float32)
     screens = np.array(list(itertools.islice(_random_play(rom), 1000)))
@@ -185,9 +185,9 @@ def _network(preset: str, **hardware: Any) -> tuple[Any, ...]:
     import numpy as np
 
     from glueq.agent.compute import choose_compute
-    from glueq.agent.networks.first_weights import initial_weights
+    from glueq.agent.config import ComputeSettings, NetworkSettings
+    from glueq.agent.networks.initialization import initial_weights
     from glueq.agent.networks.layouts import plan_architecture
-    from glueq.agent.settings import ComputeSettings, NetworkSettings
     from glueq.glue.frames import FRAME_SPACE
     from glueq.resolution import preset_values
 

@@ -11,9 +11,9 @@ import numpy as np
 import zmq
 from gymnasium import spaces
 
-from glueq.agent.server.loop import Server
-from glueq.agent.server.settings import ServerSettings
-from glueq.agent.settings import ComputeSettings
+from glueq.agent.config import ComputeSettings
+from glueq.agent.deploy.config import ServerSettings
+from glueq.agent.deploy.server import Server
 from glueq.deployment import Source
 from glueq.glue.native.codec import Codec
 from glueq.glue.native.policy_socket import listening

@@ -1,20 +1,19 @@
 """The DDPG agent: it acts with noise, remembers, and learns between one call and the next."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from glueq.agent.agents.actor_critic import ActorCriticAgent
-from glueq.agent.ddpg.deterministic import Deterministic
+from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ddpg.learner import DdpgLearner
-from glueq.agent.ddpg.noise import ActionNoise
-from glueq.agent.ddpg.settings import DdpgSettings
-from glueq.agent.networks import fit
+from glueq.agent.ddpg.policy import DeterministicPolicy
+from glueq.agent.network_agent import ActorCriticAgent
+from glueq.agent.networks import compatibility
 from glueq.agent.networks.actor_critic import ActorCritic
-from glueq.agent.playing.player import Decider
-from glueq.agent.replay.history import Records
-from glueq.agent.replay.inspection import sample_for_user
-from glueq.agent.replay.replay import Replay
+from glueq.agent.player import BatchPolicy
+from glueq.agent.replay.buffer import ReplayBuffer, sample_for_user
+from glueq.agent.replay.frame_buffer import Records
 from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import (
@@ -33,6 +32,38 @@ from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
 from glueq.storage.agent_arrays import DDPG
 
+_PULL = 0.15  # the share of the way back to 0 that Ornstein-Uhlenbeck noise goes in a step
+
+
+class ActionNoise:
+    """x ← (1 − pull)·x + σ·N(0, 1), from 0 in each episode. Gaussian noise has a pull of 1."""
+
+    def __init__(self, kind: str, copies: int, elements: int) -> None:
+        self._kept = 0.0 if kind == "gaussian" else 1 - _PULL
+        self._latest = np.zeros((copies, elements), np.float32)
+
+    def draw(
+        self,
+        copies: list[int],
+        starts: Sequence[bool],
+        generators: Sequence[np.random.Generator],
+        scale: float,
+    ) -> np.ndarray:
+        elements = self._latest.shape[1]
+        noise = scale * np.array(
+            [each.standard_normal(elements, np.float32) for each in generators]
+        )
+        if self._kept:
+            noise += self._kept * self._latest[copies] * np.logical_not(starts)[:, None]
+            self._latest[copies] = noise
+        return noise
+
+    def get_state(self) -> State:
+        return {"latest": self._latest.copy()}
+
+    def set_state(self, state: State) -> None:
+        self._latest[:] = state["latest"]
+
 
 @under_torch_defaults(*AGENT_CALLS)
 class DdpgAgent(ActorCriticAgent):
@@ -42,11 +73,11 @@ class DdpgAgent(ActorCriticAgent):
     def critic_count(self, setup: AgentSetup) -> int:
         return 1 + DdpgSettings.take_from(setup.settings).twin_critics
 
-    def prepare(self, setup: AgentSetup) -> Decider:
+    def prepare(self, setup: AgentSetup) -> BatchPolicy:
         if not self.learning.target_tau:
             raise BadInputError("--agent ddpg has soft targets, so --target-tau must be above 0")
         own = DdpgSettings.take_from(setup.settings)
-        self._replay = Replay(
+        self._replay = ReplayBuffer(
             self.first.architecture,
             setup.settings,
             setup.training_copies,
@@ -58,7 +89,7 @@ class DdpgAgent(ActorCriticAgent):
         self._learning_rates = self.learning.learning_rates()
         self._noise = ActionNoise(own.action_noise, setup.training_copies, self.layout.reals)
         self._noise_scales = own.noise_scales()
-        self._policy = Deterministic(self.networks, self.layout)
+        self._policy = DeterministicPolicy(self.networks, self.layout)
         self._unrecorded: tuple[AgentCalls, Columns, np.ndarray] | None = None
         return self._policy
 
@@ -114,7 +145,7 @@ class DdpgAgent(ActorCriticAgent):
         return metrics
 
     def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
-        history, observations = self._replay.history, fit.observation_space(self.first)
+        history, observations = self._replay.history, compatibility.observation_space(self.first)
         architecture, to_actions = self.first.architecture, self._policy.to_columns
         return sample_for_user(history, query, architecture, observations, to_actions)
 

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.ddpg.deterministic import critic_values
-from glueq.agent.ddpg.settings import DdpgSettings
-from glueq.agent.learning.gradients import clip
-from glueq.agent.learning.update_rules import UpdateRule
+from glueq.agent.config import LearnerSettings
+from glueq.agent.ddpg.config import DdpgSettings
+from glueq.agent.ddpg.policy import critic_values
 from glueq.agent.networks.actor_critic import ActorCritic, gradients_of
 from glueq.agent.networks.network import Inputs, Network
-from glueq.agent.replay.history import Transitions
-from glueq.agent.settings import LearnerSettings
+from glueq.agent.optimizers import Optimizer, clip
+from glueq.agent.replay.frame_buffer import Transitions
 from glueq.glue.messages import State
 from glueq.glue.seeding import generator, generator_state, set_generator_state
 
@@ -28,7 +27,7 @@ class _Trained:
     def __init__(self, networks: Sequence[Network], settings: LearnerSettings) -> None:
         self._settings = settings
         self._parameters: list[Tensor] = [p for each in networks for p in each.parameters()]
-        self.rule = UpdateRule(self._parameters, settings, networks[0].compute)
+        self.rule = Optimizer(self._parameters, settings, networks[0].compute)
 
     def descend(self, loss: Tensor, learning_rate: float) -> None:
         gradients = gradients_of(loss, self._parameters)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from glueq.agent.compute import Compute
-from glueq.agent.networks.first_weights import initial_weights
-from glueq.agent.networks.q_network import QNetwork
-from glueq.agent.settings import NetworkSettings
-from glueq.agent.sizing import plan_actor
+from glueq.agent.config import NetworkSettings
+from glueq.agent.networks.initialization import initial_weights
+from glueq.agent.networks.network import QNetwork
+from glueq.agent.registry import plan_actor
 from glueq.glue.messages import AgentSetup
 from glueq.glue.seeding import generator
 from glueq.storage.action_layout import ActionLayout

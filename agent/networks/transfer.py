@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
+from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.layouts import LAYOUTS
-from glueq.agent.settings import NetworkSettings
 from glueq.glue.errors import BadInputError
 from glueq.storage.architecture import Architecture, Layer
 from glueq.storage.network_file import NetworkFile

@@ -1,24 +1,65 @@
-"""The PPO agent: it gathers a rollout from all copies, learns from it, and throws it away."""
+"""The PPO agent: it gathers a rollout from all environments, learns from it, and throws it away."""
 
 import math
 
 import numpy as np
 
-from glueq.agent.agents.actor import legal_actions
-from glueq.agent.agents.actor_critic import ActorCriticAgent
-from glueq.agent.networks.stacks import Stacks
-from glueq.agent.playing.player import Decider
-from glueq.agent.ppo.distribution import Distribution
+from glueq.agent.network_agent import ActorCriticAgent
+from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.player import BatchPolicy, legal_actions
+from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.ppo.learner import FIGURES, PpoLearner
-from glueq.agent.ppo.likeliest import Likeliest
-from glueq.agent.ppo.rollout import Rollout
-from glueq.agent.ppo.settings import PpoSettings
-from glueq.agent.sizing import check_rollout_fits
+from glueq.agent.ppo.policy import Distribution, LikeliestPolicy
+from glueq.agent.registry import check_rollout_fits
 from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
-from glueq.glue.messages import AgentCalls, AgentDescription, AgentSetup, Choices
+from glueq.glue.messages import AgentCalls, AgentDescription, AgentSetup, Choices, State
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
 from glueq.storage.agent_arrays import LOG_DEVIATION, PPO
+
+_FRAMES = "frames/"
+_PART_BYTES = 64 * 2**20  # in a checkpoint
+
+
+class Rollout:
+    """Every column has the records on its first axis. `copies` and `starts` are always there."""
+
+    def __init__(self) -> None:
+        self._parts: list[Columns] = []
+
+    def append(self, stacks: Stacks, legal: np.ndarray | None, **columns: np.ndarray) -> None:
+        columns |= {_FRAMES + leaf: stack.swapaxes(0, 1) for leaf, stack in stacks.items()}
+        self._parts.append(columns if legal is None else columns | {"legal": legal})
+
+    def take(self) -> tuple[Stacks, Columns]:
+        """All the records. Each copy's last stays too, since its action's outcome is to come."""
+        columns = self._joined()
+        last_of_copy = {copy: index for index, copy in enumerate(columns["copies"].tolist())}
+        kept = {name: column[list(last_of_copy.values())] for name, column in columns.items()}
+        self._parts = [kept]
+        leaves = [name for name in columns if name.startswith(_FRAMES)]
+        stacks = {name.removeprefix(_FRAMES): columns.pop(name).swapaxes(0, 1) for name in leaves}
+        return stacks, columns
+
+    def get_state(self) -> State:
+        columns = self._joined() if self._parts else {}
+        return {
+            name: np.array_split(np.ascontiguousarray(column), 1 + column.nbytes // _PART_BYTES)
+            for name, column in columns.items()
+        }
+
+    def set_state(self, state: State) -> None:
+        self._parts = (
+            [{name: np.concatenate(each) for name, each in state.items()}] if state else []
+        )
+
+    def _joined(self) -> Columns:
+        parts = self._parts
+        if mask := next((part["legal"].shape[1:] for part in parts if "legal" in part), None):
+            for part in parts:
+                part.setdefault("legal", np.ones((len(part["copies"]), *mask), bool))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
 
 _FRAMES_FOLLOWED = 256  # at once, since their statistics are worked out in doubles
 
@@ -28,7 +69,7 @@ class PpoAgent(ActorCriticAgent):
     def describe(self) -> AgentDescription:
         return AgentDescription(PPO)
 
-    def prepare(self, setup: AgentSetup) -> Decider:
+    def prepare(self, setup: AgentSetup) -> BatchPolicy:
         self._own = PpoSettings.take_from(setup.settings)
         check_rollout_fits(self.first.architecture, self._own.rollout_steps)
         self._distribution = Distribution(self.layout, self.networks.compute.device)
@@ -40,11 +81,11 @@ class PpoAgent(ActorCriticAgent):
         self._unrecorded: tuple[AgentCalls, Stacks, np.ndarray | None, Columns] | None = None
         self._team = None
         if self.networks.compute.learners > 1:
-            from glueq.agent.team.forming import share_ppo
+            from glueq.agent.backends.distributed.lead import share_ppo
 
             self._team = share_ppo(self._learner, self.networks, self.first, setup)
             self.resources.callback(self._team.close)
-        return Likeliest(self.networks.actor, self.layout)
+        return LikeliestPolicy(self.networks.actor, self.layout)
 
     def step(self, batch: AgentCalls) -> Choices:
         if self._team:

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.learning.gradients import clip
-from glueq.agent.learning.update_rules import UpdateRule
+from glueq.agent.config import LearnerSettings
 from glueq.agent.networks.actor_critic import ActorCritic, gradients_of
-from glueq.agent.networks.stacks import Stacks
+from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.optimizers import Optimizer, clip
 from glueq.agent.ppo import losses
-from glueq.agent.ppo.distribution import Distribution
-from glueq.agent.ppo.settings import PpoSettings
-from glueq.agent.settings import LearnerSettings
+from glueq.agent.ppo.config import PpoSettings
+from glueq.agent.ppo.policy import Distribution
 from glueq.glue.messages import State
 from glueq.glue.seeding import generator, generator_state, set_generator_state
 from glueq.glue.spaces import Columns
@@ -44,7 +43,7 @@ class PpoLearner:
         self._networks, self._distribution = networks, distribution
         self._own, self._learning = own, learning
         self.parameters = [each for each in networks.tensors.values() if each.requires_grad]
-        self._rule = UpdateRule(self.parameters, learning, networks.compute)
+        self._rule = Optimizer(self.parameters, learning, networks.compute)
         self._random = generator(seed, "batches")
         self.updates = 0
         self.totals = dict.fromkeys(("root_value_loss", *FIGURES), 0.0)

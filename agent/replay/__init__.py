@@ -1,1 +1,1 @@
-"""Experience, stored a frame at a time and sampled as windows."""
+"""QReplayBuffer, stored a frame at a time and sampled as windows."""

@@ -1,17 +1,19 @@
-"""Recorded play as a replay of its own, which never changes, and mixing it into batches."""
+"""Recorded play as a second replay buffer, which never changes, and mixing it into batches."""
 
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from glueq.agent.networks.inputs import FrameMaker
-from glueq.agent.networks.stacks import Stacks
-from glueq.agent.replay.history import History, Records, Transitions
+from glueq.agent.config import LearnerSettings, ReplaySettings
+from glueq.agent.networks.preprocessing import Preprocessor, Stacks
+from glueq.agent.replay.frame_buffer import FrameBuffer, Records, Transitions
 from glueq.agent.replay.memory import MemoryBudget, frame_fields
-from glueq.agent.settings import LearnerSettings, ReplaySettings
 from glueq.glue.errors import BadInputError
-from glueq.glue.messages import Call, Task
+from glueq.glue.messages import AgentSetup, Call, State, Task
+from glueq.glue.seeding import generator, generator_state, set_generator_state
 from glueq.storage.architecture import Architecture
 from glueq.storage.demonstrations import DemonstrationFile, check_fits
 
@@ -31,15 +33,15 @@ class Demonstrations:
         fields = frame_fields(architecture, ReplaySettings.take_from(settings))
         MemoryBudget(
             file.rows,
-            History.estimated_record_bytes(fields),
+            FrameBuffer.estimated_record_bytes(fields),
             any(field.compressed for field in fields.values()),
             advice=f"use a shorter file than {source}",
         )
         # With room to spare, so that the records after the last read as those of a new episode.
-        self.history = History(
+        self.history = FrameBuffer(
             fields, 1, file.rows + 1, architecture.history_frames, learning.n_step
         )
-        make_frames = FrameMaker(task.observations, architecture)
+        make_frames = Preprocessor(task.observations, architecture)
         for block in file.blocks(task):
             rewards = block.rewards.clip(-1, 1) if learning.rewards == "clip" else block.rewards
             terminal = (block.calls == Call.END) | (block.life_lost & learning.death_ends_episode)
@@ -103,3 +105,44 @@ def mixed(own: Transitions, shown: Transitions, batches: int) -> Transitions:
         means = own.weights.reshape(batches, -1).mean(axis=1)
         result.weights = join(own.weights, means.repeat(len(shown.actions) // batches))
     return result
+
+
+class DemonstrationMixer:
+    """A checkpoint keeps the file's bytes as one chunk, which a resumed run `load`s."""
+
+    def __init__(self, setup: AgentSetup, architecture: Architecture) -> None:
+        replay = ReplaySettings.take_from(setup.settings)
+        self._shares = replay.demonstration_shares()
+        self._random = generator(setup.seed, "demonstrations")
+        self._open = functools.partial(
+            Demonstrations,
+            source=replay.demonstrations,
+            task=setup.task,
+            architecture=architecture,
+            settings=setup.settings,
+        )
+        self.notices: list[str] = []
+        if "demonstrations" in setup.files:
+            self.load({"file": setup.files["demonstrations"]})
+
+    def samples_in(self, batch_size: int, step: int) -> int:
+        return math.floor(batch_size * self._shares(step) + 1e-9)
+
+    def sample(self, count: int, reward_scale: float) -> Transitions:
+        transitions = self._demonstrations.sample(count, self._random)
+        transitions.returns /= reward_scale
+        return transitions
+
+    def dump(self) -> State:
+        return {"file": self._file}
+
+    def load(self, content: State) -> None:
+        self._file: np.ndarray = content["file"]
+        self._demonstrations = self._open(self._file.tobytes())
+        self.notices = self._demonstrations.notices
+
+    def get_state(self) -> State:
+        return {"generator": generator_state(self._random)}
+
+    def set_state(self, state: State) -> None:
+        set_generator_state(self._random, state["generator"])

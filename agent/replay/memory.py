@@ -1,12 +1,12 @@
-"""Keeping the replay inside the memory that there is. Sweeps use it too, without torch."""
+"""Keeping the replay buffer inside the memory that there is. Sweeps use it too, without torch."""
 
 from collections.abc import Mapping
 
 from glueq.agent import resources
-from glueq.agent.replay.history import History
-from glueq.agent.replay.sampling import PrioritisedSampler
-from glueq.agent.replay.stores import COMPRESSION_ESTIMATE, Field
-from glueq.agent.settings import ReplaySettings
+from glueq.agent.config import ReplaySettings
+from glueq.agent.replay.frame_buffer import FrameBuffer
+from glueq.agent.replay.samplers import PrioritisedSampler
+from glueq.agent.replay.storage import COMPRESSION_ESTIMATE, Field
 from glueq.glue.errors import BadInputError
 from glueq.storage.architecture import Architecture
 
@@ -31,7 +31,7 @@ def transition_bytes(
     fields: Mapping[str, Field], settings: ReplaySettings, action_reals: int
 ) -> int:
     priority_bytes = PrioritisedSampler.bytes_per_record if settings.replay == "prioritised" else 0
-    return History.estimated_record_bytes(fields, action_reals) + priority_bytes
+    return FrameBuffer.estimated_record_bytes(fields, action_reals) + priority_bytes
 
 
 class MemoryBudget:
@@ -76,3 +76,11 @@ def replay_budget(
 
 def _gigabytes(size_bytes: int) -> str:
     return f"{max(size_bytes, 0) / 1e9:,.2f} GB"
+
+
+_MOST_OF_FREE_MEMORY = 0.6  # the rest is for the networks, their graphs and other programs
+
+
+def free_bytes_needed(fields: Mapping[str, Field], slots: int) -> int:
+    """The free memory below which the frames are not mirrored."""
+    return int(slots * sum(field.raw_bytes for field in fields.values()) / _MOST_OF_FREE_MEMORY)

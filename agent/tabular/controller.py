@@ -10,16 +10,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glueq.agent.agents.actor import legal_actions
-from glueq.agent.playing.copies import Generators
-from glueq.agent.playing.player import Player
+from glueq.agent.player import Generators, Player, legal_actions
 from glueq.glue.actions import NumberedActions
 from glueq.glue.messages import Q_VALUES, AgentCalls, Call, Choices, State
 from glueq.glue.spaces import Columns, Discrete, Space
 
 
 class Controller(Player):
-    """Greedy, with ties broken at random; or, with a `beta`, the softmax behaviour policy."""
+    """GreedyPolicy, with ties broken at random; or, with a `beta`, the softmax behaviour policy."""
 
     def __init__(
         self,

@@ -26,7 +26,7 @@ def main(arguments: Sequence[str]) -> int:
     check_output(out, [".onnx"])
     source, stored = Source.open(flags, notice)
 
-    from glueq.agent.export.conversion import CHECKED_ROWS, export
+    from glueq.agent.deploy.onnx_export import CHECKED_ROWS, export
 
     exported = export(stored, source.settings.network_module)
     with landing(out) as partial, writing(out):

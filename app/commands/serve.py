@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Sequence
 
-from glueq.agent.server.settings import ServerSettings
-from glueq.agent.settings import ComputeSettings
+from glueq.agent.config import ComputeSettings
+from glueq.agent.deploy.config import ServerSettings
 from glueq.deployment import Source, parser_for
 from glueq.glue.spaces import describe
 from glueq.glue.stopping import StopRequest
@@ -29,7 +29,7 @@ def main(arguments: Sequence[str]) -> int:
         address = settings.address or private_address(resources.enter_context(temporary_folder()))
         socket = resources.enter_context(listening(address, settings.keys))
 
-        from glueq.agent.server.loop import Server  # last, so that a mistake shows without a wait
+        from glueq.agent.deploy.server import Server
 
         module = source.settings.network_module
         server = Server(source.path, source.read, module, settings, hardware, notice)

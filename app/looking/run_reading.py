@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from glueq import old_networks
-from glueq.agent.settings import ComputeSettings
+from glueq.agent.config import ComputeSettings
 from glueq.analysis.arms import Arm, group_runs, listed, renamed
 from glueq.analysis.runs import LEARNING_COLUMNS, RESULT_COLUMNS, SCORE, RunData, thinned
 from glueq.experiment.scores import reference_scores

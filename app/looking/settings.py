@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from glueq.agent.settings import ComputeSettings
+from glueq.agent.config import ComputeSettings
 from glueq.environment.settings import AtariSettings
 from glueq.glue.settings import Settings, about
 from glueq.options import OPTIONS, names_in, options_of, pick

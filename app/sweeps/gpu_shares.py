@@ -5,10 +5,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from glueq.agent.device.mirror_size import free_bytes_needed
-from glueq.agent.replay.memory import frame_fields
-from glueq.agent.settings import ReplaySettings, TighteningSettings
-from glueq.agent_choice import DQN
+from glueq.agent.config import ReplaySettings, TighteningSettings
+from glueq.agent.registry import DQN
+from glueq.agent.replay.memory import frame_fields, free_bytes_needed
 from glueq.storage.architecture import Architecture
 
 _RAY_FRACTIONS = 10_000  # Ray counts a resource in ten-thousandths

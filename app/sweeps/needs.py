@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from glueq.agent.config import NetworkSettings, ReplaySettings
 from glueq.agent.networks.layouts import plan_architecture
+from glueq.agent.registry import DQN, RANDOM, SARSA
 from glueq.agent.replay import memory
-from glueq.agent.settings import NetworkSettings, ReplaySettings
-from glueq.agent_choice import DQN, RANDOM, SARSA
 from glueq.environment.atari import Atari
 from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import BadInputError

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from glueq import peers, resuming
-from glueq.agent.agents.built_in import AUTO, BUILT_IN
+from glueq.agent.registry import AUTO, BUILT_IN
 from glueq.experiment.settings import MAX_EPOCHS
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError, RoleFailedError

@@ -105,7 +105,7 @@ def train(job: Job, board: Any) -> int:
 
 def gpu_bytes() -> int:
     """The memory of this node's smallest GPU."""
-    from glueq.agent.device.choice import smallest_gpu_bytes  # it imports torch
+    from glueq.agent.compute import smallest_gpu_bytes
 
     return smallest_gpu_bytes()
 

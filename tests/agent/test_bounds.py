@@ -4,10 +4,10 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from glueq.agent.replay.bounds import BoundSampler
-from glueq.agent.replay.history import History, Records
-from glueq.agent.replay.stores import Field
-from glueq.agent.settings import TighteningSettings
+from glueq.agent.config import TighteningSettings
+from glueq.agent.dqn.replay import BoundSampler
+from glueq.agent.replay.frame_buffer import FrameBuffer, Records
+from glueq.agent.replay.storage import Field
 
 DISCOUNT, COUNT, SCALE = 0.5, 3, 2.0
 EVENTS = ["step"] * 9 + ["terminal", "cut off", "life lost", "abandoned"]
@@ -44,7 +44,7 @@ def earlier(log, position, distance, oldest):
     reach=st.sampled_from([0, 5]),
 )
 def test_bounds_equal_a_brute_force_model(script, frames, n_step, reach):
-    history = History({"": Field((), np.dtype("i4"))}, 2, 20, frames, n_step)
+    history = FrameBuffer({"": Field((), np.dtype("i4"))}, 2, 20, frames, n_step)
     chosen = TighteningSettings(tightening_bounds=COUNT, tightening_reach=reach)
     sampler = BoundSampler(history, chosen, DISCOUNT, np.random.default_rng(0))
     logs, running = [[], []], [False, False]

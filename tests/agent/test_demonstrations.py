@@ -11,8 +11,8 @@ import torch
 import zstandard
 
 import glueq
-from glueq.agent.agents.q_learning import QAgent
-from glueq.agent.learning.learner import QLearner
+from glueq.agent.dqn.agent import QAgent
+from glueq.agent.dqn.learner import QLearner
 from glueq.glue.errors import BadInputError
 from glueq.glue.frames import FRAME_SPACE
 from glueq.glue.messages import AgentCalls, AgentSetup, Call, Task

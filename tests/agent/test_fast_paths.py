@@ -5,15 +5,15 @@ import pytest
 import torch
 
 import glueq
+from glueq.agent.backends import frame_mirror
+from glueq.agent.backends.queued import StagedActing
 from glueq.agent.compute import Compute
-from glueq.agent.device import frames
-from glueq.agent.device.acting import StagedActing
-from glueq.agent.networks.first_weights import initial_weights
-from glueq.agent.networks.inputs import to_arrays
+from glueq.agent.config import NetworkSettings, ReplaySettings
+from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.networks.q_network import QNetwork
+from glueq.agent.networks.network import QNetwork
+from glueq.agent.networks.preprocessing import to_arrays
 from glueq.agent.replay.memory import frame_fields
-from glueq.agent.settings import NetworkSettings, ReplaySettings
 from glueq.glue.spaces import Box, Dict, Discrete
 from glueq.options import read_settings
 from glueq.peers import remote_peers
@@ -62,7 +62,7 @@ def test_frames_gathered_on_the_device_are_laid_out_as_the_hosts_are(device):
     architecture, stacks = network.architecture, random_stacks(network, 5)
     fields = frame_fields(architecture, ReplaySettings())
     mirror, slots = (
-        frames.DeviceFrames(architecture, fields, 20, torch.device(device)),
+        frame_mirror.FrameMirror(architecture, fields, 20, torch.device(device)),
         np.arange(20),
     )
     mirror.write(slots, {leaf: each.reshape(20, *each.shape[2:]) for leaf, each in stacks.items()})

@@ -7,7 +7,7 @@ import torch
 
 import glueq.glue.frames  # noqa: F401 (sets OpenCV's threads)
 from glueq.agent import compute, resources
-from glueq.agent.settings import ComputeSettings
+from glueq.agent.config import ComputeSettings
 
 NATURE_MULTIPLICATIONS = 9_000_000
 GIB = 2**30

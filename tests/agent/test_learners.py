@@ -14,11 +14,10 @@ from hypothesis import strategies as st
 
 import glueq
 from glueq.agent import compute
-from glueq.agent.settings import ComputeSettings
-from glueq.agent.team import forming, messages
-from glueq.agent.team.bundles import Bundle
-from glueq.agent.team.crews import Crew, OwnCrew
-from glueq.agent.team.link import Link
+from glueq.agent.backends.distributed import lead, messages
+from glueq.agent.backends.distributed.collectives import FlatBuffer, Link
+from glueq.agent.backends.distributed.rendezvous import ChildRanks, Ranks
+from glueq.agent.config import ComputeSettings
 from glueq.glue.errors import BadInputError
 from glueq.sweeps.needs import needs_of
 
@@ -54,7 +53,7 @@ SWITCHES = {
 
 @pytest.fixture(scope="module")
 def crew_of_two():
-    crew = OwnCrew(2, {"loss": "", "network_module": ""})
+    crew = ChildRanks(2, {"loss": "", "network_module": ""})
     yield crew
     crew.dismiss()
 
@@ -62,7 +61,7 @@ def crew_of_two():
 @pytest.fixture
 def train(crew_of_two, monkeypatch):
     """One learner's process serves run after run, as under torchrun, and imports torch once."""
-    monkeypatch.setattr(forming, "OwnCrew", lambda size, code: Crew(crew_of_two.place))
+    monkeypatch.setattr(lead, "ChildRanks", lambda size, code: Ranks(crew_of_two.place))
     return train_in_process
 
 
@@ -129,9 +128,9 @@ def test_two_learners_resume_exactly(train, switch):
 
 def test_a_module_with_statistics_and_dropout_resumes_exactly(monkeypatch, request):
     module = f"{ROOT}/tests/user_networks.py:Wide"
-    crew = OwnCrew(2, {"loss": "", "network_module": module})
+    crew = ChildRanks(2, {"loss": "", "network_module": module})
     request.addfinalizer(crew.dismiss)
-    monkeypatch.setattr(forming, "OwnCrew", lambda size, code: Crew(crew.place))
+    monkeypatch.setattr(lead, "ChildRanks", lambda size, code: Ranks(crew.place))
     check_resumes_exactly(TAXI | {"network_module": module})
 
 
@@ -196,9 +195,9 @@ def test_other_agents_are_refused(agent, env):
 
 def test_each_learner_needs_a_gpu_of_its_own(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    forming.check_gpus(torch.device("cuda:2"), 8, on_this_host=2)
+    lead.check_gpus(torch.device("cuda:2"), 8, on_this_host=2)
     with pytest.raises(BadInputError, match=r"--learners 3 and --device cuda:2 .* finds 4"):
-        forming.check_gpus(torch.device("cuda:2"), 3, on_this_host=3)
+        lead.check_gpus(torch.device("cuda:2"), 3, on_this_host=3)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +224,7 @@ def test_one_learner_needs_none_of_the_teams_machinery(monkeypatch):
 def test_a_bundle_keeps_types_and_layouts():
     kernel = torch.rand(4, 3, 2, 2).to(memory_format=torch.channels_last)
     tensors = [torch.rand(3), kernel, torch.tensor(2**40), torch.tensor([True, False])]
-    bundle, copies = Bundle(tensors), [torch.zeros_like(each) for each in tensors]
+    bundle, copies = FlatBuffer(tensors), [torch.zeros_like(each) for each in tensors]
     bundle.pack(tensors)
     bundle.unpack(copies)
     assert all(map(torch.equal, copies, tensors))

@@ -7,16 +7,16 @@ import pytest
 import torch
 
 from glueq.agent.compute import Compute
-from glueq.agent.learning.batches import flatten
-from glueq.agent.learning.learner import QLearner
-from glueq.agent.learning.losses import q_target, td_loss
-from glueq.agent.learning.scaling import Moments, ReturnScale
-from glueq.agent.learning.update_rules import UpdateRule
-from glueq.agent.networks.first_weights import initial_weights
+from glueq.agent.config import ExplorationSettings, LearnerSettings, NetworkSettings
+from glueq.agent.dqn.batch import flatten
+from glueq.agent.dqn.learner import QLearner
+from glueq.agent.dqn.losses import q_target, td_loss
+from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.networks.q_network import QNetwork
-from glueq.agent.replay.history import Transitions
-from glueq.agent.settings import ExplorationSettings, LearnerSettings, NetworkSettings
+from glueq.agent.networks.network import QNetwork
+from glueq.agent.normalization import Moments, ReturnScale
+from glueq.agent.optimizers import Optimizer
+from glueq.agent.replay.frame_buffer import Transitions
 from glueq.glue.errors import DivergedError
 from glueq.glue.frames import FRAME_SPACE
 from glueq.glue.spaces import Discrete
@@ -84,7 +84,7 @@ def test_three_steps_of_each_rule_match_the_arithmetic(device, rule, momentum, s
     settings = LearnerSettings(
         update_rule=rule, learning_rate=0.1, rms_decay=0.5, rms_epsilon=1.0, momentum=momentum
     )
-    update_rule, positions = UpdateRule([parameter], settings, Compute(torch.device(device))), []
+    update_rule, positions = Optimizer([parameter], settings, Compute(torch.device(device))), []
     for gradient in (2.0, -2.0, 4.0):
         update_rule.apply([torch.tensor([gradient], device=device)], 0.1)
         positions.append(parameter.item())

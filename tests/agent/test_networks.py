@@ -6,10 +6,10 @@ import torch
 from torch.nn import functional
 
 from glueq.agent.compute import Compute
-from glueq.agent.networks.first_weights import initial_weights
+from glueq.agent.config import NetworkSettings
+from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.networks.q_network import QNetwork
-from glueq.agent.settings import NetworkSettings
+from glueq.agent.networks.network import QNetwork
 from glueq.glue.frames import FRAME_SPACE
 
 

@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 import torch
 
+from glueq.agent import optimizers
 from glueq.agent.compute import Compute
-from glueq.agent.learning import gradients, losses
-from glueq.agent.learning.learner import QLearner
-from glueq.agent.learning.user_loss import UserLoss
-from glueq.agent.networks.first_weights import initial_weights
+from glueq.agent.config import NetworkSettings
+from glueq.agent.dqn import losses
+from glueq.agent.dqn.learner import QLearner
+from glueq.agent.dqn.objectives import UserLoss
+from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.networks.q_network import QNetwork
-from glueq.agent.replay.history import Bounds, Transitions
-from glueq.agent.settings import NetworkSettings
+from glueq.agent.networks.network import QNetwork
+from glueq.agent.replay.frame_buffer import Bounds, Transitions
 from glueq.glue.spaces import Discrete
 
 from support import ROOT
@@ -189,7 +190,7 @@ def test_elements_are_clipped_first_and_then_the_norm_of_them_all():
         ({"norm": 100}, [3, -12, 0]),
     ):
         tensors = [torch.tensor([3.0]), torch.tensor([-12.0, 0])]
-        gradients.clip(tensors, **limits)
+        optimizers.clip(tensors, **limits)
         close(torch.cat(tensors), expected)
 
 

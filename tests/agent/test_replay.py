@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glueq.agent.replay.history import History, Records
-from glueq.agent.replay.hold_out import HoldOut
-from glueq.agent.replay.sampling import PrioritisedSampler, UniformSampler
-from glueq.agent.replay.stores import CompressedStore, Field
-from glueq.agent.replay.sum_tree import SumTree
+from glueq.agent.replay.buffer import HoldOut
+from glueq.agent.replay.frame_buffer import FrameBuffer, Records
+from glueq.agent.replay.samplers import PrioritisedSampler, SumTree, UniformSampler
+from glueq.agent.replay.storage import CompressedStore, Field
 
 DISCOUNT = 0.5
 EVENTS = ["step"] * 5 + ["terminal", "cut off", "life lost", "abandoned"]
@@ -74,7 +73,7 @@ class Model:
     compressed=st.booleans(),
 )
 def test_replay_equals_a_brute_force_model(script, frames, n_step, prioritised, compressed):
-    history = History({"": Field((3,), np.dtype("u1"), compressed)}, 2, 16, frames, n_step)
+    history = FrameBuffer({"": Field((3,), np.dtype("u1"), compressed)}, 2, 16, frames, n_step)
     random = np.random.default_rng(0)
     sampler = (
         PrioritisedSampler(history, random, 0.6) if prioritised else UniformSampler(history, random)
@@ -119,7 +118,7 @@ def test_a_million_priority_updates_never_draw_an_empty_slot_or_drift():
 
 
 def filled_history(records, field=None, capacity=100):
-    history = History({"": field or Field((1,), np.dtype("u1"))}, 1, capacity, 1, 1)
+    history = FrameBuffer({"": field or Field((1,), np.dtype("u1"))}, 1, capacity, 1, 1)
     sampler = PrioritisedSampler(history, np.random.default_rng(0), alpha=0.5)
     for t in range(records):
         history.append(one_record(0, [t % 256], starts=t == 0))
@@ -161,7 +160,7 @@ def test_compression_is_lossless(pictures):
 
 def test_an_uncompressed_atari_transition_takes_at_most_7200_bytes():
     tracemalloc.start()
-    history = History({"": Field((84, 84), np.dtype("u1"))}, 8, 20_000, 4, 7)
+    history = FrameBuffer({"": Field((84, 84), np.dtype("u1"))}, 8, 20_000, 4, 7)
     sampler = PrioritisedSampler(history, np.random.default_rng(0), 0.6)
     allocated_bytes = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()

@@ -9,8 +9,8 @@ import pytest
 from gymnasium import spaces
 
 import glueq
-from glueq.agent.agents.random_play import RandomAgent
-from glueq.agent.agents.sarsa import SarsaAgent
+from glueq.agent.dqn.sarsa import SarsaAgent
+from glueq.agent.random_agent import RandomAgent
 from glueq.cli import main
 from glueq.glue.gymnasium_spaces import from_gymnasium, in_own_types
 from glueq.glue.messages import AgentCalls, AgentSetup, Call, Task

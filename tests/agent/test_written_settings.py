@@ -10,8 +10,8 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glueq.agent.learning.schedules import read_schedule
 from glueq.agent.networks.listed_layers import ListedLayer, read_layers
+from glueq.agent.schedules import read_schedule
 from glueq.glue.errors import BadInputError
 from glueq.options import read_settings
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from glueq.agent.config import NetworkSettings
 from glueq.agent.networks import layouts, transfer
-from glueq.agent.networks.first_weights import initial_weights
-from glueq.agent.settings import NetworkSettings
+from glueq.agent.networks.initialization import initial_weights
 from glueq.cli import main
 from glueq.glue.errors import BadInputError
 from glueq.glue.frames import FRAME_SPACE

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glueq.agent.learning.schedules import read_schedule
 from glueq.agent.networks.listed_layers import read_layers
+from glueq.agent.schedules import read_schedule
 from glueq.cli import main
 from glueq.flags import Parser
 from glueq.glue.errors import BadInputError

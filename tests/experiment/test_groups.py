@@ -75,7 +75,7 @@ def test_saving_and_resuming_change_nothing(interrupted, ends):
 
 
 def test_atari_groups_with_ram_resume_exactly(interrupted, monkeypatch):
-    monkeypatch.setattr("glueq.agent.replay.hold_out.HOLD_OUT_STATES", 16)
+    monkeypatch.setattr("glueq.agent.replay.buffer.HOLD_OUT_STATES", 16)
     settings = TINY_ATARI | {"rom": "breakout", "atari_observation": "both", "copy_groups": 2}
     settings |= {"epochs": 1, "replay_start_size": 30, "repeat_action_probability": 0.25}
     assert outcome(interrupted(37, **settings)) == outcome(train_in_process(**settings))

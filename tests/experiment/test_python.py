@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import glueq
-from glueq.agent.agents.user import UserAgent
+from glueq.agent.user_agent import UserAgent
 from glueq.glue.errors import BadInputError
 
 from support import CATCH, outcome, read_csv, train_in_process

@@ -59,7 +59,7 @@ def stop_after(monkeypatch, rounds, **settings):
     ids=["sticky", "one frame", "8 sticky", "8 uniform raw", "cartpole", "wrapped replay"],
 )
 def test_stopping_in_training_and_in_a_test_changes_nothing(monkeypatch, device, settings):
-    monkeypatch.setattr("glueq.agent.replay.hold_out.HOLD_OUT_STATES", 64)
+    monkeypatch.setattr("glueq.agent.replay.buffer.HOLD_OUT_STATES", 64)
     settings = settings | {"device": device}
     unbroken = train_in_process(**settings)
     rounds = settings["steps_per_epoch"] // settings.get("num_envs", 8)

@@ -10,8 +10,8 @@ import pytest
 
 import glueq
 from glueq.agent import resources
-from glueq.agent.agents.q_learning import QAgent
-from glueq.agent.learning.learner import QLearner
+from glueq.agent.dqn.agent import QAgent
+from glueq.agent.dqn.learner import QLearner
 from glueq.glue.errors import DivergedError, GlueqError
 
 from support import CATCH, TINY, TINY_ATARI, outcome, read_csv, train_in_process, weights_digest

@@ -11,7 +11,7 @@ import torch
 from simulated_gpu import CARTPOLE, CATCH, REPLAYING, SHORT, TAXI
 
 import glueq
-from glueq.agent.agents.built_in import BUILT_IN
+from glueq.agent.registry import BUILT_IN
 from glueq.cli import main
 from glueq.glue.errors import RoleFailedError
 

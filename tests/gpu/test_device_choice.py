@@ -9,7 +9,7 @@ from simulated_gpu.device import switches
 
 import glueq
 from glueq.agent.compute import choose_compute
-from glueq.agent.settings import ComputeSettings
+from glueq.agent.config import ComputeSettings
 from glueq.cli import main
 
 from support import flags, train_in_process

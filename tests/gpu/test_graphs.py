@@ -11,8 +11,8 @@ import torch
 from simulated_gpu import CARTPOLE, CATCH, TAXI
 from simulated_gpu.streams import POOL_SIZE
 
-from glueq.agent.device.graphs import CudaGraph
-from glueq.agent.settings import LearnerSettings
+from glueq.agent.backends.cuda_graph import CudaGraph
+from glueq.agent.config import LearnerSettings
 from glueq.glue.errors import RoleFailedError
 
 from support import TINY_ATARI, outcome, train_in_process

@@ -12,7 +12,7 @@ from simulated_gpu.nccl import PretendNccl
 from torch import distributed
 
 import glueq
-from glueq.agent.team import nccl
+from glueq.agent.backends.distributed import collectives
 from glueq.glue.errors import RoleFailedError
 
 from support import ROOT, train_in_process
@@ -38,7 +38,7 @@ def learners(gpu, request, monkeypatch):
 
     if is_simulated:
         monkeypatch.setattr(distributed, "ProcessGroupNCCL", PretendNccl, raising=False)
-        monkeypatch.setattr(nccl, "_TO_ABORT", datetime.timedelta(seconds=0.1))
+        monkeypatch.setattr(collectives, "_TO_ABORT", datetime.timedelta(seconds=0.1))
         monkeypatch.setenv("PYTHONPATH", f"{ROOT}/tests", prepend=os.pathsep)
     monkeypatch.setattr(subprocess, "Popen", Noted)
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "=lo")
@@ -47,7 +47,7 @@ def learners(gpu, request, monkeypatch):
 
 
 def kill_during_a_collective(learners, monkeypatch, is_time):
-    start = nccl.NcclGroup.start
+    start = collectives.NcclGroup.start
 
     def kill_and_start(*arguments):
         if is_time():
@@ -55,14 +55,16 @@ def kill_during_a_collective(learners, monkeypatch, is_time):
             learners[-1].wait()
         return start(*arguments)
 
-    monkeypatch.setattr(nccl.NcclGroup, "start", kill_and_start)
+    monkeypatch.setattr(collectives.NcclGroup, "start", kill_and_start)
 
 
 def test_a_learner_that_dies_in_the_first_collective_is_named(learners, monkeypatch):
     kill_during_a_collective(learners, monkeypatch, lambda: True)
     # Under torchrun, the agent cannot watch the processes.
-    monkeypatch.setattr("glueq.agent.team.crews.OwnCrew.deaths", lambda crew: {})
-    monkeypatch.setattr("glueq.agent.team.lead._INQUIRY_SECONDS", 0)
+    monkeypatch.setattr(
+        "glueq.agent.backends.distributed.rendezvous.ChildRanks.deaths", lambda crew: {}
+    )
+    monkeypatch.setattr("glueq.agent.backends.distributed.lead._INQUIRY_SECONDS", 0)
     with pytest.raises(RoleFailedError, match="learner 1 is gone: it does not answer"):
         train_in_process(**CARTPOLE, learners=2)
     assert os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] == "1"
@@ -90,7 +92,7 @@ def test_two_gpus_learn_what_one_does_until_a_learner_dies_and_is_named(
 def test_real_nccl_takes_these_calls_on_one_cuda_gpu(monkeypatch):
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "=lo")
     minute, buffer = datetime.timedelta(minutes=1), torch.arange(4.0, device="cuda:0")
-    group = nccl.NcclGroup(distributed.HashStore(), 0, 1, True, minute)
+    group = collectives.NcclGroup(distributed.HashStore(), 0, 1, True, minute)
     for collective in ("broadcast", "reduce"):
         assert group.start(collective, buffer, 0).finishes_within(minute)
     group.close()

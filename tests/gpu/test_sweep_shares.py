@@ -8,7 +8,7 @@ import torch
 from simulated_gpu import CATCH
 from simulated_gpu.device import TOTAL_BYTES
 
-from glueq.agent.device.choice import smallest_gpu_bytes
+from glueq.agent.compute import smallest_gpu_bytes
 from glueq.glue.errors import BadInputError
 from glueq.storage.config_file import write_config
 from glueq.sweeps.choices import SweepSettings

@@ -7,13 +7,13 @@ from other_tasks import Darts
 
 import glueq
 from glueq.agent.compute import Compute
-from glueq.agent.ddpg.deterministic import critic_values
+from glueq.agent.config import LearnerSettings
+from glueq.agent.ddpg.agent import ActionNoise
+from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ddpg.learner import DdpgLearner
-from glueq.agent.ddpg.noise import ActionNoise
-from glueq.agent.ddpg.settings import DdpgSettings
+from glueq.agent.ddpg.policy import critic_values
 from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
-from glueq.agent.replay.history import Transitions
-from glueq.agent.settings import LearnerSettings
+from glueq.agent.replay.frame_buffer import Transitions
 from glueq.glue.messages import Q_VALUES, AgentSetup, Task
 from glueq.glue.spaces import Box
 from glueq.playing import playing

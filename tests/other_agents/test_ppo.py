@@ -11,8 +11,8 @@ from torch.distributions import Categorical, Normal
 
 import glueq
 from glueq.agent.ppo import losses
-from glueq.agent.ppo.distribution import Distribution
 from glueq.agent.ppo.learner import PpoLearner
+from glueq.agent.ppo.policy import Distribution
 from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import DivergedError
 from glueq.glue.gymnasium_spaces import to_gymnasium

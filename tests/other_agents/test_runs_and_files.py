@@ -12,7 +12,7 @@ import torch
 import glueq
 import glueq.tasks
 from glueq.agent.compute import Compute
-from glueq.agent.playing.stored import open_player
+from glueq.agent.deploy.stored import open_player
 from glueq.experiment.schedule import Experiment
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import AgentCalls, Call
@@ -44,7 +44,7 @@ RUNS = {
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    monkeypatch.setattr("glueq.agent.replay.hold_out.HOLD_OUT_STATES", 32)
+    monkeypatch.setattr("glueq.agent.replay.buffer.HOLD_OUT_STATES", 32)
     monkeypatch.setattr("glueq.analysis.policy_returns.plot_policy_returns", lambda *_: None)
 
 

@@ -11,8 +11,8 @@ from other_tasks import Vetoes
 from PIL import Image
 
 import glueq
+from glueq.agent.tabular.agent import Rates, TableLearner, Totals
 from glueq.agent.tabular.controller import Controller
-from glueq.agent.tabular.learner import Rates, TableLearner, Totals
 from glueq.analysis.policy_returns import forward_average
 from glueq.cli import main
 from glueq.glue.messages import AgentCalls, Call

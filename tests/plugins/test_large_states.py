@@ -18,8 +18,8 @@ from support import outcome
     ids=["vector", "stacked colour"],
 )
 def test_a_state_beyond_a_files_limits(space, monkeypatch):
-    monkeypatch.setattr("glueq.agent.replay.rings._MOST_BLOCK_BYTES", 2**19)
-    monkeypatch.setattr("glueq.agent.replay.hold_out._MOST_BYTES", 2**20)
+    monkeypatch.setattr("glueq.agent.replay.frame_buffer._MOST_BLOCK_BYTES", 2**19)
+    monkeypatch.setattr("glueq.agent.replay.buffer._MOST_BYTES", 2**20)
     monkeypatch.setattr(inert_pickle, "MAX_ARRAY_BYTES", 2**20)
     code = {"env": lambda: Filled(space, 0, 200)}
     settings = {

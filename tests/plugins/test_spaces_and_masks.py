@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.envs.toy_text import TaxiEnv
 
 import glueq
-from glueq.agent.networks.inputs import FrameMaker
+from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.storage.network_file import read_network
 
 from plugin_support import ONE_COPY, evaluate, train
@@ -79,7 +79,9 @@ def test_a_picture_gives_the_same_frame_in_any_channel_order_and_type():
         (spaces.Box(0, 255, (10, 12, 3)), picture.astype(np.float32)),
     ]:
         stored = read_network(trained_on(space))
-        frames = FrameMaker(stored.task.observations, stored.architecture)({"": value[np.newaxis]})
+        frames = Preprocessor(stored.task.observations, stored.architecture)(
+            {"": value[np.newaxis]}
+        )
         assert (frames[""][0] == picture).all()
 
 

@@ -10,10 +10,10 @@ import torch
 from hypothesis import example, given, settings, strategies
 
 import glueq
-from glueq.agent.export.frames import to_frames
-from glueq.agent.networks.inputs import FrameMaker
+from glueq.agent.config import NetworkSettings
+from glueq.agent.deploy.onnx_graphs import to_frames
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.settings import NetworkSettings
+from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.glue.spaces import Box, leaves, split
 from glueq.storage.network_file import read_network, write_network
 
@@ -130,7 +130,7 @@ def test_the_graph_makes_the_same_frames(rows, columns, axes, kind, version, kee
     )
     architecture = plan_architecture(leaf, 1, chosen)
     pictures = (np.random.default_rng(0).random((2, *leaf.shape)) * kind[1]).astype(kind[0])
-    expected = FrameMaker(leaf, architecture)({"": pictures})[""]
+    expected = Preprocessor(leaf, architecture)({"": pictures})[""]
     found = to_frames(torch.tensor(pictures)[None], leaf, architecture.branches[0])[0]
     np.testing.assert_allclose(found, expected, 1e-6)  # so bytes are equal
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import glueq
-from glueq.agent.server import successors
+from glueq.agent.deploy import server as successors
 from glueq.storage.network_file import read_network, write_network
 
 from plugin_support import train

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from glueq.agent.networks import fit
-from glueq.agent.policy import Policy
+from glueq.agent.deploy.api import Policy
+from glueq.agent.networks import compatibility
 from glueq.cli import main
 from glueq.glue.errors import BadInputError
 from glueq.glue.spaces import Box, from_row, leaves
@@ -80,7 +80,7 @@ def assert_refused_or_usable(content):
     except BadInputError as error:
         assert "\n" not in str(error)
         return
-    space = fit.observation_space(network)
+    space = compatibility.observation_space(network)
     row = {
         name: np.zeros(leaf.shape) if isinstance(leaf, Box) else np.reshape(leaf.firsts, leaf.shape)
         for name, leaf in leaves(space).items()

@@ -1,1 +1,0 @@
-"""The agents, each on the glue's batched interface."""

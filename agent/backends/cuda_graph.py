@@ -1,0 +1,109 @@
+"""Replaying a function as a CUDA graph, which launches all its kernels at the cost of one."""
+
+import contextlib
+import gc
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from glueq.agent.compute import first_line, kernel_fault
+from glueq.glue.errors import RoleFailedError
+
+_WARM_UP_CALLS = 3  # in which cuDNN and cuBLAS choose algorithms and take memory
+_STREAMS_PER_GPU = 32  # `torch.cuda.Stream` hands out these few, in turn
+
+# cuBLAS has a workspace for each stream, which dropping a graph frees. So no two share a stream.
+_graph_of_stream: weakref.WeakValueDictionary[torch.cuda.Stream, torch.cuda.CUDAGraph]
+_graph_of_stream = weakref.WeakValueDictionary()
+
+
+class CudaGraph:
+    """`work` must read and write only tensors that stay in place, and never wait for the GPU.
+
+    The warm-up calls are real ones and capturing runs nothing, so the results are those of calling
+    `work` every time. A result holds only until the next call.
+    """
+
+    def __init__(self, work: Callable[[], Tensor], purpose: str, device: torch.device) -> None:
+        self._work, self._purpose, self._device = work, purpose, device
+        self._warm_ups_left = _WARM_UP_CALLS
+        self._result: Tensor | None = None
+        self._graph: torch.cuda.CUDAGraph | None = None
+        if (stream := _free_stream(device)) is None:
+            self._go_on_without(f"other graphs hold all {_STREAMS_PER_GPU} of torch's streams")
+        else:
+            self._stream = stream
+            self._graph = _graph_of_stream[stream] = torch.cuda.CUDAGraph()
+
+    def __call__(self) -> Tensor:
+        if self._graph is not None and self._result is None:
+            if self._warm_ups_left:
+                self._warm_ups_left -= 1
+                with self._on_own_stream():
+                    return self._work()
+            self._capture(self._graph)
+        if self._graph is None or self._result is None:
+            return self._work()
+        self._graph.replay()
+        return self._result
+
+    def _capture(self, graph: torch.cuda.CUDAGraph) -> None:
+        try:
+            # What the user's other threads do on the GPU meanwhile is no concern of this capture.
+            with (
+                torch.cuda.stream(self._stream),  # a failed capture would leave it current
+                _without_garbage_collection(),
+                torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
+            ):
+                result = self._work()
+            self._result = result
+        except RuntimeError as error:
+            # Ending a spoilt capture raises too, and says only that something went before.
+            cause = error.__context__
+            reason = first_line(cause if isinstance(cause, RuntimeError) else error)
+            if fault := kernel_fault(self._device):
+                raise RoleFailedError(
+                    f"capturing {self._purpose} as a CUDA graph failed ({reason}), and the GPU no "
+                    f"longer works ({fault}); resume with --cuda-graphs false"
+                ) from None
+            self._go_on_without(reason)
+
+    @contextlib.contextmanager
+    def _on_own_stream(self) -> Iterator[None]:
+        main = torch.cuda.current_stream(self._device)
+        self._stream.wait_stream(main)
+        with torch.cuda.stream(self._stream):
+            yield
+        main.wait_stream(self._stream)
+
+    def _go_on_without(self, reason: str) -> None:
+        self._graph = None
+        print(
+            f"glueq: {self._purpose} cannot be a CUDA graph, and goes on more slowly without: "
+            f"{reason}",
+            file=sys.stderr,
+        )
+
+
+def _free_stream(device: torch.device) -> torch.cuda.Stream | None:
+    for _ in range(2):
+        for _ in range(_STREAMS_PER_GPU):
+            if (stream := torch.cuda.Stream(device)) not in _graph_of_stream:
+                return stream
+        gc.collect()  # the graphs of runs that have ended
+    return None
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Freeing an earlier run's graph would spoil a capture that is under way."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,72 @@
+"""A copy of the replay's frames on the device, from which batches are gathered there."""
+
+import contextlib
+import gc
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from glueq.agent import resources
+from glueq.agent.replay.memory import free_bytes_needed
+from glueq.agent.replay.storage import Field
+from glueq.storage.architecture import Architecture
+
+
+class FrameMirror:
+    """The host's stores stay the record, so a checkpoint is the same on every device."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        fields: Mapping[str, Field],
+        slots: int,
+        device: torch.device,
+    ) -> None:
+        self._architecture, self._device = architecture, device
+        self._frames = {
+            leaf: torch.zeros(
+                (slots, *field.shape),
+                dtype=torch.from_numpy(np.empty(0, field.dtype)).dtype,
+                device=device,
+            )
+            for leaf, field in fields.items()
+        }
+
+    def write(self, slots: np.ndarray, frames: Mapping[str, np.ndarray]) -> None:
+        places = self._send(slots)
+        for leaf, values in frames.items():
+            self._frames[leaf].index_copy_(0, places, self._send(values))
+
+    def gather(self, slots: Tensor) -> list[Tensor]:
+        """[..., history] -> for each branch, what `to_arrays` would make of those frames."""
+        return [
+            self._frames[branch.leaf][slots[..., -self._architecture.frames_read(branch) :]]
+            for branch in self._architecture.branches
+        ]
+
+    def _send(self, array: np.ndarray) -> Tensor:
+        tensor = torch.tensor(array)
+        pinned = tensor.pin_memory() if self._device.type == "cuda" else tensor
+        return pinned.to(self._device, non_blocking=True)
+
+
+def mirror_if_it_fits(
+    architecture: Architecture, fields: Mapping[str, Field], slots: int, device: torch.device
+) -> FrameMirror | None:
+    needed_bytes = free_bytes_needed(fields, slots)
+    if needed_bytes > _free_bytes(device):
+        gc.collect()  # an earlier run in this process may still hold its mirror
+        torch.cuda.empty_cache()
+    if needed_bytes <= _free_bytes(device):
+        with contextlib.suppress(torch.OutOfMemoryError):  # another process took it meanwhile
+            return FrameMirror(architecture, fields, slots, device)
+        torch.cuda.empty_cache()  # the fields that did fit
+    return None
+
+
+def _free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return resources.available_memory_bytes()

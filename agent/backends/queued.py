@@ -1,0 +1,159 @@
+"""Keeping a GPU busy: inputs go to fixed tensors in one copy, and the host waits only for actions."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from glueq.agent.backends.cuda_graph import CudaGraph
+from glueq.agent.backends.frame_mirror import FrameMirror
+from glueq.agent.dqn import batch as batches
+from glueq.agent.dqn.batch import SLOTS, Batch
+from glueq.agent.dqn.learner import QLearner
+from glueq.agent.networks.network import Network
+from glueq.agent.networks.preprocessing import Stacks, to_arrays
+from glueq.agent.replay.frame_buffer import Transitions
+
+_ALIGNMENT_BYTES = 256
+
+
+class Staging:
+    """Rows of named arrays. A CUDA graph reads `tensors`, into which `select` puts one row."""
+
+    def __init__(self, example: Mapping[str, np.ndarray], rows: int, device: torch.device) -> None:
+        places, size_bytes = {}, 0
+        for name, array in example.items():
+            places[name] = slice(size_bytes, size_bytes + array.nbytes)
+            size_bytes += -(-array.nbytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+        self._host = torch.zeros(
+            rows, size_bytes, dtype=torch.uint8, pin_memory=device.type == "cuda"
+        )
+        self._on_device = torch.zeros_like(self._host, device=device, pin_memory=False)
+        self._selected = torch.zeros(size_bytes, dtype=torch.uint8, device=device)
+        self.arrays: dict[str, np.ndarray] = {}
+        """Write these, which have the rows on their first axis, and then `upload`."""
+        self.tensors: dict[str, Tensor] = {}
+        for name, array in example.items():
+            in_host = self._host.numpy()[:, places[name]].view(array.dtype)
+            self.arrays[name] = in_host.reshape(rows, *array.shape)
+            dtype = torch.from_numpy(in_host).dtype
+            self.tensors[name] = self._selected[places[name]].view(dtype).view(array.shape)
+
+    def upload(self, rows: slice) -> None:
+        """It does not wait, so these rows must not be written again before a result is read."""
+        self._on_device[rows].copy_(self._host[rows], non_blocking=True)
+
+    def select(self, row: int) -> None:
+        self._selected.copy_(self._on_device[row])
+
+
+MOST_QUEUED_UPDATES = 32
+
+
+class UpdateQueue:
+    """Each `add` must be followed by a `collect` before the next."""
+
+    def __init__(self, learner: QLearner, frames: FrameMirror | None) -> None:
+        self._learner, self._frames = learner, frames
+        self._names: list[str] = []  # of the staged arrays; an action mask can turn up late
+        self._results: list[Tensor] = []
+        self._metric_names: list[list[str]] = []
+
+    def add(self, transitions: Transitions, updates: int) -> None:
+        """`transitions` holds the batches of this many updates, end to end."""
+        learner = self._learner
+        arrays = batches.flatten(transitions, learner.network.architecture)
+        samples = len(transitions.actions) // updates
+        for row in range(updates):
+            batch = {name: each[row * samples :][:samples] for name, each in arrays.items()}
+            batch |= learner.begin(samples)
+            if list(batch) != self._names:
+                self._build(batch)
+            for name, value in batch.items():
+                self._staging.arrays[name][row] = value
+            # The host runs ahead, so this row is copied while the update before it runs.
+            self._staging.upload(slice(row, row + 1))
+            self._staging.select(row)
+            self._results.append(self._run().clone())
+            self._metric_names.append(self._latest_metric_names)
+
+    def collect(self) -> np.ndarray:
+        """Wait for the queued updates. Returns their priorities, end to end."""
+        first_update, priorities = self._learner.updates - len(self._results), []
+        sizes = [len(each) for each in self._results]
+        rows = np.split(torch.cat(self._results).cpu().numpy(), np.cumsum(sizes)[:-1])
+        for index, (row, names) in enumerate(zip(rows, self._metric_names, strict=True)):
+            loss, *metrics = row[: 1 + len(names)].tolist()
+            priorities.append(row[1 + len(names) :])
+            named = dict(zip(names, metrics, strict=True))
+            self._learner.account(loss, named, priorities[-1], first_update + index)
+        self._results, self._metric_names = [], []
+        return np.concatenate(priorities)
+
+    def _build(self, batch: Batch) -> None:
+        compute = self._learner.network.compute
+        example = {
+            name: each if isinstance(each, np.ndarray) else np.array(each, np.float32)
+            for name, each in batch.items()
+        }
+        self._names = list(batch)
+        self._staging = Staging(example, MOST_QUEUED_UPDATES, compute.device)
+        self._run: Callable[[], Tensor] = self._update
+        if compute.cuda_graphs and self._learner.can_be_captured:
+            self._run = CudaGraph(self._update, "the update", compute.device)
+
+    def _update(self) -> Tensor:
+        batch: Batch = {}
+        for name, tensor in self._staging.tensors.items():
+            if name.endswith(SLOTS):
+                assert self._frames is not None
+                states = enumerate(self._frames.gather(tensor))
+                batch |= {f"{name.removesuffix(SLOTS)}/{i}": each for i, each in states}
+            else:
+                batch[name] = tensor
+        outcome, gradients = self._learner.gradients(batch)
+        self._learner.apply(gradients, batch)
+        self._latest_metric_names = list(outcome.metrics)
+        numbers = torch.stack([outcome.loss, *outcome.metrics.values()])
+        return torch.cat([numbers, outcome.priorities])
+
+
+class StagedActing:
+    """Stands in for `Network.q_values`. Batches are padded to a power of two: a graph for each."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._by_size: dict[int, tuple[Staging, Callable[[], Tensor]]] = {}
+
+    def __call__(self, stacks: Stacks, noise: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+        states, noise = to_arrays(self._network.architecture, stacks), noise or {}
+        rows = len(states[0])
+        size = 1 << (rows - 1).bit_length()
+        if size not in self._by_size:
+            self._by_size[size] = self._build(states, noise, size)
+        staging, run = self._by_size[size]
+        for index, array in enumerate(states):
+            staging.arrays[str(index)][0, :rows] = array
+            staging.arrays[str(index)][0, rows:] = 0
+        for name, array in noise.items():
+            staging.arrays[name][0] = array
+        staging.upload(slice(1))
+        staging.select(0)
+        return run()[:rows].cpu().numpy()
+
+    def _build(
+        self, states: list[np.ndarray], noise: Mapping[str, np.ndarray], size: int
+    ) -> tuple[Staging, Callable[[], Tensor]]:
+        network, names = self._network, list(noise)
+        padded = {str(i): np.empty((size, *x.shape[1:]), x.dtype) for i, x in enumerate(states)}
+        staging = Staging({**padded, **noise}, 1, network.compute.device)
+        inputs = [staging.tensors[name] for name in padded]
+
+        @torch.no_grad()
+        def forward() -> Tensor:
+            return network(inputs, {name: staging.tensors[name] for name in names})
+
+        if network.compute.cuda_graphs and not network.architecture.module:
+            return staging, CudaGraph(forward, "acting", network.compute.device)
+        return staging, forward

@@ -1,0 +1,259 @@
+"""The Q-learning agent's switches. The defaults are the `nature` preset's."""
+
+from typing import Annotated, Literal
+
+from glueq.agent.networks.listed_layers import read_layers
+from glueq.agent.schedules import Schedule, constant, read_schedule
+from glueq.glue.errors import BadInputError
+from glueq.glue.settings import Settings, about
+
+
+class NetworkSettings(Settings):
+    """Network"""
+
+    network_type: Annotated[
+        Literal[
+            "nips",
+            "nature",
+            "linear",
+            "fast",
+            "dense",
+            "just_ram",
+            "big_ram",
+            "ram_dropout",
+            "mixed_ram",
+            "big_mixed_ram",
+        ],
+        about("the layers"),
+    ] = "nature"
+    layer: Annotated[
+        list[str], about("a hidden dense layer in place of the type's, as '64 tanh'; repeatable")
+    ] = []
+    phi_length: Annotated[int, about("observations stacked into a state", ge=1, le=64)] = 4
+    dueling: Annotated[bool, about("learn the state's value and the advantages apart")] = False
+    action_input: Annotated[bool, about("Q(s, a) takes the action as an input")] = False
+    atoms: Annotated[
+        int, about("learn a distribution over this many returns (C51); 0 for none", ge=0, le=1024)
+    ] = 0
+    value_min: Annotated[float, about("the lowest of those returns", ge=-1e30)] = -10.0
+    value_max: Annotated[float, about("the highest", le=1e30)] = 10.0
+    noisy: Annotated[
+        float, about("σ₀ of noisy dense layers, which explore by themselves; 0 for none", ge=0)
+    ] = 0.0
+    normalise_observations: Annotated[
+        bool, about("centre and scale the inputs by statistics gathered in play")
+    ] = False
+    keep_colour: Annotated[bool, about("outside Atari, do not turn large images grey")] = True
+    preprocessing_version: Annotated[
+        int,
+        about(
+            "outside Atari, 1 rounds images to bytes and resizes large ones to 84×84", ge=1, le=2
+        ),
+    ] = 2
+    transfer_layers: Annotated[
+        str, about("the layers that --transfer-from gives, counted from the input: 1,2,3")
+    ] = ""
+    freeze_transferred: Annotated[bool, about("do not train those layers")] = False
+    rotate_kernels: Annotated[
+        int, about("turn the transferred first layer: 1 clockwise, -1 anticlockwise", ge=-1, le=1)
+    ] = 0
+
+    def __post_init__(self) -> None:
+        read_layers(self.layer)
+        if self.atoms == 1:
+            raise BadInputError("--atoms must be at least 2, or 0 for no distribution")
+        if self.value_min >= self.value_max:
+            raise BadInputError(
+                f"--value-min {self.value_min:g} must be below --value-max {self.value_max:g}"
+            )
+
+
+class LearnerSettings(Settings):
+    """Learner"""
+
+    update_rule: Annotated[
+        Literal["deepmind_rmsprop", "rmsprop", "sgd", "adam"], about("how gradients are applied")
+    ] = "deepmind_rmsprop"
+    learning_rate: Annotated[float, about("the step size", ge=0)] = 2.5e-4
+    learning_rate_schedule: Annotated[str, about("a schedule in place of --learning-rate")] = ""
+    rms_decay: Annotated[float, about("RMSProp's ρ", ge=0, lt=1)] = 0.95
+    rms_epsilon: Annotated[float, about("RMSProp's constant, inside the root", gt=0)] = 0.01
+    adam_epsilon: Annotated[float, about("Adam's constant", gt=0)] = 1.5e-4
+    momentum: Annotated[float, about("momentum on the finished step", ge=0, lt=1)] = 0.0
+    batch_size: Annotated[int, about("transitions in an update", ge=1, le=65_536)] = 32
+    batch_accumulator: Annotated[
+        Literal["sum", "mean"], about("how a batch's losses are combined")
+    ] = "sum"
+    clip_delta: Annotated[
+        float, about("the TD error beyond which the loss is linear (Huber); 0 for squared", ge=0)
+    ] = 1.0
+    clip_gradient_norm: Annotated[float, about("the gradient's greatest norm; 0 for any", ge=0)] = (
+        0.0
+    )
+    clip_gradient_value: Annotated[float, about("the same for each of its elements", ge=0)] = 0.0
+    l1: Annotated[float, about("the penalty L1·Σ|w|, on layers that list none", ge=0)] = 0.0
+    l2: Annotated[float, about("the penalty L2·Σw²/2, likewise", ge=0)] = 0.0
+    discount: Annotated[float, about("γ", ge=0, le=1)] = 0.99
+    n_step: Annotated[int, about("rewards summed before bootstrapping", ge=1, le=1000)] = 1
+    double_q: Annotated[
+        bool, about("the online network picks the next action, and the target values it")
+    ] = False
+    trace_decay: Annotated[float, about("SARSA's λ; 0 for no traces", ge=0, le=1)] = 0.0
+    update_frequency: Annotated[int, about("steps for each training", ge=1)] = 4
+    update_episodes: Annotated[int, about("episodes for each, in place of steps", ge=0)] = 0
+    updates_per_training: Annotated[int, about("updates in each", ge=1, le=10**6)] = 1
+    freeze_interval: Annotated[
+        int, about("steps between copies to the target network; -1 for none", ge=-1)
+    ] = 10_000
+    freeze_episodes: Annotated[int, about("episodes between them, in place of steps", ge=0)] = 0
+    target_tau: Annotated[
+        float, about("a soft target: the share that it moves at each update", ge=0, le=1)
+    ] = 0.0
+    average_steps: Annotated[
+        int,
+        about("tests and network files get the weights averaged over about this many steps", ge=0),
+    ] = 0
+    rewards: Annotated[
+        Literal["clip", "scale", "raw"],
+        about("learn from rewards clipped to ±1, scaled by the size of returns, or as they are"),
+    ] = "clip"
+    death_ends_episode: Annotated[bool, about("in training, a lost life is terminal")] = True
+
+    def __post_init__(self) -> None:
+        self.learning_rates()
+
+    def learning_rates(self) -> Schedule:
+        text = self.learning_rate_schedule or repr(self.learning_rate)
+        return read_schedule(text, "--learning-rate-schedule")
+
+
+class TighteningSettings(Settings):
+    """Optimality tightening"""
+
+    tightening: Annotated[
+        Literal["off", "penalty", "blend"], about("the paper's penalty, or its code's target")
+    ] = "off"
+    tightening_bounds: Annotated[int, about("K, the bounds taken each way", ge=1, le=64)] = 4
+    tightening_reach: Annotated[
+        int, about("draw them from up to this many steps away; 0 takes the nearest", ge=0, le=1000)
+    ] = 0
+    tightening_penalty: Annotated[float, about("the penalty's λ", ge=0)] = 4.0
+    tightening_weight: Annotated[str, about("the usual target's share of a blend: a schedule")] = (
+        "0.8"
+    )
+    tightening_late: Annotated[bool, about("ignore upper bounds until that schedule ends")] = False
+    tightening_earlier: Annotated[
+        bool, about("also train the earlier step whose upper bound was broken")
+    ] = False
+
+    def __post_init__(self) -> None:
+        self.weights()
+
+    def weights(self) -> Schedule:
+        return read_schedule(self.tightening_weight, "--tightening-weight", 1)
+
+
+class ReplaySettings(Settings):
+    """Replay"""
+
+    replay: Annotated[Literal["uniform", "prioritised"], about("how it is sampled")] = "uniform"
+    max_history: Annotated[int, about("its capacity in transitions", ge=2, le=10**12)] = 1_000_000
+    replay_start_size: Annotated[int, about("steps before learning begins", ge=0)] = 50_000
+    priority_exponent: Annotated[float, about("prioritised replay's α", ge=0, le=4)] = 0.6
+    importance_exponent: Annotated[float, about("prioritised replay's β", ge=0, le=1)] = 0.5
+    importance_schedule: Annotated[str, about("a schedule in place of that β")] = ""
+    compress_replay: Annotated[bool, about("store pictures compressed, without loss")] = True
+    demonstrations: Annotated[str, about("a file of glueq record's, to mix into batches")] = ""
+    demonstration_share: Annotated[str, about("its share of each batch: a schedule")] = (
+        "linear(0.25, 0, 100000)"
+    )
+
+    def __post_init__(self) -> None:
+        self.importance_exponents()
+        self.demonstration_shares()
+        if self.replay_start_size > self.max_history:
+            raise BadInputError(
+                f"--replay-start-size {self.replay_start_size} is more than the replay holds "
+                f"(--max-history {self.max_history})"
+            )
+
+    def importance_exponents(self) -> Schedule:
+        text = self.importance_schedule or repr(self.importance_exponent)
+        return read_schedule(text, "--importance-schedule", 1)
+
+    def demonstration_shares(self) -> Schedule:
+        return read_schedule(self.demonstration_share, "--demonstration-share", 1)
+
+
+class ExplorationSettings(Settings):
+    """Exploration"""
+
+    epsilon_start: Annotated[float, about("ε until learning begins", ge=0, le=1)] = 1.0
+    epsilon_min: Annotated[float, about("ε at the end of its fall", ge=0, le=1)] = 0.1
+    epsilon_decay: Annotated[int, about("steps that the fall takes; 0 for none", ge=0)] = 1_000_000
+    epsilon_schedule: Annotated[str, about("a schedule in place of those three")] = ""
+    exploration_streak: Annotated[
+        int, about("in training, a random action is held for 1 to this many steps", ge=1, le=1000)
+    ] = 1
+    guide: Annotated[
+        str, about("explore as a classifier does: fitted to demonstrations, or from an .npz")
+    ] = ""
+    guide_actions: Annotated[str, about("the action for each of an .npz's classes: 0,2,3")] = ""
+    guide_updates: Annotated[int, about("updates that fit it to demonstrations", ge=1)] = 2_000
+    test_epsilon: Annotated[float, about("ε in tests", ge=0, le=1)] = 0.05
+
+    def __post_init__(self) -> None:
+        highest = max(self.epsilons(0).values)
+        if self.guide and highest <= self.least_epsilon():
+            name = "--epsilon-schedule" if self.epsilon_schedule else "--epsilon-min"
+            raise BadInputError(
+                f"--guide and this {name} cannot combine: the guide acts only while ε is above "
+                "its lowest value"
+            )
+
+    def least_epsilon(self) -> float:
+        return min(self.epsilons(0).values) if self.epsilon_schedule else self.epsilon_min
+
+    def epsilons(self, learning_begins_step: int) -> Schedule:
+        if self.epsilon_schedule:
+            return read_schedule(self.epsilon_schedule, "--epsilon-schedule", 1)
+        if not self.epsilon_decay:
+            return constant(self.epsilon_start)
+        steps = learning_begins_step, learning_begins_step + self.epsilon_decay
+        return Schedule(steps, (self.epsilon_start, self.epsilon_min))
+
+
+class ComputeSettings(Settings):
+    """Hardware"""
+
+    device: Annotated[
+        str, about("auto, cpu, cuda or cuda:N", pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$")
+    ] = "auto"
+    threads: Annotated[int, about("the agent's threads; 0 chooses", ge=0, le=1024)] = 0
+    learners: Annotated[
+        int, about("processes that share each batch, and those threads; a GPU each", ge=1, le=256)
+    ] = 1
+    precision: Annotated[
+        Literal["auto", "fp32", "bf16"],
+        about("auto trains large networks in bf16 where the hardware has it"),
+    ] = "auto"
+    kernels: Annotated[
+        Literal["auto", "torch", "generic", "avx2", "avx512"],
+        about("on a CPU, the C++ kernels' instruction set, or torch to do without them"),
+    ] = "auto"
+    updates: Annotated[
+        Literal["auto", "direct", "queued"],
+        about("wait for each update, or queue a round's on the device, as auto does on a GPU"),
+    ] = "auto"
+    cuda_graphs: Annotated[bool, about("on a GPU, replay updates and acting as CUDA graphs")] = True
+    cudnn_deterministic: Annotated[bool, about("use only cuDNN's repeatable algorithms")] = True
+
+
+GROUPS = (
+    NetworkSettings,
+    LearnerSettings,
+    TighteningSettings,
+    ReplaySettings,
+    ExplorationSettings,
+    ComputeSettings,
+)

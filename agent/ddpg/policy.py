@@ -1,0 +1,55 @@
+"""DDPG's policy and its critics' opinion of it. Actions span −1 to 1 until they leave the agent."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from glueq.agent.networks.actor_critic import ActorCritic
+from glueq.agent.networks.network import Inputs, Network
+from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.player import Explorers
+from glueq.glue.messages import Q_VALUES, Choices
+from glueq.glue.spaces import Columns
+from glueq.storage.action_layout import ActionLayout
+
+
+def critic_values(critics: Sequence[Network], inputs: Inputs, actions: Tensor) -> list[Tensor]:
+    """[B] for each critic."""
+    return [critic.forward([*inputs, actions[:, None]])[:, 0] for critic in critics]
+
+
+class DeterministicPolicy:
+    """With a `reward_scale`, each choice comes with the first critic's value of it."""
+
+    combinations = 0
+
+    def __init__(
+        self, networks: ActorCritic, layout: ActionLayout, reward_scale: float | None = None
+    ) -> None:
+        self._networks, self._layout, self._reward_scale = networks, layout, reward_scale
+
+    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Choices:
+        actions = self.actions(stacks)
+        for row, random in explorers.items():
+            actions[row] = random.uniform(-1, 1, self._layout.reals)
+        if self._reward_scale is None:
+            return Choices(self.to_columns(actions))
+        values = self.values(stacks, actions) * np.float32(self._reward_scale)
+        return Choices(self.to_columns(actions), {Q_VALUES: values})
+
+    def actions(self, stacks: Stacks) -> np.ndarray:
+        return np.tanh(self._networks.actor.q_values(stacks))
+
+    @torch.no_grad()
+    def values(self, stacks: Stacks, actions: np.ndarray | None = None) -> np.ndarray:
+        """[B, 1]: of these actions, or else of the policy's own."""
+        networks = self._networks
+        taken = torch.from_numpy(self.actions(stacks) if actions is None else actions)
+        inputs = networks.actor.inputs(stacks)
+        (values,) = critic_values(networks.critics[:1], inputs, taken.to(networks.compute.device))
+        return values[:, None].cpu().numpy()
+
+    def to_columns(self, actions: np.ndarray) -> Columns:
+        return self._layout.to_columns(actions[:, :0], actions)

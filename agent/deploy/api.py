@@ -1,0 +1,216 @@
+"""Stored networks in users' own programs: `glueq.load_network` and `glueq.load_policy`."""
+
+import functools
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from glueq.agent.compute import Compute
+from glueq.agent.deploy.stored import device_for_playing, open_network, open_player
+from glueq.agent.networks import compatibility
+from glueq.agent.networks.preprocessing import Preprocessor
+from glueq.agent.parts import ModuleMaker
+from glueq.agent.tabular.controller import Controller
+from glueq.agent.torch_defaults import under_torch_defaults
+from glueq.glue import frames
+from glueq.glue.actions import NumberedActions
+from glueq.glue.errors import BadInputError
+from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
+from glueq.glue.spaces import (
+    Box,
+    Columns,
+    Leaf,
+    Row,
+    as_array,
+    from_row,
+    leaves,
+    row_of,
+    split,
+    stack_rows,
+    to_row,
+)
+from glueq.storage.agent_arrays import DDPG, PPO, TABLE, TABULAR
+from glueq.storage.network_file import NetworkFile
+
+_MOST_ROWS_A_COLUMN = 16  # cropping keeps the proportions, so a sliver would grow without bound
+
+
+class RawValues:
+    def __init__(self, stored: NetworkFile) -> None:
+        self._stored = stored
+        self._observations = compatibility.raw_observation_space(stored)
+        self._actions = compatibility.action_space(stored)
+        self._normaliser = compatibility.normaliser_state(stored)
+        self._leaves = leaves(self._observations)
+
+    def observation(self, observation: Any) -> Row:
+        """Checked against the space. For Atari, it is an RGB or grey screen of any size."""
+        row = to_row(self._observations, self._shrunk(observation), "observation")
+        for name, leaf in self._leaves.items():
+            check_values(row[name][np.newaxis], leaf, "observation")
+        return {"": self._normaliser.normalise(row[""])} if self._normaliser else row
+
+    def mask(self, action_mask: Any) -> np.ndarray:
+        return self._numbered_actions.flatten_mask(action_mask)
+
+    def action(self, actions: Columns, row: int) -> Any:
+        return from_row(self._actions, row_of(actions, row))
+
+    @functools.cached_property
+    def _numbered_actions(self) -> NumberedActions:
+        return NumberedActions(self._actions)
+
+    def _shrunk(self, observation: Any) -> Any:
+        """What the Atari environment's process would have made of a screen."""
+        task = self._stored.task
+        if task and task.applied is None:
+            return observation
+        if self._observations == frames.FRAME_SPACE:
+            return self._frame(observation)
+        has_screen = self._leaves.get("screen") == frames.FRAME_SPACE
+        if has_screen and isinstance(observation, Mapping):  # with the RAM beside it
+            screen = observation.get("screen")
+            if screen is not None and np.shape(screen) != frames.FRAME_SPACE.shape:
+                return {**observation, "screen": self._frame(screen)}
+        return observation
+
+    def _frame(self, observation: Any) -> np.ndarray:
+        task = self._stored.task
+        screen = as_array(observation)
+        if screen.dtype != np.uint8 or screen.ndim < 2 or screen.shape[2:] not in ((), (3,)):
+            raise BadInputError(
+                f"the observation must be one RGB or grey screen of bytes, not {screen.dtype} "
+                f"{screen.shape}"
+            )
+        rows, columns = screen.shape[:2]
+        if not 0 < rows <= _MOST_ROWS_A_COLUMN * columns:
+            raise BadInputError(f"the observation, of {rows}×{columns} pixels, is no screen")
+        screen = frames.to_grey(screen) if screen.ndim == 3 else screen
+        if screen.shape == frames.FRAME_SPACE.shape:
+            return screen
+        method = task.applied.resize_method if task and task.applied else None
+        return frames.resize(screen, method or self._stored.settings.get("resize_method", "scale"))
+
+
+def check_values(column: np.ndarray, leaf: Leaf, what: str) -> None:
+    if not isinstance(leaf, Box):
+        offsets = column.reshape(len(column), -1) - leaf.firsts
+        if ((offsets < 0) | (offsets >= leaf.counts)).any():
+            raise BadInputError(f"the {what} holds a value outside the observation space")
+    elif column.dtype.kind == "f" and not np.isfinite(column).all():
+        raise BadInputError(f"the {what} holds NaN or infinity")
+
+
+@under_torch_defaults("__init__", "q_values")
+class Network:
+    def __init__(self, stored: NetworkFile, device: str, module: Any = "") -> None:
+        if stored.agent in (PPO, DDPG):
+            raise BadInputError(
+                f"the network is {stored.agent.upper()}'s, and has no Q-value for each action; "
+                "glueq.load_policy, glueq eval and glueq watch can play it"
+            )
+        self._stored = stored
+        self._space = compatibility.raw_observation_space(stored)
+        self._make_frames = Preprocessor(
+            compatibility.observation_space(stored), stored.architecture
+        )
+        if stored.agent != TABULAR:
+            self._module = open_network(stored, _compute(device, stored), ModuleMaker.load(module))
+        else:
+            self._table = Controller(
+                stored.weights[TABLE], self._space, compatibility.action_space(stored), 0
+            )
+
+    def q_values(self, batch: Any) -> np.ndarray:
+        """B stacked observations, as the environment's process sends them -> B × actions.
+
+        For Atari that is uint8, B×4×84×84. A network that stacks nothing needs no stack axis.
+        For a dictionary or tuple space, pass a dictionary or tuple of such batches.
+        """
+        history = self._stored.architecture.history_frames
+        parts = split(self._space, batch, "batch")
+        columns = {
+            name: _unstacked(as_array(parts[name]), leaf, history)
+            for name, leaf in leaves(self._space).items()
+        }
+        if state := compatibility.normaliser_state(self._stored):
+            columns = {"": state.normalise(columns[""])}
+        if self._stored.agent == TABULAR:
+            return self._table.q_values(_in_stacks(columns, history))
+        stacks = _in_stacks(self._make_frames(columns), history)
+        with self._module.compute.exact():
+            return self._module.q_values(stacks) * np.float32(self._stored.reward_scale)
+
+
+@under_torch_defaults("__init__", "act")
+class Policy:
+    """Plays one episode at a time, keeping the history of frames."""
+
+    def __init__(
+        self,
+        stored: NetworkFile,
+        device: str,
+        epsilon: float,
+        seed: int,
+        module: Any = "",
+        softmax_beta: float | None = None,
+    ) -> None:
+        if not 0 <= epsilon <= 1:
+            raise BadInputError(f"test_epsilon must be from 0 to 1, not {epsilon}")
+        self._compute = _compute(device, stored)
+        self._player = open_player(
+            stored, self._compute, seed, ModuleMaker.load(module), softmax_beta=softmax_beta
+        )
+        self._values = RawValues(stored)
+        self._epsilon = epsilon
+        self._call = Call.START
+
+    def reset(self) -> None:
+        """Forget the frames seen. Call this when an episode begins."""
+        self._call = Call.START
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """The action for a raw observation; for Atari, an RGB or grey screen of any size.
+
+        An Atari action is an index into the action set that the network was trained with.
+        """
+        observations, info = stack_rows([self._values.observation(observation)]), {}
+        if action_mask is not None:
+            info = {ACTION_MASK: self._values.mask(action_mask)[np.newaxis]}
+        batch = AgentCalls([0], [self._call], observations, [0.0], [False], info)
+        with self._compute.exact():
+            choices = self._player.play(batch, self._epsilon)
+        self._call = Call.STEP
+        return self._values.action(choices.actions, 0)
+
+
+def _compute(device: str, stored: NetworkFile) -> Compute:
+    chosen, notices = device_for_playing(device, stored)
+    for text in notices:
+        warnings.warn(text, stacklevel=5)
+    return Compute(chosen)
+
+
+def _in_stacks(columns: Columns, history: int) -> Columns:
+    return {
+        name: np.array(column.reshape(-1, history, *column.shape[1:]).swapaxes(0, 1), order="C")
+        for name, column in columns.items()
+    }
+
+
+def _unstacked(batch: np.ndarray, leaf: Leaf, history: int) -> np.ndarray:
+    stacked = (history, *leaf.shape)
+    if (
+        not batch.size
+        or not batch.ndim
+        or (batch.shape[1:] != stacked and not (history == 1 and batch.shape[1:] == leaf.shape))
+    ):
+        wanted = "×".join(map(str, ("B", *(leaf.shape if history == 1 else stacked))))
+        raise BadInputError(f"the network takes a batch of shape {wanted}, not {batch.shape}")
+    column = batch.reshape(-1, *leaf.shape)
+    if np.dtype(leaf.dtype).kind != "f" and (column != column.astype(leaf.dtype)).any():
+        raise BadInputError(f"the network takes {leaf.dtype} values, unscaled, not {batch.dtype}")
+    check_values(column, leaf, "batch")
+    return column.astype(leaf.dtype, copy=False)

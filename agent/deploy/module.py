@@ -1,0 +1,76 @@
+"""A stored network as an ordinary torch module, for `glueq.load_module`."""
+
+import itertools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from glueq.agent.deploy.onnx_graphs import Normalise, graph_of
+from glueq.agent.networks import compatibility
+from glueq.agent.networks.network import Network
+from glueq.agent.parts import ModuleMaker
+from glueq.agent.torch_defaults import under_torch_defaults
+from glueq.glue.errors import BadInputError
+from glueq.glue.spaces import split
+from glueq.storage.network_file import NetworkFile
+
+
+@under_torch_defaults("__init__")
+class PolicyModule(nn.Module):
+    """From a batch of observations to Q-values, or to PPO's or DDPG's actions.
+
+    It takes what `load_network(...).q_values` does, as tensors, and uses only torch's own
+    operations. Where there are several outputs, they come in a dictionary.
+    """
+
+    def __init__(self, stored: NetworkFile, network_module: Any = "") -> None:
+        super().__init__()
+        self._space = compatibility.observation_space(stored)
+        self.policy = graph_of(stored, ModuleMaker.load(network_module))
+        state = compatibility.normaliser_state(stored)
+        self.normalise = Normalise(state) if state else None
+        for network in self._networks():
+            network.is_handed_over = True
+        self.requires_grad_(True).eval()
+
+    def forward(self, observations: Any) -> Tensor | dict[str, Tensor]:
+        for network in self._networks():
+            network.find_tensors()
+        device = next(itertools.chain(self.parameters(), self.buffers())).device
+        parts = split(self._space, observations, "batch")
+        batches = {name: torch.as_tensor(part, device=device) for name, part in parts.items()}
+        if self.normalise is not None:
+            batches = {"": self.normalise(batches[""])}
+        with device:  # where its constants are made
+            outputs = self.policy.from_frames(self._frames(batches))
+        named = dict(zip(self.policy.output_names, outputs, strict=True))
+        return named if len(named) > 1 else outputs[0]
+
+    def _frames(self, batches: dict[str, Tensor]) -> dict[str, Tensor]:
+        """An image may come as its frame already, as a replay sample has it."""
+        architecture, frames = self.policy.architecture, {}
+        history = architecture.history_frames
+        for branch in architecture.branches:
+            batch, leaf = batches[branch.leaf], self.policy.leaves[branch.leaf]
+            stack_axis = (history,) * (history > 1)
+            # Reals in the place of bytes are not rounded, so that they can have a gradient.
+            is_same_scale = leaf.dtype == branch.frame_dtype or batch.dtype == torch.uint8
+            has_frames = batch.shape[1:] == (*stack_axis, *branch.frame_shape)
+            if (
+                branch.kind == "picture"
+                and has_frames
+                and (is_same_scale or leaf.shape != branch.frame_shape)
+            ):
+                frames[branch.leaf] = self.policy.frames_read(batch, branch)
+            elif batch.ndim and batch.shape[1:] == (*stack_axis, *leaf.shape):
+                frames[branch.leaf] = self.policy.frames_of(batch, branch)
+            else:
+                wanted = "×".join(map(str, ("B", *stack_axis, *leaf.shape)))
+                raise BadInputError(
+                    f"the module takes a batch of shape {wanted}, not {tuple(batch.shape)}"
+                )
+        return frames
+
+    def _networks(self) -> list[Network]:
+        return [each for each in self.policy.children() if isinstance(each, Network)]

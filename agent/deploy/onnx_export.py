@@ -1,0 +1,264 @@
+"""From a network file to an ONNX model that describes itself, and is checked against glueq's own."""
+
+import contextlib
+import importlib
+import importlib.metadata
+import io
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import torch
+
+from glueq.agent.compute import Compute
+from glueq.agent.deploy.onnx_graphs import LOGITS, Normalised, graph_of, named
+from glueq.agent.deploy.stored import open_network, open_player
+from glueq.agent.networks import compatibility
+from glueq.agent.networks.preprocessing import Preprocessor
+from glueq.agent.parts import ModuleMaker
+from glueq.glue.errors import BadInputError
+from glueq.glue.extras import require_extra
+from glueq.glue.messages import Q_VALUES, AgentCalls, Call
+from glueq.glue.spaces import Box, Columns, Leaf, leaves
+from glueq.glue.user_code import EXTERNAL
+from glueq.glue.wrapper_state import NORMALISER
+from glueq.storage.action_layout import ActionLayout
+from glueq.storage.agent_arrays import DDPG, PPO
+from glueq.storage.network_file import NetworkFile
+
+_WIDEST_BOUND = 1e4  # beyond it, a bound says nothing about the usual values
+
+
+def random_stacks(stored: NetworkFile, rows: int) -> Columns:
+    """By leaf: rows × history × the leaf's shape."""
+    random, history = np.random.default_rng(0), stored.architecture.history_frames
+    stacks = {
+        name: _drawn(leaf, (rows, history, *leaf.shape), random)
+        for name, leaf in leaves(compatibility.raw_observation_space(stored)).items()
+    }
+    if state := compatibility.normaliser_state(stored):
+        mean, deviation = state.mean_and_deviation()
+        stacks[""] = (mean + deviation * stacks[""]).astype(stacks[""].dtype)
+    return stacks
+
+
+def as_inputs(stacks: Columns) -> Columns:
+    """A network that stacks nothing takes no stack axis."""
+    return {
+        named("observation", name): stack[:, 0] if stack.shape[1] == 1 else stack
+        for name, stack in stacks.items()
+    }
+
+
+def compare(
+    session: Any, stored: NetworkFile, maker: ModuleMaker | None, rows: int
+) -> tuple[float, float]:
+    """The greatest difference between the two, and the greatest size of a value."""
+    stacks = random_stacks(stored, rows)
+    expected = _own_outputs(stored, maker, stacks, rows)
+    found = session.run(list(expected), as_inputs(stacks))
+    ours, theirs = (
+        np.concatenate([each.ravel() for each in side], dtype=float)
+        for side in (expected.values(), found)
+    )
+    difference = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
+    return float(difference), float(np.abs(ours).max())
+
+
+def _own_outputs(
+    stored: NetworkFile, maker: ModuleMaker | None, stacks: Columns, rows: int
+) -> Columns:
+    """Those that rounding moves only a little. It could tip a choice between two actions."""
+    compute, architecture = Compute(torch.device("cpu")), stored.architecture
+    player = open_player(stored, compute, 0, maker)
+    if state := compatibility.normaliser_state(stored):
+        stacks = {"": state.normalise(stacks[""])}
+    by_age = [
+        {name: stack[:, age].copy() for name, stack in stacks.items()}
+        for age in range(architecture.history_frames)
+    ]
+    for age, observations in enumerate(by_age):
+        calls = [Call.STEP if age else Call.START] * rows
+        batch = AgentCalls(list(range(rows)), calls, observations, [0.0] * rows, [False] * rows)
+        choices = player.play(batch, 0.0)
+    if stored.agent not in (PPO, DDPG):
+        return {Q_VALUES: choices.extras[Q_VALUES]}
+
+    actions = compatibility.action_space(stored)
+    outputs = {
+        named("action", name): choices.actions[name]
+        for name, leaf in leaves(actions).items()
+        if isinstance(leaf, Box)
+    }
+    if logits := ActionLayout(actions).logits:
+        frames = list(
+            map(Preprocessor(compatibility.observation_space(stored), architecture), by_age)
+        )
+        inputs = {name: np.array([each[name] for each in frames]) for name in stacks}
+        outputs[LOGITS] = open_network(stored, compute).q_values(inputs)[:, :logits]
+    return outputs
+
+
+def _drawn(leaf: Leaf, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
+    if not isinstance(leaf, Box):
+        counts, firsts = (np.reshape(each, leaf.shape) for each in (leaf.counts, leaf.firsts))
+        return firsts + random.integers(counts, size=shape)
+    low, high = (np.resize(np.array(each, float), leaf.shape) for each in (leaf.low, leaf.high))
+    near = np.clip(0.0, low, high)
+    low = np.where(low > -_WIDEST_BOUND, low, near - 1)
+    high = np.where(high < _WIDEST_BOUND, high, near + 1)
+    values = low + (high - low) * random.random(shape)
+    return (values if np.dtype(leaf.dtype).kind == "f" else values.round()).astype(leaf.dtype)
+
+
+VERSION = 1
+
+_POOLING = {"max": "take the maximum of the last two", "average": "average the last two"}
+_RESIZING = {
+    "scale": "resize to 84×84 (bilinear)",
+    "crop": "resize to 84 columns, keeping the proportions (bilinear), and keep the 84 rows above "
+    "the last 8",
+}
+
+
+def metadata(stored: NetworkFile) -> dict[str, str]:
+    """Each value is JSON."""
+    task = stored.task
+    values = {
+        "version": VERSION,
+        "agent": stored.agent,
+        "environment": task and task.name.removeprefix(EXTERNAL),
+        "step": stored.step,
+        "test_epsilon": stored.test_epsilon,
+        "observations": compatibility.raw_observation_space(stored),
+        "actions": compatibility.action_space(stored),
+        "action_codes": task.action_codes if task else (),
+        "history_frames": stored.architecture.history_frames,
+        "applied": task and task.applied,
+        "wrappers": task.wrappers if task else (),
+        "preprocessing": steps_outside(stored),
+    }
+    return {f"glueq.{name}": msgspec.json.encode(value).decode() for name, value in values.items()}
+
+
+def steps_outside(stored: NetworkFile) -> list[str]:
+    """What the graph's user must do to observations, in order."""
+    task, architecture, steps = stored.task, stored.architecture, []
+    if wrappers := stored.wrappers_to_apply():
+        steps.append(f"wrap the environment in {', '.join(wrappers)}")
+    if compatibility.normaliser_state(stored):
+        steps.append(f"leave out {NORMALISER}, whose statistics are in the graph")
+    view = msgspec.to_builtins(task.applied) if task else stored.settings
+    if view is None and (skip := stored.settings.get("frame_skip", 1)) != 1:
+        steps.append(f"repeat each action for {skip} frames")
+    elif view is not None:
+        if "frame_skip" in view:
+            steps.append(f"repeat each action for {view['frame_skip']} frames")
+        if any(branch.kind == "picture" for branch in architecture.branches):
+            steps.append("make the screens grey")
+            steps += filter(None, [_POOLING.get(str(view.get("frame_pooling")))])
+            steps.append(_RESIZING["crop" if view.get("resize_method") == "crop" else "scale"])
+    if (history := architecture.history_frames) > 1:
+        steps.append(
+            f"stack the last {history} observations, oldest first, repeating an episode's first"
+        )
+    return steps
+
+
+OPSET = 18
+CHECKED_ROWS = 16
+TOLERANCE = 1e-4  # for values above 1, as a share of the greatest
+
+_TRACED_ROWS = 3  # torch would fix a batch axis of 1, and the check needs another size
+
+
+class Exported(NamedTuple):
+    content: bytes
+    inputs: list[str]  # each in words
+    outputs: list[str]
+    steps_outside: list[str]
+    difference: float
+
+
+def export(stored: NetworkFile, network_module: Any = "") -> Exported:
+    require_extra("onnx", "glueq export")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers
+    onnxruntime = importlib.import_module("onnxruntime")
+
+    maker = ModuleMaker.load(network_module)
+    subject = f"the module {maker.name}" if maker else "the network"
+    graph = graph_of(stored, maker)
+    state = compatibility.normaliser_state(stored)
+    inputs = as_inputs(random_stacks(stored, _TRACED_ROWS))
+    try:
+        with _quiet(), torch.no_grad():
+            batch = torch.export.Dim("batch")
+            program = torch.onnx.export(
+                Normalised(graph, state).eval() if state else graph,
+                tuple(map(torch.tensor, inputs.values())),
+                input_names=list(inputs),
+                output_names=graph.output_names,
+                dynamic_shapes=(({0: batch},) * len(inputs),),
+                opset_version=OPSET,
+                verbose=False,
+            )
+        assert program is not None
+        content = _labelled(program.model_proto, stored)
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        difference, size = compare(session, stored, maker, CHECKED_ROWS)
+    except Exception as error:
+        raise BadInputError(f"ONNX cannot express {subject}: {_first_cause(error)}") from None
+    if not difference <= TOLERANCE * max(size, 1):
+        raise BadInputError(
+            f"as ONNX, {subject} gives other values than in glueq, by up to {difference:.2g}"
+        )
+    return Exported(
+        content,
+        list(map(_in_words, session.get_inputs())),
+        list(map(_in_words, session.get_outputs())),
+        steps_outside(stored),
+        difference,
+    )
+
+
+def _labelled(model: Any, stored: NetworkFile) -> bytes:
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        part.ClearField("metadata_props")  # torch's tracebacks, with this machine's paths
+    model.producer_name, model.producer_version = "glueq", importlib.metadata.version("glueq")
+    steps = steps_outside(stored)
+    model.doc_string = "The graph scales and normalises its inputs itself."
+    model.doc_string += f" Before it: {'; '.join(steps)}." if steps else ""
+    for key, value in metadata(stored).items():
+        model.metadata_props.add(key=key, value=value)
+    return model.SerializeToString()
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter remarks on its own insides, and on failing prints whole graphs."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _first_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    # A failure in a user's module comes as its traceback, in which the cause follows the frames.
+    return next((line for line in lines if "Error" in line.partition(":")[0]), lines[0])[:200]
+
+
+def _in_words(port: Any) -> str:
+    dtype = port.type.removeprefix("tensor(").removesuffix(")")
+    dtype = {"float": "float32", "double": "float64"}.get(dtype, dtype)
+    return f"{port.name}, {'×'.join(map(str, port.shape))} {dtype}"

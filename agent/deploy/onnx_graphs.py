@@ -1,0 +1,243 @@
+"""For each kind of network file, a torch module from raw observations to named outputs.
+
+A pixel that is one level off can move a Q-value by far more than rounding does. So pictures are
+made grey and resized in whole numbers, with the same steps and roundings as OpenCV's.
+"""
+
+import abc
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from glueq.agent.compute import Compute
+from glueq.agent.deploy.stored import open_network
+from glueq.agent.networks import compatibility
+from glueq.agent.parts import ModuleMaker
+from glueq.glue.messages import Q_VALUES
+from glueq.glue.pictures import as_picture
+from glueq.glue.spaces import Box, Leaf, leaves
+from glueq.glue.wrapper_state import WrapperState
+from glueq.storage.action_layout import ActionLayout
+from glueq.storage.agent_arrays import DDPG, PPO, TABLE, TABULAR
+from glueq.storage.architecture import Branch
+from glueq.storage.network_file import NetworkFile
+
+_GREY_WEIGHTS, _GREY_UNIT = (9798, 19235, 3735), 2**15
+_FLOAT_GREY_WEIGHTS = 0.299, 0.587, 0.114
+_RESIZE_UNIT = 2**11
+
+
+class Normalise(nn.Module):
+    """`NormalizeObservation`, with its statistics frozen."""
+
+    def __init__(self, state: WrapperState) -> None:
+        super().__init__()
+        self.mean, self.deviation = (nn.Buffer(torch.tensor(x)) for x in state.mean_and_deviation())
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return ((batch.double() - self.mean) / self.deviation).float()
+
+
+class Normalised(nn.Module):
+    """A graph behind its `NormalizeObservation` wrapper."""
+
+    def __init__(self, graph: nn.Module, state: WrapperState) -> None:
+        super().__init__()
+        self.normalise = Normalise(state)
+        self.inner = graph  # the exporter keeps the name `graph` for itself
+
+    def forward(self, *batches: Tensor) -> tuple[Tensor, ...]:
+        return self.inner(self.normalise(batches[0]))
+
+
+def to_frames(stack: Tensor, leaf: Leaf, branch: Branch) -> Tensor:
+    """[B, history, *leaf] -> [B, history, *frame]: reals, or for a discrete leaf indices."""
+    shape = (*stack.shape[:2], *branch.frame_shape)
+    if not isinstance(leaf, Box):
+        return stack.reshape(shape) - torch.tensor(leaf.firsts)
+    picture = as_picture(leaf)
+    if branch.kind == "vector" or picture is None:
+        return (stack.double() if branch.dtype else stack.float()).reshape(shape)
+
+    if stack.is_floating_point() and not branch.dtype:
+        stack = (stack.clamp(0.0, float(picture.brightest)) * (255 / picture.brightest)).round()
+    rows, columns, channels = picture[:3]
+    if picture.channels_first:
+        pixels = stack.float().reshape(*shape[:2], -1, channels, rows, columns)
+        pixels = pixels.permute(0, 1, 4, 5, 2, 3)
+    else:
+        pixels = stack.float().reshape(*shape[:2], -1, rows, columns, channels)
+        pixels = pixels.permute(0, 1, 3, 4, 2, 5)
+    if math.prod(branch.frame_shape[2:]) < picture.frames * channels:
+        if branch.dtype:
+            pixels = (pixels * torch.tensor(_FLOAT_GREY_WEIGHTS)).sum(5)
+        else:
+            weighted = (pixels * torch.tensor(_GREY_WEIGHTS, dtype=torch.float32)).sum(5)
+            pixels = (weighted / _GREY_UNIT + 0.5).floor()
+    pixels = pixels.flatten(4)
+    if branch.block:
+        pixels = _shrunk(pixels, branch, branch.block)
+    elif picture[:2] != branch.frame_shape[:2]:
+        pixels = _resized(pixels, *branch.frame_shape[:2])
+    return pixels.reshape(shape)
+
+
+def _shrunk(pixels: Tensor, branch: Branch, block: tuple[int, int]) -> Tensor:
+    """`frames.padded` and `frames.shrink`, on [B, history, rows, columns, channels]."""
+    for axis, kept, length in zip((2, 3), branch.frame_shape, block, strict=False):
+        if (side := pixels.shape[axis]) < kept * length:
+            pixels = pixels.index_select(axis, torch.arange(kept * length).clamp(max=side - 1))
+    if block == (1, 1):
+        return pixels
+    blocks = pixels.unflatten(3, (-1, block[1])).unflatten(2, (-1, block[0]))
+    area, axes = math.prod(block), (3, 5)
+    extremes = blocks.amin(axes).double() + blocks.amax(axes).double()
+    means = (2 * blocks.double().sum(axes) + area * extremes) / (4 * area)
+    return means.float() if branch.dtype else means.float().ceil()
+
+
+def _resized(pixels: Tensor, rows: int, columns: int) -> Tensor:
+    """[B, history, rows, columns, channels]. No sum leaves float32's whole numbers."""
+    left, right = (
+        pixels.index_select(3, places) * weights[:, None]
+        for places, weights in _neighbours(pixels.shape[3], columns, holds_edges=True)
+    )
+    across = ((left + right) / 2**4).floor()
+    # These products can pass 2**24.
+    upper, lower = (
+        (across.index_select(2, places).int() * weights.int()[:, None, None]).div(
+            2**16, rounding_mode="trunc"
+        )
+        for places, weights in _neighbours(pixels.shape[2], rows, holds_edges=False)
+    )
+    return ((upper + lower).float() / 4 + 0.5).floor()
+
+
+def _neighbours(old_size: int, new_size: int, holds_edges: bool) -> list[tuple[Tensor, Tensor]]:
+    """For each new pixel along an axis, the places and weights of the old ones on either side."""
+    scale = 1 / (new_size / old_size)
+    centres = ((np.arange(new_size) + 0.5) * scale - 0.5).astype(np.float32)
+    if holds_edges:
+        centres = centres.clip(0, old_size - 1)
+    before = np.floor(centres)
+    return [
+        (
+            torch.tensor(places.clip(0, old_size - 1).astype(np.int64)),
+            torch.tensor(np.rint(shares * _RESIZE_UNIT)),
+        )
+        for places, shares in ((before, 1 - (centres - before)), (before + 1, centres - before))
+    ]
+
+
+LOGITS = "logits"
+
+
+def graph_of(stored: NetworkFile, maker: ModuleMaker | None) -> "Graph":
+    if stored.agent == TABULAR:
+        return _Table(stored).eval()
+    return (_Actor if stored.agent in (PPO, DDPG) else _QValues)(stored, maker).eval()
+
+
+def named(kind: str, leaf: str) -> str:
+    return f"{kind}/{leaf}" if leaf else kind
+
+
+class Graph(nn.Module, abc.ABC):
+    """It takes a batch for each leaf, in the space's order, and gives its `output_names`."""
+
+    def __init__(self, stored: NetworkFile) -> None:
+        super().__init__()
+        self.architecture = stored.architecture
+        self.leaves = leaves(compatibility.observation_space(stored))
+        self.output_names = [Q_VALUES]
+
+    def forward(self, *batches: Tensor) -> tuple[Tensor, ...]:
+        by_leaf, branches = dict(zip(self.leaves, batches, strict=True)), self.architecture.branches
+        return self.from_frames({b.leaf: self.frames_of(by_leaf[b.leaf], b) for b in branches})
+
+    @abc.abstractmethod
+    def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        """By leaf, in the branches' order: [B, the frames that its branch reads, *frame]."""
+
+    def frames_of(self, batch: Tensor, branch: Branch) -> Tensor:
+        return to_frames(self.frames_read(batch, branch), self.leaves[branch.leaf], branch)
+
+    def frames_read(self, batch: Tensor, branch: Branch) -> Tensor:
+        stack = batch[:, None] if self.architecture.history_frames == 1 else batch
+        return stack if branch.stacked else stack[:, -1:]
+
+
+class _Table(Graph):
+    def __init__(self, stored: NetworkFile) -> None:
+        super().__init__(stored)
+        table = stored.weights[TABLE]
+        self._observation_count = table.shape[1]
+        self.rows = nn.Buffer(torch.tensor(table).flatten(0, 1))
+
+    def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        elements = torch.cat([frames[name] for name in self.leaves], dim=2)
+        counts = [
+            n for leaf in self.leaves.values() if not isinstance(leaf, Box) for n in leaf.counts
+        ]
+        place_values = [math.prod(counts[index + 1 :]) for index in range(len(counts))]
+        *earlier, current = (elements * torch.tensor(place_values)).sum(dim=2).unbind(dim=1)
+        memory = torch.zeros_like(current)
+        for observation in earlier:
+            memory = memory * (self._observation_count + 1) + observation + 1
+        return (self.rows.index_select(0, memory * self._observation_count + current),)
+
+
+class _Layers(Graph):
+    def __init__(self, stored: NetworkFile, maker: ModuleMaker | None) -> None:
+        super().__init__(stored)
+        self.network = open_network(stored, Compute(torch.device("cpu")), maker)
+        self.requires_grad_(False)
+
+    def outputs(self, frames: dict[str, Tensor]) -> Tensor:
+        return self.network(list(frames.values()))
+
+
+class _QValues(_Layers):
+    def __init__(self, stored: NetworkFile, maker: ModuleMaker | None) -> None:
+        super().__init__(stored, maker)
+        self._reward_scale = stored.reward_scale
+
+    def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        return (self.outputs(frames) * self._reward_scale,)
+
+
+class _Actor(_Layers):
+    """PPO's likeliest action or DDPG's only one, as the environment takes it. No critic goes in."""
+
+    def __init__(self, stored: NetworkFile, maker: ModuleMaker | None) -> None:
+        super().__init__(stored, maker)
+        actions = compatibility.action_space(stored)
+        self._parts, self._layout = leaves(actions), ActionLayout(actions)
+        self._squashes = stored.agent == DDPG
+        self.output_names = [named("action", name) for name in self._parts]
+        self.output_names += [LOGITS] if self._layout.logits else []
+
+    def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        layout, outputs = self._layout, self.outputs(frames)
+        logits = outputs[:, : layout.logits]
+        reals = outputs[:, layout.logits : layout.logits + layout.reals]
+        centre, radius, low, high = map(torch.tensor, layout.scaling())
+        reals = centre + radius * (reals.tanh() if self._squashes else reals).double()
+        reals = reals.maximum(low).minimum(high)
+
+        actions, first_logit, first_real = [], 0, 0
+        for leaf in self._parts.values():
+            if isinstance(leaf, Box):
+                part = reals[:, first_real : first_real + math.prod(leaf.shape)]
+                first_real += math.prod(leaf.shape)
+                part = part if np.dtype(leaf.dtype).kind == "f" else part.round()
+            else:
+                choices = []
+                for count in leaf.counts:
+                    choices.append(logits[:, first_logit : first_logit + count].argmax(dim=1))
+                    first_logit += count
+                part = torch.stack(choices, dim=1) + torch.tensor(leaf.firsts)
+            actions.append(part.to(getattr(torch, leaf.dtype)).reshape(-1, *leaf.shape))
+        return (*actions, logits) if layout.logits else tuple(actions)

@@ -1,0 +1,240 @@
+"""The policy server: it answers waiting requests in batches, and reloads a network that changes."""
+
+import dataclasses
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from glueq.agent.compute import Compute
+from glueq.agent.config import ComputeSettings
+from glueq.agent.deploy.api import RawValues
+from glueq.agent.deploy.config import ServerSettings
+from glueq.agent.deploy.stored import compute_for_playing, open_player
+from glueq.agent.networks import compatibility
+from glueq.agent.parts import ModuleMaker
+from glueq.agent.player import Player
+from glueq.glue.errors import BadInputError, GlueqError
+from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
+from glueq.glue.native.calls import VERSION, Failure
+from glueq.glue.native.policy_calls import Act, Welcome
+from glueq.glue.native.policy_hub import Client, PolicyHub
+from glueq.glue.native.sockets import Socket
+from glueq.glue.spaces import Row, describe, stack_rows
+from glueq.glue.stopping import StopRequest
+from glueq.glue.user_code import split_spec
+from glueq.storage.agent_arrays import TABULAR
+from glueq.storage.network_file import NetworkFile
+
+
+@dataclasses.dataclass(frozen=True)
+class Loaded:
+    stored: NetworkFile
+    player: Player
+
+
+class _Checked(NamedTuple):
+    client: Client
+    call: Call
+    observation: Row
+    mask: np.ndarray | None
+
+
+class ServedPolicy:
+    def __init__(self, loaded: Loaded, epsilon: float) -> None:
+        stored = loaded.stored
+        self._player, self._epsilon = loaded.player, epsilon
+        self._values = RawValues(stored)
+        atari = (stored.task.action_codes, stored.task.applied) if stored.task else ((), None)
+        spaces = compatibility.raw_observation_space(stored), compatibility.action_space(stored)
+        self.welcome = Welcome(VERSION, *spaces, *atari)
+
+    def join(self, client: int, copy: int) -> None:
+        self._player.draw_as(client, copy)
+
+    def leave(self, client: int) -> None:
+        self._player.forget(client)
+
+    def replace(self, successor: Loaded) -> None:
+        """Clients go on in mid-episode, so it must read the same frames."""
+        successor.player.set_state(self._player.get_state())
+        self._player, self._values = successor.player, RawValues(successor.stored)
+
+    def play(self, requests: Sequence[tuple[Client, Act]]) -> Iterator[tuple[Client, Any]]:
+        """For each client, its action or a `Failure`. A refused request changes no history."""
+        plain: list[_Checked] = []
+        masked: list[_Checked] = []  # apart, since a mask changes how PPO draws its random actions
+        for client, request in requests:
+            try:
+                checked = self._checked(client, request)
+            except Exception as error:  # whatever one client sent must not stop the others
+                reason = str(error if isinstance(error, GlueqError) else _unusable(error))
+                yield client, Failure("bad_input", reason)
+            else:
+                (plain if checked.mask is None else masked).append(checked)
+        for rows in filter(None, (plain, masked)):
+            yield from zip((row.client for row in rows), self._forward(rows), strict=True)
+
+    def _checked(self, client: Client, request: Act) -> _Checked:
+        observation, mask = self._values.observation(request.observation), None
+        if request.action_mask is not None:
+            mask = self._values.mask(request.action_mask)
+            if not mask.any():
+                raise BadInputError("the action mask allows no action")
+        return _Checked(client, Call.START if request.start else Call.STEP, observation, mask)
+
+    def _forward(self, rows: Sequence[_Checked]) -> list[Any]:
+        masks = [row.mask for row in rows if row.mask is not None]
+        batch = AgentCalls(
+            [row.client.number for row in rows],
+            [row.call for row in rows],
+            stack_rows([row.observation for row in rows]),
+            [0.0] * len(rows),
+            [False] * len(rows),
+            {ACTION_MASK: np.array(masks)} if masks else {},
+        )
+        try:
+            actions = self._player.play(batch, self._epsilon).actions
+        except GlueqError as error:  # a user's module may raise
+            return [Failure.of(error, "server")] * len(rows)
+        return [self._values.action(actions, row) for row in range(len(rows))]
+
+
+def _unusable(error: Exception) -> str:
+    return f"the observation or the action mask is unusable: {' '.join(str(error).split()):.200}"
+
+
+_LOOK_SECONDS = 0.2
+
+
+class Successors:
+    """`load` reads and opens the file. It runs once at once, and then on a thread of its own."""
+
+    def __init__(
+        self, path: Path, load: Callable[[], Loaded], notice: Callable[[str], None]
+    ) -> None:
+        self._path, self._load, self._notice = path, load, notice
+        self._tried = self._stamp()  # first, so that a change while it is read is not missed
+        self.first = load()
+        self._ready: queue.SimpleQueue[Loaded] = queue.SimpleQueue()
+        self._is_over = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="glueq-successors", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_over.set()
+        self._thread.join()
+
+    def take(self) -> Loaded | None:
+        return None if self._ready.empty() else self._ready.get()
+
+    def _watch(self) -> None:
+        seen = self._tried
+        while not self._is_over.wait(_LOOK_SECONDS):
+            before, seen = seen, self._stamp()
+            if seen != before or seen == self._tried:  # a file that still changes is being copied
+                continue
+            self._tried = seen
+            try:
+                successor = self._load()
+                _check_fits(successor.stored, self.first.stored, self._path)
+            except Exception as error:
+                self._notice(f"still serving the old network: {error}")
+            else:
+                self._ready.put(successor)
+
+    def _stamp(self) -> tuple[int, ...]:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return ()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _check_fits(new: NetworkFile, old: NetworkFile, path: Path) -> None:
+    served = _terms(old)
+    for what, value in _terms(new).items():
+        if value != served[what]:
+            found, wanted = (
+                describe(each) if what in ("observations", "actions") else each
+                for each in (value, served[what])
+            )
+            detail = f": {found}, not {wanted}" if found != wanted else ""
+            raise BadInputError(f"{path} differs in its {what}{detail}")
+
+
+def _terms(stored: NetworkFile) -> dict[str, Any]:
+    """All that clients and their histories depend on."""
+    task, architecture = stored.task, stored.architecture
+    return {
+        "observations": compatibility.raw_observation_space(stored),
+        "actions": compatibility.action_space(stored),
+        "game": task.name if task and task.action_codes else None,
+        "action codes": task and task.action_codes,
+        "view of the screen": task and task.applied and msgspec.to_builtins(task.applied),
+        "wrappers": task and [split_spec(spec)[1] for spec in task.wrappers],
+        "normaliser": compatibility.normaliser_state(stored) is not None,
+        "kind": "a table" if stored.agent == TABULAR else "a network",
+        "history length": architecture.history_frames,
+        "frames": {
+            each.leaf: (each.kind, each.frame_shape, each.block, each.dtype)
+            for each in architecture.branches
+        },
+    }
+
+
+class Server:
+    """`read` gives the network that is at `path` now."""
+
+    def __init__(
+        self,
+        path: Path,
+        read: Callable[[], NetworkFile],
+        network_module: str,
+        settings: ServerSettings,
+        hardware: ComputeSettings,
+        notice: Callable[[str], None],
+    ) -> None:
+        self._path, self._settings, self._notice = path, settings, notice
+        self._compute: Compute | None = None  # the first network decides it
+        maker = ModuleMaker.load(network_module)
+
+        def load() -> Loaded:
+            stored = read()
+            if self._compute is None:
+                self._compute, notices = compute_for_playing(hardware, stored)
+                for text in notices:
+                    notice(text)
+            return Loaded(stored, open_player(stored, self._compute, settings.seed, maker))
+
+        self._successors = Successors(path, load, notice)
+        self.policy = ServedPolicy(self._successors.first, settings.test_epsilon)
+
+    def run(self, socket: Socket, stop: StopRequest) -> None:
+        """Serve until asked to stop."""
+        policy, settings = self.policy, self._settings
+        hub = PolicyHub(socket, policy, settings.max_clients, settings.idle_seconds, self._notice)
+        assert self._compute is not None
+        with self._compute.applied(), self._successors as successors:
+            while not stop.signal_name:
+                requests = hub.gather()
+                if successor := successors.take():
+                    policy.replace(successor)
+                    step = successor.stored.step
+                    self._notice(
+                        f"now serving the new {self._path}"
+                        + (f", of step {step:,}" if step else "")
+                    )
+                for client, outcome in policy.play(requests):
+                    if isinstance(outcome, Failure):
+                        hub.refuse(client, outcome)
+                    else:
+                        hub.answer(client, outcome)
+        hub.close()

@@ -1,0 +1,189 @@
+"""The guide: a fixed classifier that explores for the agent, fitted to demonstrations or loaded."""
+
+import re
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+from torch.nn import functional
+
+from glueq.agent.config import ExplorationSettings, NetworkSettings
+from glueq.agent.dqn.batch import Batch
+from glueq.agent.dqn.learner import QLearner
+from glueq.agent.dqn.objectives import Losses, Objective, UserLoss, states_of
+from glueq.agent.networks.initialization import initial_weights
+from glueq.agent.networks.network import Network
+from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.normalization import InputStatistics
+from glueq.agent.parts import ModuleMaker, build_network
+from glueq.agent.replay.demonstrations import Demonstrations
+from glueq.glue.errors import BadInputError
+from glueq.glue.messages import AgentSetup, State
+from glueq.glue.seeding import generator
+from glueq.storage.agent_files import listed_arrays
+from glueq.storage.architecture import Architecture, Convolution, Dense
+from glueq.storage.demonstrations import SIGNATURE
+
+_BATCH_SIZE = 32
+_SURVEY_BATCHES = 32  # that give the inputs' statistics, and afterwards the agreement
+
+
+class _Classifying(QLearner):
+    def _choose_objective(self, user_loss: UserLoss | None) -> Objective:
+        return self._cross_entropy
+
+    def _cross_entropy(self, batch: Batch) -> Losses:
+        logits = self.network(states_of(batch))
+        each = functional.cross_entropy(logits, batch["actions"], reduction="none")
+        return Losses(each, each)
+
+
+def fit_classifier(
+    shown: Demonstrations, q_network: Network, maker: ModuleMaker | None, updates: int, seed: int
+) -> tuple[Network, float]:
+    """Also returns the share of the demonstrated steps at which its top class is the action."""
+    architecture = msgspec.structs.replace(
+        q_network.architecture,
+        dueling=False,
+        support=None,
+        action_input=False,
+        noisy=False,
+        dropout=0.0,
+    )
+    random = generator(seed, "guide")
+    weights = q_network.get_weights() if architecture.module else {}
+    weights |= initial_weights(architecture, NetworkSettings(network_type="dense"), random)
+    statistics = InputStatistics(architecture)
+    for _ in range(_SURVEY_BATCHES):
+        stacks = shown.sample(_BATCH_SIZE, random).stacks
+        assert isinstance(stacks, dict)
+        weights |= statistics.observe({leaf: each[-1] for leaf, each in stacks.items()}, False)
+
+    network = build_network(architecture, weights, q_network.compute, maker)
+    recipe = {
+        "update_rule": "adam",
+        "adam_epsilon": 1e-8,
+        "learning_rate_schedule": f"linear(0.001, 0, {updates})",
+        "batch_accumulator": "mean",
+        "freeze_interval": -1,
+    }
+    learner = _Classifying(network, recipe, seed)
+    for learner.step in range(updates):
+        learner.update(shown.sample(_BATCH_SIZE, random))
+
+    agreed = 0
+    for _ in range(_SURVEY_BATCHES):
+        batch = shown.sample(_BATCH_SIZE, random)
+        assert isinstance(batch.stacks, dict)
+        agreed += int((network.q_values(batch.stacks).argmax(axis=1) == batch.actions).sum())
+    return network, agreed / (_SURVEY_BATCHES * _BATCH_SIZE)
+
+
+_STRIDES = {8: 4, 4: 2, 3: 1}  # by the kernel's side, as in DeepMind's networks
+
+
+def listed_classifier(
+    arrays: list[np.ndarray], q_network: Architecture, source: str
+) -> tuple[Architecture, dict[str, np.ndarray]]:
+    """ReLU layers on the Q-network's stacks, unscaled. Dense weights are inputs × outputs."""
+    matrices, biases = arrays[::2], arrays[1::2]
+    kernels = [each for each in matrices if each.ndim == 4]
+    dense = [each.T for each in matrices[len(kernels) :]]
+    is_layered = dense and len(matrices) == len(biases) and all(each.ndim == 2 for each in dense)
+    if not is_layered or not all(each.size for each in arrays):
+        raise BadInputError(
+            f"{source} must list weights and biases in turn, convolutions first and a dense layer "
+            f"last, but its arrays have the shapes {[each.shape for each in arrays]!s:.200}"
+        )
+    (branch, *others) = q_network.branches
+    if others or (kernels and branch.kind != "picture"):
+        wanted = "one picture" if kernels else "one array"
+        raise BadInputError(f"the classifier in {source} needs observations that are {wanted}")
+    if strange := [each.shape[2] for each in kernels if each.shape[2] not in _STRIDES]:
+        raise BadInputError(f"{source} has kernels of side {strange[0]}; known are 8, 4 and 3")
+
+    convolutions = [Convolution(len(k), k.shape[2], _STRIDES[k.shape[2]]) for k in kernels]
+    plain = replace(
+        branch, divisor=1.0, normalised=False, convolutions=tuple(convolutions), hidden=()
+    )
+    hidden = tuple(Dense(len(each)) for each in dense[:-1])
+    architecture = Architecture((plain,), q_network.history_frames, hidden, len(dense[-1]))
+    weights: dict[str, np.ndarray] = {}
+    for index, (layer, weight, bias) in enumerate(
+        zip(architecture.layers(), kernels + dense, biases, strict=True)
+    ):
+        if (weight.shape, bias.shape) != (layer.weight_shape, layer.weight_shape[:1]):
+            needed = layer.weight_shape if layer.stride else layer.weight_shape[::-1]
+            raise BadInputError(
+                f"{source} has {matrices[index].shape} and {bias.shape} as arr_{2 * index} and "
+                f"arr_{2 * index + 1}, but these observations and --phi-length "
+                f"{q_network.history_frames} need {needed} and {layer.weight_shape[:1]}"
+            )
+        weights |= {f"{layer.name}.weight": weight.copy(), f"{layer.name}.bias": bias}
+    return architecture, weights
+
+
+class Guide:
+    """It reads the stacks that `q_network` does. A resumed run gets it from a chunk, by `load`."""
+
+    def __init__(self, setup: AgentSetup, q_network: Network, maker: ModuleMaker | None) -> None:
+        settings = ExplorationSettings.take_from(setup.settings)
+        self._compute, self._maker = q_network.compute, maker
+        self._actions = q_network.architecture.actions
+        self.random_share = settings.least_epsilon()
+        self.notices: list[str] = []
+        if "guide" not in setup.files:
+            return
+        content, source = setup.files["guide"].tobytes(), settings.guide
+        if content.startswith(SIGNATURE):
+            if settings.guide_actions:
+                raise BadInputError(
+                    f"--guide-actions is for an .npz, but {source} is recorded play"
+                )
+            shown = Demonstrations(
+                content, source, setup.task, q_network.architecture, setup.settings
+            )
+            self._network, agreement = fit_classifier(
+                shown, q_network, maker, settings.guide_updates, setup.seed
+            )
+            self._class_actions = np.arange(self._actions)
+            self.notices = [
+                *shown.notices,
+                f"the guide picks the demonstrated action in {agreement:.0%} of the steps that it "
+                "was fitted to",
+            ]
+        else:
+            arrays = listed_arrays(content, source)
+            architecture, weights = listed_classifier(arrays, q_network.architecture, source)
+            self._network = build_network(architecture, weights, self._compute)
+            self._class_actions = self._read_actions(settings.guide_actions, architecture.actions)
+
+    def scores(self, stacks: Stacks) -> np.ndarray:
+        """Rows × actions. An action that no class stands for gets minus infinity."""
+        logits = self._network.q_values(stacks)
+        scores = np.full((len(logits), self._actions), -np.inf)
+        np.maximum.at(scores.T, self._class_actions, logits.T)
+        return scores
+
+    def dump(self) -> State:
+        return {
+            "architecture": msgspec.to_builtins(self._network.architecture),
+            "weights": self._network.get_weights(),
+            "actions": self._class_actions,
+        }
+
+    def load(self, content: State) -> None:
+        architecture = msgspec.convert(content["architecture"], Architecture)
+        self._network = build_network(architecture, content["weights"], self._compute, self._maker)
+        self._class_actions = content["actions"]
+
+    def _read_actions(self, text: str, classes: int) -> np.ndarray:
+        words, numbers = re.findall(r"[^\s,;\[\]]+", text), list(map(str, range(self._actions)))
+        if not words and classes == self._actions:
+            words = numbers
+        if len(words) != classes or not set(words) <= set(numbers):
+            raise BadInputError(
+                f"the guide has {classes} classes, so --guide-actions must list {classes} actions "
+                f"from 0 to {self._actions - 1}" + (f", not {text!r:.60}" if text else "")
+            )
+        return np.array(list(map(int, words)))

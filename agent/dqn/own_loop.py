@@ -1,0 +1,184 @@
+"""What `glueq.Learner` does, once its settings are settled."""
+
+import math
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from glueq.agent.config import LearnerSettings
+from glueq.agent.dqn.agent import Intake, assemble, network_file
+from glueq.agent.dqn.replay import QReplayBuffer
+from glueq.agent.dqn.user_batches import Translation
+from glueq.agent.networks.network import Network
+from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.player import Actor, legal_actions
+from glueq.agent.replay.frame_buffer import Transitions
+from glueq.agent.torch_defaults import under_torch_defaults
+from glueq.glue.errors import BadInputError
+from glueq.glue.messages import ACTION_MASK, AgentCalls, AgentSetup, Call
+from glueq.glue.seeding import generator
+from glueq.glue.spaces import Columns, from_row, row_of
+from glueq.storage.files import with_home
+from glueq.storage.network_file import write_network
+
+_ONLY_COPY = np.zeros(1, np.int64)
+
+
+@under_torch_defaults("__init__", "act", "q_values", "add", "train", "update_target", "set_weights")
+class OwnLoopLearner:
+    def __init__(self, setup: AgentSetup, code: Mapping[str, Any]) -> None:
+        self._setup, self._learning = setup, LearnerSettings.take_from(setup.settings)
+        self._learner, stored, _, report = assemble(setup, code, None)
+        for text in report.notices:
+            warnings.warn(text, stacklevel=4)
+        # Between calls, torch's switches are the user's.
+        self._exact = self._learner.network.compute.exact
+        self._intake = Intake(self._learner, setup.settings, 1, stored)
+        self._progress = self._intake.progress
+        self._learner.step = self._progress.step
+        self._experience = QReplayBuffer(self._learner, setup.settings, 1, setup.seed)
+        network = self._learner.network
+        self._translation = Translation(setup.task, network.architecture)
+        self._noise = generator(setup.seed, "acting noise")
+        play = network.architecture.actions, 1, setup.seed
+        self._explorer = Actor(self._noisy_q_values, *play, "explore")
+        self._exploiter = Actor(network.q_values, *play, "test")
+        self._open_end: Columns | None = None  # the frame from which the latest episode may go on
+        self._last_batch: tuple[Transitions, float] | None = None  # and its reward scale
+
+    @property
+    def steps(self) -> int:
+        """The transitions added so far. Schedules go by this count."""
+        return self._progress.step
+
+    @property
+    def epsilon(self) -> float:
+        return self._intake.epsilon
+
+    def act(self, observation: Any, *, explore: bool = True, action_mask: Any = None) -> Any:
+        """An ε-greedy action or, without `explore`, the best."""
+        actions, frames = (
+            self._translation.actions,
+            self._translation.frame(observation, "observation"),
+        )
+        info = {} if action_mask is None else {ACTION_MASK: actions.flatten_mask(action_mask)[None]}
+        batch = AgentCalls([0], [Call.START], {}, [0.0], [False], info)
+        actor, epsilon = (self._explorer, self.epsilon) if explore else (self._exploiter, 0.0)
+        with self._exact():
+            numbers = actor.act(batch, frames, legal_actions(batch, actions.count), epsilon)
+        return from_row(self._setup.task.actions, row_of(actions.to_columns(numbers), 0))
+
+    def q_values(self, observations: Any, *, target: bool = False) -> np.ndarray:
+        """B observations -> B × actions, in reward units."""
+        stacks = self._translation.stacks(observations, "observations")
+        with self._exact():
+            q_values = self._network(target).q_values(stacks)
+        return q_values * np.float32(self._progress.reward_scale)
+
+    def add(
+        self,
+        observation: Any,
+        action: Any,
+        reward: float,
+        next_observation: Any,
+        terminated: bool,
+        truncated: bool = False,
+        *,
+        next_action_mask: Any = None,
+    ) -> None:
+        """One transition. If it begins where the last one ended, they are of one episode."""
+        translation = self._translation
+        now = translation.frame(observation, "observation")
+        following = translation.frame(next_observation, "next observation")
+        number = translation.action_number(action)
+        legal = None if next_action_mask is None else translation.legal(next_action_mask)[None]
+        reward = translation.reward(reward)
+        call = Call.END if terminated else Call.CUT_OFF if truncated else Call.STEP
+
+        last = self._open_end
+        if last is None or not all(np.array_equal(now[leaf], last[leaf]) for leaf in now):
+            self._append(Call.START, now, 0.0, None)
+        self._experience.history.set_latest_actions(_ONLY_COPY, number)
+        self._append(call, following, reward, legal)
+        self._open_end = following if call == Call.STEP else None
+
+    def train(
+        self, batch: Mapping[str, Any] | None = None, *, update_target: bool = True
+    ) -> float | None:
+        """One update, on this batch or one from the replay. Returns its loss.
+
+        Returns None while the replay has nothing to give. Without `update_target`, the target
+        network stays as it is, even if it is due to move.
+        """
+        learning, scale, draw = self._learning, self._progress.reward_scale, None
+        if batch is None:
+            draw, transitions = self._experience.sample(learning.batch_size, 1, scale)
+            if transitions is None:
+                return None
+        elif self._setup.settings["tightening"] != "off":
+            raise BadInputError("tightening needs the steps around each one, so it takes no batch")
+        else:
+            transitions = self._translation.from_user(batch, learning.discount)
+            limit = 1 if learning.rewards == "clip" and "discounts" not in batch else math.inf
+            transitions.returns = transitions.returns.clip(-limit, limit) / np.float32(scale)
+        with self._exact():
+            errors = self._learner.update(transitions, update_target)
+        self._experience.note_errors(draw, 1, errors)
+        self._last_batch = transitions, scale
+        assert self._learner.latest is not None
+        return self._learner.latest.loss.item()
+
+    def update_target(self) -> None:
+        """Copy the weights to the target network now."""
+        self._learner.target_network.follow(self._learner.network)
+
+    def replay(self) -> dict[str, Any]:
+        """Every transition that `train` may draw, oldest first, as one batch."""
+        history = self._experience.history
+        positions = np.arange(*(each[0] for each in history.whole_windows()))
+        positions = positions[history.was_acted_on(0 * positions, positions)]
+        transitions = history.transitions(0 * positions, positions, self._learning.discount)
+        return self._translation.to_user(transitions, 1.0)
+
+    @property
+    def last_batch(self) -> dict[str, Any] | None:
+        return None if self._last_batch is None else self._translation.to_user(*self._last_batch)
+
+    @property
+    def last_q_values(self) -> np.ndarray | None:
+        """Those of `last_batch`'s observations before its update. None with a loss of your own."""
+        latest = self._learner.latest
+        if self._last_batch is None or latest is None or latest.q_values is None:
+            return None
+        return latest.q_values.float().cpu().numpy() * np.float32(self._last_batch[1])
+
+    def get_weights(self, *, target: bool = False) -> dict[str, np.ndarray]:
+        """Copies, named as in a network file."""
+        return self._network(target).get_weights()
+
+    def set_weights(self, weights: Mapping[str, Any], *, target: bool = False) -> None:
+        """All of them or some."""
+        shapes = self._learner.network.architecture.weight_shapes()
+        self._network(target).set_weights(self._translation.weights(weights, shapes))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a network file, which `load_policy` and `Learner(nn_file=...)` open."""
+        stored = network_file(self._learner, self._setup, self._progress)
+        write_network(Path(with_home(path)), stored)
+
+    def _network(self, target: bool) -> Network:
+        return self._learner.target_network if target else self._learner.network
+
+    def _noisy_q_values(self, stacks: Stacks) -> np.ndarray:
+        network = self._learner.network
+        return network.q_values(stacks, network.draw_noise(self._noise))
+
+    def _append(self, call: Call, frames: Columns, reward: float, legal: np.ndarray | None) -> None:
+        batch = AgentCalls([0], [call], {}, [reward], [False])
+        self._intake.gather_statistics(batch, frames)
+        actions = np.zeros(int(call <= Call.STEP), np.int64)  # the next transition will say
+        self._experience.append(self._intake.count(batch, frames, legal, actions))

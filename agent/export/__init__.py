@@ -1,1 +1,0 @@
-"""Stored networks as ONNX graphs, for programs that have neither glueq nor torch."""

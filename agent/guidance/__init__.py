@@ -1,1 +1,0 @@
-"""`--guide`: exploring as a classifier of someone else's actions would."""

@@ -1,1 +1,0 @@
-"""Losses, update rules and the learner that joins them."""

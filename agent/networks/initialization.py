@@ -1,0 +1,62 @@
+"""A network's first weights. They are drawn with NumPy, so every device starts alike."""
+
+import math
+
+import numpy as np
+
+from glueq.agent.config import NetworkSettings
+from glueq.agent.networks.listed_layers import read_layers
+from glueq.storage.architecture import Architecture
+
+# By network type: the rule for weights, as a listed layer names it, and the biases' value.
+_RULES: dict[str, tuple[float | str, float | str]] = {
+    "linear": (0.0, 0.0),
+    **dict.fromkeys(("nips", "mixed_ram", "big_mixed_ram"), (0.01, 0.1)),
+    **dict.fromkeys(("nature", "just_ram", "big_ram", "ram_dropout"), ("lecun", 0.1)),
+}
+_TORCH_RULE = "default", "default"
+
+
+def initial_weights(
+    architecture: Architecture, settings: NetworkSettings, random: np.random.Generator
+) -> dict[str, np.ndarray]:
+    listed = {f"dense{n}": each for n, each in enumerate(read_layers(settings.layer), 1)}
+    # Zeros suit a lone linear layer, but would leave hidden ones without a gradient.
+    is_deep_linear = settings.network_type == "linear" and listed
+    rules = _TORCH_RULE if is_deep_linear else _RULES.get(settings.network_type, _TORCH_RULE)
+    shapes, weights = architecture.weight_shapes(), {}
+    for name, shape in shapes.items():
+        layer, _, part = name.partition(".")
+        weight_shape = shapes.get(f"{layer}.weight", ())
+        if layer.endswith("_input"):
+            values = np.full(shape, part == "deviation")
+        elif layer == "module":
+            continue
+        elif part.endswith("_noise"):
+            values = np.full(shape, settings.noisy / math.sqrt(weight_shape[1]))
+        else:
+            own = listed.get(layer)
+            given = "default" if own is None else own.bias if part == "bias" else own.weights
+            rule = rules[part == "bias"] if given == "default" else given
+            values = _draw(rule, part, shape, weight_shape, random)
+        weights[name] = values.astype(np.float32)
+    return weights
+
+
+def _draw(
+    rule: float | str,
+    part: str,
+    shape: tuple[int, ...],
+    weight_shape: tuple[int, ...],
+    random: np.random.Generator,
+) -> np.ndarray:
+    if not isinstance(rule, str):
+        return np.full(shape, rule) if part == "bias" else random.normal(0, rule, shape)
+    fan_in = math.prod(weight_shape[1:])
+    variances = {
+        "default": 1 / (3 * fan_in),
+        "lecun": 1 / fan_in,
+        "he": 2 / fan_in,
+        "glorot": 2 / (fan_in + weight_shape[0]),
+    }
+    return random.uniform(-1, 1, shape) * math.sqrt(3 * variances[rule])

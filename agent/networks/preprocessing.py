@@ -1,0 +1,66 @@
+"""From observations to frames, and from stacks of frames to a network's inputs. It needs no torch."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from glueq.glue import frames
+from glueq.glue.pictures import as_picture
+from glueq.glue.spaces import Box, Columns, Leaf, Space, leaves
+from glueq.storage.architecture import Architecture, Branch
+
+Stacks: TypeAlias = dict[str, np.ndarray]
+"""For each leaf: history × batch × frame, oldest first. Each age is then one block of memory."""
+
+
+class Preprocessor:
+    """Applies to each leaf whatever its branch needs and the environment has not done."""
+
+    def __init__(self, observations: Space, architecture: Architecture) -> None:
+        parts = leaves(observations)
+        self._converters = {
+            branch.leaf: _converter(parts[branch.leaf], branch) for branch in architecture.branches
+        }
+
+    def __call__(self, observations: Columns) -> Columns:
+        return {name: convert(observations[name]) for name, convert in self._converters.items()}
+
+
+def to_arrays(architecture: Architecture, stacks: Stacks) -> list[np.ndarray]:
+    """For each branch, a view as batch × history × frame."""
+    return [
+        stacks[branch.leaf][-architecture.frames_read(branch) :].swapaxes(0, 1)
+        for branch in architecture.branches
+    ]
+
+
+def _converter(leaf: Leaf, branch: Branch) -> Callable[[np.ndarray], np.ndarray]:
+    dtype = branch.frame_dtype
+    if not isinstance(leaf, Box):
+        firsts = np.array(leaf.firsts)
+        return lambda column: (column.reshape(len(column), -1) - firsts).astype(dtype)
+    picture = as_picture(leaf)
+    if branch.kind == "vector" or picture is None:
+        return lambda column: column.reshape(len(column), -1).astype(dtype, copy=False)
+
+    rows, columns = branch.frame_shape[:2]
+    is_greyed = math.prod(branch.frame_shape[2:]) < picture.frames * picture.channels
+
+    def convert(column: np.ndarray) -> np.ndarray:
+        batch, column = len(column), picture.channels_last(column)
+        if column.dtype.kind == "f" and dtype.kind != "f":
+            column = np.rint(column.clip(0, picture.brightest) * (255 / picture.brightest))
+        column = np.ascontiguousarray(column, dtype)
+        if is_greyed:
+            column = frames.to_grey(column.reshape(batch * picture.rows, -1, 3))
+        column = column.reshape(batch, picture.rows, picture.columns, -1)
+        if block := branch.block:
+            column = frames.padded(column, rows * block[0], columns * block[1])
+            column = column if block == (1, 1) else frames.shrink(column, *block)
+        elif column.shape[1:3] != (rows, columns):
+            column = np.array([frames.resize(screen) for screen in column])
+        return column.reshape(batch, *branch.frame_shape)
+
+    return convert

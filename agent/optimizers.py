@@ -1,0 +1,126 @@
+"""Optimizers: deep_q_rl's three rules, Adam, or any of torch's; with penalties and clipping."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from glueq.agent.compute import Compute
+from glueq.agent.config import LearnerSettings
+from glueq.glue.messages import State
+
+_ADAM_BETAS = 0.9, 0.999
+
+
+class Optimizer:
+    def __init__(
+        self, parameters: Sequence[Tensor], settings: LearnerSettings, compute: Compute
+    ) -> None:
+        self._settings, self._compute = settings, compute
+        names = {
+            "sgd": [],
+            "rmsprop": ["mean_square"],
+            "deepmind_rmsprop": ["mean_square", "mean"],
+            "adam": ["mean_square", "mean"],
+        }[settings.update_rule] + ["velocity"] * bool(settings.momentum)
+        self._memory = {name: [torch.zeros_like(p) for p in parameters] for name in names}
+        self._parameters = [each.detach() for each in parameters]
+        self._count = torch.zeros((), device=compute.device)
+        self._is_native = compute.is_native and all(p.dtype == torch.float32 for p in parameters)
+        # Each one's axes in the order of memory: convolutions' weights are stored channels last.
+        self._axes = [sorted(range(p.ndim), key=p.stride, reverse=True) for p in parameters]
+
+    def apply(self, gradients: list[Tensor], learning_rate: float | Tensor) -> None:
+        """Each gradient must be laid out in memory as its parameter is."""
+        self._count += 1
+        # Momentum acts on the finished step: u <- μu + Δ; θ <- θ + u.
+        if velocities := self._memory.get("velocity"):
+            torch._foreach_mul_(velocities, self._settings.momentum)
+        targets = velocities or self._parameters
+        match self._settings.update_rule:
+            case "sgd":
+                torch._foreach_sub_(targets, torch._foreach_mul(gradients, learning_rate))
+            case "adam":
+                self._add_adam_step(targets, gradients, learning_rate)
+            case _:
+                self._add_rmsprop_step(targets, gradients, learning_rate)
+        if velocities:
+            torch._foreach_add_(self._parameters, velocities)
+
+    def get_state(self) -> State:
+        return {"count": self._count.item()} | {
+            name: [np.array(tensor.cpu().numpy(), order="C") for tensor in tensors]
+            for name, tensors in self._memory.items()
+        }
+
+    def set_state(self, state: State) -> None:
+        self._count.fill_(state["count"])
+        for name, tensors in self._memory.items():
+            for tensor, array in zip(tensors, state[name], strict=True):
+                tensor.copy_(torch.tensor(array))
+
+    def _add_rmsprop_step(
+        self, targets: list[Tensor], gradients: list[Tensor], rate: float | Tensor
+    ) -> None:
+        """Δ = −lr·g / √(v + ε), or √(v − m² + ε) for DeepMind's. Unlike torch's, ε is inside."""
+        decay, mean_squares = self._settings.rms_decay, self._memory["mean_square"]
+        torch._foreach_mul_(mean_squares, decay)
+        torch._foreach_addcmul_(mean_squares, gradients, gradients, 1 - decay)
+        scales = torch._foreach_add(mean_squares, self._settings.rms_epsilon)
+        if means := self._memory.get("mean"):
+            torch._foreach_lerp_(means, gradients, 1 - decay)
+            torch._foreach_addcmul_(scales, means, means, -1)
+        torch._foreach_sqrt_(scales)
+        torch._foreach_div_(scales, rate)
+        torch._foreach_addcdiv_(targets, gradients, scales, -1)
+
+    def _add_adam_step(
+        self, targets: list[Tensor], gradients: list[Tensor], rate: float | Tensor
+    ) -> None:
+        tensors = targets, gradients, self._memory["mean"], self._memory["mean_square"]
+        epsilon = self._settings.adam_epsilon
+        if self._is_native:
+            arrays = (
+                [each.numpy().transpose(axes) for each, axes in zip(group, self._axes, strict=True)]
+                for group in tensors
+            )
+            self._compute.native_kernels().adam(
+                *arrays, self._count.item(), float(rate), *_ADAM_BETAS, epsilon, weight_decay=0.0
+            )
+            return
+        # The kernel behind torch.optim.Adam(fused=True), which takes seconds to import.
+        torch._fused_adam_(
+            *tensors,
+            [],
+            [self._count] * len(targets),
+            lr=rate,
+            beta1=_ADAM_BETAS[0],
+            beta2=_ADAM_BETAS[1],
+            weight_decay=0.0,
+            eps=epsilon,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+@torch.no_grad()
+def add_penalties(
+    gradients: Sequence[Tensor], parameters: Sequence[Tensor], sizes: Sequence[tuple[float, float]]
+) -> None:
+    """The gradient of L1·Σ|w| + L2·Σw²/2, given each parameter's L1 and L2."""
+    for gradient, parameter, (l1, l2) in zip(gradients, parameters, sizes, strict=True):
+        if l1:
+            gradient.add_(parameter.sign(), alpha=l1)
+        if l2:
+            gradient.add_(parameter, alpha=l2)
+
+
+def clip(gradients: list[Tensor], norm: float = 0.0, value: float = 0.0) -> None:
+    """Limit each element to ±`value`, and then the norm of them all. 0 is no limit."""
+    if value:
+        torch._foreach_clamp_min_(gradients, -value)
+        torch._foreach_clamp_max_(gradients, value)
+    if norm:
+        total = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        torch._foreach_mul_(gradients, (norm / total).clamp(max=1))

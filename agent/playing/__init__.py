@@ -1,1 +1,0 @@
-"""Playing without learning, for tests, `glueq eval` and users' own programs."""

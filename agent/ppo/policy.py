@@ -1,0 +1,137 @@
+"""PPO's policy: a softmax for each discrete element and a normal for each continuous one.
+
+Each leaf of the action space is a key, with a probability of its own. An action mask ties the
+elements together, so under one there is a single softmax, over the legal combinations.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from glueq.agent.networks.network import Network
+from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.player import Explorers
+from glueq.glue.actions import MAX_ACTIONS
+from glueq.glue.messages import Choices
+from glueq.storage.action_layout import ActionLayout
+
+_IMPOSSIBLE = -1e30  # a logit. Were it -inf, the entropy would be NaN
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Distribution:
+    def __init__(self, layout: ActionLayout, device: torch.device) -> None:
+        self.layout, self._device = layout, device
+        counts = np.array(layout.counts, np.int64)
+        is_numbered = not layout.reals and math.prod(layout.counts) <= MAX_ACTIONS
+        self.combinations = math.prod(layout.counts) if is_numbered else 0
+        self._firsts = np.cumsum(counts) - counts  # each element's first logit
+        # Elements × the most values: where each logit is, and whether there is none.
+        values = np.arange(counts.max(initial=0))
+        self._absent = values >= counts[:, None]
+        self._places = np.where(self._absent, 0, self._firsts[:, None] + values)
+        self._is_ragged = bool(self._absent.any())
+        keys = len(layout.leaf_sizes)
+        self._to_keys = self._tensor(np.eye(keys, dtype=np.float32).repeat(layout.leaf_sizes, 0))
+
+    def choose(
+        self,
+        outputs: np.ndarray,
+        legal: np.ndarray | None,
+        generators: Sequence[np.random.Generator] = (),
+    ) -> np.ndarray:
+        """[B, discrete elements]: drawn, with a generator for each row; else the likeliest."""
+        if not self.layout.counts:
+            return np.zeros((len(outputs), 0), np.int64)
+        if legal is not None:
+            logits = np.where(legal, outputs[:, self._combined].sum(axis=2), -np.inf)
+        else:
+            logits = np.where(self._absent, -np.inf, outputs[:, self._places])
+        if generators:  # the greatest of logits plus Gumbel noise is a draw from their softmax
+            logits = logits + [each.gumbel(size=logits.shape[1:]) for each in generators]
+        best = logits.argmax(axis=-1)
+        return best if legal is None else self._combined[best] - self._firsts
+
+    def means(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs[:, self.layout.logits : self.layout.logits + self.layout.reals]
+
+    def evaluate(
+        self,
+        outputs: Tensor,
+        log_deviations: Tensor | None,
+        choices: Tensor,
+        reals: Tensor,
+        legal: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """For each key, the log probability of the action taken and the entropy: [B, keys]."""
+        layout, parts = self.layout, []
+        if legal is not None:
+            logits = outputs[:, self._tensor(self._combined)].sum(dim=2)
+            place_values = [math.prod(layout.counts[i + 1 :]) for i in range(len(layout.counts))]
+            numbers = (choices * choices.new_tensor(place_values)).sum(dim=1, keepdim=True)
+            return _softmax(logits.masked_fill(~legal, _IMPOSSIBLE)[:, None], numbers)
+        if self._is_ragged:
+            logits = outputs[:, self._tensor(self._places)]
+            parts.append(
+                _softmax(logits.masked_fill(self._tensor(self._absent), _IMPOSSIBLE), choices)
+            )
+        elif layout.counts:
+            parts.append(
+                _softmax(outputs[:, : layout.logits].unflatten(1, self._places.shape), choices)
+            )
+        if log_deviations is not None:
+            means = outputs[:, layout.logits : layout.logits + layout.reals]
+            parts.append(_normal(means, log_deviations, reals))
+        by_element = parts[0] if len(parts) == 1 else map(torch.hstack, zip(*parts, strict=True))
+        log_probabilities, entropies = by_element
+        if len(self._to_keys) == len(layout.leaf_sizes):
+            return log_probabilities, entropies
+        return log_probabilities @ self._to_keys, entropies @ self._to_keys
+
+    @functools.cached_property
+    def _combined(self) -> np.ndarray:
+        """Combinations × elements: the logits whose sum is each combination's."""
+        counts = np.array(self.layout.counts)
+        place_values = self.combinations // np.cumprod(counts)
+        return np.arange(self.combinations)[:, None] // place_values % counts + self._firsts
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+
+def _softmax(logits: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+    """[B, E, values], [B, E] -> log probabilities and entropies, [B, E]."""
+    logs = logits.log_softmax(dim=2)
+    return logs.gather(2, choices[:, :, None]).squeeze(2), -(logs.exp() * logs).sum(dim=2)
+
+
+def _normal(means: Tensor, log_deviations: Tensor, reals: Tensor) -> tuple[Tensor, Tensor]:
+    widths = log_deviations + _LOG_ROOT_TWO_PI
+    standard = (reals - means) / log_deviations.exp()
+    return -0.5 * standard**2 - widths, (widths + 0.5).expand_as(means)
+
+
+class LikeliestPolicy:
+    """On Atari, `known` may give the output for each action, or -1 where there is none."""
+
+    def __init__(
+        self, actor: Network, layout: ActionLayout, known: np.ndarray | None = None
+    ) -> None:
+        self._actor, self._layout, self._known = actor, layout, known
+        self._distribution = Distribution(layout, actor.compute.device)
+        self.combinations = self._distribution.combinations
+
+    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Choices:
+        distribution, outputs = self._distribution, self._actor.q_values(stacks)
+        if self._known is not None:
+            outputs = np.where(self._known >= 0, outputs[:, self._known], -np.inf)
+        choices, reals = distribution.choose(outputs, legal), distribution.means(outputs)
+        for row, random in explorers.items():
+            own_legal = None if legal is None else legal[[row]]
+            choices[row] = distribution.choose(np.zeros_like(outputs[:1]), own_legal, [random])[0]
+            reals[row] = random.uniform(-1, 1, self._layout.reals)
+        return Choices(self._layout.to_columns(choices, reals))

@@ -1,0 +1,189 @@
+"""The replay buffer: a frame buffer, its sampler, and the hold-out states that `mean_q` follows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from glueq.agent.config import LearnerSettings, ReplaySettings
+from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.replay.frame_buffer import FrameBuffer, Records, Transitions
+from glueq.agent.replay.memory import frame_fields, replay_budget
+from glueq.agent.replay.samplers import Draw, PrioritisedSampler, UniformSampler
+from glueq.agent.replay.storage import Field, make_store
+from glueq.glue.messages import ReplayColumns, ReplayQuery, State
+from glueq.glue.roles import Stateful
+from glueq.glue.seeding import generator
+from glueq.glue.spaces import Box, Columns, Space, leaves
+from glueq.storage.architecture import Architecture
+
+
+def sample_for_user(
+    history: FrameBuffer,
+    query: ReplayQuery,
+    architecture: Architecture,
+    observations: Space,
+    to_actions: Callable[[np.ndarray], Columns],
+) -> ReplayColumns | None:
+    """Single steps, drawn uniformly. None while the buffer has no whole transition."""
+    draw = UniformSampler(history, generator(query.seed, "replay sample")).draw(query.count)
+    if draw is None:
+        return None
+    copies, positions = draw.copies, draw.positions
+    rewards, discounts, _ = history.returns(copies, positions, 1.0, np.ones_like(positions))
+    return ReplayColumns(
+        _as_observed(history.stacks(copies, positions), architecture, observations),
+        to_actions(history.actions(copies, positions)),
+        rewards,
+        _as_observed(history.stacks(copies, positions + 1), architecture, observations),
+        discounts == 0,
+    )
+
+
+def _as_observed(stacks: Stacks, architecture: Architecture, observations: Space) -> Columns:
+    """Batch first, in the space's own shapes and values. Of an image, only the frame is kept."""
+    columns, parts = {}, leaves(observations)
+    for branch in architecture.branches:
+        leaf, batch = parts[branch.leaf], stacks[branch.leaf].swapaxes(0, 1)
+        if branch.kind != "picture":
+            batch = batch if isinstance(leaf, Box) else batch + np.array(leaf.firsts)
+            batch = batch.reshape(*batch.shape[:2], *leaf.shape).astype(leaf.dtype)
+        columns[branch.leaf] = np.array(batch if batch.shape[1] > 1 else batch[:, 0], order="C")
+    return columns
+
+
+HOLD_OUT_STATES = 3200
+_BATCH_STATES = 32
+_MOST_BYTES = 512 * 2**20  # uncompressed: of larger states, fewer are held out
+
+
+class HoldOut:
+    def __init__(self, frame_fields: Mapping[str, Field], history_frames: int) -> None:
+        self.drawn = False
+        self._fields, self._history_frames = frame_fields, history_frames
+        state_bytes = history_frames * sum(field.raw_bytes for field in frame_fields.values())
+        self._make_room(min(max(_MOST_BYTES // state_bytes, 1), HOLD_OUT_STATES))
+        self._legal: np.ndarray | None = None
+
+    def draw(self, history: FrameBuffer, random: np.random.Generator) -> None:
+        draw = UniformSampler(history, random).draw(self._states)
+        if draw is None:
+            return
+        for batch in self._batches():
+            for leaf, stack in history.stacks(draw.copies[batch], draw.positions[batch]).items():
+                frames = stack.reshape(-1, *stack.shape[2:])
+                self._stores[leaf].write(self._slots[:, batch].ravel(), frames)
+        self._legal = history.legal(draw.copies, draw.positions)
+        self.drawn = True
+
+    def mean_best_q(self, q_values: Callable[[Stacks], np.ndarray]) -> float:
+        values = np.concatenate([q_values(self._stacks(batch)) for batch in self._batches()])
+        if self._legal is not None:
+            values = np.where(self._legal, values, -np.inf)
+        return float(values.max(axis=1).mean())
+
+    def parts(self) -> list[str]:
+        """Once drawn, the states never change: one part for each frame of the stack."""
+        return [str(age) for age in range(len(self._slots))] if self.drawn else []
+
+    def dump_part(self, name: str) -> State:
+        return {leaf: store.dump(self._slots[int(name)]) for leaf, store in self._stores.items()}
+
+    def load_part(self, name: str, content: State) -> None:
+        for leaf, store in self._stores.items():
+            store.load(self._slots[int(name)], content[leaf])
+
+    def get_state(self) -> State:
+        stores = {leaf: store.get_state() for leaf, store in self._stores.items()}
+        return {"drawn": self.drawn, "legal": self._legal, "stores": stores, "states": self._states}
+
+    def set_state(self, state: State) -> None:
+        self.drawn, self._legal = state["drawn"], state["legal"]
+        if self.drawn:
+            self._make_room(state.get("states", HOLD_OUT_STATES))
+        for leaf, store in self._stores.items():
+            store.set_state(state["stores"][leaf])
+
+    def _stacks(self, batch: slice) -> Stacks:
+        return {leaf: store.read(self._slots[:, batch]) for leaf, store in self._stores.items()}
+
+    def _batches(self) -> list[slice]:
+        return [slice(i, i + _BATCH_STATES) for i in range(0, self._states, _BATCH_STATES)]
+
+    def _make_room(self, states: int) -> None:
+        self._states = states
+        self._slots = np.arange(self._history_frames * states).reshape(-1, states)
+        self._stores = {
+            leaf: make_store(field, self._slots.size) for leaf, field in self._fields.items()
+        }
+
+
+class ReplayBuffer:
+    """Actions are kept as numbers or, with `real_actions`, as a real for each of the outputs."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        settings: Mapping[str, Any],
+        copies: int,
+        seed: int,
+        real_actions: bool = False,
+    ) -> None:
+        self.settings = own = ReplaySettings.take_from(settings)
+        self._learning, self._seed = LearnerSettings.take_from(settings), seed
+        self._fields = fields = frame_fields(architecture, own)
+        action_reals = architecture.actions if real_actions else 0
+        self._budget = replay_budget(architecture, own, real_actions)
+        sizes = copies, own.max_history, architecture.history_frames, self._learning.n_step
+        self.history = FrameBuffer(fields, *sizes, action_reals)
+        random = generator(seed, "replay")
+        self.sampler = UniformSampler(self.history, random)
+        if own.replay == "prioritised":
+            self.sampler = PrioritisedSampler(self.history, random, own.priority_exponent)
+        self._importance_exponents = own.importance_exponents()
+        self._hold_out = HoldOut(fields, architecture.history_frames)
+
+    def append(self, records: Records) -> None:
+        self.history.append(records)
+        self.sampler.note_appended(records.copies)
+
+    def draw(self, samples: int, batches: int, step: int) -> Draw | None:
+        """Batches end to end, or None while there is no whole transition."""
+        return self.sampler.draw(samples, batches, self._importance_exponents(step))
+
+    def transitions(self, draw: Draw, reward_scale: float) -> Transitions:
+        transitions = self.history.transitions(draw.copies, draw.positions, self._learning.discount)
+        transitions.returns /= reward_scale
+        transitions.weights = draw.weights
+        return transitions
+
+    def hold_out_q(self, values: Callable[[Stacks], np.ndarray]) -> float | None:
+        if not self._hold_out.drawn:
+            self._hold_out.draw(self.history, generator(self._seed, "hold-out"))
+        return self._hold_out.mean_best_q(values) if self._hold_out.drawn else None
+
+    def reason_to_stop(self) -> str:
+        return self._budget.reason_to_stop(self.history.size_bytes)
+
+    def chunk_names(self) -> list[str]:
+        return [f"replay/{block}" for block in self.history.whole_blocks()] + [
+            f"hold-out/{part}" for part in self._hold_out.parts()
+        ]
+
+    def dump_chunk(self, name: str) -> State:
+        owner, _, part = name.partition("/")
+        return (self.history.dump_block if owner == "replay" else self._hold_out.dump_part)(part)
+
+    def load_chunk(self, name: str, content: State) -> None:
+        owner, _, part = name.partition("/")
+        (self.history.load_block if owner == "replay" else self._hold_out.load_part)(part, content)
+
+    def get_state(self) -> State:
+        return {name: part.get_state() for name, part in self._stateful_parts().items()}
+
+    def set_state(self, state: State) -> None:
+        for name, part in self._stateful_parts().items():
+            part.set_state(state[name])
+
+    def _stateful_parts(self) -> dict[str, Stateful]:
+        return {"history": self.history, "sampler": self.sampler, "hold_out": self._hold_out}

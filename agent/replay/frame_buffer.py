@@ -1,0 +1,284 @@
+"""Each environment's recent past, one record an observation, and the transitions read from it.
+
+A record holds a frame, the reward that came with it and the action chosen on seeing it. The last
+observation of an episode has a record too, so an episode ends wherever the next record starts
+one. A record's position counts its copy's records from the start of the run.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.replay.storage import Field, RawStore, Store, make_store
+from glueq.glue.messages import State
+from glueq.glue.spaces import Columns
+
+_MOST_BLOCK_RECORDS = 512
+_MOST_BLOCK_BYTES = 16 * 2**20  # a block is copied several times on its way to the disk
+
+
+class Rings:
+    def __init__(
+        self,
+        frame_fields: Mapping[str, Field],
+        other_fields: Mapping[str, Field],
+        copies: int,
+        ring_records: int,
+    ) -> None:
+        # Told of the slots and frames of every write, by whoever keeps a copy on a device.
+        self.mirror: Callable[[np.ndarray, Columns], None] | None = None
+        self.ring_records, self.slots = ring_records, copies * ring_records
+        self.written = np.zeros(copies, np.int64)
+        self._leaves = list(frame_fields)
+        fields = {**other_fields, **{f"frame/{leaf}": each for leaf, each in frame_fields.items()}}
+        self._stores: dict[str, Store] = {
+            name: make_store(field, self.slots) for name, field in fields.items()
+        }
+        self._ages = np.zeros(copies, np.int64)  # of each copy's newest record
+        record_bytes = sum(field.raw_bytes for field in fields.values())
+        self._block_records = min(max(_MOST_BLOCK_BYTES // record_bytes, 1), _MOST_BLOCK_RECORDS)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(store.size_bytes for store in self._stores.values())
+
+    def slot(self, copies: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return copies * self.ring_records + positions % self.ring_records
+
+    def locate(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The copies and positions of the records now in these slots."""
+        copies, offsets = np.divmod(slots, self.ring_records)
+        newest = self.written[copies] - 1
+        return copies, newest - (newest - offsets) % self.ring_records
+
+    def read(self, field: str, slots: np.ndarray) -> np.ndarray:
+        return self._stores[field].read(slots)
+
+    def legal(self, copies: np.ndarray, positions: np.ndarray) -> np.ndarray | None:
+        store = self._stores.get("illegal")
+        return None if store is None else ~store.read(self.slot(copies, positions))
+
+    def whole_blocks(self) -> list[str]:
+        """The runs of records that are complete, and so never change until they are dropped."""
+        return [name for name, whole in self._blocks() if whole]
+
+    def dump_block(self, name: str) -> State:
+        slots = self._block_slots(name)
+        return {field: store.dump(slots) for field, store in self._stores.items()}
+
+    def load_block(self, name: str, content: State) -> None:
+        slots = self._block_slots(name)
+        for field, values in content.items():
+            self._stores[field].load(slots, values)
+        if self.mirror:
+            self.mirror(slots, self._frames(slots))
+
+    def get_state(self) -> State:
+        """All but the whole blocks."""
+        any_mask = self.legal(np.zeros(1, int), np.zeros(1, int))
+        return {
+            "written": self.written.copy(),
+            "ages": self._ages.copy(),
+            "mask_actions": 0 if any_mask is None else any_mask.shape[1],
+            "stores": {name: store.get_state() for name, store in self._stores.items()},
+            "blocks": {name: self.dump_block(name) for name, whole in self._blocks() if not whole},
+        }
+
+    def set_state(self, state: State) -> None:
+        self.written[:], self._ages[:] = state["written"], state["ages"]
+        if state["mask_actions"]:
+            self._illegal_store(state["mask_actions"])
+        for name, store in self._stores.items():
+            store.set_state(state["stores"][name])
+        for name, content in state["blocks"].items():
+            self.load_block(name, content)
+
+    def _frames(self, slots: np.ndarray) -> Stacks:
+        return {leaf: self.read(f"frame/{leaf}", slots) for leaf in self._leaves}
+
+    def _illegal_store(self, actions: int) -> Store:
+        """Made with the first mask. Its zeros are right for all records before that."""
+        if "illegal" not in self._stores:
+            self._stores["illegal"] = RawStore(Field((actions,), np.dtype("?")), self.slots)
+        return self._stores["illegal"]
+
+    def _blocks(self) -> list[tuple[str, bool]]:
+        blocks, size = [], self._block_records
+        for copy, written in enumerate(self.written.tolist()):
+            oldest = max(written - self.ring_records, 0)
+            for aligned in range(oldest - oldest % size, written, size):
+                start, stop = max(aligned, oldest), min(aligned + size, written)
+                blocks.append((f"{copy}/{start}/{stop}", stop - start == size))
+        return blocks
+
+    def _block_slots(self, name: str) -> np.ndarray:
+        copy, start, stop = map(int, name.split("/"))
+        return self.slot(np.array(copy), np.arange(start, stop))
+
+
+_NUMBERED_ACTION = Field((), np.dtype("u2"))
+_ACTION_REAL = np.dtype("f4")
+_SCALARS = {
+    "reward": Field((), np.dtype("f4")),
+    "terminal": Field((), np.dtype("?")),
+    "age": Field((), np.dtype("u1")),  # steps since the episode's start, up to 255
+}
+
+
+@dataclasses.dataclass
+class Records:
+    """One new record for each of `copies`."""
+
+    copies: np.ndarray
+    starts: np.ndarray
+    frames: Columns
+    rewards: np.ndarray
+    terminal: np.ndarray
+    actions: np.ndarray
+    legal: np.ndarray | None = None
+
+
+class Bounds(NamedTuple):
+    """For optimality tightening: several neighbours for each sample, end to end."""
+
+    later_stacks: Stacks | np.ndarray | None
+    earlier_stacks: Stacks | np.ndarray
+    arrays: dict[str, np.ndarray]
+
+
+@dataclasses.dataclass
+class Transitions:
+    stacks: Stacks | np.ndarray  # where the frames are mirrored, their slots: history × batch
+    actions: np.ndarray
+    returns: np.ndarray  # up to n discounted rewards
+    discounts: np.ndarray  # of the value of `next_stacks`: 0 after a terminal
+    next_stacks: Stacks | np.ndarray
+    legal_next: np.ndarray | None = None
+    weights: np.ndarray | None = None  # for the losses
+    bounds: Bounds | None = None
+
+
+class FrameBuffer(Rings):
+    def __init__(
+        self,
+        frame_fields: Mapping[str, Field],
+        copies: int,
+        capacity: int,
+        history_frames: int,
+        n_step: int,
+        action_reals: int = 0,
+    ) -> None:
+        self.history_frames, self.n_step = history_frames, n_step
+        # Beside its share of transitions, a ring has the oldest's past and the newest's future.
+        ring_records = math.ceil(capacity / copies) + history_frames - 1 + n_step
+        action = Field((action_reals,), _ACTION_REAL) if action_reals else _NUMBERED_ACTION
+        super().__init__(frame_fields, _SCALARS | {"action": action}, copies, ring_records)
+
+    @staticmethod
+    def estimated_record_bytes(frame_fields: Mapping[str, Field], action_reals: int = 0) -> int:
+        fields = *_SCALARS.values(), _NUMBERED_ACTION, *frame_fields.values()
+        return sum(field.estimated_bytes for field in fields) + action_reals * _ACTION_REAL.itemsize
+
+    def append(self, records: Records) -> None:
+        copies = records.copies
+        self._ages[copies] = np.where(records.starts, 0, np.minimum(self._ages[copies] + 1, 255))
+        self._write(self.slot(copies, self.written[copies]), self._ages[copies], records)
+        self.written[copies] += 1
+
+    def extend(self, records: Records) -> None:
+        """Append a run of records that are all one copy's, and fewer than its ring holds."""
+        copy, rows = records.copies[0], np.arange(len(records.copies))
+        starts = np.maximum.accumulate(np.where(records.starts, rows, -1 - self._ages[copy]))
+        ages = np.minimum(rows - starts, 255)
+        self._write(self.slot(records.copies, self.written[copy] + rows), ages, records)
+        self._ages[copy] = ages[-1]
+        self.written[copy] += len(rows)
+
+    def set_latest_actions(self, copies: np.ndarray, actions: np.ndarray) -> None:
+        """For whoever learns of an action only after its observation was appended."""
+        self._stores["action"].write(self.slot(copies, self.written[copies] - 1), actions)
+
+    def whole_windows(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each copy, the range of positions whose past frames and next n records are here."""
+        first = np.maximum(self.written - self.ring_records + self.history_frames - 1, 0)
+        return first, np.maximum(self.written - self.n_step, first)
+
+    def was_acted_on(self, copies: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """False for the last record of an episode, from which no transition leads."""
+        return self._stores["age"].read(self.slot(copies, positions + 1)) > 0
+
+    def stacks(self, copies: np.ndarray, positions: np.ndarray) -> Stacks:
+        return self._frames(self._stack_slots(copies, positions))
+
+    def states(self, copies: np.ndarray, positions: np.ndarray) -> Stacks | np.ndarray:
+        """The stacks, or only their slots if the frames are mirrored."""
+        slots = self._stack_slots(copies, positions)
+        return slots if self.mirror else self._frames(slots)
+
+    def actions(self, copies: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        actions = self.read("action", self.slot(copies, positions))
+        return actions.astype(np.int64) if actions.dtype == _NUMBERED_ACTION.dtype else actions
+
+    def returns(
+        self,
+        copies: np.ndarray,
+        positions: np.ndarray,
+        discount: float,
+        distances: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The returns over n steps or `distances`, the discounts after them, and their steps."""
+        ahead = np.arange(self.n_step if distances is None else distances.max())[:, None]
+        window = self.slot(copies, positions + 1 + ahead)
+        terminal = self.read("terminal", window)
+        # A step counts if it and all before it stay in the episode, with no terminal before it.
+        counts = self.read("age", window) > 0
+        counts[1:] &= ~terminal[:-1]
+        if distances is not None:
+            counts &= ahead < np.minimum(distances, self.written[copies] - 1 - positions)
+        counts = np.logical_and.accumulate(counts)
+
+        steps = counts.sum(axis=0)
+        returns = (self.read("reward", window) * counts * discount**ahead).sum(axis=0)
+        discounts = np.where((terminal & counts).any(axis=0), 0.0, discount**steps)
+        return returns.astype(np.float32), discounts.astype(np.float32), steps
+
+    def transitions(
+        self, copies: np.ndarray, positions: np.ndarray, discount: float
+    ) -> Transitions:
+        returns, discounts, steps = self.returns(copies, positions, discount)
+        now: Stacks | np.ndarray
+        following: Stacks | np.ndarray
+        if self.n_step == 1 and not self.mirror:  # the two stacks share all frames but one
+            slots = self._stack_slots(copies, positions), self.slot(copies, positions + 1)
+            window = self._frames(np.vstack(slots))
+            now = {leaf: frames[:-1] for leaf, frames in window.items()}
+            following = {leaf: frames[1:] for leaf, frames in window.items()}
+        else:
+            now, following = self.states(copies, positions), self.states(copies, positions + steps)
+        actions, legal = self.actions(copies, positions), self.legal(copies, positions + steps)
+        return Transitions(now, actions, returns, discounts, following, legal)
+
+    def _write(self, slots: np.ndarray, ages: np.ndarray, records: Records) -> None:
+        stores = self._stores
+        stores["age"].write(slots, ages)
+        stores["reward"].write(slots, records.rewards)
+        stores["terminal"].write(slots, records.terminal)
+        stores["action"].write(slots, records.actions)
+        for leaf, frames in records.frames.items():
+            stores[f"frame/{leaf}"].write(slots, frames)
+        if self.mirror:
+            self.mirror(slots, records.frames)
+        if records.legal is not None:
+            self._illegal_store(records.legal.shape[1]).write(slots, ~records.legal)
+        elif "illegal" in stores:
+            stores["illegal"].write(slots, np.zeros((len(slots), 1), bool))
+
+    def _stack_slots(self, copies: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """Before an episode's start, its first frame is repeated."""
+        ages = self.read("age", self.slot(copies, positions))
+        steps_back = np.minimum(np.arange(self.history_frames - 1, -1, -1)[:, None], ages)
+        return self.slot(copies, positions - steps_back)

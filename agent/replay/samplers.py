@@ -1,0 +1,148 @@
+"""Choosing which transitions of a frame buffer to learn from: uniformly, or by priority."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glueq.agent.replay.frame_buffer import FrameBuffer
+from glueq.glue.messages import State
+from glueq.glue.seeding import generator_state, set_generator_state
+
+_FAN_OUT = 32  # few, wide levels: NumPy pays for each call, hardly for each element
+
+
+class SumTree:
+    """A sum is always recomputed from its parts, never adjusted, so no rounding builds up."""
+
+    def __init__(self, slots: int) -> None:
+        self._levels: list[np.ndarray] = []  # leaves first; each is groups × _FAN_OUT
+        while not self._levels or slots > 1:
+            slots = -(-slots // _FAN_OUT)
+            self._levels.append(np.zeros((slots, _FAN_OUT)))
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._levels[0].reshape(-1)
+
+    @property
+    def total(self) -> float:
+        return float(self._levels[-1].sum())
+
+    def set(self, slots: np.ndarray, weights: np.ndarray) -> None:
+        for level in self._levels:
+            level.reshape(-1)[slots] = weights
+            slots = slots // _FAN_OUT
+            weights = level[slots].sum(axis=1)
+
+    def set_all(self, weights: np.ndarray) -> None:
+        for level in self._levels:
+            level.reshape(-1)[: len(weights)] = weights
+            weights = level.sum(axis=1)
+
+    def find(self, fractions: np.ndarray) -> np.ndarray:
+        """The slots that lie at these fractions of the total. None has a weight of 0."""
+        remaining = fractions * self.total
+        rows = np.arange(len(fractions))
+        slots = np.zeros(len(fractions), np.int64)
+        for level in reversed(self._levels):
+            ends = level[slots].cumsum(axis=1)
+            # Rounding could otherwise carry a draw past the last child that has any weight.
+            remaining = np.minimum(remaining, np.nextafter(ends[:, -1], 0))
+            children = (ends <= remaining[:, None]).sum(axis=1)
+            remaining = remaining - np.where(children > 0, ends[rows, children - 1], 0)
+            slots = slots * _FAN_OUT + children
+        return slots
+
+
+_PRIORITY_FLOOR = 1e-3
+
+
+class Draw(NamedTuple):
+    copies: np.ndarray
+    positions: np.ndarray
+    weights: np.ndarray | None = None  # for the losses, to undo the sampling's bias
+
+
+class UniformSampler:
+    bytes_per_record = 0
+
+    def __init__(self, history: FrameBuffer, random: np.random.Generator) -> None:
+        self._history = history
+        self._random = random
+
+    def note_appended(self, copies: np.ndarray) -> None:
+        pass
+
+    def note_errors(self, draw: Draw, errors: np.ndarray) -> None:
+        pass
+
+    def draw(self, samples: int, batches: int = 1, beta: float = 1.0) -> Draw | None:
+        """Batches end to end, or None while the history has no whole transition."""
+        count = samples * batches
+        first, stop = self._history.whole_windows()
+        ends = np.cumsum(stop - first)
+        if not ends[-1]:
+            return None
+        copies, positions = np.empty((2, count), np.int64)
+        missing = np.arange(count)
+        for _ in range(1000):
+            picks = self._random.integers(ends[-1], size=len(missing))
+            copies[missing] = picked = np.searchsorted(ends, picks, side="right")
+            positions[missing] = stop[picked] - (ends[picked] - picks)
+            missing = missing[~self._history.was_acted_on(picked, positions[missing])]
+            if not len(missing):
+                return Draw(copies, positions)
+        return None
+
+    def get_state(self) -> State:
+        return {"generator": generator_state(self._random)}
+
+    def set_state(self, state: State) -> None:
+        set_generator_state(self._random, state["generator"])
+
+
+class PrioritisedSampler(UniformSampler):
+    """Schaul et al. 2016: P ∝ (|δ| + 0.001)^α, with new transitions at the highest so far."""
+
+    bytes_per_record = 9
+
+    def __init__(self, history: FrameBuffer, random: np.random.Generator, alpha: float) -> None:
+        super().__init__(history, random)
+        self._alpha = alpha
+        self.tree = SumTree(history.slots)
+        self._highest = 1.0
+
+    def note_appended(self, copies: np.ndarray) -> None:
+        """Each new record completes one window and, in a full ring, breaks the oldest."""
+        history = self._history
+        completed = history.written[copies] - 1 - history.n_step
+        broken = history.written[copies] - history.ring_records + history.history_frames - 2
+        usable = (completed >= 0) & history.was_acted_on(copies, completed)
+        self.tree.set(
+            history.slot(np.tile(copies, 2), np.concatenate([broken, completed])),
+            np.concatenate([np.zeros(len(copies)), usable * self._highest]),
+        )
+
+    def note_errors(self, draw: Draw, errors: np.ndarray) -> None:
+        priorities = (np.abs(errors, dtype=np.float64) + _PRIORITY_FLOOR) ** self._alpha
+        self._highest = max(self._highest, float(priorities.max()))
+        self.tree.set(self._history.slot(draw.copies, draw.positions), priorities)
+
+    def draw(self, samples: int, batches: int = 1, beta: float = 1.0) -> Draw | None:
+        if not self.tree.total:
+            return None
+        strata = np.arange(samples) + self._random.random((batches, samples))
+        slots = self.tree.find(strata.ravel() / samples)
+        weights = self.tree.weights[slots].reshape(batches, samples) ** -beta
+        weights /= weights.max(axis=1, keepdims=True)
+        return Draw(*self._history.locate(slots), weights.ravel().astype(np.float32))
+
+    def get_state(self) -> State:
+        # In parts, to stay under the size limit of one array.
+        parts = np.array_split(self.tree.weights.copy(), 1 + len(self.tree.weights) // 2**22)
+        return super().get_state() | {"priorities": parts, "highest": self._highest}
+
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        self.tree.set_all(np.concatenate(state["priorities"]))
+        self._highest = state["highest"]
