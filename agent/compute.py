@@ -6,7 +6,7 @@ import dataclasses
 import platform
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import torch
@@ -16,6 +16,7 @@ from glueq.agent.backends.native import kernels as native
 from glueq.agent.config import ComputeSettings
 from glueq.agent.resources import usable_cores
 from glueq.glue.errors import BadInputError
+from glueq.glue.notices import logger
 from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS, Architecture
 
 _NO_KERNELS = "no kernel image"  # in CUDA's error, for a card that torch was not built for
@@ -24,14 +25,14 @@ _INSTRUCTIONS = "see https://pytorch.org/get-started/locally/"
 _CUDA_FOR_CAPABILITY = {(7, 5): "13.0", (5, 0): "12.6"}
 
 
-def choose_device(name: str, gpu_is_faster: bool = True) -> tuple[torch.device, list[str]]:
-    """The device, a GPU's with its index, and a notice if `auto` found a GPU that does not work."""
+def choose_device(name: str, gpu_is_faster: bool = True) -> torch.device:
+    """The device; a GPU's has its index."""
     cpu = torch.device("cpu")
     if name == "auto" and not (gpu_is_faster and torch.cuda.is_available()):
-        return cpu, []
+        return cpu
     device = torch.device("cuda" if name == "auto" else name)
     if device.type != "cuda":
-        return device, []
+        return device
     if (device.index or 0) >= (found := torch.cuda.device_count()):
         has_cuda = torch.backends.cuda.is_built()
         raise BadInputError(
@@ -41,9 +42,10 @@ def choose_device(name: str, gpu_is_faster: bool = True) -> tuple[torch.device, 
     fault = kernel_fault(device)
     if not fault:
         index = torch.cuda.current_device() if device.index is None else device.index
-        return torch.device("cuda", index), []
+        return torch.device("cuda", index)
     if name == "auto":
-        return cpu, [f"running on the CPU, since {_explain(fault, device)}"]
+        logger.warning(f"running on the CPU, since {_explain(fault, device)}")
+        return cpu
     raise BadInputError(f"--device {name}, but {_explain(fault, device)}")
 
 
@@ -130,14 +132,13 @@ def exact_gpu(device: torch.device, cudnn_deterministic: bool) -> Iterator[None]
         yield
 
 
-if TYPE_CHECKING:
-    from glueq.agent.backends.native._kernels import Kernels
-
 _MOST_USEFUL_THREADS = 8  # a batch of 32 has no work for more
 
 
 @dataclasses.dataclass(frozen=True)
 class Compute:
+    """Where and how a network runs."""
+
     device: torch.device
     precision: str = "fp32"
     threads: int = 1  # of each learner
@@ -156,7 +157,7 @@ class Compute:
     def is_native(self) -> bool:
         return self.kernels != native.TORCH
 
-    def native_kernels(self) -> "Kernels":
+    def native_kernels(self) -> "native.Kernels":
         return native.load_kernels(self.kernels, self.threads)
 
     def autocast(self) -> contextlib.AbstractContextManager[object]:
@@ -218,8 +219,8 @@ def choose_compute(
     multiplications: int,
     earlier: Mapping[str, str | int],
     covered_multiplications: int = 0,
-) -> tuple[Compute, list[str]]:
-    """Resolve each `auto`, as in the `earlier` part of the run where possible. Also, notices.
+) -> Compute:
+    """Resolve each `auto`, as in the `earlier` part of the run where possible.
 
     `multiplications` is the work of one forward pass, of which the native kernels cover a part.
     """
@@ -227,7 +228,7 @@ def choose_compute(
     torchrun.check_learners(learners)
     is_large = multiplications >= LARGE_NETWORK_MULTIPLICATIONS
     was_on_gpu = str(earlier.get("device")).startswith("cuda")
-    device, notices = choose_device(settings.device, gpu_is_faster=is_large or was_on_gpu)
+    device = choose_device(settings.device, gpu_is_faster=is_large or was_on_gpu)
 
     on_gpu = device.type == "cuda"
     precision = settings.precision
@@ -238,12 +239,12 @@ def choose_compute(
         can_bf16 = has_bf16(device) and not is_forced_lower
         precision = "bf16" if wanted == "bf16" and can_bf16 else "fp32"
     elif precision == "bf16" and not has_bf16(device):
-        notices.append("this hardware only emulates bf16, many times slower than fp32")
+        logger.warning("this hardware only emulates bf16, many times slower than fp32")
 
     kernels = native.TORCH if on_gpu else native.choose_kernels(settings.kernels, precision)
     wants_native = covered_multiplications and settings.kernels == "auto" and not on_gpu
     if wants_native and not native.instruction_sets():
-        notices.append(native.NOT_BUILT)
+        logger.warning(native.NOT_BUILT)
     left_to_torch = multiplications - (0 if kernels == native.TORCH else covered_multiplications)
     torch_is_idle = left_to_torch < min(multiplications, LARGE_NETWORK_MULTIPLICATIONS)
 
@@ -274,8 +275,8 @@ def choose_compute(
         if earlier.get(name, value) != value
     ]
     if changes:
-        notices.append(f"{', '.join(changes)}: rounding will differ from an unbroken run's")
-    return compute, notices
+        logger.warning(f"{', '.join(changes)}: rounding will differ from an unbroken run's")
+    return compute
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -1,14 +1,59 @@
-"""The Q-learning agent's switches. The defaults are the `nature` preset's."""
+"""The settings that the built-in agents share. The defaults are the `nature` preset's."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.agent.schedules import Schedule, constant, read_schedule
-from glueq.glue.errors import BadInputError
+from glueq.glue.errors import BadInputError, did_you_mean
 from glueq.glue.settings import Settings, about
+from glueq.glue.user_code import names_code
+
+UPDATE_RULES = "deepmind_rmsprop", "rmsprop", "sgd", "adam"
+
+PARTS = {
+    "encoder": "encoder_arg",
+    "network_module": "network_arg",
+    "loss": "loss_arg",
+    "auxiliary_loss": "auxiliary_arg",
+    "augmentation": "augmentation_arg",
+    "update_rule": "optimizer_arg",
+}
+"""Each setting that can name a part of the user's own, and the one that holds its arguments."""
+
+MODULE_SETTINGS = "encoder", "network_module"
+"""The parts that are inside the network, and so are needed wherever its file is opened."""
 
 
-class NetworkSettings(Settings):
+def user_parts_in(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `PARTS` that are set to the user's code: a SPEC or, from Python, an object."""
+    found = {name: settings.get(name) for name in PARTS}
+    if found["update_rule"] in UPDATE_RULES:
+        del found["update_rule"]
+    return {name: source for name, source in found.items() if source not in (None, "")}
+
+
+class PartSettings(Settings, frozen=True):
+    """Your own parts of an agent"""
+
+    encoder: Annotated[str, about("your torch.nn.Module from observations to features: a SPEC")] = (
+        ""
+    )
+    encoder_arg: Annotated[list[str], about("KEY=VALUE for it; repeatable")] = []
+    network_module: Annotated[str, about("your own torch.nn.Module as the Q-network: a SPEC")] = ""
+    network_arg: Annotated[list[str], about("KEY=VALUE for it; repeatable")] = []
+    loss: Annotated[str, about("your own loss function: file.py:name or module:name")] = ""
+    loss_arg: Annotated[list[str], about("KEY=VALUE for it; repeatable")] = []
+    auxiliary_loss: Annotated[str, about("your torch.nn.Module whose loss is added: a SPEC")] = ""
+    auxiliary_arg: Annotated[list[str], about("KEY=VALUE for it; repeatable")] = []
+    augmentation: Annotated[str, about("your function of each batch's observations: a SPEC")] = ""
+    augmentation_arg: Annotated[list[str], about("KEY=VALUE for it; repeatable")] = []
+    optimizer_arg: Annotated[
+        list[str], about("KEY=VALUE for the torch optimizer that --update-rule names; repeatable")
+    ] = []
+
+
+class NetworkSettings(Settings, frozen=True):
     """Network"""
 
     network_type: Annotated[
@@ -68,11 +113,11 @@ class NetworkSettings(Settings):
             )
 
 
-class LearnerSettings(Settings):
+class LearnerSettings(Settings, frozen=True):
     """Learner"""
 
     update_rule: Annotated[
-        Literal["deepmind_rmsprop", "rmsprop", "sgd", "adam"], about("how gradients are applied")
+        str, about(f"the optimizer: {', '.join(UPDATE_RULES)}, or a SPEC such as torch.optim:RAdam")
     ] = "deepmind_rmsprop"
     learning_rate: Annotated[float, about("the step size", ge=0)] = 2.5e-4
     learning_rate_schedule: Annotated[str, about("a schedule in place of --learning-rate")] = ""
@@ -121,13 +166,22 @@ class LearnerSettings(Settings):
 
     def __post_init__(self) -> None:
         self.learning_rates()
+        if (rule := self.update_rule) not in UPDATE_RULES and not names_code(rule):
+            raise BadInputError(
+                f"--update-rule must be one of {', '.join(UPDATE_RULES)}, or a SPEC such as "
+                f"torch.optim:RAdam, not {rule!r:.60}{did_you_mean(rule, UPDATE_RULES)}"
+            )
+
+    @property
+    def has_target(self) -> bool:
+        return self.freeze_interval > 0 or bool(self.freeze_episodes or self.target_tau)
 
     def learning_rates(self) -> Schedule:
         text = self.learning_rate_schedule or repr(self.learning_rate)
         return read_schedule(text, "--learning-rate-schedule")
 
 
-class TighteningSettings(Settings):
+class TighteningSettings(Settings, frozen=True):
     """Optimality tightening"""
 
     tightening: Annotated[
@@ -153,7 +207,7 @@ class TighteningSettings(Settings):
         return read_schedule(self.tightening_weight, "--tightening-weight", 1)
 
 
-class ReplaySettings(Settings):
+class ReplaySettings(Settings, frozen=True):
     """Replay"""
 
     replay: Annotated[Literal["uniform", "prioritised"], about("how it is sampled")] = "uniform"
@@ -185,7 +239,7 @@ class ReplaySettings(Settings):
         return read_schedule(self.demonstration_share, "--demonstration-share", 1)
 
 
-class ExplorationSettings(Settings):
+class ExplorationSettings(Settings, frozen=True):
     """Exploration"""
 
     epsilon_start: Annotated[float, about("ε until learning begins", ge=0, le=1)] = 1.0
@@ -223,7 +277,7 @@ class ExplorationSettings(Settings):
         return Schedule(steps, (self.epsilon_start, self.epsilon_min))
 
 
-class ComputeSettings(Settings):
+class ComputeSettings(Settings, frozen=True):
     """Hardware"""
 
     device: Annotated[
@@ -249,11 +303,25 @@ class ComputeSettings(Settings):
     cudnn_deterministic: Annotated[bool, about("use only cuDNN's repeatable algorithms")] = True
 
 
-GROUPS = (
-    NetworkSettings,
-    LearnerSettings,
-    TighteningSettings,
-    ReplaySettings,
-    ExplorationSettings,
-    ComputeSettings,
-)
+class AgentConfig(NamedTuple):
+    """A run's settings as an agent reads them. An agent's own group is in its `config.py`."""
+
+    network: NetworkSettings
+    learner: LearnerSettings
+    tightening: TighteningSettings
+    replay: ReplaySettings
+    exploration: ExplorationSettings
+    compute: ComputeSettings
+    parts: PartSettings
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        """From the flat form in which settings are stored and sent."""
+        return cls(*(group.take_from(settings) for group in GROUPS))
+
+    def user_parts(self) -> dict[str, str]:
+        specs = {name: getattr(self.parts, name, self.learner.update_rule) for name in PARTS}
+        return user_parts_in(specs)
+
+
+GROUPS = tuple(AgentConfig.__annotations__.values())

@@ -1,119 +1,192 @@
-"""What PPO and DDPG share: their networks, their scaling, their tests and their files."""
+"""The skeleton of every agent that trains a network: Q-learning, SARSA, PPO and DDPG."""
 
 import abc
+import contextlib
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from glueq.agent.backends.native.coverage import covered_multiplications
 from glueq.agent.base import BuiltInAgent, Progress
-from glueq.agent.compute import choose_compute, keeping_floats
-from glueq.agent.config import ComputeSettings, ExplorationSettings, LearnerSettings
+from glueq.agent.compute import Compute, choose_compute, keeping_floats
+from glueq.agent.config import AgentConfig
 from glueq.agent.networks import compatibility, layouts
-from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
 from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.normalization import InputStatistics, ReturnScale
-from glueq.agent.player import BatchPolicy, FrameStacker, Generators, NetworkPlayer
+from glueq.agent.parts import UserParts, seeded_torch
+from glueq.agent.player import NetworkPlayer
+from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.glue.errors import DivergedError
 from glueq.glue.messages import AgentCalls, AgentReport, AgentSetup, Call, Choices, State
+from glueq.glue.notices import collected_notices
 from glueq.glue.roles import Stateful
+from glueq.glue.seeding import generator
 from glueq.glue.spaces import Columns
-from glueq.storage.action_layout import ActionLayout
+from glueq.storage.network_file import NetworkFile
+
+LEAST_STATISTICS_STEPS = 1000
+"""An image's statistics are gathered until learning begins, but for no fewer steps than this."""
 
 
-class ActorCriticAgent(BuiltInAgent, abc.ABC):
+class NetworkAgent(BuiltInAgent, abc.ABC):
+    """It replies first and learns afterwards, while the environment steps.
+
+    `sources` has the user's parts by setting, as SPECs or objects. Without `owns_torch`, torch's
+    process-wide switches are left to the caller.
+    """
+
+    evaluator: NetworkPlayer  # `build` makes it
+
+    def __init_subclass__(cls) -> None:
+        under_torch_defaults(*AGENT_CALLS)(cls)
+
+    def __init__(self, sources: Mapping[str, Any] = {}, owns_torch: bool = True) -> None:
+        super().__init__()
+        self.sources, self._owns_torch = sources, owns_torch
+        self.ranks: Any = None  # with several learners, the `LeadRank`
+        self._is_built = False
+        self._pending: tuple[Any, ...] | None = None
+
     @abc.abstractmethod
-    def prepare(self, setup: AgentSetup) -> BatchPolicy:
-        """Make the agent's own parts. Returns what chooses its actions in tests."""
+    def untrained_file(self) -> NetworkFile:
+        """The network that a run starts from, unless it is given one."""
 
     @abc.abstractmethod
-    def explore(self, batch: AgentCalls) -> Choices:
-        """A step of training."""
+    def build(self, compute: Compute) -> None:
+        """Make the agent's own parts, with the weights of `self.first`."""
 
-    def critic_count(self, setup: AgentSetup) -> int:
-        return 1
+    @abc.abstractmethod
+    def explore(self, calls: AgentCalls) -> tuple[Choices, tuple[Any, ...]]:
+        """Choose the actions of a training step. Also returns the arguments for `learn`."""
+
+    @abc.abstractmethod
+    def learn(self, *step: Any) -> None:
+        """Remember a training step, and do the updates that are then due."""
+
+    @abc.abstractmethod
+    def weights(self) -> dict[str, np.ndarray]:
+        """Those for a network file. Raises if any is not finite."""
+
+    @abc.abstractmethod
+    def set_input_statistics(self, statistics: Mapping[str, np.ndarray]) -> None: ...
+
+    def hold_out_q(self) -> float | None:
+        """The mean over the hold-out states of the best action's value, if the agent has any."""
+        return None
+
+    def configure(self, setup: AgentSetup) -> AgentConfig:
+        """An agent may fix some of its settings here."""
+        return AgentConfig.from_settings(setup.settings)
 
     def init(self, setup: AgentSetup) -> AgentReport:
         self.cleanup()
-        stored = compatibility.starting_network(setup)
-        self.first = first = msgspec.structs.replace(
-            stored or untrained_file(self.describe().name, setup, self.critic_count(setup)),
-            task=setup.task,
-            settings=setup.settings,
-            test_epsilon=ExplorationSettings.take_from(setup.settings).test_epsilon,
-        )
-        architecture = first.architecture
-        hardware = ComputeSettings.take_from(setup.settings)
-        hardware = keeping_floats(hardware, architecture, setup.earlier_facts)
-        compute, notices = choose_compute(
-            msgspec.structs.replace(hardware, updates="direct"),
-            architecture.multiplications(),
-            setup.earlier_facts,
-            covered_multiplications(architecture),
-        )
-        self.resources.enter_context(compute.applied())
-
-        self.learning = LearnerSettings.take_from(setup.settings)
-        self.progress = Progress(first.step or 0, first.reward_scale, stored is None)
-        self.networks = ActorCritic(first, compute)
-        self.layout = ActionLayout(setup.task.actions)
-        self.make_frames = Preprocessor(setup.task.observations, architecture)
-        self.stacker = FrameStacker(architecture.history_frames)
-        self.generators = Generators(setup.seed, "explore")
-        self._input_statistics = InputStatistics(architecture)
-        self._return_scale = ReturnScale(setup.training_copies, self.learning.discount)
-        decider = self.prepare(setup)
-        self._tester = NetworkPlayer(decider, setup.task.observations, architecture, setup.seed)
+        with collected_notices() as notices:
+            self.setup, self.config = setup, self.configure(setup)
+            self.parts = UserParts.load(self.sources, self.config)
+            self.stored = compatibility.starting_network(setup)
+            self.first = self.stored or self.untrained_file()
+            architecture = self.first.architecture
+            compute = choose_compute(
+                keeping_floats(self.config.compute, architecture, setup.earlier_facts),
+                architecture.multiplications(),
+                setup.earlier_facts,
+                covered_multiplications(architecture),
+            )
+            if self._owns_torch:
+                self.resources.enter_context(compute.applied())
+            self.compute = compute
+            self.progress = Progress(self.first.step or 0, self.first.reward_scale, not self.stored)
+            self.preprocess = Preprocessor(setup.task.observations, architecture)
+            self._input_statistics = InputStatistics(architecture)
+            self._return_scale = ReturnScale(setup.training_copies, self.config.learner.discount)
+            self.ranks = None
+            self.build(compute)
+            if self.ranks:
+                self.resources.callback(self.ranks.close)
+        self._is_built = True
         return AgentReport(compute.facts() | {"network": layouts.summarise(architecture)}, notices)
 
     def step(self, batch: AgentCalls) -> Choices:
+        if self.ranks:
+            self.ranks.check_alive()
         if self.testing:
-            return Choices(self._tester.play(batch, self.first.test_epsilon).actions)
-        return self.explore(batch)
+            return self.evaluate(batch)
+        choices, step = self.explore(batch)
+        self._pending = step if self.learns else None
+        return choices
 
-    def take_in(self, batch: AgentCalls) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Count a round. Returns its starts, the rewards to learn from, and its terminals."""
-        calls, rewards = np.array(batch.calls), np.array(batch.rewards)
-        starts, terminal = calls == Call.START.value, calls == Call.END.value
-        self.progress.steps += len(calls) - batch.calls.count(Call.START)
-        if self.learning.death_ends_episode and any(batch.life_lost):
-            terminal |= batch.life_lost
-        if self.learning.rewards == "clip":
-            rewards = rewards.clip(-1, 1)
-        elif self.learning.rewards == "scale" and self.progress.gathers_statistics:
-            for row in zip(batch.copies, batch.rewards, starts.tolist(), strict=True):
-                self._return_scale.observe(*row)
-            self.progress.reward_scale = self._return_scale.value
-        return starts, rewards, terminal
+    def evaluate(self, calls: AgentCalls) -> Choices:
+        """Play as the network file would."""
+        epsilon = self.config.exploration.test_epsilon * self.explores
+        return Choices(self.evaluator.play(calls, epsilon).actions)
 
-    def follow_inputs(self, frames: Columns, learning: bool) -> None:
-        if self.progress.gathers_statistics:
-            self.networks.set_input_statistics(self._input_statistics.observe(frames, learning))
+    def finish_testing(self) -> None:
+        if self._is_built:
+            self.progress.mean_q = self.hold_out_q()
+
+    def catch_up(self) -> None:
+        if self._pending is not None:
+            step, self._pending = self._pending, None
+            self.learn(*step)
 
     def network(self) -> State:
-        weights = self.networks.get_state()
-        if not all(np.isfinite(array).all() for array in weights.values()):
-            raise self.diverged("the weights are")
+        return self.network_file().to_state()
+
+    def network_file(self) -> NetworkFile:
         return msgspec.structs.replace(
             self.first,
-            weights=weights,
+            weights=self.weights(),
+            task=self.setup.task,
             step=self.progress.step,
+            test_epsilon=self.config.exploration.test_epsilon,
             reward_scale=self.progress.reward_scale,
-        ).to_state()
+            settings=self.setup.settings,
+            wrapper_state=None,  # the experiment adds the current one
+        )
+
+    def stateful_parts(self) -> dict[str, Stateful]:
+        return {
+            "progress": self.progress,
+            "input_statistics": self._input_statistics,
+            "return_scale": self._return_scale,
+            "tester": self.evaluator,
+        }
+
+    def count_step(self, calls: AgentCalls) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Count a vector step. Returns its starts, the rewards to learn from, and its terminals."""
+        kinds, rewards = np.array(calls.calls), np.array(calls.rewards)
+        starts, terminal = kinds == Call.START.value, kinds == Call.END.value
+        self.progress.steps += len(kinds) - calls.calls.count(Call.START)
+        if self.config.learner.death_ends_episode and any(calls.life_lost):
+            terminal |= calls.life_lost
+        if self.config.learner.rewards == "clip":
+            rewards = rewards.clip(-1, 1)
+        return starts, rewards, terminal
+
+    def observe_inputs(self, frames: Columns, is_learning: bool) -> None:
+        """Update the statistics by which the networks normalise their inputs."""
+        gathers = self.progress.gathers_statistics
+        if gathers and (statistics := self._input_statistics.observe(frames, is_learning)):
+            self.set_input_statistics(statistics)
+
+    def observe_rewards(self, calls: AgentCalls) -> None:
+        """Update the scale of `--rewards scale`."""
+        if self.progress.gathers_statistics and self.config.learner.rewards == "scale":
+            for env_id, call, reward in zip(calls.copies, calls.calls, calls.rewards, strict=True):
+                self._return_scale.observe(env_id, reward, call == Call.START)
+            self.progress.reward_scale = self._return_scale.value
+
+    def seeded_for_users_code(self) -> contextlib.AbstractContextManager[None]:
+        """Torch's generator as the seed and the step count fix it."""
+        if not self.parts:
+            return contextlib.nullcontext()
+        seed = generator(self.setup.seed, "users' code", self.progress.steps).integers(2**62)
+        return seeded_torch(int(seed), self.compute.device)
 
     def diverged(self, subject: str) -> DivergedError:
         return DivergedError(
             f"{subject} no longer finite at step {self.progress.step:,}; lower --learning-rate, "
             "or use --rewards scale"
         )
-
-    def stateful_parts(self) -> dict[str, Stateful]:
-        return {
-            "progress": self.progress,
-            "networks": self.networks,
-            "stacker": self.stacker,
-            "generators": self.generators,
-            "input_statistics": self._input_statistics,
-            "return_scale": self._return_scale,
-            "tester": self._tester,
-        }

@@ -1,29 +1,91 @@
 """Optimizers: deep_q_rl's three rules, Adam, or any of torch's; with penalties and clipping."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from glueq.agent.compute import Compute
-from glueq.agent.config import LearnerSettings
+from glueq.agent.config import AgentConfig, LearnerSettings
+from glueq.agent.parts import Part, seeded_torch
+from glueq.agent.trees import tree_map
+from glueq.glue.errors import BadInputError
 from glueq.glue.messages import State
+from glueq.storage import user_state
 
 _ADAM_BETAS = 0.9, 0.999
+_TENSOR = "\0tensor"  # stands for one in a torch optimizer's saved state
+_MOMENTS = {
+    "sgd": [],
+    "rmsprop": ["mean_square"],
+    "deepmind_rmsprop": ["mean_square", "mean"],
+    "adam": ["mean_square", "mean"],
+}
 
 
 class Optimizer:
+    """What every agent does with its gradients.
+
+    `part` is the user's torch optimizer, and `penalties` has each parameter's L1 and L2.
+    """
+
+    def __init__(
+        self,
+        parameters: Sequence[Tensor],
+        config: AgentConfig,
+        compute: Compute,
+        part: Part | None = None,
+        penalties: Sequence[tuple[float, float]] = (),
+    ) -> None:
+        self._parameters, self._settings = parameters, config.learner
+        self._penalties = penalties if any(map(any, penalties)) else ()
+        self._rule: _BuiltInRule | _TorchRule = (
+            _TorchRule(parameters, config.learner, part)
+            if part
+            else _BuiltInRule(parameters, config.learner, compute)
+        )
+        self.get_state, self.set_state = self._rule.get_state, self._rule.set_state
+
+    def step(self, gradients: list[Tensor], learning_rate: float | Tensor, seed: int = 0) -> None:
+        """It overwrites the gradients, each of which must be laid out as its parameter is."""
+        if self._penalties:
+            add_penalties(gradients, self._parameters, self._penalties)
+        clip(gradients, self._settings.clip_gradient_norm, self._settings.clip_gradient_value)
+        self._rule.apply(gradients, learning_rate, seed)
+
+
+@torch.no_grad()
+def add_penalties(
+    gradients: Sequence[Tensor], parameters: Sequence[Tensor], sizes: Sequence[tuple[float, float]]
+) -> None:
+    """The gradient of L1·Σ|w| + L2·Σw²/2, given each parameter's L1 and L2."""
+    for gradient, parameter, (l1, l2) in zip(gradients, parameters, sizes, strict=True):
+        if l1:
+            gradient.add_(parameter.sign(), alpha=l1)
+        if l2:
+            gradient.add_(parameter, alpha=l2)
+
+
+def clip(gradients: list[Tensor], norm: float = 0.0, value: float = 0.0) -> None:
+    """Limit each element to ±`value`, and then the norm of them all. 0 is no limit."""
+    if value:
+        torch._foreach_clamp_min_(gradients, -value)
+        torch._foreach_clamp_max_(gradients, value)
+    if norm:
+        total = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        torch._foreach_mul_(gradients, (norm / total).clamp(max=1))
+
+
+class _BuiltInRule:
+    """It touches only tensors, so it can be part of a CUDA graph."""
+
     def __init__(
         self, parameters: Sequence[Tensor], settings: LearnerSettings, compute: Compute
     ) -> None:
         self._settings, self._compute = settings, compute
-        names = {
-            "sgd": [],
-            "rmsprop": ["mean_square"],
-            "deepmind_rmsprop": ["mean_square", "mean"],
-            "adam": ["mean_square", "mean"],
-        }[settings.update_rule] + ["velocity"] * bool(settings.momentum)
+        names = _MOMENTS[settings.update_rule] + ["velocity"] * bool(settings.momentum)
         self._memory = {name: [torch.zeros_like(p) for p in parameters] for name in names}
         self._parameters = [each.detach() for each in parameters]
         self._count = torch.zeros((), device=compute.device)
@@ -31,8 +93,7 @@ class Optimizer:
         # Each one's axes in the order of memory: convolutions' weights are stored channels last.
         self._axes = [sorted(range(p.ndim), key=p.stride, reverse=True) for p in parameters]
 
-    def apply(self, gradients: list[Tensor], learning_rate: float | Tensor) -> None:
-        """Each gradient must be laid out in memory as its parameter is."""
+    def apply(self, gradients: list[Tensor], learning_rate: float | Tensor, seed: int) -> None:
         self._count += 1
         # Momentum acts on the finished step: u <- μu + Δ; θ <- θ + u.
         if velocities := self._memory.get("velocity"):
@@ -81,13 +142,13 @@ class Optimizer:
         tensors = targets, gradients, self._memory["mean"], self._memory["mean_square"]
         epsilon = self._settings.adam_epsilon
         if self._is_native:
-            arrays = (
+            parameters, slopes, means, mean_squares = (
                 [each.numpy().transpose(axes) for each, axes in zip(group, self._axes, strict=True)]
                 for group in tensors
             )
-            self._compute.native_kernels().adam(
-                *arrays, self._count.item(), float(rate), *_ADAM_BETAS, epsilon, weight_decay=0.0
-            )
+            step = self._count.item(), float(rate), *_ADAM_BETAS, epsilon
+            kernels = self._compute.native_kernels()
+            kernels.adam(parameters, slopes, means, mean_squares, *step, weight_decay=0.0)
             return
         # The kernel behind torch.optim.Adam(fused=True), which takes seconds to import.
         torch._fused_adam_(
@@ -104,23 +165,45 @@ class Optimizer:
         )
 
 
-@torch.no_grad()
-def add_penalties(
-    gradients: Sequence[Tensor], parameters: Sequence[Tensor], sizes: Sequence[tuple[float, float]]
-) -> None:
-    """The gradient of L1·Σ|w| + L2·Σw²/2, given each parameter's L1 and L2."""
-    for gradient, parameter, (l1, l2) in zip(gradients, parameters, sizes, strict=True):
-        if l1:
-            gradient.add_(parameter.sign(), alpha=l1)
-        if l2:
-            gradient.add_(parameter, alpha=l2)
+class _TorchRule:
+    """`--update-rule` as a SPEC: `Name(parameters, lr=..., **arguments)`."""
 
+    def __init__(self, parameters: Sequence[Tensor], settings: LearnerSettings, part: Part) -> None:
+        self._parameters, self._part = parameters, part
+        if "lr" in part.keywords(parameters):
+            raise BadInputError("--optimizer-arg takes no lr; use --learning-rate")
+        if settings.momentum:
+            raise BadInputError(f"--momentum is not passed on to {part}; use --optimizer-arg")
+        self._optimizer = part.build(list(parameters), lr=max(settings.learning_rates().values))
+        if not isinstance(self._optimizer, torch.optim.Optimizer):
+            raise BadInputError(f"{part} gave {self._optimizer!r:.60}, not a torch optimizer")
 
-def clip(gradients: list[Tensor], norm: float = 0.0, value: float = 0.0) -> None:
-    """Limit each element to ±`value`, and then the norm of them all. 0 is no limit."""
-    if value:
-        torch._foreach_clamp_min_(gradients, -value)
-        torch._foreach_clamp_max_(gradients, value)
-    if norm:
-        total = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        torch._foreach_mul_(gradients, (norm / total).clamp(max=1))
+    def apply(self, gradients: list[Tensor], learning_rate: float | Tensor, seed: int) -> None:
+        for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            parameter.grad = gradient
+        for group in self._optimizer.param_groups:
+            group["lr"] = float(learning_rate)
+        with seeded_torch(seed, gradients[0].device):
+            self._part.call(self._optimizer.step)
+
+    def get_state(self) -> State:
+        """Tensors travel as arrays, apart from the plain data around them."""
+        arrays: list[np.ndarray] = []
+
+        def set_aside(leaf: Any) -> Any:
+            if not isinstance(leaf, Tensor):
+                return leaf
+            arrays.append(np.array(leaf.numpy(force=True), order="C"))
+            return _TENSOR
+
+        outline = user_state.pack(tree_map(set_aside, self._optimizer.state_dict()), "optimizer")
+        return {"outline": outline, "arrays": arrays}
+
+    def set_state(self, state: State) -> None:
+        tensors, outline = map(torch.tensor, state["arrays"]), user_state.unpack(state["outline"])
+        restored = tree_map(lambda leaf: next(tensors) if leaf == _TENSOR else leaf, outline)
+        self._optimizer.load_state_dict(restored)
+        for parameter, memory in self._optimizer.state.items():  # as it would have laid them out
+            for name, each in memory.items():
+                if isinstance(each, Tensor) and each.ndim and each.shape == parameter.shape:
+                    memory[name] = torch.empty_like(parameter, dtype=each.dtype).copy_(each)

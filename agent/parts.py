@@ -1,87 +1,105 @@
-"""A user's own `torch.nn.Module` as the Q-network."""
+"""Users' own parts of an agent: loading them from a SPEC or an object, and running their code."""
 
 import contextlib
+import copy
 import dataclasses
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-import msgspec
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from glueq.agent.compute import Compute
-from glueq.agent.networks.layouts import MAX_WEIGHTS
-from glueq.agent.networks.network import Inputs, Network, Noise, QNetwork
-from glueq.agent.torch_defaults import torch_defaults
+from glueq.agent.config import PARTS, AgentConfig
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError
+from glueq.glue.settings import flag
 from glueq.glue.user_arguments import keywords_for
-from glueq.glue.user_code import call_user
-from glueq.storage.architecture import Architecture, UserModule
+from glueq.storage.architecture import Architecture
 
 
 @dataclasses.dataclass(frozen=True)
-class ModuleMaker:
-    """The class or function that `--network-module` names."""
+class Part:
+    """A user's class, function or ready-made module, and the `KEY=VALUE` arguments for it."""
 
+    setting: str  # one of PARTS
     name: str
-    make: Any
+    code: Any
+    arguments: Sequence[str] = ()
 
     @classmethod
-    def load(cls, source: Any) -> "ModuleMaker | None":
-        if not source:
-            return None
-        with torch_defaults():  # its file may change them
-            return cls(*user_code.load_callable(source, "--network-module", "agent"))
+    def load(cls, setting: str, source: Any, arguments: Sequence[str] = ()) -> Self:
+        return cls(setting, *user_code.load_callable(source, flag(setting), "agent"), arguments)
 
-    def __call__(self, architecture: Architecture, arguments: tuple[str, ...]) -> nn.Module:
-        shapes = {
-            branch.leaf: (
-                architecture.history_frames,
-                *((branch.frame_size,) if branch.kind == "one_hot" else branch.frame_shape),
-            )
-            for branch in architecture.branches
-        }
-        given = shapes.get("", shapes), architecture.actions
-        keywords = keywords_for(self.make, self.name, given, arguments, "--network-arg")
-        module = call_user("agent", self.make, *given, **keywords)
-        if not isinstance(module, nn.Module) or not list(module.parameters()):
-            raise BadInputError(
-                f"--network-module {self.name} gave {module!r:.60}, not a torch.nn.Module "
-                "with parameters"
-            )
+    @classmethod
+    def of_network(cls, architecture: Architecture, source: Any) -> Self | None:
+        """The encoder or whole module that a stored network needs, if `source` names one."""
+        module = architecture.module
+        return cls.load(module.setting, source) if module and source else None
+
+    def __str__(self) -> str:
+        return f"{flag(self.setting)} {self.name}"
+
+    def keywords(self, *positional: Any, **fixed: Any) -> dict[str, Any]:
+        """The arguments, checked against a signature that takes `positional` first."""
+        arguments_flag = flag(PARTS[self.setting])
+        return (
+            keywords_for(self.code, self.name, positional, self.arguments, arguments_flag) | fixed
+        )
+
+    def build(self, *positional: Any, **fixed: Any) -> Any:
+        """An instance. A ready-made module is copied, so the user's own is never trained."""
+        if isinstance(self.code, nn.Module):
+            if self.arguments:
+                raise BadInputError(f"{self} is built already, so it takes no arguments")
+            return copy.deepcopy(self.code)
+        return self.call(self.code, *positional, **self.keywords(*positional, **fixed))
+
+    def build_module(self, *positional: Any) -> nn.Module:
+        module = self.build(*positional)
+        if not isinstance(module, nn.Module):
+            raise BadInputError(f"{self} gave {module!r:.60}, not a torch.nn.Module")
         return module
 
-
-def plan_with_module(
-    plain: Architecture, maker: ModuleMaker, arguments: tuple[str, ...], seed: int
-) -> tuple[Architecture, dict[str, np.ndarray]]:
-    """`plain`'s inputs with the module in place of its layers, and the module's first weights."""
-    replace = msgspec.structs.replace
-    branches = [replace(b, convolutions=(), hidden=(), stacked=True) for b in plain.branches]
-    bare = Architecture(tuple(branches), plain.history_frames, (), plain.actions)
-    with seeded_torch(seed, torch.device("cpu")):
-        tensors = maker(bare, arguments).state_dict()
-    shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-    if sum(map(math.prod, shapes.values())) > MAX_WEIGHTS:
-        raise BadInputError(f"{maker.name} has more weights than the limit of {MAX_WEIGHTS:,}")
-    weights = {f"module.{name}": tensor.float().numpy() for name, tensor in tensors.items()}
-    return replace(bare, module=UserModule(maker.name, arguments, shapes)), weights
+    def call(self, function: Any, /, *positional: Any, **keywords: Any) -> Any:
+        """An exception comes back with the traceback of the user's code alone."""
+        return user_code.call_user("agent", function, *positional, **keywords)
 
 
-def build_network(
-    architecture: Architecture,
-    weights: Mapping[str, np.ndarray],
-    compute: Compute,
-    maker: ModuleMaker | None = None,
-) -> Network:
-    if architecture.module is None:
-        return QNetwork(architecture, weights, compute)
-    if maker is None:
-        raise architecture.module.not_supplied()
-    return UserNetwork(architecture, weights, compute, maker)
+@dataclasses.dataclass(frozen=True)
+class UserParts:
+    """Those that a run has."""
+
+    encoder: Part | None = None
+    network_module: Part | None = None
+    loss: Part | None = None
+    auxiliary_loss: Part | None = None
+    augmentation: Part | None = None
+    update_rule: Part | None = None
+
+    @classmethod
+    def load(cls, sources: Mapping[str, Any], config: AgentConfig, role: str = "agent") -> Self:
+        """`sources` are from this process's own command line. The run must record just those."""
+        recorded, parts = config.user_parts(), {}
+        for setting, arguments_setting in PARTS.items():
+            if (setting in sources) != (setting in recorded):
+                raise BadInputError(
+                    f"{flag(setting)} must be given to both the experiment and the {role}"
+                )
+            if setting in sources:
+                arguments = getattr(config.parts, arguments_setting)
+                parts[setting] = Part.load(setting, sources[setting], arguments)
+        return cls(**parts)
+
+    @property
+    def module(self) -> Part | None:
+        """The one that is inside the network."""
+        return self.encoder or self.network_module
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+NO_PARTS = UserParts()
 
 
 @contextlib.contextmanager
@@ -93,48 +111,3 @@ def seeded_torch(seed: int, device: torch.device) -> Iterator[None]:
         if on_gpu:
             torch.cuda.default_generators[device.index or 0].manual_seed(seed)
         yield
-
-
-class UserNetwork(Network):
-    """The module is in training mode only in passes whose gradient is taken."""
-
-    def __init__(
-        self,
-        architecture: Architecture,
-        weights: Mapping[str, np.ndarray],
-        compute: Compute,
-        maker: ModuleMaker,
-    ) -> None:
-        super().__init__(architecture, compute)
-        assert architecture.module is not None
-        self._maker = maker
-        with seeded_torch(0, torch.device("cpu")):
-            self.module = maker(architecture, architecture.module.arguments).to(compute.device)
-        own = self.module.state_dict(keep_vars=True)
-        if {name: tuple(each.shape) for name, each in own.items()} != architecture.module.shapes:
-            raise BadInputError(
-                f"--network-module {maker.name} does not have the weights of the stored "
-                f"network, which was {architecture.module.name}"
-            )
-        self.tensors |= {f"module.{name}": tensor for name, tensor in own.items()}
-        self.set_weights(weights)
-
-    def copy(self) -> Self:
-        return type(self)(self.architecture, self.get_weights(), self.compute, self._maker)
-
-    def forward(self, inputs: Inputs, noise: Noise | None = None) -> Tensor:
-        branches = self.architecture.branches
-        states = {each.leaf: self.scaled(i, inputs[i]) for i, each in enumerate(branches)}
-        trains = torch.is_grad_enabled() and any(p.requires_grad for p in self.parameters())
-        if self.module.training != trains and not self.is_handed_over:
-            self.module.train(trains)
-        with self.compute.autocast():
-            q_values = call_user("agent", self.module, states.get("", states))
-        expected = (inputs[0].shape[0], self.architecture.actions)
-        if not isinstance(q_values, Tensor) or q_values.shape != expected:
-            found = tuple(q_values.shape) if isinstance(q_values, Tensor) else type(q_values)
-            raise BadInputError(
-                f"--network-module {self._maker.name} gave {found}, not a tensor of shape "
-                f"(batch, {expected[1]})"
-            )
-        return q_values.float()

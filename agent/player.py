@@ -1,8 +1,12 @@
-"""ε-greedy play for many environments at once, each with its own frame stack and generator."""
+"""ε-greedy play for many environments at once, each with its own frame stack and generator.
+
+A `NetworkPlayer` decides which rows explore, and its `BatchPolicy` chooses the actions. Training,
+evaluation, `load_policy` and the server all play through it.
+"""
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -11,12 +15,11 @@ from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import ACTION_MASK, Q_VALUES, AgentCalls, Call, Choices, State
 from glueq.glue.seeding import generator, generator_state, set_generator_state
-from glueq.glue.spaces import Columns, Space
-from glueq.storage.architecture import Architecture
+from glueq.glue.spaces import Columns
 
 
 class FrameStacker:
-    """Before an episode's start, its first frame is repeated."""
+    """Each environment's latest frames. Before an episode's start, its first frame is repeated."""
 
     def __init__(self, history_frames: int) -> None:
         self._history_frames = history_frames
@@ -44,7 +47,7 @@ class FrameStacker:
 
 
 class Generators(dict[int, np.random.Generator]):
-    """By copy. Each is made when it is first used."""
+    """One for each environment. Each is made when it is first used."""
 
     def __init__(self, seed: int, purpose: str) -> None:
         super().__init__()
@@ -64,119 +67,8 @@ class Generators(dict[int, np.random.Generator]):
             set_generator_state(self[int(copy)], saved)
 
 
-def stacks_of(stacks: Stacks, rows: list[int]) -> Stacks:
-    """Those of some rows, which rise."""
-    return {
-        leaf: stack if len(rows) == stack.shape[1] else stack.take(rows, axis=1)
-        for leaf, stack in stacks.items()
-    }
-
-
-class Adviser(Protocol):
-    random_share: float  # of all steps, which stay random while it guides the rest of ε
-
-    def scores(self, stacks: Stacks) -> np.ndarray: ...
-
-
-class Actor:
-    def __init__(
-        self,
-        q_values: Callable[[Stacks], np.ndarray],
-        actions: int,
-        history_frames: int,
-        seed: int,
-        purpose: str,
-        longest_streak: int = 1,
-        guide: Adviser | None = None,
-    ) -> None:
-        self._q_values, self._guide = q_values, guide
-        self._actions = actions
-        self._longest_streak = longest_streak
-        self._streaks: dict[int, list[int]] = {}  # the random actions still to be taken
-        self._stacker = FrameStacker(history_frames)
-        self._generators = Generators(seed, purpose)
-
-    def act(
-        self, batch: AgentCalls, frames: Columns, legal: np.ndarray | None, epsilon: float
-    ) -> np.ndarray:
-        """Take in every row's frame. Returns an action for each row that starts or goes on."""
-        for copy, call in zip(batch.copies, batch.calls, strict=True):
-            if call == Call.START or copy not in self._streaks:
-                self._streaks[copy] = []
-        rows = batch.acting_rows()
-        stacks = stacks_of(self._stacker.push(batch, frames), rows)
-        copies = [batch.copies[row] for row in rows]
-        legal = None if legal is None else legal[rows]
-        draws = [-1.0 if self._streaks[c] else self._generators[c].random() for c in copies]
-        explorers = [index for index, draw in enumerate(draws) if draw < epsilon]
-        actions = np.zeros(len(rows), np.int64)
-        if len(explorers) < len(rows):
-            actions = _masked(self._q_values(stacks), legal).argmax(axis=1)
-        if self._guide and (
-            guided := [i for i in explorers if draws[i] >= self._guide.random_share]
-        ):
-            scores = self._guide.scores(stacks_of(stacks, guided))
-            scores = _masked(scores, None if legal is None else legal[guided])
-            for index, each in zip(guided, scores, strict=True):
-                if each.max() > -np.inf:  # else it knows no legal action
-                    actions[index] = each.argmax()
-                    explorers.remove(index)
-        for index in explorers:
-            actions[index] = self._random_action(
-                copies[index], None if legal is None else legal[index]
-            )
-        return actions
-
-    def get_state(self) -> State:
-        return {
-            "stacker": self._stacker.get_state(),
-            "streaks": [[copy, list(streak)] for copy, streak in self._streaks.items()],
-            "generators": self._generators.get_state(),
-        }
-
-    def set_state(self, state: State) -> None:
-        self._stacker.set_state(state["stacker"])
-        self._streaks = dict(state["streaks"])
-        self._generators.set_state(state["generators"])
-
-    def _random_action(self, copy: int, legal: np.ndarray | None) -> int:
-        """Held for a while, it gets further than dithering does (Dabney et al. 2021)."""
-        streak, random = self._streaks[copy], self._generators[copy]
-        if not streak or (legal is not None and not legal[streak[0]]):
-            choices = range(self._actions) if legal is None else np.flatnonzero(legal)
-            action = int(choices[random.integers(len(choices))])
-            steps = 1 if self._longest_streak == 1 else random.integers(self._longest_streak) + 1
-            streak[:] = [action] * steps
-        return streak.pop()
-
-
-def _masked(values: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
-    return values if legal is None else np.where(legal, values, -np.inf)
-
-
-def legal_actions(batch: AgentCalls, actions: int) -> np.ndarray | None:
-    """Rows × actions, or None without a mask. An episode's last row may allow nothing."""
-    mask = batch.info.get(ACTION_MASK)
-    if mask is None:
-        return None
-    if mask.shape[1:] != (actions,):
-        raise BadInputError(
-            f"the action mask has shape {mask.shape[1:]}, but there are {actions} actions"
-        )
-    legal = mask.astype(bool)
-    stuck = legal.sum(axis=1) == 0
-    if stuck[batch.acting_rows()].any():
-        raise BadInputError("the action mask allows no action, but the episode has not ended")
-    legal[stuck] = True  # so that the best next value stays finite
-    return legal
-
-
-Explorers: TypeAlias = Mapping[int, np.random.Generator]
-"""The rows that are to act at random, each with its copy's generator."""
-
-
 class Player(abc.ABC):
-    """A copy is any number from 0. Each has its own history and generator."""
+    """Chooses actions for any number of environments, and never learns."""
 
     _generators: Generators
 
@@ -203,6 +95,17 @@ class Player(abc.ABC):
         self._generators[copy] = self._generators.fresh(other)
 
 
+class Explorer(NamedTuple):
+    """A row that is to explore."""
+
+    random: np.random.Generator
+    draw: float  # the one that fell below ε, or −1 within a streak
+    streak: list[int]  # the random actions that its environment has still to take
+
+
+Explorers: TypeAlias = Mapping[int, Explorer]
+
+
 class BatchPolicy(Protocol):
     """What differs between kinds of network."""
 
@@ -212,59 +115,139 @@ class BatchPolicy(Protocol):
 
 
 class NetworkPlayer(Player):
-    def __init__(
-        self, decider: BatchPolicy, observations: Space, architecture: Architecture, seed: int
-    ) -> None:
-        self._decider = decider
-        self._make_frames = Preprocessor(observations, architecture)
-        self._stacker = FrameStacker(architecture.history_frames)
-        self._generators = Generators(seed, "test")
+    """Plays a `BatchPolicy`. The `purpose` tells its generators from another player's."""
 
-    def play(self, batch: AgentCalls, epsilon: float) -> Choices:
-        legal = legal_actions(batch, self._decider.combinations)
-        stacks = self._stacker.push(batch, self._make_frames(batch.observations))
-        rows = batch.acting_rows()
+    def __init__(
+        self, policy: BatchPolicy, preprocess: Preprocessor, seed: int, purpose: str = "test"
+    ) -> None:
+        self._policy, self._preprocess = policy, preprocess
+        self._stacker = FrameStacker(preprocess.history_frames)
+        self._generators = Generators(seed, purpose)
+        self._streaks: dict[int, list[int]] = {}
+
+    def play(self, batch: AgentCalls, epsilon: float, frames: Columns | None = None) -> Choices:
+        """`frames` are the batch's observations, if they have been preprocessed already."""
+        legal = legal_actions(batch, self._policy.combinations)
+        stacks = self._stacker.push(batch, frames or self._preprocess(batch.observations))
+        rows, explorers = batch.acting_rows(), {}
         if not rows:
             return Choices({})
-        generators = [self._generators[batch.copies[row]] for row in rows] if epsilon else []
-        explorers = {
-            index: each for index, each in enumerate(generators) if each.random() < epsilon
-        }
+        for index, row in enumerate(rows):
+            env_id = batch.copies[row]
+            if batch.calls[row] == Call.START or env_id not in self._streaks:
+                self._streaks[env_id] = []
+            streak, random = self._streaks[env_id], self._generators[env_id]
+            if (draw := -1.0 if streak else random.random()) < epsilon:
+                explorers[index] = Explorer(random, draw, streak)
         legal = None if legal is None else legal[rows]
-        return self._decider.decide(stacks_of(stacks, rows), legal, explorers)
+        return self._policy.decide(stacks_of(stacks, rows), legal, explorers)
 
     def forget(self, copy: int) -> None:
         self._stacker.forget(copy)
         self._generators.pop(copy, None)
+        self._streaks.pop(copy, None)
 
     def get_state(self) -> State:
-        return {"stacker": self._stacker.get_state(), "generators": self._generators.get_state()}
+        return {
+            "stacker": self._stacker.get_state(),
+            "streaks": [[env_id, list(streak)] for env_id, streak in self._streaks.items()],
+            "generators": self._generators.get_state(),
+        }
 
     def set_state(self, state: State) -> None:
         self._stacker.set_state(state["stacker"])
+        self._streaks = dict(state.get("streaks", ()))
         self._generators.set_state(state["generators"])
 
 
+class ExplorationGuide(Protocol):
+    """Chooses in place of most random actions."""
+
+    random_share: float  # of all steps, which stay random while it guides the rest of ε
+
+    def scores(self, stacks: Stacks) -> np.ndarray: ...
+
+
 class GreedyPolicy:
-    """`outputs` has the network's output for each action, or -1 for one that it does not know."""
+    """The legal action of the greatest Q-value, or for an explorer a random one.
+
+    With a `reward_scale`, every choice comes with its Q-values in reward units.
+    """
 
     def __init__(
         self,
         q_values: Callable[[Stacks], np.ndarray],
-        actions: Space,
-        outputs: np.ndarray,
-        reward_scale: float,
+        actions: NumberedActions,
+        longest_streak: int = 1,
+        guide: ExplorationGuide | None = None,
+        reward_scale: float | None = None,
     ) -> None:
-        self._q_values = q_values
-        self._actions = NumberedActions(actions)
-        self._outputs = outputs
-        self._reward_scale = np.float32(reward_scale)
-        self.combinations = self._actions.count
+        self._q_values, self._actions, self.combinations = q_values, actions, actions.count
+        self._longest_streak, self._guide, self._reward_scale = longest_streak, guide, reward_scale
 
     def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Choices:
-        values = np.where(self._outputs >= 0, self._q_values(stacks)[:, self._outputs], -np.inf)
-        numbers = (values if legal is None else np.where(legal, values, -np.inf)).argmax(axis=1)
-        for row, random in explorers.items():
-            choices = range(self.combinations) if legal is None else np.flatnonzero(legal[row])
-            numbers[row] = choices[random.integers(len(choices))]
-        return Choices(self._actions.to_columns(numbers), {Q_VALUES: values * self._reward_scale})
+        numbers, extras = np.zeros(next(iter(stacks.values())).shape[1], np.int64), {}
+        if len(explorers) < len(numbers) or self._reward_scale is not None:
+            values = self._q_values(stacks)
+            numbers = _masked(values, legal).argmax(axis=1)
+            if self._reward_scale is not None:
+                extras = {Q_VALUES: values * np.float32(self._reward_scale)}
+        guided = self._guided_actions(stacks, legal, explorers)
+        for row, explorer in explorers.items():
+            own_legal = None if legal is None else legal[row]
+            numbers[row] = (
+                guided[row] if row in guided else self._random_action(explorer, own_legal)
+            )
+        return Choices(self._actions.to_columns(numbers), extras)
+
+    def _guided_actions(
+        self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers
+    ) -> dict[int, int]:
+        """By row, where it is the guide's turn and it knows a legal action."""
+        guide = self._guide
+        rows = [row for row, each in explorers.items() if guide and each.draw >= guide.random_share]
+        if not guide or not rows:
+            return {}
+        scores = _masked(
+            guide.scores(stacks_of(stacks, rows)), None if legal is None else legal[rows]
+        )
+        return {row: x.argmax() for row, x in zip(rows, scores, strict=True) if x.max() > -np.inf}
+
+    def _random_action(self, explorer: Explorer, legal: np.ndarray | None) -> int:
+        """Held for a while, it gets further than dithering does (Dabney et al. 2021)."""
+        random, _, streak = explorer
+        if not streak or (legal is not None and not legal[streak[0]]):
+            choices = range(self.combinations) if legal is None else np.flatnonzero(legal)
+            action = int(choices[random.integers(len(choices))])
+            steps = 1 if self._longest_streak == 1 else random.integers(self._longest_streak) + 1
+            streak[:] = [action] * steps
+        return streak.pop()
+
+
+def stacks_of(stacks: Stacks, rows: list[int]) -> Stacks:
+    """The stacks of some rows, which must be in order."""
+    return {
+        leaf: stack if len(rows) == stack.shape[1] else stack.take(rows, axis=1)
+        for leaf, stack in stacks.items()
+    }
+
+
+def _masked(values: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+    return values if legal is None else np.where(legal, values, -np.inf)
+
+
+def legal_actions(batch: AgentCalls, actions: int) -> np.ndarray | None:
+    """Rows × actions, or None without a mask. An episode's last row may allow nothing."""
+    mask = batch.info.get(ACTION_MASK)
+    if mask is None:
+        return None
+    if mask.shape[1:] != (actions,):
+        raise BadInputError(
+            f"the action mask has shape {mask.shape[1:]}, but there are {actions} actions"
+        )
+    legal = mask.astype(bool)
+    stuck = legal.sum(axis=1) == 0
+    if stuck[batch.acting_rows()].any():
+        raise BadInputError("the action mask allows no action, but the episode has not ended")
+    legal[stuck] = True  # so that the best next value stays finite
+    return legal

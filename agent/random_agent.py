@@ -1,4 +1,4 @@
-"""The baseline: any legal action, with equal chances."""
+"""The baseline: any legal action, with equal probabilities."""
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from glueq.glue.errors import BadInputError
 from glueq.glue.messages import (
     ACTION_MASK,
     AgentCalls,
-    AgentDescription,
     AgentReport,
     AgentSetup,
     Choices,
@@ -21,8 +20,9 @@ _NO_BOUND = 2.0**62  # environments write a type's largest number for infinity
 
 
 class RandomAgent(BuiltInAgent):
-    def describe(self) -> AgentDescription:
-        return AgentDescription("random")
+    """The baseline."""
+
+    name = "random"
 
     def init(self, setup: AgentSetup) -> AgentReport:
         self.cleanup()

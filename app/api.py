@@ -32,7 +32,12 @@ def train(*, callbacks: Callback | Sequence[Callback] = (), **settings: Any) -> 
 
 
 def load_network(
-    path: _Source, *, device: str = "cpu", unnormalised: bool = False, network_module: Any = ""
+    path: _Source,
+    *,
+    device: str = "cpu",
+    unnormalised: bool = False,
+    encoder: Any = "",
+    network_module: Any = "",
 ) -> "Network":
     """Open a network file, or a run folder's best network, to read its `q_values(batch)`.
 
@@ -40,11 +45,11 @@ def load_network(
     """
     from glueq.agent.deploy.api import Network
 
-    return Network(_read_for_batches(path, unnormalised), device, network_module)
+    return Network(_read_for_batches(path, unnormalised), device, encoder or network_module)
 
 
 def load_module(
-    path: _Source, *, unnormalised: bool = False, network_module: Any = ""
+    path: _Source, *, unnormalised: bool = False, encoder: Any = "", network_module: Any = ""
 ) -> "PolicyModule":
     """Open a network as a `torch.nn.Module`, on the CPU and in eval mode.
 
@@ -52,7 +57,7 @@ def load_module(
     """
     from glueq.agent.deploy.module import PolicyModule
 
-    return PolicyModule(_read_for_batches(path, unnormalised), network_module)
+    return PolicyModule(_read_for_batches(path, unnormalised), encoder or network_module)
 
 
 def load_policy(
@@ -66,6 +71,7 @@ def load_policy(
     env: Any = None,
     waive_wrappers: bool = False,
     unnormalised: bool = False,
+    encoder: Any = "",
     network_module: Any = "",
 ) -> "Policy":
     """Open a network to play with: `reset()` for each episode, then `act(observation)`.
@@ -88,7 +94,7 @@ def load_policy(
     else:
         stored = behind_own_wrappers(stored, env)
     beta = behaviour_beta(stored, test_policy, softmax_beta)
-    return Policy(stored, device, test_epsilon, seed, network_module, beta)
+    return Policy(stored, device, test_epsilon, seed, encoder or network_module, beta)
 
 
 def plot(*runs: Runs, **options: Any) -> "Figure":

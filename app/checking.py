@@ -6,7 +6,7 @@ from typing import Any
 
 from glueq.agent import registry
 from glueq.agent.networks import layouts
-from glueq.agent.registry import AUTO, DQN
+from glueq.agent.registry import AUTO
 from glueq.environment import checker
 from glueq.environment.checker_findings import Finding, called, count
 from glueq.environment.factory import Factory
@@ -51,14 +51,18 @@ def check_environment(request: Request) -> Iterator[Finding]:
 
 def _agent(task: Task, settings: Mapping[str, Any]) -> Iterator[Finding]:
     try:
-        architecture = registry.judge(task, settings)
+        architecture = registry.load(registry.entry_of(settings["agent"]).plan)(task, settings)
     except BadInputError as error:
         text, _, change = str(error).partition("; ")
         yield Finding("problem", "agent", text, change or "make the space smaller (--wrapper)")
         return
     agent = settings["agent"]
     text = f"{agent}, preset {settings['preset']}, network {layouts.summarise(architecture)}"
-    actions = f", {count(architecture.actions, 'action')}" if agent == DQN else ""
+    actions = (
+        f", {count(architecture.actions, 'action')}"
+        if registry.entry_of(agent).family == registry.DEFAULT
+        else ""
+    )
     yield Finding("ok", "agent", text + actions)
     parts = leaves(task.observations)
     for branch in architecture.branches:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from glueq.agent.config import PARTS, UPDATE_RULES
+from glueq.agent.registry import AGENTS
 from glueq.glue.errors import BadInputError
 from glueq.glue.settings import flag
 from glueq.options import OPTIONS
@@ -16,12 +18,23 @@ _RAM_OBSERVATIONS = {
 _EXCLUDES = {
     "target_tau": ("freeze_interval", "freeze_episodes"),
     "freeze_episodes": ("freeze_interval",),
-    "network_module": ("layer", "dueling", "action_input", "atoms", "noisy", "transfer_from"),
+    "network_module": (
+        "layer",
+        "dueling",
+        "action_input",
+        "atoms",
+        "noisy",
+        "transfer_from",
+        "encoder",
+    ),
+    "encoder": ("transfer_from",),
     "action_input": ("dueling",),
-    "loss": ("atoms", "double_q", "tightening"),
+    "loss": ("tightening",),
     "tightening": ("atoms", "demonstrations"),
     "transfer_from": ("nn_file",),
 }
+# Likewise, but the user may give them: a loss of one's own must be written for them.
+_OFF_UNLESS_GIVEN = {"loss": ("atoms", "double_q")}
 # The second, where it is on, is used in place of the first.
 _HIDDEN_BY = {
     "steps_per_epoch": "episodes_per_epoch",
@@ -31,8 +44,7 @@ _HIDDEN_BY = {
     **dict.fromkeys(("epsilon_start", "epsilon_min", "epsilon_decay"), "epsilon_schedule"),
 }
 _NEEDS = {
-    "loss_arg": "loss",
-    "network_arg": "network_module",
+    **{arguments: part for part, arguments in PARTS.items() if part != "update_rule"},
     "guide_actions": "guide",
     "guide_updates": "guide",
     "demonstration_share": "demonstrations",
@@ -51,7 +63,7 @@ def hiding(given: Mapping[str, Any]) -> set[str]:
 
 def apply_implications(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
     implied: dict[str, Any] = {}
-    for name, others in _EXCLUDES.items():
+    for name, others in (*_EXCLUDES.items(), *_OFF_UNLESS_GIVEN.items()):
         if _is_on(settings, name):
             implied |= {other: _off(other) for other in others}
     implied |= {name: _off(name) for name in hiding(given)}
@@ -79,10 +91,19 @@ def check(settings: Mapping[str, Any]) -> None:
         if _is_on(settings, name) and not _is_on(settings, needed):
             raise BadInputError(f"{flag(name)} needs {flag(needed)}")
 
+    if settings["optimizer_arg"] and settings["update_rule"] in UPDATE_RULES:
+        raise BadInputError(
+            "--optimizer-arg needs a SPEC as --update-rule, such as torch.optim:AdamW"
+        )
+
     if settings["learners"] > 1:
         learners = _shown(settings, "learners")
-        if settings["agent"] not in ("dqn", "ppo"):
-            raise _clash(learners, _shown(settings, "agent"), ": only dqn and ppo share batches")
+        if settings["agent"] not in (
+            able := [n for n, each in AGENTS.items() if each.shares_batches]
+        ):
+            raise _clash(
+                learners, _shown(settings, "agent"), f": only {' and '.join(able)} share batches"
+            )
         if settings["learners"] > settings["batch_size"]:
             raise _clash(learners, _shown(settings, "batch_size"), ": each needs a sample")
 

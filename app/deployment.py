@@ -5,11 +5,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import msgspec
+
 from glueq import resuming
 from glueq.flags import Parser
 from glueq.glue.errors import BadInputError
 from glueq.glue.settings import Settings, about, flag
 from glueq.glue.user_code import EXTERNAL
+from glueq.inheritance import check_module
 from glueq.looking.settings import NETWORK_HELP
 from glueq.options import options_of, pick
 from glueq.storage import run_folder
@@ -18,9 +21,10 @@ from glueq.storage.network_file import NetworkFile, read_network, resolve_networ
 from glueq.wrapped_networks import check_wrappers
 
 
-class SourceSettings(Settings):
+class SourceSettings(Settings, frozen=True):
     """The network"""
 
+    encoder: Annotated[str, about("the SPEC of the encoder that it was trained with")] = ""
     network_module: Annotated[str, about("the SPEC of the module that it was trained with")] = ""
     waive_wrappers: Annotated[
         bool, about("its users apply the wrappers that it was trained behind")
@@ -32,6 +36,10 @@ class SourceSettings(Settings):
         Annotated[Literal["crop", "scale"], about("for deep_q_rl's files, which do not record it")]
         | None
     ) = None
+
+    @property
+    def module(self) -> str:
+        return self.encoder or self.network_module
 
 
 def parser_for(command: str, description: str, own: type[Settings]) -> Parser:
@@ -52,10 +60,12 @@ class Source:
         cls, flags: Mapping[str, Any], notice: Callable[[str], None]
     ) -> tuple[Self, NetworkFile]:
         named, settings = Path(with_home(flags["network"])), SourceSettings.take_from(flags)
-        source = cls(resolve_network_path(named), settings)
-        stored = read_network(source.path)
-        if stored.architecture.module and not settings.network_module:
-            settings.network_module = _module_of_run(named)
+        path = resolve_network_path(named)
+        stored = read_network(path)
+        if (module := stored.architecture.module) and not settings.module:
+            spec = _module_of_run(named, module.setting)
+            settings = msgspec.structs.replace(settings, **{module.setting: spec})
+        source = cls(path, settings)
         stored = source._checked(stored)
         reads_screens = any(branch.kind == "picture" for branch in stored.architecture.branches)
         if stored.task is None and reads_screens and not settings.resize_method:
@@ -69,11 +79,8 @@ class Source:
         return self._checked(read_network(self.path))
 
     def _checked(self, stored: NetworkFile) -> NetworkFile:
-        settings, task, module = self.settings, stored.task, stored.architecture.module
-        if module and not settings.network_module:
-            raise module.not_supplied()
-        if settings.network_module and not module:
-            raise BadInputError(f"--network-module conflicts with {self.path}, which has no module")
+        settings, task = self.settings, stored.task
+        check_module(stored, msgspec.structs.asdict(settings), str(self.path))
         check_wrappers(stored, str(self.path), settings.waive_wrappers, settings.unnormalised, flag)
         if method := settings.resize_method:
             if task and method != (task.applied and task.applied.resize_method):
@@ -84,10 +91,10 @@ class Source:
         return stored
 
 
-def _module_of_run(named: Path) -> str:
+def _module_of_run(named: Path, setting: str) -> str:
     """The user named this folder, so its SPEC may be loaded. A file's never is."""
     if not named.is_dir() or not run_folder.holds_run(named):
         return ""
-    own = pick(resuming.saved_settings(named), ["network_module"])
-    spec = resuming.with_kept_code(named, own).get("network_module", "")
+    own = pick(resuming.saved_settings(named), [setting])
+    spec = resuming.with_kept_code(named, own).get(setting, "")
     return "" if spec.startswith(EXTERNAL) else spec

@@ -14,7 +14,7 @@ from glueq.protocols import plays_the_published_game
 from glueq.recording import open_screen
 
 
-class EvaluationSettings(Settings):
+class EvaluationSettings(Settings, frozen=True):
     """Evaluation"""
 
     episodes: Annotated[int, about("whole games to play; 30 by default", ge=1, le=10**7)] = 30

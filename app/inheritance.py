@@ -5,19 +5,27 @@ from collections.abc import Mapping
 from typing import Any
 
 from glueq.agent import config as agent
-from glueq.agent.registry import AUTO, BUILT_IN, family
+from glueq.agent.registry import AGENTS, AUTO, OWN_GROUPS
 from glueq.agent.tabular.config import TabularSettings
 from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import ScheduleSettings
 from glueq.glue.errors import BadInputError
 from glueq.glue.settings import flag
 from glueq.glue.user_code import EXTERNAL, names_code, split_spec
-from glueq.options import OPTIONS, OTHER_AGENTS_GROUPS, names_in, pick, read_settings
-from glueq.storage.agent_arrays import DDPG, TABULAR
+from glueq.options import OPTIONS, names_in, pick, read_settings
+from glueq.storage.agent_arrays import TABULAR
 from glueq.storage.network_file import NetworkFile, read_network
 
 _SHAPE = (
-    *("network_type", "layer", "phi_length", "dueling", "action_input", "network_arg"),
+    *(
+        "network_type",
+        "layer",
+        "phi_length",
+        "dueling",
+        "action_input",
+        "network_arg",
+        "encoder_arg",
+    ),
     *("atoms", "value_min", "value_max", "noisy", "normalise_observations", "keep_colour"),
     *("preprocessing_version", "twin_critics", "memory_length"),
 )
@@ -29,7 +37,7 @@ _RECIPE = {
     "preset",
     *names_in(AtariSettings, ScheduleSettings),
     *names_in(agent.LearnerSettings, agent.ReplaySettings, agent.ExplorationSettings),
-    *names_in(agent.TighteningSettings, *OTHER_AGENTS_GROUPS),
+    *names_in(agent.TighteningSettings, *OWN_GROUPS),
 } - {"demonstrations", "guide", "guide_actions", "display_screen", "pause", "target_score"}
 
 
@@ -44,10 +52,9 @@ def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[s
         "dueling": network.architecture.dueling,
     }
     inherited["agent"] = _agent_for(network, given.get("agent", AUTO))
-    if network.agent == DDPG:
-        inherited["twin_critics"] = network.critics > 1
-    if network.agent == TABULAR:
-        inherited["memory_length"] = network.architecture.history_frames - 1
+    inherited |= AGENTS[network.agent].settings_of_file(network)
+    if names_code(inherited.get("update_rule", "")):  # a file's SPEC is never loaded
+        del inherited["update_rule"]
     if "preset" not in given:
         inherited["test_epsilon"] = network.test_epsilon
     for name in _SHAPE:
@@ -98,16 +105,23 @@ def settings_for_transfer(given: Mapping[str, Any]) -> tuple[dict[str, Any], lis
     return {"normalise_observations": value}, [notice]
 
 
+def check_module(network: NetworkFile, given: Mapping[str, Any], where: str) -> None:
+    """The user must name the network's encoder or whole module, and nothing that it lacks."""
+    module = network.architecture.module
+    if module and not given.get(module.setting):
+        raise module.not_supplied()
+    for name in filter(given.get, agent.MODULE_SETTINGS):
+        if not module or name != module.setting:
+            raise BadInputError(f"{flag(name)} conflicts with {where}, which has no such module")
+
+
 def environment_of(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that start the network's own environment, where the user named none.
 
     Code is never imported on a file's word: there the user is told which flag to pass.
     """
-    task, module = network.task, network.architecture.module
-    if module and not given.get("network_module"):
-        raise module.not_supplied()
-    if given.get("network_module") and not module:
-        raise BadInputError("--network-module conflicts with the network file, which has no module")
+    task = network.task
+    check_module(network, given, "the network file")
     if task is None:
         if "rom" not in given and "env" not in given:
             raise BadInputError("the network file does not say which game it plays; pass --rom")
@@ -146,12 +160,12 @@ def environment_of(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, 
 
 
 def _agent_for(network: NetworkFile, named: str) -> str:
-    if named in BUILT_IN and family(named) != network.agent:
+    if named in AGENTS and AGENTS[named].family != network.agent:
         raise BadInputError(
             f"--agent {named} conflicts with the network file, whose agent is {network.agent}"
         )
     own = network.settings.get("agent")
-    is_known = isinstance(own, str) and own in BUILT_IN and family(own) == network.agent
+    is_known = isinstance(own, str) and own in AGENTS and AGENTS[own].family == network.agent
     return str(own) if is_known else network.agent
 
 

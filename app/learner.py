@@ -15,7 +15,6 @@ from glueq.options import OPTIONS, names_in, pick, read_settings
 from glueq.resolution import check_combinations
 from glueq.storage.network_file import NetworkFile, read_network
 
-_CODE = "loss", "network_module"
 # The user's loop decides these, so intervals count calls of `train`.
 _FIXED = {
     "agent": "dqn",
@@ -26,7 +25,7 @@ _FIXED = {
 }
 _TAKEN = {
     *names_in(*agent.GROUPS),
-    *(*_CODE, "loss_arg", "network_arg", "seed", "nn_file"),
+    *("seed", "nn_file"),
 } - {
     *_FIXED,
     *("update_episodes", "updates_per_training", "average_steps", "death_ends_episode"),
@@ -62,11 +61,13 @@ class Learner(OwnLoopLearner):
             from_gymnasium(observation_space, "observation"),
             from_gymnasium(action_space, "action"),
         )
-        code = {name: settings.get(name) or "" for name in _CODE}
+        code = agent.user_parts_in(settings)
         names = {n: user_code.external(x) for n, x in code.items() if not isinstance(x, str)}
         given = read_settings(settings | names, "glueq.Learner()")
         for name in given.keys() - _TAKEN:
             raise BadInputError(f"{name} is a setting of glueq.train(), but not of a Learner")
+        code = {name: given[name] if isinstance(x, str) else x for name, x in code.items()}
+        code = agent.user_parts_in(code)
         stored = _starting_network(given["nn_file"]) if given.get("nn_file") else None
         resolved = _resolve(given, task, stored)
         network = stored.to_state() if stored else None
@@ -82,7 +83,7 @@ def _starting_network(path: str) -> NetworkFile:
 
 def _resolve(given: Mapping[str, Any], task: Task, stored: NetworkFile | None) -> dict[str, Any]:
     settings = {name: each.default for name, each in OPTIONS.items() if name != "atari_observation"}
-    settings["network_type"] = "fast" if registry.has_picture(task) else "dense"
+    settings["network_type"] = "fast" if registry.has_image(task) else "dense"
     inherited = {}
     if stored is not None:  # its shape, but not its recipe, whose intervals count other things
         inherited = inheritance.inherited_settings(stored, {**given, "preset": "auto"})

@@ -12,19 +12,17 @@ from msgspec import inspect as types
 
 from glueq import typed_numbers
 from glueq.agent import config as agent
-from glueq.agent.ddpg.config import DdpgSettings
-from glueq.agent.ppo.config import PpoSettings
-from glueq.agent.tabular.config import TabularSettings
+from glueq.agent.registry import OWN_GROUPS
 from glueq.environment import settings as environment
 from glueq.experiment import settings as experiment
 from glueq.glue.errors import BadInputError, did_you_mean
 from glueq.glue.settings import Settings, flag
 from glueq.glue.user_arguments import spell_arguments
+from glueq.glue.user_code import names_code
 from glueq.settings import PlaceSettings, ProcessSettings, RunSettings, TaskSettings
 from glueq.storage.config_file import WrittenFloat
 from glueq.storage.files import with_home
 
-OTHER_AGENTS_GROUPS = PpoSettings, DdpgSettings, TabularSettings
 GROUPS: tuple[type[Settings], ...] = (
     RunSettings,
     PlaceSettings,
@@ -32,7 +30,7 @@ GROUPS: tuple[type[Settings], ...] = (
     *environment.GROUPS,
     TaskSettings,
     *agent.GROUPS,
-    *OTHER_AGENTS_GROUPS,
+    *OWN_GROUPS,
     ProcessSettings,
 )
 
@@ -128,6 +126,8 @@ class Option:
                 return value.strip().lower()
             case types.StrType(), str() if self.name == "agent" and value.strip().isalpha():
                 return value.strip().lower()
+            case types.StrType(), str() if self.name == "update_rule" and not names_code(value):
+                return value.strip().lower().replace("-", "_")
             case types.StrType(), str() | os.PathLike():
                 return with_home(value)
             case types.StrType(), int() | float() if self.name.endswith(_SCHEDULE_ENDINGS):

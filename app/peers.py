@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from glueq import registrations, roles
+from glueq.agent.config import user_parts_in
 from glueq.agent.resources import usable_cores
 from glueq.children import Children, Handover
 from glueq.glue.classic.address import listening_address
@@ -66,7 +67,7 @@ def start_roles(
         ]
     peers = remote_peers(request)
     if "agent" in peers:
-        specs = {name: getattr(task, name) for name in AGENT_CODE}
+        specs = {"agent": task.agent, **user_parts_in(request.given)}
         agent = [f"{flag(name)}={spec}" for name, spec in specs.items()]
         handover = Handover([f"--agent-arg={each}" for each in task.agent_arg], import_path)
         children.start("agent", [*common, *agent], any(map(names_code, specs.values())), handover)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from glueq import combinations, inheritance, old_networks, resuming
-from glueq.agent.registry import DQN, family
+from glueq.agent.registry import DEFAULT, entry_of
 from glueq.environment import atari_ids
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError
@@ -96,9 +96,10 @@ def start_from_network(request: Request, path: Path) -> None:
             own.pop("wrapper", None)
         if own.get("env") and not own["env"].startswith(user_code.EXTERNAL):
             given |= resuming.with_kept_code(path, own) | given
-    if request.network.architecture.module and path.is_dir() and run_folder.holds_run(path):
-        own = pick(resuming.saved_settings(path), ["network_module"])
-        if not own["network_module"].startswith(user_code.EXTERNAL):
+    module = request.network.architecture.module
+    if module and path.is_dir() and run_folder.holds_run(path):
+        own = pick(resuming.saved_settings(path), [module.setting])
+        if not own[module.setting].startswith(user_code.EXTERNAL):
             given |= resuming.with_kept_code(path, own) | given
     given |= inheritance.environment_of(request.network, given)
     request.network, notices = old_networks.completed(request.network, given)
@@ -141,7 +142,7 @@ def check_request(request: Request) -> None:
         preset = given.get("preset", "auto")
         if preset == "auto":
             usual = "vectors" if task.env else "fast"
-            preset = task.agent if family(task.agent) != DQN else usual
+            preset = task.agent if entry_of(task.agent).family != DEFAULT else usual
         counts = {"num_envs": 1, "test_envs": 1} | preset_values(preset) | request.inherited | given
         given |= pick(counts, ("num_envs", "test_envs"))
         given["env_processes"] = counts["num_envs"] + counts["test_envs"]

@@ -9,7 +9,7 @@ from typing import Any
 
 from glueq import combinations
 from glueq.agent import registry
-from glueq.agent.registry import AUTO, BUILT_IN, DQN, RANDOM, SARSA
+from glueq.agent.registry import AGENTS, AUTO, DEFAULT
 from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import MAX_EPOCHS, LimitSettings
 from glueq.glue.errors import BadInputError
@@ -30,13 +30,6 @@ def preset_values(name: str) -> dict[str, Any]:
     return PROTOCOLS.get(values.pop("protocol", ""), {}) | values
 
 
-def suitable_preset(agent: str, task: Task) -> str:
-    has_picture, family = registry.has_picture(task), registry.family(agent)
-    if family != DQN or agent == SARSA:
-        return f"{agent}_pictures" if has_picture else agent
-    return "fast" if task.kind == "atari" else "pictures" if has_picture else "vectors"
-
-
 def resolve(
     given: Mapping[str, Any], inherited: Mapping[str, Any], task: Task, agent: AgentDescription
 ) -> dict[str, Any]:
@@ -46,7 +39,7 @@ def resolve(
     name = _agent_name(
         inherited.get("agent", AUTO) if named == AUTO else named, preset, task, agent
     )
-    preset = suitable_preset(name, task) if preset == AUTO else preset
+    preset = registry.suitable_preset(name, task) if preset == AUTO else preset
     settings = {
         name: each.default for name, each in OPTIONS.items() if each.group is not PlaceSettings
     }
@@ -103,22 +96,26 @@ def check_combinations(settings: Mapping[str, Any]) -> None:
 
 def _agent_name(named: str, preset: str, task: Task, peer: AgentDescription) -> str:
     """A peer that was started as a certain agent is that agent, whatever the settings say."""
-    if named != AUTO and named not in BUILT_IN:
+    if named != AUTO and named not in AGENTS:
         name = named
-    elif peer.name in BUILT_IN or peer.name == AUTO:
+    elif peer.name in AGENTS or peer.name == AUTO:
         if AUTO not in (named, peer.name) and named != peer.name:
             raise BadInputError(f"--agent is {named}, but the agent that connected is {peer.name}")
         name = named if peer.name == AUTO else peer.name
     else:
-        name = EXTERNAL + peer.name.removeprefix(EXTERNAL) if peer.single_copy else DQN
+        name = EXTERNAL + peer.name.removeprefix(EXTERNAL) if peer.single_copy else DEFAULT
 
-    owner = None if preset == AUTO else preset_values(preset).get("agent", DQN)
+    owner = None if preset == AUTO else preset_values(preset).get("agent", DEFAULT)
     if name == AUTO:
         name = owner or registry.suitable_agent(task)
-    if name in BUILT_IN:
+    if name in AGENTS:
         registry.check_suits(name, task)
-    takes_any = name in (FROZEN, RANDOM)
-    if owner and not takes_any and registry.family(owner) != registry.family(name):
+    takes_any = name == FROZEN or not registry.entry_of(name).settings
+    if (
+        owner
+        and not takes_any
+        and registry.entry_of(owner).family != registry.entry_of(name).family
+    ):
         raise BadInputError(f"--preset {preset} is for --agent {owner}, not for {name}")
     return name
 

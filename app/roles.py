@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from glueq.agent.config import user_parts_in
 from glueq.agent.registry import AUTO, make_built_in
 from glueq.glue.classic.views import CLASSIC
 from glueq.glue.errors import BadInputError
@@ -17,7 +18,7 @@ FROZEN = "frozen"
 def make_agent(code: Mapping[str, Any]) -> BatchAgent:
     """`code` has the `AGENT_CODE` settings, as SPECs or Python objects, and `agent_arg`."""
     source, arguments = code.get("agent", AUTO), code.get("agent_arg", ())
-    own_parts = {name: code[name] for name in ("loss", "network_module") if code.get(name)}
+    own_parts = user_parts_in(code)
     if not isinstance(source, str) or names_code(source):
         from glueq.agent.user_agent import load_agent
 
@@ -29,7 +30,7 @@ def make_agent(code: Mapping[str, Any]) -> BatchAgent:
     if source == FROZEN:
         from glueq.agent.deploy.stored import FrozenAgent
 
-        return FrozenAgent(code.get("network_module", ""))
+        return FrozenAgent(own_parts.get("encoder") or own_parts.get("network_module", ""))
     if source == CLASSIC:
         raise _no_process_of_ours("--agent")
     return make_built_in(source, own_parts)

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal
 
+from glueq.agent.config import PARTS
 from glueq.glue.settings import Settings, about
 
 
-class TaskSettings(Settings):
+class TaskSettings(Settings, frozen=True):
     """Your own code"""
 
     env: Annotated[
@@ -27,17 +28,13 @@ class TaskSettings(Settings):
         ),
     ] = "auto"
     agent_arg: Annotated[list[str], about("KEY=VALUE for your own agent; repeatable")] = []
-    loss: Annotated[str, about("your own loss function: file.py:name or module:name")] = ""
-    loss_arg: Annotated[list[str], about("KEY=VALUE for it; repeatable")] = []
-    network_module: Annotated[str, about("your own torch.nn.Module as the Q-network: a SPEC")] = ""
-    network_arg: Annotated[list[str], about("KEY=VALUE for it; repeatable")] = []
 
 
-AGENT_CODE = ("agent", "loss", "network_module")
+AGENT_CODE = ("agent", *PARTS)
 """The settings whose SPECs the agent's process loads."""
 
 
-class RunSettings(Settings):
+class RunSettings(Settings, frozen=True):
     """Run"""
 
     preset: Annotated[
@@ -77,7 +74,7 @@ class RunSettings(Settings):
     ] = ""
 
 
-class ProcessSettings(Settings):
+class ProcessSettings(Settings, frozen=True):
     """Processes"""
 
     transport: Annotated[
@@ -90,7 +87,7 @@ class ProcessSettings(Settings):
     process_per_copy: Annotated[bool, about("for a simulator with global state")] = False
 
 
-class PlaceSettings(Settings):
+class PlaceSettings(Settings, frozen=True):
     """Files and addresses (not recorded in config.toml)"""
 
     config: Annotated[str, about("a TOML file of settings, which flags override")] = ""

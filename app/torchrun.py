@@ -8,6 +8,7 @@ from typing import Any
 
 from glueq import resuming
 from glueq.agent.backends.distributed import torchrun
+from glueq.agent.config import MODULE_SETTINGS, user_parts_in
 from glueq.flags import Parser
 from glueq.glue.errors import BadInputError
 from glueq.glue.stopping import StopRequest
@@ -15,8 +16,6 @@ from glueq.options import OPTIONS, pick, read_settings
 from glueq.settings import PlaceSettings
 from glueq.storage import run_folder
 from glueq.storage.config_file import read_config
-
-_CODE = ("loss", "network_module")
 
 
 def run(name: str, command: Callable[[Sequence[str]], int], arguments: Sequence[str]) -> int:
@@ -62,8 +61,8 @@ def _own_code(flags: Mapping[str, Any]) -> dict[str, str]:
         if resumed := resuming.resume_target(PlaceSettings.take_from(flags)):
             saved = _settings_in(resumed)
         if not saved and flags.get("nn_file"):
-            saved = pick(_settings_in(Path(flags["nn_file"])), ["network_module"])
-    return {name: flags.get(name, saved.get(name, "")) for name in _CODE}
+            saved = pick(_settings_in(Path(flags["nn_file"])), MODULE_SETTINGS)
+    return user_parts_in(saved | dict(flags))
 
 
 def _settings_in(path: Path) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 Imports are inside the functions, because they are part of each one's start-up time.
 """
 
-import dataclasses
+import functools
 import itertools
 import math
 import os
@@ -45,8 +45,8 @@ def glueq_training(clock: Clock, cores: int = 0, **settings: Any) -> None:
 
 def glueq_by_part(clock: Clock, **settings: Any) -> None:
     """In one process and one thread, so that the parts add up. It notes the seconds in each."""
+    from glueq.agent.backends import eager
     from glueq.agent.dqn.agent import QAgent
-    from glueq.agent.dqn.learner import QLearner
     from glueq.agent.replay.frame_buffer import FrameBuffer
     from glueq.agent.replay.samplers import UniformSampler
     from glueq.environment.atari import Atari
@@ -63,7 +63,7 @@ def glueq_by_part(clock: Clock, **settings: Any) -> None:
         return run
 
     for name, owner, method in [
-        ("updates", QLearner, "update"),
+        ("updates", eager, "train"),
         ("emulator", Atari, "step"),
         ("acting", QAgent, "step"),
         ("sampling", UniformSampler, "draw"),
@@ -105,32 +105,36 @@ def peer_training(clock: Clock, copies: int, threads: int, device: str) -> None:
         games.close()
 
 
-def bare_updates(clock: Clock, preset: str = "dqn", rom: str = "pong", **hardware: Any) -> None:
+def bare_updates(
+    clock: Clock, screens: Any, preset: str = "dqn", make_learner: Any = None, **hardware: Any
+) -> None:
     """glueq's update, on batches of a game's real screens that lie ready."""
     import numpy as np
 
-    from glueq.agent.dqn.learner import QLearner
-    from glueq.agent.networks.network import QNetwork
-    from glueq.agent.replay.frame_buffer import Transitions
-
+    update, transitions, settings, network = (make_learner or _learner)(preset, hardware)
     random, ones = np.random.default_rng(0), np.ones(32, np.float32)
-    screens = np.array(list(itertools.islice(_random_play(rom), 1000)))
     batches = []
     for _ in range(8):
         now, later = (
             {"": screens[random.integers(990, size=32) + np.arange(4)[:, None]]} for _ in "ab"
         )
-        batches.append(Transitions(now, random.integers(6, size=32), ones, ones / 2, later))
-    settings, architecture, weights, compute = _network(preset, **hardware)
+        batches.append(transitions(now, random.integers(6, size=32), ones, ones / 2, later))
+    compute, steps = network.compute, settings["update_frequency"]
     kernels = compute.native_kernels() if getattr(compute, "is_native", False) else None
-    clock.warm_up_steps = 10 * settings["update_frequency"]
+    dense_count, clock.warm_up_steps = _multiply_adds(network.architecture), 10 * steps
     with compute.applied():
-        learner = QLearner(QNetwork(architecture, weights, compute), settings)
         for updates, batch in enumerate(itertools.cycle(batches), 1):
-            learner.update(batch)
-            done = kernels.multiply_adds / updates if kernels else _multiply_adds(architecture)
-            clock.notes["FLOP a step"] = 2 * done / settings["update_frequency"]
-            clock.tick(settings["update_frequency"])
+            update(batch)
+            done = kernels.multiply_adds / updates if kernels else dense_count
+            clock.notes["FLOP a step"] = 2 * done / steps
+            clock.tick(steps)
+
+
+def screens_of(rom: str) -> Any:
+    """A thousand, from random play."""
+    import numpy as np
+
+    return np.array(list(itertools.islice(_random_play(rom), 1000)))
 
 
 def _multiply_adds(architecture: Any) -> int:
@@ -146,7 +150,9 @@ def bare_arithmetic(clock: Clock, device: str) -> None:
     import torch
 
     side = 1024 if device == "cpu" else 8192
-    matrix = torch.rand(side, side, device=device).to(_network("dqn", device=device)[-1].dtype)
+    matrix = torch.rand(side, side, device=device).to(
+        _learner("dqn", {"device": device})[-1].compute.dtype
+    )
     torch.set_num_threads(len(usable_cores()))
     while True:
         if device == "cpu" and torch.backends.mkldnn.is_available():
@@ -181,21 +187,18 @@ def _random_play(rom: str) -> Iterator[Any]:
             yield outcome.observation[""]
 
 
-def _network(preset: str, **hardware: Any) -> tuple[Any, ...]:
-    import numpy as np
-
-    from glueq.agent.compute import choose_compute
-    from glueq.agent.config import ComputeSettings, NetworkSettings
-    from glueq.agent.networks.initialization import initial_weights
-    from glueq.agent.networks.layouts import plan_architecture
+def _learner(preset: str, hardware: dict[str, Any]) -> tuple[Any, ...]:
+    """A function that does one update, the type of its argument, the settings and the network."""
+    from glueq.agent.backends import eager
+    from glueq.agent.dqn.agent import QAgent
+    from glueq.agent.replay.frame_buffer import Transitions
     from glueq.glue.frames import FRAME_SPACE
+    from glueq.glue.messages import AgentSetup, Task
+    from glueq.glue.spaces import Discrete
     from glueq.resolution import preset_values
 
-    settings = preset_values(preset)
-    network = NetworkSettings.take_from(settings)
-    architecture = plan_architecture(FRAME_SPACE, 6, network)
-    compute, _ = choose_compute(ComputeSettings(**hardware), architecture.multiplications(), {})
-    if getattr(compute, "is_native", False):
-        compute = dataclasses.replace(compute, torch_threads=1)  # as in a run
-    weights = initial_weights(architecture, network, np.random.default_rng(0))
-    return settings, architecture, weights, compute
+    settings = preset_values(preset) | hardware | {"max_history": 2, "replay_start_size": 0}
+    agent = QAgent(owns_torch=False)
+    agent.init(AgentSetup(settings, 0, Task("atari", "", FRAME_SPACE, Discrete(6)), 1))
+    update = functools.partial(eager.train, agent.learner)
+    return update, Transitions, settings, agent.learner.network

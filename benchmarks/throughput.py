@@ -111,7 +111,9 @@ def main() -> None:
     options = parser.parse_args()
     entries = on_a_cpu() if options.device == "cpu" else on_a_gpu()
     entries |= {
-        "bare update loop": partial(contestants.bare_updates, device=options.device),
+        "bare update loop": partial(
+            contestants.bare_updates, screens=contestants.screens_of("pong"), device=options.device
+        ),
         "arithmetic limit": partial(contestants.bare_arithmetic, device=options.device),
         "bare emulator, 1 core": contestants.bare_emulator,
     }

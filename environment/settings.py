@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from glueq.glue.settings import Settings, about
 
 
-class AtariSettings(Settings):
+class AtariSettings(Settings, frozen=True):
     """Atari"""
 
     rom: Annotated[str, about("a bundled game's name, or the path of a ROM")] = "pong"

@@ -8,7 +8,7 @@ from glueq.glue.settings import Settings, about, flag
 MAX_EPOCHS = 10**9
 
 
-class ScheduleSettings(Settings):
+class ScheduleSettings(Settings, frozen=True):
     """Schedule"""
 
     epochs: Annotated[int, about("rounds of training and testing", ge=1, le=MAX_EPOCHS)] = 200
@@ -57,7 +57,7 @@ class ScheduleSettings(Settings):
             )
 
 
-class LimitSettings(Settings):
+class LimitSettings(Settings, frozen=True):
     """Limits (0 for none); without --epochs, a run goes on until it reaches one"""
 
     max_steps: Annotated[int, about("training steps", ge=0, le=10**15)] = 0
@@ -67,7 +67,7 @@ class LimitSettings(Settings):
     )
 
 
-class OutputSettings(Settings):
+class OutputSettings(Settings, frozen=True):
     """Output"""
 
     write: Annotated[

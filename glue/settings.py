@@ -12,7 +12,7 @@ import msgspec
 from glueq.glue.errors import BadInputError
 
 
-class Settings(msgspec.Struct, kw_only=True):
+class Settings(msgspec.Struct, kw_only=True, frozen=True):
     @classmethod
     def take_from(cls, values: Mapping[str, Any]) -> Self:
         """This struct's share of a run's flat settings."""

@@ -7,14 +7,13 @@ import importlib.util
 import re
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
 from glueq.glue.errors import BadInputError, GlueqError, RoleFailedError, did_you_mean
 from glueq.glue.isolation import call_in_own_folder
-from glueq.glue.settings import flag as flag_of
 from glueq.glue.stalls import RoleCall
 
 EXTERNAL = "external:"
@@ -104,15 +103,6 @@ def load_callable(source: Any, flag: str, role: str) -> tuple[str, Any]:
     if not callable(value):
         raise BadInputError(f"{flag} {name} is neither a class nor a function")
     return name, value
-
-
-def check_same_code(own: Mapping[str, Any], settings: Mapping[str, Any], role: str) -> None:
-    """A role loads only what its own command line names, and the run must record just that."""
-    for name, source in own.items():
-        if bool(source) != bool(settings.get(name)):
-            raise BadInputError(
-                f"{flag_of(name)} must be given to both the experiment and the {role}"
-            )
 
 
 def import_place(spec: str, flag: str, role: str) -> ModuleType:

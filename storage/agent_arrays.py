@@ -5,7 +5,7 @@ import math
 import msgspec
 
 from glueq.storage.action_layout import ActionLayout
-from glueq.storage.architecture import Architecture, Branch
+from glueq.storage.architecture import ACTION_LEAF, Architecture, Branch
 
 PPO, DDPG, TABULAR = "ppo", "ddpg", "tabular"
 
@@ -27,7 +27,7 @@ def actor_outputs(agent: str, layout: ActionLayout, critics: int) -> int:
 
 def critic_architecture(agent: str, actor: Architecture) -> Architecture:
     """The actor's layers with one output. DDPG's reads the action too, as a last branch."""
-    action = Branch("(action)", "vector", (actor.actions,), stacked=False)
+    action = Branch(ACTION_LEAF, "vector", (actor.actions,), stacked=False)
     branches = (*actor.branches, action) if agent == DDPG else actor.branches
     return msgspec.structs.replace(actor, branches=branches, actions=1)
 

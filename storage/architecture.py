@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 import msgspec
 
 from glueq.glue.errors import BadInputError
+from glueq.glue.settings import flag
 from glueq.glue.user_code import EXTERNAL
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ LARGE_NETWORK_MULTIPLICATIONS = 1_000_000
 
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**24)]
 Activation = Literal["relu", "linear", "leaky_relu", "elu", "tanh", "sigmoid", "softmax"]
+
+ACTION_LEAF = "(action)"  # of the branch by which a critic reads the action
 
 _USUAL_DTYPES = {"picture": "uint8", "vector": "float32", "one_hot": "int32"}
 
@@ -47,17 +50,26 @@ class Support(msgspec.Struct, frozen=True):
 
 
 class UserModule(msgspec.Struct, frozen=True):
-    """A user's own module, in place of all layers. The name is a label: it is never loaded."""
+    """A user's own module. The name is a label: it is never loaded.
+
+    With `features` it is an encoder, in place of the branches' layers; else it replaces all layers.
+    """
 
     name: str
     arguments: tuple[str, ...]
     shapes: dict[str, tuple[int, ...]]
+    features: Annotated[int, msgspec.Meta(ge=0, le=2**24)] = 0
+
+    @property
+    def setting(self) -> str:
+        """The one that supplies it."""
+        return "encoder" if self.features else "network_module"
 
     def not_supplied(self) -> BadInputError:
         name = self.name.removeprefix(EXTERNAL)
         return BadInputError(
             f"the network is the module {name}, and glueq loads no code that a file names; "
-            f"pass --network-module {name if ':' in name else 'FILE.py:' + name}"
+            f"pass {flag(self.setting)} {name if ':' in name else 'FILE.py:' + name}"
         )
 
 
@@ -116,6 +128,21 @@ class Architecture(msgspec.Struct, frozen=True):
     dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0  # of those layers' inputs
     module: UserModule | None = None
 
+    @property
+    def observed_branches(self) -> list[Branch]:
+        return [branch for branch in self.branches if branch.leaf != ACTION_LEAF]
+
+    @property
+    def has_own_layers(self) -> bool:
+        """False where a user's module replaces them all."""
+        return not self.module or bool(self.module.features)
+
+    def features(self) -> int:
+        """How many the head reads: the output layer or, with `action_input`, all joint layers."""
+        if self.action_input:
+            return self.joint_layers()[0].weight_shape[1] - self.actions
+        return self.joint_layers()[-1].weight_shape[1]
+
     def frames_read(self, branch: Branch) -> int:
         return self.history_frames if branch.stacked else 1
 
@@ -139,7 +166,10 @@ class Architecture(msgspec.Struct, frozen=True):
 
     def joint_layers(self) -> list[Layer]:
         """The hidden layers after the join, then the output layer."""
-        features = sum(self.branch_layers(index)[1] for index in range(len(self.branches)))
+        widths = [self.branch_layers(index)[1] for index in range(len(self.branches))]
+        if self.module:
+            widths[: len(self.observed_branches)] = [self.module.features]
+        features = sum(widths)
         features += self.actions * self.action_input
         hidden, features = _dense_layers("", self.hidden, features)
         outputs = 1 if self.action_input else self.actions + self.dueling
@@ -147,17 +177,16 @@ class Architecture(msgspec.Struct, frozen=True):
         return [*hidden, Layer("output", shape, has_bias=self.output_bias, activation="linear")]
 
     def layers(self) -> list[Layer]:
-        if self.module:
+        if not self.has_own_layers:
             return []
         indices = range(len(self.branches))
         return [layer for i in indices for layer in self.branch_layers(i)[0]] + self.joint_layers()
 
     def multiplications(self) -> int:
         """The work of one forward pass on one state. For a user's module, a guess."""
-        if self.module:
-            shapes = self.module.shapes.values()
-            return sum(math.prod(shape) * (100 if len(shape) > 2 else 1) for shape in shapes)
-        return sum(layer.multiplications for layer in self.layers())
+        shapes = self.module.shapes.values() if self.module else ()
+        guess = sum(math.prod(shape) * (100 if len(shape) > 2 else 1) for shape in shapes)
+        return guess + sum(layer.multiplications for layer in self.layers())
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """Every array that a network of this shape holds, by name."""
@@ -171,7 +200,7 @@ class Architecture(msgspec.Struct, frozen=True):
                 if branch.dtype == "float64":  # what the mean lost by being a float32 weight
                     shapes[f"branch{index + 1}_input.mean_remainder"] = branch.frame_shape
         if self.module:
-            return shapes | {f"module.{name}": shape for name, shape in self.module.shapes.items()}
+            shapes |= {f"module.{name}": shape for name, shape in self.module.shapes.items()}
         noisy = self.joint_layers() if self.noisy else []
         for layer in self.layers():
             for suffix in ("", "_noise") if layer in noisy else ("",):

@@ -113,6 +113,8 @@ def _check_layers(agent: str, architecture: Architecture) -> None:
         if branch.dtype not in (None, _WIDE_DTYPES.get(branch.kind)):
             raise ValueError(f"a {branch.kind} cannot have frames of {branch.dtype}")
     plain = Architecture(*msgspec.structs.astuple(architecture)[:4])
+    if architecture.has_own_layers and agent != TABULAR:  # any agent's network may have an encoder
+        plain = msgspec.structs.replace(plain, module=architecture.module)
     if (
         (architecture.action_input and (architecture.dueling or architecture.dropout))
         or (architecture.support and architecture.support.low >= architecture.support.high)

@@ -1,1 +1,1 @@
-"""What runs the networks where torch alone is too slow."""
+"""What runs an update: eagerly, queued as a CUDA graph, or on several ranks. And CPU kernels."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import sys
 import weakref
 from collections.abc import Callable, Iterator
 
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from glueq.agent.compute import first_line, kernel_fault
 from glueq.glue.errors import RoleFailedError
+from glueq.glue.notices import logger
 
 _WARM_UP_CALLS = 3  # in which cuDNN and cuBLAS choose algorithms and take memory
 _STREAMS_PER_GPU = 32  # `torch.cuda.Stream` hands out these few, in turn
@@ -81,10 +81,8 @@ class CudaGraph:
 
     def _go_on_without(self, reason: str) -> None:
         self._graph = None
-        print(
-            f"glueq: {self._purpose} cannot be a CUDA graph, and goes on more slowly without: "
-            f"{reason}",
-            file=sys.stderr,
+        logger.warning(
+            f"{self._purpose} cannot be a CUDA graph, and goes on more slowly without: {reason}"
         )
 
 

@@ -1,6 +1,7 @@
-"""Keeping a GPU busy: inputs go to fixed tensors in one copy, and the host waits only for actions."""
+"""Keeping a GPU busy: inputs reach fixed tensors in one copy, and only acting waits for it."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,12 +9,12 @@ from torch import Tensor
 
 from glueq.agent.backends.cuda_graph import CudaGraph
 from glueq.agent.backends.frame_mirror import FrameMirror
-from glueq.agent.dqn import batch as batches
-from glueq.agent.dqn.batch import SLOTS, Batch
+from glueq.agent.dqn.batch import to_batch
 from glueq.agent.dqn.learner import QLearner
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks, to_arrays
 from glueq.agent.replay.frame_buffer import Transitions
+from glueq.agent.trees import slice_rows, tree_leaves, tree_map
 
 _ALIGNMENT_BYTES = 256
 
@@ -48,30 +49,34 @@ class Staging:
         self._selected.copy_(self._on_device[row])
 
 
-MOST_QUEUED_UPDATES = 32
+class QueuedBackend:
+    """Updates are queued on the device, as a CUDA graph where they can be, and read back later.
 
+    Each `submit` must be followed by a `collect` before the next.
+    """
 
-class UpdateQueue:
-    """Each `add` must be followed by a `collect` before the next."""
+    most_updates = 32
 
-    def __init__(self, learner: QLearner, frames: FrameMirror | None) -> None:
-        self._learner, self._frames = learner, frames
-        self._names: list[str] = []  # of the staged arrays; an action mask can turn up late
+    def __init__(self, learner: QLearner, mirror: FrameMirror | None) -> None:
+        self._learner, self._mirror = learner, mirror
+        self._form: Any = None  # of the staged arguments; an action mask can turn up late
         self._results: list[Tensor] = []
         self._metric_names: list[list[str]] = []
 
-    def add(self, transitions: Transitions, updates: int) -> None:
+    def submit(self, transitions: Transitions, updates: int) -> None:
         """`transitions` holds the batches of this many updates, end to end."""
-        learner = self._learner
-        arrays = batches.flatten(transitions, learner.network.architecture)
+        batches = to_batch(transitions, self._learner.network.architecture)
         samples = len(transitions.actions) // updates
         for row in range(updates):
-            batch = {name: each[row * samples :][:samples] for name, each in arrays.items()}
-            batch |= learner.begin(samples)
-            if list(batch) != self._names:
-                self._build(batch)
-            for name, value in batch.items():
-                self._staging.arrays[name][row] = value
+            batch = slice_rows(batches, row * samples, (row + 1) * samples)
+            *arguments, self._seed = self._learner.begin_update(batch)
+            if (form := tree_map(lambda leaf: True, arguments)) != self._form:
+                self._form = form
+                self._build(arguments)
+            for staged, value in zip(
+                self._staging.arrays.values(), tree_leaves(arguments), strict=True
+            ):
+                staged[row] = value
             # The host runs ahead, so this row is copied while the update before it runs.
             self._staging.upload(slice(row, row + 1))
             self._staging.select(row)
@@ -87,36 +92,31 @@ class UpdateQueue:
             loss, *metrics = row[: 1 + len(names)].tolist()
             priorities.append(row[1 + len(names) :])
             named = dict(zip(names, metrics, strict=True))
-            self._learner.account(loss, named, priorities[-1], first_update + index)
+            self._learner.record(loss, named, priorities[-1], first_update + index)
         self._results, self._metric_names = [], []
         return np.concatenate(priorities)
 
-    def _build(self, batch: Batch) -> None:
+    def _build(self, arguments: list[Any]) -> None:
         compute = self._learner.network.compute
         example = {
-            name: each if isinstance(each, np.ndarray) else np.array(each, np.float32)
-            for name, each in batch.items()
+            str(index): leaf if isinstance(leaf, np.ndarray) else np.array(leaf, np.float32)
+            for index, leaf in enumerate(tree_leaves(arguments))
         }
-        self._names = list(batch)
-        self._staging = Staging(example, MOST_QUEUED_UPDATES, compute.device)
+        self._staging = Staging(example, self.most_updates, compute.device)
+        tensors = iter(self._staging.tensors.values())
+        self._batch, self._inputs = tree_map(lambda leaf: next(tensors), self._form)
         self._run: Callable[[], Tensor] = self._update
         if compute.cuda_graphs and self._learner.can_be_captured:
             self._run = CudaGraph(self._update, "the update", compute.device)
 
     def _update(self) -> Tensor:
-        batch: Batch = {}
-        for name, tensor in self._staging.tensors.items():
-            if name.endswith(SLOTS):
-                assert self._frames is not None
-                states = enumerate(self._frames.gather(tensor))
-                batch |= {f"{name.removesuffix(SLOTS)}/{i}": each for i, each in states}
-            else:
-                batch[name] = tensor
-        outcome, gradients = self._learner.gradients(batch)
-        self._learner.apply(gradients, batch)
-        self._latest_metric_names = list(outcome.metrics)
-        numbers = torch.stack([outcome.loss, *outcome.metrics.values()])
-        return torch.cat([numbers, outcome.priorities])
+        batch = self._batch
+        if mirror := self._mirror:
+            batch = batch.map_states(lambda slots, batch_axes: mirror.gather(slots[0]))
+        result = self._learner.update(batch, self._inputs, self._seed)
+        self._latest_metric_names = list(result.metrics)
+        numbers = torch.stack([result.loss, *result.metrics.values()])
+        return torch.cat([numbers, result.priorities])
 
 
 class StagedActing:

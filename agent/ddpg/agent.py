@@ -1,24 +1,24 @@
 """The DDPG agent: it acts with noise, remembers, and learns between one call and the next."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from glueq.agent.compute import Compute
+from glueq.agent.config import AgentConfig
 from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ddpg.learner import DdpgLearner
 from glueq.agent.ddpg.policy import DeterministicPolicy
-from glueq.agent.network_agent import ActorCriticAgent
-from glueq.agent.networks import compatibility
-from glueq.agent.networks.actor_critic import ActorCritic
-from glueq.agent.player import BatchPolicy
+from glueq.agent.network_agent import LEAST_STATISTICS_STEPS, NetworkAgent
+from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
+from glueq.agent.player import FrameStacker, Generators, NetworkPlayer
 from glueq.agent.replay.buffer import ReplayBuffer, sample_for_user
 from glueq.agent.replay.frame_buffer import Records
-from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import (
     AgentCalls,
-    AgentDescription,
     AgentSetup,
     Call,
     Choices,
@@ -30,7 +30,9 @@ from glueq.glue.messages import (
 )
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
+from glueq.storage.action_layout import ActionLayout
 from glueq.storage.agent_arrays import DDPG
+from glueq.storage.network_file import NetworkFile
 
 _PULL = 0.15  # the share of the way back to 0 that Ornstein-Uhlenbeck noise goes in a step
 
@@ -65,41 +67,50 @@ class ActionNoise:
         self._latest[:] = state["latest"]
 
 
-@under_torch_defaults(*AGENT_CALLS)
-class DdpgAgent(ActorCriticAgent):
-    def describe(self) -> AgentDescription:
-        return AgentDescription(DDPG)
+class DdpgAgent(NetworkAgent):
+    """Deep deterministic policy gradients (Lillicrap et al. 2016)."""
 
-    def critic_count(self, setup: AgentSetup) -> int:
-        return 1 + DdpgSettings.take_from(setup.settings).twin_critics
+    name = DDPG
 
-    def prepare(self, setup: AgentSetup) -> BatchPolicy:
-        if not self.learning.target_tau:
-            raise BadInputError("--agent ddpg has soft targets, so --target-tau must be above 0")
-        own = DdpgSettings.take_from(setup.settings)
-        self._replay = ReplayBuffer(
+    def configure(self, setup: AgentSetup) -> AgentConfig:
+        self._own = DdpgSettings.take_from(setup.settings)
+        return AgentConfig.from_settings(setup.settings | {"updates": "direct"})
+
+    def untrained_file(self) -> NetworkFile:
+        critics = 1 + self._own.twin_critics
+        return untrained_file(DDPG, self.setup, self.config.network, critics, self.parts.encoder)
+
+    def build(self, compute: Compute) -> None:
+        setup, config, own, architecture = (
+            self.setup,
+            self.config,
+            self._own,
             self.first.architecture,
-            setup.settings,
-            setup.training_copies,
-            setup.seed,
-            real_actions=True,
         )
-        targets = ActorCritic(self.first, self.networks.compute)
-        self._learner = DdpgLearner(self.networks, targets, own, self.learning, setup.seed)
-        self._learning_rates = self.learning.learning_rates()
-        self._noise = ActionNoise(own.action_noise, setup.training_copies, self.layout.reals)
+        if not config.learner.target_tau:
+            raise BadInputError("--agent ddpg has soft targets, so --target-tau must be above 0")
+        num_envs = setup.training_copies
+        self._replay = ReplayBuffer(architecture, config, num_envs, setup.seed, real_actions=True)
+        self.networks, targets = (
+            ActorCritic(self.first, compute, self.parts.encoder) for _ in "ab"
+        )
+        self.layout = ActionLayout(setup.task.actions)
+        self.stacker = FrameStacker(architecture.history_frames)
+        self.generators = Generators(setup.seed, "explore")
+        self._learner = DdpgLearner(self.networks, targets, own, config, setup.seed, self.parts)
+        self._learning_rates = config.learner.learning_rates()
+        self._noise = ActionNoise(own.action_noise, num_envs, self.layout.reals)
         self._noise_scales = own.noise_scales()
         self._policy = DeterministicPolicy(self.networks, self.layout)
-        self._unrecorded: tuple[AgentCalls, Columns, np.ndarray] | None = None
-        return self._policy
+        self.evaluator = NetworkPlayer(self._policy, self.preprocess, setup.seed)
 
-    def explore(self, batch: AgentCalls) -> Choices:
-        frames = self.make_frames(batch.observations)
+    def explore(self, batch: AgentCalls) -> tuple[Choices, tuple[Any, ...]]:
+        frames = self.preprocess(batch.observations)
         stacks = self.stacker.push(batch, frames)
         generators = [self.generators[copy] for copy in batch.copies]
         if not self.explores:
             actions = self._policy.actions(stacks)
-        elif self.progress.step < self._replay.settings.replay_start_size:
+        elif self.progress.step < self.config.replay.replay_start_size:
             actions = np.array([each.uniform(-1, 1, self.layout.reals) for each in generators])
         else:
             starts = [call == Call.START for call in batch.calls]
@@ -108,44 +119,44 @@ class DdpgAgent(ActorCriticAgent):
             actions = (self._policy.actions(stacks) + noise).clip(-1, 1)
         if not math.isfinite(actions.sum()):
             raise self.diverged("the policy is")
-        self._unrecorded = (batch, frames, actions) if self.learns else None
         columns = self._policy.to_columns(actions[batch.acting_rows()])
-        return Choices(columns, stop_reason=self._replay.reason_to_stop())
+        return Choices(columns, stop_reason=self._replay.reason_to_stop()), (batch, frames, actions)
 
-    def catch_up(self) -> None:
-        if self._unrecorded is None:
-            return
-        (batch, frames, actions), self._unrecorded = self._unrecorded, None
-        progress, learning = self.progress, self.learning
-        waiting_steps = self._replay.settings.replay_start_size
-        self.follow_inputs(frames, learning=progress.steps >= max(waiting_steps, 1000))
-        starts, rewards, terminal = self.take_in(batch)
+    def learn(self, batch: AgentCalls, frames: Columns, actions: np.ndarray) -> None:
+        progress, learning = self.progress, self.config.learner
+        waiting_steps = self.config.replay.replay_start_size
+        self.observe_inputs(frames, progress.steps >= max(waiting_steps, LEAST_STATISTICS_STEPS))
+        starts, rewards, terminal = self.count_step(batch)
+        self.observe_rewards(batch)
         copies = np.array(batch.copies)
         self._replay.append(Records(copies, starts, frames, rewards, terminal, actions))
-        while progress.steps - waiting_steps - progress.steps_learnt >= learning.update_frequency:
-            progress.steps_learnt += learning.update_frequency
-            for _ in range(learning.updates_per_training):
-                self._update()
+        due = (progress.steps - waiting_steps - progress.steps_learnt) // learning.update_frequency
+        if due > 0:
+            progress.steps_learnt += due * learning.update_frequency
+            with self.seeded_for_users_code():
+                for _ in range(due * learning.updates_per_training):
+                    self._update()
 
-    def message(self, text: str) -> str:
-        if self.testing and text.startswith("finish_testing"):
-            self.progress.mean_q = self._replay.hold_out_q(self._policy.values)
-        return super().message(text)
+    def set_input_statistics(self, statistics: Mapping[str, np.ndarray]) -> None:
+        self.networks.set_input_statistics(statistics)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        if not self.networks.is_finite():
+            raise self.diverged("the weights are")
+        return self.networks.get_state()
+
+    def hold_out_q(self) -> float | None:
+        return self._replay.hold_out_q(self._policy.values)
 
     def metrics(self) -> dict[str, float]:
-        progress = self.progress
-        metrics = {
-            "step": progress.step,
+        return self.progress.metrics() | {
             "updates": self._learner.updates,
             "loss_total": self._learner.loss_total,
-            "replay_bytes": self._replay.history.size_bytes,
+            "replay_bytes": self._replay.frame_buffer.size_bytes,
         }
-        if progress.mean_q is not None:
-            metrics["mean_q"] = progress.mean_q * progress.reward_scale
-        return metrics
 
     def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
-        history, observations = self._replay.history, compatibility.observation_space(self.first)
+        history, observations = self._replay.frame_buffer, self.setup.task.observations
         architecture, to_actions = self.first.architecture, self._policy.to_columns
         return sample_for_user(history, query, architecture, observations, to_actions)
 
@@ -160,6 +171,9 @@ class DdpgAgent(ActorCriticAgent):
 
     def stateful_parts(self) -> dict[str, Stateful]:
         own: dict[str, Stateful] = {
+            "networks": self.networks,
+            "stacker": self.stacker,
+            "generators": self.generators,
             "learner": self._learner,
             "replay": self._replay,
             "noise": self._noise,
@@ -168,9 +182,9 @@ class DdpgAgent(ActorCriticAgent):
 
     def _update(self) -> None:
         step = self.progress.step
-        if draw := self._replay.draw(self.learning.batch_size, 1, step):
+        if draw := self._replay.draw(self.config.learner.batch_size, 1, step):
             batch = self._replay.transitions(draw, self.progress.reward_scale)
             errors = self._learner.update(batch, self._learning_rates(step))
             if errors is None:
                 raise self.diverged("the loss is")
-            self._replay.sampler.note_errors(draw, errors)
+            self._replay.sampler.update_priorities(draw, errors)

@@ -6,7 +6,7 @@ from glueq.agent.schedules import Schedule, read_schedule
 from glueq.glue.settings import Settings, about
 
 
-class DdpgSettings(Settings):
+class DdpgSettings(Settings, frozen=True):
     """DDPG"""
 
     action_noise: Annotated[

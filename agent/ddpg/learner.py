@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.config import LearnerSettings
+from glueq.agent.config import AgentConfig
 from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ddpg.policy import critic_values
 from glueq.agent.networks.actor_critic import ActorCritic, gradients_of
-from glueq.agent.networks.network import Inputs, Network
-from glueq.agent.optimizers import Optimizer, clip
+from glueq.agent.networks.network import Network, States
+from glueq.agent.optimizers import Optimizer
+from glueq.agent.parts import NO_PARTS, UserParts
 from glueq.agent.replay.frame_buffer import Transitions
 from glueq.glue.messages import State
 from glueq.glue.seeding import generator, generator_state, set_generator_state
@@ -24,30 +25,32 @@ _MOST_TARGET_NOISE = 2.5  # in its own deviations: TD3 clips a σ of 0.2 at 0.5
 class _Trained:
     """Networks that one loss trains."""
 
-    def __init__(self, networks: Sequence[Network], settings: LearnerSettings) -> None:
-        self._settings = settings
-        self._parameters: list[Tensor] = [p for each in networks for p in each.parameters()]
-        self.rule = Optimizer(self._parameters, settings, networks[0].compute)
+    def __init__(self, networks: Sequence[Network], config: AgentConfig, parts: UserParts) -> None:
+        self._parameters: list[Tensor] = [
+            p for n in networks for p in n.parameters() if p.requires_grad
+        ]
+        self.optimizer = Optimizer(self._parameters, config, networks[0].compute, parts.update_rule)
 
     def descend(self, loss: Tensor, learning_rate: float) -> None:
-        gradients = gradients_of(loss, self._parameters)
-        clip(gradients, self._settings.clip_gradient_norm, self._settings.clip_gradient_value)
-        self.rule.apply(gradients, learning_rate)
+        self.optimizer.step(gradients_of(loss, self._parameters), learning_rate)
 
 
 class DdpgLearner:
+    """Trains the critics on each batch, and the actor on every `actor_delay`th."""
+
     def __init__(
         self,
         networks: ActorCritic,
         targets: ActorCritic,
         own: DdpgSettings,
-        learning: LearnerSettings,
+        config: AgentConfig,
         seed: int,
+        parts: UserParts = NO_PARTS,
     ) -> None:
         self._networks, self._targets, self._own = networks, targets, own
-        self._tau = learning.target_tau
-        self._actor = _Trained([networks.actor], learning)
-        self._critics = _Trained(networks.critics, learning)
+        self._tau = config.learner.target_tau
+        self._actor = _Trained([networks.actor], config, parts)
+        self._critics = _Trained(networks.critics, config, parts)
         self._random = generator(seed, "target noise")
         self.updates, self.loss_total = 0, 0.0
 
@@ -87,8 +90,8 @@ class DdpgLearner:
     def get_state(self) -> State:
         return {
             "targets": self._targets.get_state(),
-            "actor": self._actor.rule.get_state(),
-            "critics": self._critics.rule.get_state(),
+            "actor": self._actor.optimizer.get_state(),
+            "critics": self._critics.optimizer.get_state(),
             "generator": generator_state(self._random),
             "updates": self.updates,
             "loss_total": self.loss_total,
@@ -96,16 +99,16 @@ class DdpgLearner:
 
     def set_state(self, state: State) -> None:
         self._targets.set_state(state["targets"])
-        self._actor.rule.set_state(state["actor"])
-        self._critics.rule.set_state(state["critics"])
+        self._actor.optimizer.set_state(state["actor"])
+        self._critics.optimizer.set_state(state["critics"])
         set_generator_state(self._random, state["generator"])
         self.updates, self.loss_total = state["updates"], state["loss_total"]
 
-    def _improve_actor(self, inputs: Inputs, learning_rate: float) -> None:
+    def _improve_actor(self, inputs: States, learning_rate: float) -> None:
         actions = self._networks.actor.forward(inputs).tanh()
         (values,) = critic_values(self._networks.critics[:1], inputs, actions)
         self._actor.descend(-values.mean(), learning_rate)
-        self._targets.follow(self._networks, self._tau)
+        self._targets.move_towards(self._networks, self._tau)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._networks.compute.device)

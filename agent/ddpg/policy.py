@@ -6,16 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from glueq.agent.deploy.stored import Played
 from glueq.agent.networks.actor_critic import ActorCritic
-from glueq.agent.networks.network import Inputs, Network
+from glueq.agent.networks.network import Network, States
 from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.player import Explorers
+from glueq.agent.player import Explorers, Player
 from glueq.glue.messages import Q_VALUES, Choices
 from glueq.glue.spaces import Columns
 from glueq.storage.action_layout import ActionLayout
 
 
-def critic_values(critics: Sequence[Network], inputs: Inputs, actions: Tensor) -> list[Tensor]:
+def critic_values(critics: Sequence[Network], inputs: States, actions: Tensor) -> list[Tensor]:
     """[B] for each critic."""
     return [critic.forward([*inputs, actions[:, None]])[:, 0] for critic in critics]
 
@@ -32,7 +33,7 @@ class DeterministicPolicy:
 
     def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Choices:
         actions = self.actions(stacks)
-        for row, random in explorers.items():
+        for row, (random, _, _) in explorers.items():
             actions[row] = random.uniform(-1, 1, self._layout.reals)
         if self._reward_scale is None:
             return Choices(self.to_columns(actions))
@@ -53,3 +54,10 @@ class DeterministicPolicy:
 
     def to_columns(self, actions: np.ndarray) -> Columns:
         return self._layout.to_columns(actions[:, :0], actions)
+
+
+def open_player(played: Played) -> Player:
+    """For a stored actor and its critics."""
+    stored, layout = played.stored, ActionLayout(played.actions)
+    networks = ActorCritic(stored, played.compute, played.part)
+    return played.player(DeterministicPolicy(networks, layout, stored.reward_scale))

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Using a stored network: playing it, serving it, and exporting it to ONNX."""

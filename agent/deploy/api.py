@@ -1,23 +1,24 @@
 """Stored networks in users' own programs: `glueq.load_network` and `glueq.load_policy`."""
 
 import functools
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from glueq.agent.compute import Compute
-from glueq.agent.deploy.stored import device_for_playing, open_network, open_player
+from glueq.agent.config import ComputeSettings
+from glueq.agent.deploy.stored import compute_for_playing, open_network, open_player
 from glueq.agent.networks import compatibility
 from glueq.agent.networks.preprocessing import Preprocessor
-from glueq.agent.parts import ModuleMaker
+from glueq.agent.parts import Part
 from glueq.agent.tabular.controller import Controller
 from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.glue import frames
 from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
+from glueq.glue.notices import notices_as_warnings
 from glueq.glue.spaces import (
     Box,
     Columns,
@@ -117,7 +118,9 @@ class Network:
             compatibility.observation_space(stored), stored.architecture
         )
         if stored.agent != TABULAR:
-            self._module = open_network(stored, _compute(device, stored), ModuleMaker.load(module))
+            self._module = open_network(
+                stored, _compute(device, stored), Part.of_network(stored.architecture, module)
+            )
         else:
             self._table = Controller(
                 stored.weights[TABLE], self._space, compatibility.action_space(stored), 0
@@ -161,7 +164,11 @@ class Policy:
             raise BadInputError(f"test_epsilon must be from 0 to 1, not {epsilon}")
         self._compute = _compute(device, stored)
         self._player = open_player(
-            stored, self._compute, seed, ModuleMaker.load(module), softmax_beta=softmax_beta
+            stored,
+            self._compute,
+            seed,
+            Part.of_network(stored.architecture, module),
+            softmax_beta=softmax_beta,
         )
         self._values = RawValues(stored)
         self._epsilon = epsilon
@@ -187,10 +194,8 @@ class Policy:
 
 
 def _compute(device: str, stored: NetworkFile) -> Compute:
-    chosen, notices = device_for_playing(device, stored)
-    for text in notices:
-        warnings.warn(text, stacklevel=5)
-    return Compute(chosen)
+    with notices_as_warnings():
+        return compute_for_playing(ComputeSettings.take_from({"device": device}), stored)
 
 
 def _in_stacks(columns: Columns, history: int) -> Columns:

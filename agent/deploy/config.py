@@ -5,7 +5,7 @@ from typing import Annotated
 from glueq.glue.settings import Settings, about
 
 
-class ServerSettings(Settings):
+class ServerSettings(Settings, frozen=True):
     """Serving"""
 
     address: Annotated[

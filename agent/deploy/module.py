@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from glueq.agent.deploy.onnx_graphs import Normalise, graph_of
 from glueq.agent.networks import compatibility
 from glueq.agent.networks.network import Network
-from glueq.agent.parts import ModuleMaker
+from glueq.agent.parts import Part
 from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.glue.errors import BadInputError
 from glueq.glue.spaces import split
@@ -24,10 +24,10 @@ class PolicyModule(nn.Module):
     operations. Where there are several outputs, they come in a dictionary.
     """
 
-    def __init__(self, stored: NetworkFile, network_module: Any = "") -> None:
+    def __init__(self, stored: NetworkFile, module: Any = "") -> None:
         super().__init__()
         self._space = compatibility.observation_space(stored)
-        self.policy = graph_of(stored, ModuleMaker.load(network_module))
+        self.policy = graph_of(stored, Part.of_network(stored.architecture, module))
         state = compatibility.normaliser_state(stored)
         self.normalise = Normalise(state) if state else None
         for network in self._networks():

@@ -1,4 +1,4 @@
-"""From a network file to an ONNX model that describes itself, and is checked against glueq's own."""
+"""From a network file to an ONNX model that describes itself, and is checked by a run."""
 
 import contextlib
 import importlib
@@ -19,7 +19,7 @@ from glueq.agent.deploy.onnx_graphs import LOGITS, Normalised, graph_of, named
 from glueq.agent.deploy.stored import open_network, open_player
 from glueq.agent.networks import compatibility
 from glueq.agent.networks.preprocessing import Preprocessor
-from glueq.agent.parts import ModuleMaker
+from glueq.agent.parts import Part
 from glueq.glue.errors import BadInputError
 from glueq.glue.extras import require_extra
 from glueq.glue.messages import Q_VALUES, AgentCalls, Call
@@ -54,12 +54,10 @@ def as_inputs(stacks: Columns) -> Columns:
     }
 
 
-def compare(
-    session: Any, stored: NetworkFile, maker: ModuleMaker | None, rows: int
-) -> tuple[float, float]:
+def compare(session: Any, stored: NetworkFile, part: Part | None, rows: int) -> tuple[float, float]:
     """The greatest difference between the two, and the greatest size of a value."""
     stacks = random_stacks(stored, rows)
-    expected = _own_outputs(stored, maker, stacks, rows)
+    expected = _own_outputs(stored, part, stacks, rows)
     found = session.run(list(expected), as_inputs(stacks))
     ours, theirs = (
         np.concatenate([each.ravel() for each in side], dtype=float)
@@ -69,12 +67,10 @@ def compare(
     return float(difference), float(np.abs(ours).max())
 
 
-def _own_outputs(
-    stored: NetworkFile, maker: ModuleMaker | None, stacks: Columns, rows: int
-) -> Columns:
+def _own_outputs(stored: NetworkFile, part: Part | None, stacks: Columns, rows: int) -> Columns:
     """Those that rounding moves only a little. It could tip a choice between two actions."""
     compute, architecture = Compute(torch.device("cpu")), stored.architecture
-    player = open_player(stored, compute, 0, maker)
+    player = open_player(stored, compute, 0, part)
     if state := compatibility.normaliser_state(stored):
         stacks = {"": state.normalise(stacks[""])}
     by_age = [
@@ -184,14 +180,14 @@ class Exported(NamedTuple):
     difference: float
 
 
-def export(stored: NetworkFile, network_module: Any = "") -> Exported:
+def export(stored: NetworkFile, module: Any = "") -> Exported:
     require_extra("onnx", "glueq export")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers
     onnxruntime = importlib.import_module("onnxruntime")
 
-    maker = ModuleMaker.load(network_module)
-    subject = f"the module {maker.name}" if maker else "the network"
-    graph = graph_of(stored, maker)
+    part = Part.of_network(stored.architecture, module)
+    subject = f"the module {part.name}" if part else "the network"
+    graph = graph_of(stored, part)
     state = compatibility.normaliser_state(stored)
     inputs = as_inputs(random_stacks(stored, _TRACED_ROWS))
     try:
@@ -209,7 +205,7 @@ def export(stored: NetworkFile, network_module: Any = "") -> Exported:
         assert program is not None
         content = _labelled(program.model_proto, stored)
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        difference, size = compare(session, stored, maker, CHECKED_ROWS)
+        difference, size = compare(session, stored, part, CHECKED_ROWS)
     except Exception as error:
         raise BadInputError(f"ONNX cannot express {subject}: {_first_cause(error)}") from None
     if not difference <= TOLERANCE * max(size, 1):

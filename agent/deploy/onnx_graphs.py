@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from glueq.agent.compute import Compute
 from glueq.agent.deploy.stored import open_network
 from glueq.agent.networks import compatibility
-from glueq.agent.parts import ModuleMaker
+from glueq.agent.parts import Part
 from glueq.glue.messages import Q_VALUES
 from glueq.glue.pictures import as_picture
 from glueq.glue.spaces import Box, Leaf, leaves
@@ -134,10 +134,10 @@ def _neighbours(old_size: int, new_size: int, holds_edges: bool) -> list[tuple[T
 LOGITS = "logits"
 
 
-def graph_of(stored: NetworkFile, maker: ModuleMaker | None) -> "Graph":
+def graph_of(stored: NetworkFile, part: Part | None) -> "Graph":
     if stored.agent == TABULAR:
         return _Table(stored).eval()
-    return (_Actor if stored.agent in (PPO, DDPG) else _QValues)(stored, maker).eval()
+    return (_Actor if stored.agent in (PPO, DDPG) else _QValues)(stored, part).eval()
 
 
 def named(kind: str, leaf: str) -> str:
@@ -190,9 +190,9 @@ class _Table(Graph):
 
 
 class _Layers(Graph):
-    def __init__(self, stored: NetworkFile, maker: ModuleMaker | None) -> None:
+    def __init__(self, stored: NetworkFile, part: Part | None) -> None:
         super().__init__(stored)
-        self.network = open_network(stored, Compute(torch.device("cpu")), maker)
+        self.network = open_network(stored, Compute(torch.device("cpu")), part)
         self.requires_grad_(False)
 
     def outputs(self, frames: dict[str, Tensor]) -> Tensor:
@@ -200,8 +200,8 @@ class _Layers(Graph):
 
 
 class _QValues(_Layers):
-    def __init__(self, stored: NetworkFile, maker: ModuleMaker | None) -> None:
-        super().__init__(stored, maker)
+    def __init__(self, stored: NetworkFile, part: Part | None) -> None:
+        super().__init__(stored, part)
         self._reward_scale = stored.reward_scale
 
     def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
@@ -211,8 +211,8 @@ class _QValues(_Layers):
 class _Actor(_Layers):
     """PPO's likeliest action or DDPG's only one, as the environment takes it. No critic goes in."""
 
-    def __init__(self, stored: NetworkFile, maker: ModuleMaker | None) -> None:
-        super().__init__(stored, maker)
+    def __init__(self, stored: NetworkFile, part: Part | None) -> None:
+        super().__init__(stored, part)
         actions = compatibility.action_space(stored)
         self._parts, self._layout = leaves(actions), ActionLayout(actions)
         self._squashes = stored.agent == DDPG

@@ -16,7 +16,7 @@ from glueq.agent.deploy.api import RawValues
 from glueq.agent.deploy.config import ServerSettings
 from glueq.agent.deploy.stored import compute_for_playing, open_player
 from glueq.agent.networks import compatibility
-from glueq.agent.parts import ModuleMaker
+from glueq.agent.parts import Part
 from glueq.agent.player import Player
 from glueq.glue.errors import BadInputError, GlueqError
 from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
@@ -24,6 +24,7 @@ from glueq.glue.native.calls import VERSION, Failure
 from glueq.glue.native.policy_calls import Act, Welcome
 from glueq.glue.native.policy_hub import Client, PolicyHub
 from glueq.glue.native.sockets import Socket
+from glueq.glue.notices import collected_notices
 from glueq.glue.spaces import Row, describe, stack_rows
 from glueq.glue.stopping import StopRequest
 from glueq.glue.user_code import split_spec
@@ -197,22 +198,23 @@ class Server:
         self,
         path: Path,
         read: Callable[[], NetworkFile],
-        network_module: str,
+        module: str,
         settings: ServerSettings,
         hardware: ComputeSettings,
         notice: Callable[[str], None],
     ) -> None:
         self._path, self._settings, self._notice = path, settings, notice
         self._compute: Compute | None = None  # the first network decides it
-        maker = ModuleMaker.load(network_module)
 
         def load() -> Loaded:
             stored = read()
             if self._compute is None:
-                self._compute, notices = compute_for_playing(hardware, stored)
+                with collected_notices() as notices:
+                    self._compute = compute_for_playing(hardware, stored)
                 for text in notices:
                     notice(text)
-            return Loaded(stored, open_player(stored, self._compute, settings.seed, maker))
+            part = Part.of_network(stored.architecture, module)
+            return Loaded(stored, open_player(stored, self._compute, settings.seed, part))
 
         self._successors = Successors(path, load, notice)
         self.policy = ServedPolicy(self._successors.first, settings.test_epsilon)

@@ -1,63 +1,80 @@
 """Playing a network file of any agent, without learning."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 import msgspec
 import numpy as np
 import torch
 
+from glueq.agent import registry
 from glueq.agent.compute import Compute, choose_compute, choose_device
 from glueq.agent.config import ComputeSettings, ExplorationSettings
-from glueq.agent.ddpg.policy import DeterministicPolicy
 from glueq.agent.networks import compatibility
-from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.networks.network import Network
-from glueq.agent.parts import ModuleMaker, build_network
-from glueq.agent.player import BatchPolicy, GreedyPolicy, NetworkPlayer, Player
-from glueq.agent.ppo.policy import LikeliestPolicy
+from glueq.agent.networks.preprocessing import Preprocessor
+from glueq.agent.parts import Part
+from glueq.agent.player import BatchPolicy, NetworkPlayer, Player
 from glueq.agent.tabular.config import TabularSettings
-from glueq.agent.tabular.controller import Controller
 from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import AgentCalls, AgentDescription, AgentReport, AgentSetup, Choices, Task
+from glueq.glue.notices import collected_notices, logger
 from glueq.glue.roles import BatchAgent
-from glueq.storage.action_layout import ActionLayout
-from glueq.storage.agent_arrays import DDPG, PPO, TABLE, TABULAR
+from glueq.glue.spaces import Space
+from glueq.storage.agent_arrays import TABULAR
 from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS
 from glueq.storage.network_file import NetworkFile
 
 
-def device_for_playing(name: str, stored: NetworkFile) -> tuple[torch.device, list[str]]:
-    """`auto` gives the device that would train the network. Also, notices."""
+def device_for_playing(name: str, stored: NetworkFile) -> torch.device:
+    """`auto` gives the device that would train the network."""
     is_large = stored.architecture.multiplications() >= LARGE_NETWORK_MULTIPLICATIONS
     return choose_device(name, gpu_is_faster=is_large and stored.agent != TABULAR)
 
 
-def compute_for_playing(
-    settings: ComputeSettings, stored: NetworkFile
-) -> tuple[Compute, list[str]]:
-    """`auto` gives fp32 and one thread. Also, notices."""
-    device, notices = device_for_playing(settings.device, stored)
-    compute, more = choose_compute(msgspec.structs.replace(settings, device=str(device)), 0, {})
-    return compute, notices + more
+def compute_for_playing(settings: ComputeSettings, stored: NetworkFile) -> Compute:
+    """`auto` gives fp32 and one thread."""
+    device = device_for_playing(settings.device, stored)
+    return choose_compute(msgspec.structs.replace(settings, device=str(device)), 0, {})
 
 
-def open_network(
-    stored: NetworkFile, compute: Compute, maker: ModuleMaker | None = None
-) -> Network:
+def open_network(stored: NetworkFile, compute: Compute, part: Part | None = None) -> Network:
     """The torch module of the file's `architecture`: its Q-network, or its actor."""
     if stored.agent == TABULAR:
         raise BadInputError("the file is the tabular agent's, and holds a table, not a network")
     weights = {name: stored.weights[name] for name in stored.architecture.weight_shapes()}
-    return build_network(stored.architecture, weights, compute, maker)
+    return Network(stored.architecture, weights, compute, part)
+
+
+@dataclasses.dataclass(frozen=True)
+class Played:
+    """A network file, and where it is to play. Each agent's `open_player` takes one."""
+
+    stored: NetworkFile
+    compute: Compute
+    seed: int
+    part: Part | None
+    task: Task | None
+    observations: Space
+    actions: Space
+    outputs: np.ndarray  # the network's for each action, or -1 where it has none
+    softmax_beta: float | None
+
+    def network(self) -> Network:
+        return open_network(self.stored, self.compute, self.part)
+
+    def player(self, policy: BatchPolicy) -> Player:
+        preprocess = Preprocessor(self.observations, self.stored.architecture)
+        return NetworkPlayer(policy, preprocess, self.seed)
 
 
 def open_player(
     stored: NetworkFile,
     compute: Compute,
     seed: int,
-    maker: ModuleMaker | None = None,
+    part: Part | None = None,
     task: Task | None = None,
     softmax_beta: float | None = None,
 ) -> Player:
@@ -74,48 +91,40 @@ def open_player(
         compatibility.check_observations_fit(stored, task)
         outputs = compatibility.match_actions(stored, task)
         observations, actions = task.observations, task.actions
-    if stored.agent == TABULAR:
-        controller = Controller(stored.weights[TABLE], observations, actions, seed)
-        controller.beta = softmax_beta
-        return controller
-
-    decider: BatchPolicy
-    if stored.agent == DDPG:
-        networks = ActorCritic(stored, compute)
-        decider = DeterministicPolicy(networks, ActionLayout(actions), stored.reward_scale)
-    elif stored.agent == PPO:
-        known = outputs if task and task.action_codes else None
-        decider = LikeliestPolicy(open_network(stored, compute), ActionLayout(actions), known)
-    else:
-        q_values = open_network(stored, compute, maker).q_values
-        decider = GreedyPolicy(q_values, actions, outputs, stored.reward_scale)
-    return NetworkPlayer(decider, observations, stored.architecture, seed)
+    played = Played(stored, compute, seed, part, task, observations, actions, outputs, softmax_beta)
+    return registry.load(registry.AGENTS[stored.agent].open_player)(played)
 
 
 @under_torch_defaults("init", "step")
 class FrozenAgent(BatchAgent):
-    def __init__(self, network_module: Any = "") -> None:
-        self._network_module = network_module
+    """A stored network that plays and never learns. `module` is the user's module in it, if any."""
+
+    def __init__(self, module: Any = "") -> None:
+        self._module = module
         self._resources = contextlib.ExitStack()
 
     def describe(self) -> AgentDescription:
         return AgentDescription("frozen")
 
     def init(self, setup: AgentSetup) -> AgentReport:
+        with collected_notices() as notices:
+            return AgentReport(self._open(setup).facts(), notices)
+
+    def _open(self, setup: AgentSetup) -> Compute:
         stored, task = NetworkFile.from_state(setup.network), setup.task
         self._epsilon = ExplorationSettings.take_from(setup.settings).test_epsilon
-        compute, notices = compute_for_playing(ComputeSettings.take_from(setup.settings), stored)
+        compute = compute_for_playing(ComputeSettings.take_from(setup.settings), stored)
         self._resources.enter_context(compute.applied())
-        maker = ModuleMaker.load(self._network_module)
+        part = Part.of_network(stored.architecture, self._module)
         beta = TabularSettings.take_from(setup.settings).test_beta
-        self._player = open_player(stored, compute, setup.seed, maker, task, beta)
+        self._player = open_player(stored, compute, setup.seed, part, task, beta)
         known, offered = stored.task.action_codes if stored.task else (), task.action_codes
         if known and offered and len(known) != len(offered):
-            notices.append(
+            logger.warning(
                 f"the network knows {len(known)} actions and this action set has {len(offered)}: "
                 "it chooses among those in both, and explores the whole set"
             )
-        return AgentReport(compute.facts(), notices)
+        return compute
 
     def step(self, batch: AgentCalls) -> Choices:
         return self._player.play(batch, self._epsilon)

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""The Q-learning agent, whose switches give DQN and its family; and SARSA(λ)."""

@@ -1,44 +1,31 @@
 """The Q-learning agent: it acts, remembers, and learns between one call and the next."""
 
-import contextlib
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from glueq.agent.backends.native.coverage import covered_multiplications
-from glueq.agent.backends.queued import StagedActing
-from glueq.agent.base import BuiltInAgent, Progress
-from glueq.agent.compute import choose_compute, keeping_floats
-from glueq.agent.config import (
-    ComputeSettings,
-    ExplorationSettings,
-    LearnerSettings,
-    NetworkSettings,
-    ReplaySettings,
-)
+from glueq.agent.backends.eager import EagerBackend
+from glueq.agent.backends.queued import QueuedBackend, StagedActing
+from glueq.agent.compute import Compute
+from glueq.agent.deploy.stored import Played
 from glueq.agent.dqn.guide import Guide
 from glueq.agent.dqn.learner import QLearner
-from glueq.agent.dqn.objectives import UserLoss
 from glueq.agent.dqn.replay import QReplayBuffer
-from glueq.agent.networks import compatibility, layouts, transfer
+from glueq.agent.network_agent import LEAST_STATISTICS_STEPS, NetworkAgent
+from glueq.agent.networks import layouts, transfer
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.network import Network
-from glueq.agent.networks.preprocessing import Preprocessor, Stacks
-from glueq.agent.normalization import InputStatistics, ReturnScale
-from glueq.agent.parts import ModuleMaker, build_network, plan_with_module
-from glueq.agent.player import Actor, legal_actions
+from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.networks.user_modules import with_module
+from glueq.agent.player import GreedyPolicy, NetworkPlayer, Player, legal_actions
 from glueq.agent.replay.buffer import sample_for_user
 from glueq.agent.replay.demonstrations import DemonstrationMixer
 from glueq.agent.replay.frame_buffer import Records
-from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
-from glueq.glue import user_code
+from glueq.agent.replay.samplers import Draw
 from glueq.glue.actions import NumberedActions
 from glueq.glue.messages import (
     AgentCalls,
-    AgentDescription,
-    AgentReport,
-    AgentSetup,
     Call,
     Choices,
     Chunk,
@@ -51,242 +38,174 @@ from glueq.glue.messages import (
 from glueq.glue.roles import Stateful
 from glueq.glue.seeding import generator, generator_state, set_generator_state
 from glueq.glue.spaces import Columns
-from glueq.storage.architecture import Architecture
 from glueq.storage.network_file import NetworkFile
 
 
-class Origin(NamedTuple):
-    architecture: Architecture
-    weights: dict[str, np.ndarray]
-    stored: NetworkFile | None
-    frozen_layers: list[str]
-    notices: list[str]
+class QAgent(NetworkAgent):
+    """DQN (Mnih et al. 2015), with the switches that make its family."""
 
+    name = "dqn"
+    learner_class: Callable[..., QLearner] = QLearner
 
-def first_network(setup: AgentSetup, actions: int, maker: ModuleMaker | None) -> Origin:
-    if setup.network is not None:
-        stored = NetworkFile.from_state(setup.network)
-        compatibility.check_observations_fit(stored, setup.task)
-        compatibility.check_actions_fit(stored, setup.task)
-        return Origin(stored.architecture, stored.weights, stored, [], [])
+    def untrained_file(self) -> NetworkFile:
+        """Fresh weights, but for the layers that `--transfer-from` gives."""
+        setup, settings = self.setup, self.config.network
+        actions = NumberedActions(setup.task.actions).count
+        architecture = layouts.plan_architecture(setup.task.observations, actions, settings)
+        weights: dict[str, np.ndarray] = {}
+        if self.parts.module:
+            architecture, weights = with_module(architecture, self.parts.module, setup.seed)
+        weights |= initial_weights(architecture, settings, generator(setup.seed, "weights"))
+        if setup.donor is not None:
+            donor = NetworkFile.from_state(setup.donor)
+            weights |= transfer.transferred_weights(architecture, donor, settings)
+            transfer.log_cautions(architecture, donor, settings)
+        return NetworkFile(
+            architecture=architecture, weights=weights, task=setup.task, step=0, test_epsilon=0.0
+        )
 
-    settings = NetworkSettings.take_from(setup.settings)
-    architecture = layouts.plan_architecture(setup.task.observations, actions, settings)
-    weights: dict[str, np.ndarray] = {}
-    notices: list[str] = []
-    if maker is not None:
-        arguments = tuple(setup.settings.get("network_arg", ()))
-        architecture, weights = plan_with_module(architecture, maker, arguments, setup.seed)
-    weights |= initial_weights(architecture, settings, generator(setup.seed, "weights"))
-    if setup.donor is not None:
-        donor = NetworkFile.from_state(setup.donor)
-        weights |= transfer.transferred_weights(architecture, donor, settings)
-        notices = transfer.cautions(architecture, donor, settings)
-    transferred = transfer.chosen_layers(architecture, settings.transfer_layers).values()
-    frozen = [layer.name for layer in transferred if settings.freeze_transferred]
-    return Origin(architecture, weights, None, frozen, notices)
+    def build(self, compute: Compute) -> None:
+        setup, config, architecture = self.setup, self.config, self.first.architecture
+        exploration, start_steps = config.exploration, config.replay.replay_start_size
+        if self.first.step is None:  # such a file has done its exploring
+            self.progress.earlier_steps = start_steps + exploration.epsilon_decay
+        self._epsilons = exploration.epsilons(start_steps)
+        self.actions = NumberedActions(setup.task.actions)
 
+        network = Network(architecture, self.first.weights, compute, self.parts.module)
+        frozen = []
+        if config.network.freeze_transferred and not self.stored:
+            layers = transfer.chosen_layers(architecture, config.network.transfer_layers)
+            frozen = [layer.name for layer in layers.values()]
+        self.learner = learner = self.learner_class(network, config, setup.seed, self.parts, frozen)
 
-class Assembly(NamedTuple):
-    learner: QLearner
-    stored: NetworkFile | None  # the file that it began from
-    maker: ModuleMaker | None
-    report: AgentReport
+        mixer = (
+            DemonstrationMixer(setup, config, architecture)
+            if config.replay.demonstrations
+            else None
+        )
+        self.replay = QReplayBuffer(learner, setup.training_copies, setup.seed, mixer)
+        self._backend: EagerBackend | QueuedBackend = EagerBackend(learner)
+        if compute.queues_updates:
+            self._backend = QueuedBackend(learner, None if mixer else self.replay.mirror_frames())
+        self._submitted: tuple[Draw | None, int] | None = None  # and how many batches that was
+        guide = Guide(setup, config, network) if exploration.guide else None
+        # These never change, so a run's checkpoints share one copy of each.
+        unchanging: dict[str, Any] = {"demonstrations": mixer, "guide": guide}
+        self._whole_chunks = {name: part for name, part in unchanging.items() if part}
 
+        self._acting_noise = generator(setup.seed, "acting noise")
+        noisy_q_values = _q_function(network, lambda: self._acting_noise if self.explores else None)
+        exploring = GreedyPolicy(
+            noisy_q_values, self.actions, exploration.exploration_streak, guide
+        )
+        greedy = GreedyPolicy(_q_function(learner.ema_network), self.actions)
+        self.explorer = NetworkPlayer(exploring, self.preprocess, setup.seed, "explore")
+        self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
+        if compute.learners > 1:
+            from glueq.agent.backends.distributed.lead import distribute_q_learning
 
-def assemble(
-    setup: AgentSetup,
-    code: Mapping[str, Any],
-    resources: contextlib.ExitStack | None,
-    kind: type[QLearner] = QLearner,
-) -> Assembly:
-    """`code` has the `loss` and `network_module`. Without `resources`, torch is left as it is."""
-    maker, loss = ModuleMaker.load(code["network_module"]), code["loss"]
-    user_loss = UserLoss(loss, setup.settings.get("loss_arg", ())) if loss else None
-    origin = first_network(setup, NumberedActions(setup.task.actions).count, maker)
-    architecture = origin.architecture
-    compute, notices = choose_compute(
-        keeping_floats(
-            ComputeSettings.take_from(setup.settings), architecture, setup.earlier_facts
-        ),
-        architecture.multiplications(),
-        setup.earlier_facts,
-        covered_multiplications(architecture),
-    )
-    if resources is not None:
-        resources.enter_context(compute.applied())
-    network = build_network(architecture, origin.weights, compute, maker)
-    learner = kind(network, setup.settings, setup.seed, origin.frozen_layers, user_loss)
-    facts = compute.facts() | {"network": layouts.summarise(architecture)}
-    return Assembly(learner, origin.stored, maker, AgentReport(facts, notices + origin.notices))
-
-
-def network_file(learner: QLearner, setup: AgentSetup, progress: Progress) -> NetworkFile:
-    return NetworkFile(
-        architecture=learner.network.architecture,
-        weights=learner.sound_weights(learner.test_network),
-        task=setup.task,
-        step=progress.step,
-        test_epsilon=ExplorationSettings.take_from(setup.settings).test_epsilon,
-        reward_scale=progress.reward_scale,
-        settings=setup.settings,
-    )
-
-
-_LEAST_STATISTICS_STEPS = 1000
-
-
-class Intake:
-    def __init__(
-        self,
-        learner: QLearner,
-        settings: Mapping[str, Any],
-        copies: int,
-        stored: NetworkFile | None,
-    ) -> None:
-        self._learner = learner
-        self._learning = LearnerSettings.take_from(settings)
-        self._start_steps = ReplaySettings.take_from(settings).replay_start_size
-        exploration = ExplorationSettings.take_from(settings)
-        self._epsilons = exploration.epsilons(self._start_steps)
-        self.input_statistics = InputStatistics(learner.network.architecture)
-        self.return_scale = ReturnScale(copies, self._learning.discount)
-        self.progress = Progress()
-        if stored is not None:
-            # A file that records no step has done its exploring: it should not play at random.
-            explored = self._start_steps + exploration.epsilon_decay
-            self.progress = Progress(
-                earlier_steps=explored if stored.step is None else stored.step,
-                reward_scale=stored.reward_scale,
-                gathers_statistics=False,
-            )
+            self.ranks = distribute_q_learning(learner, self.first, setup, self.sources)
 
     @property
     def epsilon(self) -> float:
         return self._epsilons(self.progress.step)
 
-    def gather_statistics(self, batch: AgentCalls, frames: Columns) -> None:
-        if not self.progress.gathers_statistics:
-            return
-        learning = self.progress.steps >= max(self._start_steps, _LEAST_STATISTICS_STEPS)
-        self._learner.set_input_statistics(self.input_statistics.observe(frames, learning))
-        if self._learning.rewards == "scale":
-            for copy, call, reward in zip(batch.copies, batch.calls, batch.rewards, strict=True):
-                self.return_scale.observe(copy, reward, call == Call.START)
-            self.progress.reward_scale = self.return_scale.value
-
-    def count(
-        self, batch: AgentCalls, frames: Columns, legal: np.ndarray | None, actions: np.ndarray
-    ) -> Records:
-        """`actions` has one for each row that starts or goes on."""
-        calls, rewards = np.array(batch.calls), np.array(batch.rewards)
-        starts, terminal = calls == Call.START, calls == Call.END
-        if self._learning.death_ends_episode:
-            terminal |= batch.life_lost
-        if self._learning.rewards == "clip":
-            rewards = rewards.clip(-1, 1)
-        action_of_row = np.zeros(len(calls), np.int64)
-        action_of_row[calls <= Call.STEP] = actions
-
-        progress, ended = self.progress, len(calls) - len(actions)
-        progress.steps += int(len(calls) - starts.sum())
-        progress.episodes += ended
-        if progress.steps > self._start_steps:
-            progress.learning_episodes += ended
-        self._learner.step, self._learner.episodes = progress.step, progress.episodes
-        copies = np.array(batch.copies)
-        return Records(copies, starts, frames, rewards, terminal, action_of_row, legal)
-
-    def take_updates_owed(self) -> int:
-        progress, learning = self.progress, self._learning
-        due = (progress.steps - self._start_steps) // learning.update_frequency
-        if learning.update_episodes:
-            due = progress.learning_episodes // learning.update_episodes
-        owed = max(due - progress.trainings_done, 0)
-        progress.trainings_done += owed
-        return owed * learning.updates_per_training
-
-
-@under_torch_defaults(*AGENT_CALLS)
-class QAgent(BuiltInAgent):
-    """`loss` and `network_module` are SPECs or, from Python, the objects themselves."""
-
-    def __init__(self, loss: Any = "", network_module: Any = "") -> None:
-        super().__init__()
-        self._code = {"loss": loss, "network_module": network_module}
-        self._ready = False
-        # The last step's rows, frames, masks and actions. Storing them can wait for the reply.
-        self._unrecorded: tuple[AgentCalls, Columns, np.ndarray | None, np.ndarray] | None = None
-
-    def describe(self) -> AgentDescription:
-        return AgentDescription("dqn")
-
-    def init(self, setup: AgentSetup) -> AgentReport:
-        self._setup = setup
-        return self._prepare(setup, QLearner)
-
-    def step(self, batch: AgentCalls) -> Choices:
-        if self._team:
-            self._team.call_roll()
-        frames = self._make_frames(batch.observations)
-        legal = legal_actions(batch, self._actions.count)
-        if self.testing or not (self.learns or self.explores):  # as its network file plays
-            actions = self._tester.act(batch, frames, legal, self._test_epsilon * self.explores)
-            return Choices(self._actions.to_columns(actions))
+    def explore(self, calls: AgentCalls) -> tuple[Choices, tuple[Any, ...]]:
+        if not (self.learns or self.explores):
+            return self.evaluate(calls), ()
+        frames = self.preprocess(calls.observations)
         if self.learns:
-            self._intake.gather_statistics(batch, frames)
-        actions = self._trainer.act(batch, frames, legal, self._intake.epsilon * self.explores)
-        self._unrecorded = (batch, frames, legal, actions) if self.learns else None
-        return Choices(
-            self._actions.to_columns(actions), stop_reason=self._experience.reason_to_stop()
-        )
+            self.observe(calls, frames)
+        actions = self.explorer.play(calls, self.epsilon * self.explores, frames).actions
+        return Choices(actions, stop_reason=self.replay.reason_to_stop()), (calls, frames, actions)
 
-    def catch_up(self) -> None:
-        if self._unrecorded is None:
-            return
-        unrecorded, self._unrecorded = self._unrecorded, None
-        records = self._intake.count(*unrecorded)
-        self._experience.append(records)
-        self._learn(unrecorded[0], records)
+    def observe(self, calls: AgentCalls, frames: Columns) -> None:
+        """Update the statistics of the inputs and the rewards."""
+        least_steps = max(self.config.replay.replay_start_size, LEAST_STATISTICS_STEPS)
+        self.observe_inputs(frames, is_learning=self.progress.steps >= least_steps)
+        self.observe_rewards(calls)
 
-    def message(self, text: str) -> str:
-        if self._ready and text.split()[:1] == ["finish_testing"]:
-            self._progress.mean_q = self._experience.hold_out_q(self._learner.test_network.q_values)
-        return super().message(text)
+    def learn(self, calls: AgentCalls, frames: Columns, actions: Columns) -> None:
+        numbers = self.actions.to_numbers(actions) if actions else np.zeros(0, np.int64)
+        records = self.remember(calls, frames, legal_actions(calls, self.actions.count), numbers)
+        self.train(calls, records)
+
+    def remember(
+        self, calls: AgentCalls, frames: Columns, legal: np.ndarray | None, actions: np.ndarray
+    ) -> Records:
+        """Count and store a vector step. `actions` has one for each row that starts or goes on."""
+        starts, rewards, terminal = self.count_step(calls)
+        action_of_row = np.zeros(len(starts), np.int64)
+        action_of_row[np.array(calls.calls) <= Call.STEP] = actions
+        progress, ended = self.progress, len(starts) - len(actions)
+        progress.episodes += ended
+        if progress.steps > self.config.replay.replay_start_size:
+            progress.learning_episodes += ended
+        self.learner.step, self.learner.episodes = progress.step, progress.episodes
+        env_ids = np.array(calls.copies)
+        records = Records(env_ids, starts, frames, rewards, terminal, action_of_row, legal)
+        self._synchronize()
+        self.replay.append(records)
+        return records
+
+    def train(self, calls: AgentCalls, records: Records) -> None:
+        """Do the updates that are due, unless there is no whole transition to learn from yet."""
+        updates, batch_size = self._take_updates_due(), self.config.learner.batch_size
+        while updates > 0:
+            self._synchronize()
+            count = min(updates, self._backend.most_updates)
+            draw, transitions = self.replay.sample(batch_size, count, self.progress.reward_scale)
+            if transitions is None:
+                return
+            self._backend.submit(transitions, count)
+            self._submitted = draw, count
+            updates -= count
+
+    def set_input_statistics(self, statistics: Mapping[str, np.ndarray]) -> None:
+        self.learner.set_input_statistics(statistics)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        self._synchronize()
+        return self.learner.finite_weights(self.learner.ema_network)
+
+    def hold_out_q(self) -> float | None:
+        return self.replay.hold_out_q(self.learner.ema_network.q_values)
 
     def metrics(self) -> dict[str, float]:
-        self._experience.settle()
-        progress = self._progress
-        metrics = self._learner.totals | {
-            "step": progress.step,
-            "updates": self._learner.updates,
-            "epsilon": self._intake.epsilon,
-            "replay_bytes": self._experience.history.size_bytes,
+        self._synchronize()
+        metrics = self.learner.totals | self.progress.metrics()
+        metrics |= {
+            "updates": self.learner.updates,
+            "epsilon": self.epsilon,
+            "replay_bytes": self.replay.frame_buffer.size_bytes,
         }
-        if self._setup.settings.get("learning_rate_schedule"):
-            metrics["learning_rate"] = self._learner.learning_rate
-        if progress.mean_q is not None:
-            metrics["mean_q"] = progress.mean_q * progress.reward_scale
+        if self.config.learner.learning_rate_schedule:
+            metrics["learning_rate"] = self.learner.learning_rate
         return metrics
 
-    def network(self) -> State:
-        self._experience.settle()
-        return network_file(self._learner, self._setup, self._progress).to_state()
-
     def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
-        history, architecture = self._experience.history, self._learner.network.architecture
-        observations = self._setup.task.observations
-        return sample_for_user(history, query, architecture, observations, self._actions.to_columns)
+        buffer, observations = self.replay.frame_buffer, self.setup.task.observations
+        architecture = self.first.architecture
+        return sample_for_user(buffer, query, architecture, observations, self.actions.to_columns)
+
+    def stateful_parts(self) -> dict[str, Stateful]:
+        own: dict[str, Stateful] = {
+            "learner": self.learner,
+            "experience": self.replay,
+            "trainer": self.explorer,
+        }
+        return super().stateful_parts() | own
 
     def save(self) -> Snapshot:
-        self._experience.settle()
+        self._synchronize()
         state = super().save().state | {"acting_noise": generator_state(self._acting_noise)}
-        return Snapshot(state, [*self._experience.chunk_names(), *self._whole_chunks])
+        return Snapshot(state, [*self.replay.chunk_names(), *self._whole_chunks])
 
     def save_chunk(self, name: str) -> State:
         if name in self._whole_chunks:
             return self._whole_chunks[name].dump()
-        return self._experience.dump_chunk(name)
+        return self.replay.dump_chunk(name)
 
     def restore(self, state: State) -> Restored:
         set_generator_state(self._acting_noise, state["acting_noise"])
@@ -296,61 +215,34 @@ class QAgent(BuiltInAgent):
         if chunk.name in self._whole_chunks:
             self._whole_chunks[chunk.name].load(chunk.content)
         else:
-            self._experience.load_chunk(chunk.name, chunk.content)
+            self.replay.load_chunk(chunk.name, chunk.content)
 
-    def stateful_parts(self) -> dict[str, Stateful]:
-        return {
-            "learner": self._learner,
-            "experience": self._experience,
-            "input_statistics": self._intake.input_statistics,
-            "return_scale": self._intake.return_scale,
-            "trainer": self._trainer,
-            "tester": self._tester,
-            "progress": self._progress,
-        }
+    def _take_updates_due(self) -> int:
+        """They depend on the counts of steps and episodes alone."""
+        progress, settings = self.progress, self.config.learner
+        due = (progress.steps - self.config.replay.replay_start_size) // settings.update_frequency
+        if settings.update_episodes:
+            due = progress.learning_episodes // settings.update_episodes
+        owed = max(due - progress.trainings_done, 0)
+        progress.trainings_done += owed
+        return owed * settings.updates_per_training
 
-    def _prepare(self, setup: AgentSetup, kind: type[QLearner]) -> AgentReport:
-        self.cleanup()
-        settings, copies, seed = setup.settings, setup.training_copies, setup.seed
-        exploration = ExplorationSettings.take_from(settings)
-        self._actions = NumberedActions(setup.task.actions)
-        user_code.check_same_code(self._code, settings, "agent")
-        self._learner, stored, maker, report = assemble(setup, self._code, self.resources, kind)
-        network, architecture = self._learner.network, self._learner.network.architecture
+    def _synchronize(self) -> None:
+        """Take in the submitted updates' results. When that happens changes nothing."""
+        if self._submitted:
+            submitted, self._submitted = self._submitted, None
+            self.replay.update_priorities(*submitted, self._backend.collect())
 
-        self._intake = Intake(self._learner, settings, copies, stored)
-        self._progress = self._intake.progress
-        mixer = DemonstrationMixer(setup, architecture) if settings.get("demonstrations") else None
-        self._experience = QReplayBuffer(self._learner, settings, copies, seed, mixer)
-        guide = Guide(setup, network, maker) if exploration.guide else None
-        report.notices += self._experience.notices + (guide.notices if guide else [])
-        # These never change, so a run's checkpoints share one copy of each.
-        unchanging: dict[str, DemonstrationMixer | Guide | None] = {
-            "demonstrations": mixer,
-            "guide": guide,
-        }
-        self._whole_chunks = {name: part for name, part in unchanging.items() if part}
 
-        self._make_frames = Preprocessor(setup.task.observations, architecture)
-        self._acting_noise = generator(seed, "acting noise")
-        play = self._actions.count, architecture.history_frames, seed
-        explore = _q_function(network, lambda: self._acting_noise if self.explores else None)
-        streak = exploration.exploration_streak
-        self._trainer = Actor(explore, *play, "explore", streak, guide)
-        self._tester = Actor(_q_function(self._learner.test_network), *play, "test")
-        self._test_epsilon = exploration.test_epsilon
-        self._team = None
-        if network.compute.learners > 1:
-            from glueq.agent.backends.distributed.lead import share_q_learning
-
-            self._team = share_q_learning(self._learner, setup, self._code)
-            self.resources.callback(self._team.close)
-        self._ready = True
-        return report
-
-    def _learn(self, batch: AgentCalls, records: Records) -> None:
-        """The replay has just been given these records."""
-        self._experience.teach(self._intake.take_updates_owed(), self._progress.reward_scale)
+def open_player(played: Played) -> Player:
+    """For a stored Q-network. An action that it does not know has the value −∞."""
+    q_values, outputs = played.network().q_values, played.outputs
+    policy = GreedyPolicy(
+        lambda stacks: np.where(outputs >= 0, q_values(stacks)[:, outputs], -np.inf),
+        NumberedActions(played.actions),
+        reward_scale=played.stored.reward_scale,
+    )
+    return played.player(policy)
 
 
 def _q_function(

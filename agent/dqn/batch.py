@@ -1,51 +1,111 @@
-"""A batch as one flat dictionary, the form in which it goes to a device or to other learners.
+"""What one update of Q-learning is given: a batch of transitions, and the step's own inputs.
 
-Each array has the samples on its first axis, unless its name starts with `SHARED`.
+B is the batch's size and A the number of actions. The host builds these records of NumPy arrays,
+and a backend turns those into tensors.
 """
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from glueq.agent.networks.preprocessing import Stacks, to_arrays
 from glueq.agent.replay.frame_buffer import Transitions
+from glueq.agent.trees import tree_map
 from glueq.storage.architecture import Architecture
 
-Batch: TypeAlias = dict[str, Any]
-"""Arrays or tensors; and numbers, which become tensors on their way to a queue."""
-
-SHARED = "shared/"
-SLOTS = "/slots"  # ends the name of states whose frames are on the device already
+_Array = TypeVar("_Array")
 
 
-def flatten(transitions: Transitions, architecture: Architecture) -> Batch:
+class Future(NamedTuple, Generic[_Array]):
+    """The K steps from each sampled state on, for an auxiliary loss."""
+
+    states: list[list[_Array]]  # K of them: `states[k]` is k + 1 steps ahead
+    actions: _Array  # [B, K]; the first is the batch's action
+    rewards: _Array  # [B, K]
+    mask: _Array  # [B, K]: false past an episode's end or the newest step, where the rest is filler
+
+
+class Bounds(NamedTuple, Generic[_Array]):
+    """For optimality tightening, K steps before each sample and K − 1 after: [B, K, ...]."""
+
+    episode_returns: _Array  # [B, 1]: to the episode's end, or −∞ while that is unknown
+    earlier_states: list[_Array]
+    earlier_actions: _Array
+    earlier_returns: _Array  # from there to the sampled step
+    earlier_discounts: _Array  # 0 marks no such step
+    later_states: list[_Array] | None = None
+    later_returns: _Array | None = None
+    later_discounts: _Array | None = None
+    later_legal: _Array | None = None
+
+
+class Batch(NamedTuple, Generic[_Array]):
+    """Every array has the samples on its first axis.
+
+    States have an array [B, history, *frame] for each branch of the network. While the frames are
+    mirrored on a device, the host's states hold one array [B, history] of their slots instead.
+    """
+
+    states: list[_Array]
+    actions: _Array  # [B]
+    rewards: _Array  # [B]: n-step returns, clipped or scaled as `--rewards` says
+    discounts: _Array  # [B]: γⁿ, or 0 after a terminal
+    next_states: list[_Array]  # n steps on
+    legal_next: _Array | None = None  # [B, A]
+    weights: _Array | None = None  # [B]: prioritised replay's importance weights
+    dropout_masks: dict[str, _Array] = {}  # by layer: [B, its inputs]
+    future: Future[_Array] | None = None
+    bounds: Bounds[_Array] | None = None
+
+    def map_states(self, function: Callable[[list[Any], int], list[Any]]) -> "Batch[_Array]":
+        """`function` gets each set of states, and the number of axes before the history's."""
+        states, next_states = function(self.states, 1), function(self.next_states, 1)
+        future, bounds = self.future, self.bounds
+        if future:
+            future = future._replace(states=[function(each, 1) for each in future.states])
+        if bounds:
+            later = bounds.later_states and function(bounds.later_states, 2)
+            earlier = function(bounds.earlier_states, 2)
+            bounds = bounds._replace(earlier_states=earlier, later_states=later)
+        return self._replace(states=states, next_states=next_states, future=future, bounds=bounds)
+
+
+class StepInputs(NamedTuple):
+    """All else that varies from update to update. In a CUDA graph, the numbers are tensors."""
+
+    learning_rate: Any
+    target_tau: Any = None  # how far the target network moves afterwards, if at all
+    ema_tau: Any = None  # the same for the moving average of the weights
+    online_noise: dict[str, Any] = {}  # by noisy layer
+    target_noise: dict[str, Any] = {}
+    tightening_weight: Any = None
+    uses_upper_bounds: Any = None  # 1 or 0
+
+
+def to_batch(transitions: Transitions, architecture: Architecture) -> Batch[np.ndarray]:
     samples = len(transitions.actions)
 
-    def by_sample(array: np.ndarray) -> np.ndarray:
-        return array.reshape(samples, -1, *array.shape[1:])
+    def states(stacks: Stacks | np.ndarray) -> list[np.ndarray]:
+        return [stacks.T] if isinstance(stacks, np.ndarray) else to_arrays(architecture, stacks)
 
-    def states(name: str, stacks: Stacks | np.ndarray | None) -> Batch:
-        if stacks is None:
-            return {}
-        if isinstance(stacks, np.ndarray):
-            return {name + SLOTS: stacks.T}
-        return {f"{name}/{i}": array for i, array in enumerate(to_arrays(architecture, stacks))}
-
-    batch = states("states", transitions.stacks) | states("next_states", transitions.next_stacks)
-    batch |= {
-        "actions": transitions.actions,
-        "returns": transitions.returns,
-        "discounts": transitions.discounts,
-        "legal_next": transitions.legal_next,
-        "weights": transitions.weights,
-    }
-    if bounds := transitions.bounds:
-        several = states("later_states", bounds.later_stacks)
-        several |= states("earlier_states", bounds.earlier_stacks) | bounds.arrays
-        batch |= {name: by_sample(array) for name, array in several.items()}
-    return {name: array for name, array in batch.items() if array is not None}
-
-
-def under(batch: Batch, prefix: str) -> Batch:
-    """The entries whose names start so, without that start."""
-    return {name[len(prefix) :]: each for name, each in batch.items() if name.startswith(prefix)}
+    future = bounds = None
+    if ahead := transitions.future:
+        future = Future(list(map(states, ahead.stacks)), ahead.actions, ahead.rewards, ahead.mask)
+    if near := transitions.neighbours:
+        later = None if near.later_stacks is None else states(near.later_stacks)
+        bounds = tree_map(
+            lambda each: each.reshape(samples, -1, *each.shape[1:]),
+            Bounds(earlier_states=states(near.earlier_stacks), later_states=later, **near.arrays),
+        )
+    return Batch(
+        states(transitions.stacks),
+        transitions.actions,
+        transitions.returns,
+        transitions.discounts,
+        states(transitions.next_stacks),
+        transitions.legal_next,
+        transitions.weights,
+        future=future,
+        bounds=bounds,
+    )

@@ -5,20 +5,25 @@ import re
 import msgspec
 import numpy as np
 from msgspec.structs import replace
+from torch import Tensor
 from torch.nn import functional
 
-from glueq.agent.config import ExplorationSettings, NetworkSettings
-from glueq.agent.dqn.batch import Batch
+from glueq.agent.backends import eager
+from glueq.agent.config import AgentConfig, NetworkSettings
+from glueq.agent.dqn.batch import Batch, StepInputs
 from glueq.agent.dqn.learner import QLearner
-from glueq.agent.dqn.objectives import Losses, Objective, UserLoss, states_of
+from glueq.agent.dqn.objectives import (
+    LossOutput,
+    NetworkView,
+)
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.normalization import InputStatistics
-from glueq.agent.parts import ModuleMaker, build_network
 from glueq.agent.replay.demonstrations import Demonstrations
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import AgentSetup, State
+from glueq.glue.notices import logger
 from glueq.glue.seeding import generator
 from glueq.storage.agent_files import listed_arrays
 from glueq.storage.architecture import Architecture, Convolution, Dense
@@ -28,18 +33,15 @@ _BATCH_SIZE = 32
 _SURVEY_BATCHES = 32  # that give the inputs' statistics, and afterwards the agreement
 
 
-class _Classifying(QLearner):
-    def _choose_objective(self, user_loss: UserLoss | None) -> Objective:
-        return self._cross_entropy
-
-    def _cross_entropy(self, batch: Batch) -> Losses:
-        logits = self.network(states_of(batch))
-        each = functional.cross_entropy(logits, batch["actions"], reduction="none")
-        return Losses(each, each)
+def _cross_entropy(
+    batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs
+) -> LossOutput:
+    each = functional.cross_entropy(online(batch.states), batch.actions, reduction="none")
+    return LossOutput(each, each)
 
 
 def fit_classifier(
-    shown: Demonstrations, q_network: Network, maker: ModuleMaker | None, updates: int, seed: int
+    shown: Demonstrations, q_network: Network, updates: int, seed: int
 ) -> tuple[Network, float]:
     """Also returns the share of the demonstrated steps at which its top class is the action."""
     architecture = msgspec.structs.replace(
@@ -51,7 +53,7 @@ def fit_classifier(
         dropout=0.0,
     )
     random = generator(seed, "guide")
-    weights = q_network.get_weights() if architecture.module else {}
+    weights = {name: x for name, x in q_network.get_weights().items() if name.startswith("module.")}
     weights |= initial_weights(architecture, NetworkSettings(network_type="dense"), random)
     statistics = InputStatistics(architecture)
     for _ in range(_SURVEY_BATCHES):
@@ -59,7 +61,7 @@ def fit_classifier(
         assert isinstance(stacks, dict)
         weights |= statistics.observe({leaf: each[-1] for leaf, each in stacks.items()}, False)
 
-    network = build_network(architecture, weights, q_network.compute, maker)
+    network = Network(architecture, weights, q_network.compute, q_network.part)
     recipe = {
         "update_rule": "adam",
         "adam_epsilon": 1e-8,
@@ -67,9 +69,10 @@ def fit_classifier(
         "batch_accumulator": "mean",
         "freeze_interval": -1,
     }
-    learner = _Classifying(network, recipe, seed)
+    learner = QLearner(network, AgentConfig.from_settings(recipe), seed)
+    learner.objective = _cross_entropy
     for learner.step in range(updates):
-        learner.update(shown.sample(_BATCH_SIZE, random))
+        eager.train(learner, shown.sample(_BATCH_SIZE, random))
 
     agreed = 0
     for _ in range(_SURVEY_BATCHES):
@@ -126,12 +129,11 @@ def listed_classifier(
 class Guide:
     """It reads the stacks that `q_network` does. A resumed run gets it from a chunk, by `load`."""
 
-    def __init__(self, setup: AgentSetup, q_network: Network, maker: ModuleMaker | None) -> None:
-        settings = ExplorationSettings.take_from(setup.settings)
-        self._compute, self._maker = q_network.compute, maker
+    def __init__(self, setup: AgentSetup, config: AgentConfig, q_network: Network) -> None:
+        settings = config.exploration
+        self._compute, self._part = q_network.compute, q_network.part
         self._actions = q_network.architecture.actions
         self.random_share = settings.least_epsilon()
-        self.notices: list[str] = []
         if "guide" not in setup.files:
             return
         content, source = setup.files["guide"].tobytes(), settings.guide
@@ -140,22 +142,19 @@ class Guide:
                 raise BadInputError(
                     f"--guide-actions is for an .npz, but {source} is recorded play"
                 )
-            shown = Demonstrations(
-                content, source, setup.task, q_network.architecture, setup.settings
-            )
+            shown = Demonstrations(content, source, setup, config, q_network.architecture)
             self._network, agreement = fit_classifier(
-                shown, q_network, maker, settings.guide_updates, setup.seed
+                shown, q_network, settings.guide_updates, setup.seed
             )
             self._class_actions = np.arange(self._actions)
-            self.notices = [
-                *shown.notices,
+            logger.warning(
                 f"the guide picks the demonstrated action in {agreement:.0%} of the steps that it "
-                "was fitted to",
-            ]
+                "was fitted to"
+            )
         else:
             arrays = listed_arrays(content, source)
             architecture, weights = listed_classifier(arrays, q_network.architecture, source)
-            self._network = build_network(architecture, weights, self._compute)
+            self._network = Network(architecture, weights, self._compute)
             self._class_actions = self._read_actions(settings.guide_actions, architecture.actions)
 
     def scores(self, stacks: Stacks) -> np.ndarray:
@@ -174,7 +173,7 @@ class Guide:
 
     def load(self, content: State) -> None:
         architecture = msgspec.convert(content["architecture"], Architecture)
-        self._network = build_network(architecture, content["weights"], self._compute, self._maker)
+        self._network = Network(architecture, content["weights"], self._compute, self._part)
         self._class_actions = content["actions"]
 
     def _read_actions(self, text: str, classes: int) -> np.ndarray:

@@ -47,12 +47,12 @@ def td_loss(errors: Tensor, clip_delta: float) -> Tensor:
 
 
 def categorical_target(
-    returns: Tensor, discounts: Tensor, chances: Tensor, atoms: Tensor
+    returns: Tensor, discounts: Tensor, probabilities: Tensor, atoms: Tensor
 ) -> Tensor:
     """[B], [B], [B, Z], [Z] -> [B, Z]: each moved atom's chance, split between its neighbours."""
     moved = (returns[:, None] + discounts[:, None] * atoms).clamp(atoms[0], atoms[-1])
     nearness = 1 - (moved[:, :, None] - atoms).abs() / (atoms[1] - atoms[0])
-    return (chances[:, :, None] * nearness.clamp(min=0)).sum(dim=1)
+    return (probabilities[:, :, None] * nearness.clamp(min=0)).sum(dim=1)
 
 
 def categorical_loss(logits: Tensor, target: Tensor) -> Tensor:

@@ -1,214 +1,281 @@
-"""From a batch to each sample's loss: which network sees what, and how the results combine."""
+"""From a batch to each sample's loss: which network sees what, and how the results combine.
+
+The mathematics is in `losses.py`. `choose_objective` picks the run's objective.
+"""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from glueq.agent.config import LearnerSettings, TighteningSettings
+from glueq.agent.config import AgentConfig
 from glueq.agent.dqn import losses
-from glueq.agent.dqn.batch import SHARED, Batch, under
-from glueq.agent.networks.network import Inputs, Network, Noise, QNetwork
-from glueq.agent.torch_defaults import torch_defaults
-from glueq.glue import user_code
+from glueq.agent.dqn.batch import Batch, Bounds, StepInputs
+from glueq.agent.networks.network import Network, Noise, States
+from glueq.agent.networks.user_modules import describe
+from glueq.agent.parts import Part
 from glueq.glue.errors import BadInputError
-from glueq.glue.user_arguments import keywords_for
+from glueq.storage.architecture import Architecture
+
+MAX_METRICS = 64
+MAX_FUTURE_STEPS = 64
 
 
-class Losses(NamedTuple):
+class NetworkView:
+    """A network as a loss sees it in one update: with that update's noise, encoding a state once.
+
+    `selector` is the network that picks the next action for this one, under double Q-learning.
+    """
+
+    def __init__(
+        self, network: Network, noise: Noise, has_gradient: bool, selector: "NetworkView | None"
+    ) -> None:
+        self._network, self._noise, self._has_gradient = network, noise, has_gradient
+        self._encoded: list[tuple[States, bool, Tensor]] = []
+        self.selector, self.was_asked_to_select = selector, False
+
+    def __call__(self, states: States) -> Tensor:
+        """[B, A] Q-values."""
+        return self._network.expected_values(self.outputs(states))
+
+    def outputs(self, states: States) -> Tensor:
+        """The head's raw outputs: [B, A, atoms] logits, or [B, A, 1] values."""
+        if not self._network.has_features:
+            with self._gradient_mode():
+                return self._network.outputs(states)
+        return self.head(self.features(states))
+
+    def features(self, states: States) -> Tensor:
+        """[B, F]: the last hidden layer's output, which the head reads."""
+        with self._gradient_mode():
+            mode = torch.is_grad_enabled()
+            for seen, seen_mode, features in self._encoded:
+                if seen is states and seen_mode == mode:
+                    return features
+            features = self._network.features(states, self._noise)
+        self._encoded.append((states, mode, features))
+        return features
+
+    def head(self, features: Tensor) -> Tensor:
+        """[B, F] -> what `outputs` gives."""
+        with self._gradient_mode():
+            return self._network.head(features, self._noise)
+
+    def selection_values(self, states: States) -> Tensor:
+        """[B, A] by which to pick the next action: the online network's under `--double-q`."""
+        self.was_asked_to_select = True
+        return (self.selector or self)(states)
+
+    @property
+    def atoms(self) -> Tensor:
+        """[atoms]: the returns that a distributional head's logits stand for."""
+        return self._network.atoms
+
+    def _gradient_mode(self) -> torch.set_grad_enabled:
+        return torch.set_grad_enabled(self._has_gradient and torch.is_grad_enabled())
+
+
+class LossOutput(NamedTuple):
     losses: Tensor  # [B]
     priorities: Tensor  # [B]; only their sizes count
     metrics: Mapping[str, Tensor] = {}  # one number each
     q_values: Tensor | None = None  # [B, A]
 
 
-Objective: TypeAlias = Callable[[Batch], Losses]
+Objective: TypeAlias = Callable[[Batch[Tensor], NetworkView, NetworkView, StepInputs], LossOutput]
+"""It gets the batch, the online network, the target network and the step's inputs."""
 
 
-def states_of(batch: Batch, name: str = "states") -> list[Tensor]:
-    return list(under(batch, f"{name}/").values())
+def choose_objective(
+    config: AgentConfig, architecture: Architecture, own: Part | None
+) -> Objective:
+    if own:
+        return UserLoss(own)
+    if architecture.support:
+        return categorical
+    if config.tightening.tightening != "off":
+        return Tightened(config)
+    return TemporalDifference(config.learner.clip_delta)
 
 
-def noise_of(batch: Batch, network: str) -> Noise:
-    return under(batch, f"{network}/") | under(batch, f"{SHARED}{network}/")
+def td_target(
+    target: NetworkView, states: States, returns: Tensor, discounts: Tensor, legal: Tensor | None
+) -> Tensor:
+    """[B]: the returns, plus the discounted value of the best action in `states`."""
+    selection = target.selector(states) if target.selector else None
+    return losses.q_target(returns, discounts, target(states), legal, selection)
 
 
+def _batch_target(batch: Batch[Tensor], target: NetworkView) -> Tensor:
+    return td_target(target, batch.next_states, batch.rewards, batch.discounts, batch.legal_next)
+
+
+@dataclasses.dataclass
 class TemporalDifference:
-    def __init__(self, online: Network, target: Network, settings: LearnerSettings) -> None:
-        self._online, self._target, self._settings = online, target, settings
+    """DQN's loss (Mnih et al. 2015)."""
 
-    def __call__(self, batch: Batch) -> Losses:
-        targets = self._targets(batch)
-        q_values = self._online(states_of(batch), noise_of(batch, "online"))
-        errors = targets - losses.of_action(q_values, batch["actions"])
-        return Losses(losses.td_loss(errors, self._settings.clip_delta), errors, {}, q_values)
+    clip_delta: float
 
-    @torch.no_grad()
-    def _targets(self, batch: Batch) -> Tensor:
-        following = batch["returns"], batch["discounts"], batch.get("legal_next")
-        return self._bootstrapped(batch, states_of(batch, "next_states"), *following)
-
-    def _bootstrapped(
-        self, batch: Batch, states: Inputs, returns: Tensor, discounts: Tensor, legal: Tensor | None
-    ) -> Tensor:
-        noise = noise_of(batch, "target")
-        picker = self._online(states, noise) if self._settings.double_q else None
-        return losses.q_target(returns, discounts, self._target(states, noise), legal, picker)
+    def __call__(
+        self, batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs
+    ) -> LossOutput:
+        targets, q_values = _batch_target(batch, target), online(batch.states)
+        errors = targets - losses.of_action(q_values, batch.actions)
+        return LossOutput(losses.td_loss(errors, self.clip_delta), errors, {}, q_values)
 
 
-class Distributional(TemporalDifference):
+def categorical(
+    batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs
+) -> LossOutput:
     """C51 (Bellemare, Dabney and Munos 2017)."""
-
-    _online: QNetwork
-    _target: QNetwork
-
-    def __call__(self, batch: Batch) -> Losses:
-        targets = self._targets(batch)
-        logits = self._online.outputs(states_of(batch), noise_of(batch, "online"))
-        each = losses.categorical_loss(losses.of_action(logits, batch["actions"]), targets)
-        return Losses(each, each, {}, logits.detach().softmax(dim=2) @ self._online.atoms)
-
-    @torch.no_grad()
-    def _targets(self, batch: Batch) -> Tensor:
-        states, noise = states_of(batch, "next_states"), noise_of(batch, "target")
-        chances, atoms = self._target.outputs(states, noise).softmax(dim=2), self._target.atoms
-        q_next = self._online(states, noise) if self._settings.double_q else chances @ atoms
-        best = losses.of_action(chances, losses.best_action(q_next, batch.get("legal_next")))
-        return losses.categorical_target(batch["returns"], batch["discounts"], best, atoms)
+    probabilities, atoms = target.outputs(batch.next_states).softmax(dim=2), target.atoms
+    q_next = target.selector(batch.next_states) if target.selector else probabilities @ atoms
+    best = losses.of_action(probabilities, losses.best_action(q_next, batch.legal_next))
+    targets = losses.categorical_target(batch.rewards, batch.discounts, best, atoms)
+    logits = online.outputs(batch.states)
+    each = losses.categorical_loss(losses.of_action(logits, batch.actions), targets)
+    return LossOutput(each, each, {}, logits.detach().softmax(dim=2) @ atoms)
 
 
-class Tightened(TemporalDifference):
+class Tightened:
     """Optimality tightening (He, Liu, Schwing and Peng 2017)."""
 
-    def __init__(
-        self,
-        online: Network,
-        target: Network,
-        settings: LearnerSettings,
-        tightening: TighteningSettings,
-    ) -> None:
-        super().__init__(online, target, settings)
-        self._tightening = tightening
+    def __init__(self, config: AgentConfig) -> None:
+        self._settings, self._clip_delta = config.tightening, config.learner.clip_delta
 
-    def __call__(self, batch: Batch) -> Losses:
-        clip_delta, weight = self._settings.clip_delta, batch[f"{SHARED}tightening_weight"]
-        targets, lower = self._targets_and_lower_bound(batch)
-        q_values = self._online(states_of(batch), noise_of(batch, "online"))
-        q = losses.of_action(q_values, batch["actions"])
-        upper, tightest = self._upper_bounds(batch).min(dim=1)
-        metrics = {"lower_bound_broken": q < lower, "upper_bound_broken": q > upper}
+    def __call__(
+        self, batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs
+    ) -> LossOutput:
+        bounds, settings, clip_delta = batch.bounds, self._settings, self._clip_delta
+        assert bounds is not None
+        lower, targets = _lower_bound(bounds, target), _batch_target(batch, target)
+        q_values = online(batch.states)
+        q = losses.of_action(q_values, batch.actions)
+        upper, tightest = _upper_bounds(bounds, target, inputs.uses_upper_bounds).min(dim=1)
 
-        if self._tightening.tightening == "penalty":
-            weight = self._tightening.tightening_penalty
+        if settings.tightening == "penalty":
             each = losses.td_loss(targets - q, clip_delta)
-            each = each + weight * losses.bound_penalty(q, lower, upper, clip_delta)
+            penalty = losses.bound_penalty(q, lower, upper, clip_delta)
+            each = each + settings.tightening_penalty * penalty
         else:
+            weight = inputs.tightening_weight
             blend = losses.blended_target(q.detach(), targets, lower, upper, weight)
-            each = losses.td_loss(blend.where(batch["discounts"] > 0, targets) - q, clip_delta)
-        if self._tightening.tightening_earlier:
-            errors = self._earlier_errors(batch, tightest, q.detach())
+            each = losses.td_loss(blend.where(batch.discounts > 0, targets) - q, clip_delta)
+        if settings.tightening_earlier:
+            errors = _earlier_errors(bounds, online, tightest, q.detach())
             each = each + losses.td_loss(errors, clip_delta) * (q > upper)
-        shares = {name: broken.float().mean() for name, broken in metrics.items()}
-        return Losses(each, targets - q, shares, q_values)
+        broken = {"lower_bound_broken": q < lower, "upper_bound_broken": q > upper}
+        shares = {name: flags.float().mean() for name, flags in broken.items()}
+        return LossOutput(each, targets - q, shares, q_values)
 
-    @torch.no_grad()
-    def _targets_and_lower_bound(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        lower = batch["episode_returns"]
-        if "later_returns" in batch:
-            legal = batch.get("later_legal")
-            later = self._bootstrapped(
-                batch,
-                [each.flatten(0, 1) for each in states_of(batch, "later_states")],
-                batch["later_returns"].flatten(),
-                batch["later_discounts"].flatten(),
-                None if legal is None else legal.flatten(0, 1),
-            )
-            lower = torch.cat([lower, later.view(len(lower), -1)], dim=1)
-        return self._targets(batch), lower.amax(dim=1)
 
-    @torch.no_grad()
-    def _upper_bounds(self, batch: Batch) -> Tensor:
-        states = [each.flatten(0, 1) for each in states_of(batch, "earlier_states")]
-        q_values, actions = (
-            self._target(states, noise_of(batch, "target")),
-            batch["earlier_actions"],
+def _lower_bound(bounds: Bounds[Tensor], target: NetworkView) -> Tensor:
+    lower = bounds.episode_returns
+    if bounds.later_states:
+        assert bounds.later_returns is not None and bounds.later_discounts is not None
+        later = td_target(
+            target,
+            [each.flatten(0, 1) for each in bounds.later_states],
+            bounds.later_returns.flatten(),
+            bounds.later_discounts.flatten(),
+            None if bounds.later_legal is None else bounds.later_legal.flatten(0, 1),
         )
-        q_earlier = losses.of_action(q_values, actions.flatten()).view(actions.shape)
-        discounts = batch["earlier_discounts"] * batch[f"{SHARED}uses_upper_bounds"]
-        return losses.upper_bounds(q_earlier, batch["earlier_returns"], discounts)
-
-    def _earlier_errors(self, batch: Batch, which: Tensor, q: Tensor) -> Tensor:
-        """Those of one earlier step each, whose return is bootstrapped from this step's Q."""
-        states = [losses.of_action(each, which) for each in states_of(batch, "earlier_states")]
-        actions, returns, discounts = (
-            losses.of_action(batch[f"earlier_{name}"], which)
-            for name in ("actions", "returns", "discounts")
-        )
-        q_earlier = losses.of_action(self._online(states, noise_of(batch, "online")), actions)
-        return returns + discounts * q - q_earlier
+        lower = torch.cat([lower, later.view(len(lower), -1)], dim=1)
+    return lower.amax(dim=1)
 
 
-MAX_METRICS = 64
+def _upper_bounds(bounds: Bounds[Tensor], target: NetworkView, are_used: Tensor | float) -> Tensor:
+    q_values = target([each.flatten(0, 1) for each in bounds.earlier_states])
+    actions = bounds.earlier_actions
+    q_earlier = losses.of_action(q_values, actions.flatten()).view(actions.shape)
+    discounts = bounds.earlier_discounts * are_used
+    return losses.upper_bounds(q_earlier, bounds.earlier_returns, discounts)
 
 
-@dataclasses.dataclass(frozen=True)
-class LossBatch:
-    """What the function gets. The states are opaque: they are for the two networks."""
-
-    states: Inputs
-    actions: Tensor
-    rewards: Tensor
-    discounts: Tensor
-    next_states: Inputs
-    legal_next: Tensor
+def _earlier_errors(
+    bounds: Bounds[Tensor], online: NetworkView, which: Tensor, q: Tensor
+) -> Tensor:
+    """Those of one earlier step each, whose return is bootstrapped from this step's Q."""
+    states = [losses.of_action(each, which) for each in bounds.earlier_states]
+    actions, returns, discounts = (
+        losses.of_action(each, which)
+        for each in (bounds.earlier_actions, bounds.earlier_returns, bounds.earlier_discounts)
+    )
+    return returns + discounts * q - losses.of_action(online(states), actions)
 
 
 class UserLoss:
-    def __init__(self, source: Any, arguments: Sequence[str]) -> None:
-        with torch_defaults():  # its file may change them
-            self._name, function = user_code.load_callable(source, "--loss", "agent")
-        given = "batch", "online", "target"
-        keywords = keywords_for(function, self._name, given, arguments, "--loss-arg")
-        self._function = functools.partial(function, **keywords)
+    """`--loss`: `function(batch, online, target)` gives losses, priorities and metrics."""
 
-    def __call__(self, online: Network, target: Network, batch: Batch) -> Losses:
-        actions = batch["actions"]
-        every_action = actions.new_ones(len(actions), online.architecture.actions, dtype=torch.bool)
-        shown = LossBatch(
-            states_of(batch),
-            actions,
-            batch["returns"],
-            batch["discounts"],
-            states_of(batch, "next_states"),
-            batch.get("legal_next", every_action),
-        )
-        run_online = functools.partial(online, noise=noise_of(batch, "online"))
-        run_target = torch.no_grad()(functools.partial(target, noise=noise_of(batch, "target")))
-        result = user_code.call_user("agent", self._function, shown, run_online, run_target)
-        return self._checked(result, len(actions))
+    def __init__(self, part: Part) -> None:
+        self._part, self._keywords = part, part.keywords("batch", "online", "target")
 
-    def _checked(self, result: Any, samples: int) -> Losses:
+    def __call__(
+        self, batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs
+    ) -> LossOutput:
+        part = self._part
+        result = part.call(part.code, batch, online, target, **self._keywords)
         if not isinstance(result, tuple | list) or len(result) != 3:
-            raise self._refusal("must return three things: losses, priorities and metrics")
-        losses, priorities, metrics = result
-        for name, each in (("losses", losses), ("priorities", priorities)):
-            if not isinstance(each, Tensor) or each.shape != (samples,):
-                found = f"shape {tuple(each.shape)}" if isinstance(each, Tensor) else type(each)
-                raise self._refusal(f"must return {name} of shape ({samples},), not {found}")
-        if not losses.requires_grad:
-            raise self._refusal("returned losses that do not depend on online(...)")
-        if not isinstance(metrics, Mapping) or len(metrics) > MAX_METRICS:
-            raise self._refusal(f"must return its metrics as a dictionary of at most {MAX_METRICS}")
-        means = {}
-        for name, value in metrics.items():
-            try:
-                means[str(name)] = torch.as_tensor(value, device=losses.device).float().mean()
-            except (TypeError, ValueError, RuntimeError):
-                raise self._refusal(f"gave the metric {name!r} as {value!r:.40}") from None
-        return Losses(losses, priorities, means)
+            raise BadInputError(f"{part} must return three things: losses, priorities and metrics")
+        each = _per_sample(part, "losses", result[0], batch)
+        priorities = _per_sample(part, "priorities", result[1], batch)
+        if not each.requires_grad:
+            raise BadInputError(f"{part} returned losses that do not depend on online(...)")
+        if target.selector and not target.was_asked_to_select:
+            raise BadInputError(
+                f"--double-q does nothing to {part}, which never calls target.selection_values"
+            )
+        return LossOutput(each, priorities, _metric_means(part, result[2], each.device))
 
-    def _refusal(self, problem: str) -> BadInputError:
-        return BadInputError(f"--loss {self._name} {problem}")
+
+class AuxiliaryLoss(nn.Module):
+    """`--auxiliary-loss`: a module built as `Name(features, actions)`, trained with the network.
+
+    Called as a `--loss` is, it gives [B] losses to add, alone or with metrics. If it has the
+    attribute `future_steps`, then `batch.future` holds that many.
+    """
+
+    def __init__(self, part: Part, architecture: Architecture) -> None:
+        super().__init__()
+        self._part = part
+        self.module = part.build_module(architecture.features(), architecture.actions)
+        self.future_steps = steps = getattr(self.module, "future_steps", 0)
+        if not isinstance(steps, int) or not 0 <= steps <= MAX_FUTURE_STEPS:
+            raise BadInputError(
+                f"{part} must have future_steps from 0 to {MAX_FUTURE_STEPS}, not {steps!r:.40}"
+            )
+
+    def forward(
+        self, main: LossOutput, batch: Batch[Tensor], online: NetworkView, target: NetworkView
+    ) -> LossOutput:
+        """`main` with this loss added. The priorities stay the main loss's."""
+        result = self._part.call(self.module, batch, online, target)
+        own, metrics = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+        own = _per_sample(self._part, "losses", own, batch)
+        if not own.requires_grad:
+            raise BadInputError(f"{self._part} returned losses that depend on no weight")
+        metrics = {"auxiliary_loss": own.mean()} | _metric_means(self._part, metrics, own.device)
+        return main._replace(losses=main.losses + own, metrics={**main.metrics, **metrics})
+
+
+def _per_sample(part: Part, name: str, value: Any, batch: Batch[Tensor]) -> Tensor:
+    if not isinstance(value, Tensor) or value.shape != batch.actions.shape:
+        shape = tuple(batch.actions.shape)
+        raise BadInputError(f"{part} must return {name} of shape {shape}, not {describe(value)}")
+    return value
+
+
+def _metric_means(part: Part, metrics: Any, device: torch.device) -> dict[str, Tensor]:
+    if not isinstance(metrics, Mapping) or len(metrics) > MAX_METRICS:
+        raise BadInputError(
+            f"{part} must return its metrics as a dictionary of at most {MAX_METRICS}"
+        )
+    means = {}
+    for name, value in metrics.items():
+        try:
+            means[str(name)] = torch.as_tensor(value, device=device).float().mean()
+        except (TypeError, ValueError, RuntimeError):
+            raise BadInputError(f"{part} gave the metric {name!r} as {value!r:.40}") from None
+    return means

@@ -9,18 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from glueq.agent.config import LearnerSettings
-from glueq.agent.dqn.agent import Intake, assemble, network_file
-from glueq.agent.dqn.replay import QReplayBuffer
+from glueq.agent.backends import eager
+from glueq.agent.dqn.agent import QAgent
+from glueq.agent.dqn.learner import UpdateResult
 from glueq.agent.dqn.user_batches import Translation
 from glueq.agent.networks.network import Network
-from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.player import Actor, legal_actions
 from glueq.agent.replay.frame_buffer import Transitions
 from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import ACTION_MASK, AgentCalls, AgentSetup, Call
-from glueq.glue.seeding import generator
 from glueq.glue.spaces import Columns, from_row, row_of
 from glueq.storage.files import with_home
 from glueq.storage.network_file import write_network
@@ -30,23 +27,17 @@ _ONLY_COPY = np.zeros(1, np.int64)
 
 @under_torch_defaults("__init__", "act", "q_values", "add", "train", "update_target", "set_weights")
 class OwnLoopLearner:
-    def __init__(self, setup: AgentSetup, code: Mapping[str, Any]) -> None:
-        self._setup, self._learning = setup, LearnerSettings.take_from(setup.settings)
-        self._learner, stored, _, report = assemble(setup, code, None)
-        for text in report.notices:
+    """A `QAgent` whose calls come from the user's loop. `sources` has the user's parts."""
+
+    def __init__(self, setup: AgentSetup, sources: Mapping[str, Any]) -> None:
+        self._agent = agent = QAgent(sources, owns_torch=False)
+        for text in agent.init(setup).notices:
             warnings.warn(text, stacklevel=4)
-        # Between calls, torch's switches are the user's.
-        self._exact = self._learner.network.compute.exact
-        self._intake = Intake(self._learner, setup.settings, 1, stored)
-        self._progress = self._intake.progress
+        self._learner, self._replay, self._progress = agent.learner, agent.replay, agent.progress
         self._learner.step = self._progress.step
-        self._experience = QReplayBuffer(self._learner, setup.settings, 1, setup.seed)
-        network = self._learner.network
-        self._translation = Translation(setup.task, network.architecture)
-        self._noise = generator(setup.seed, "acting noise")
-        play = network.architecture.actions, 1, setup.seed
-        self._explorer = Actor(self._noisy_q_values, *play, "explore")
-        self._exploiter = Actor(network.q_values, *play, "test")
+        self._exact = agent.compute.exact  # between calls, torch's switches are the user's
+        self._translation = Translation(setup.task, agent.first.architecture)
+        self._latest: UpdateResult | None = None
         self._open_end: Columns | None = None  # the frame from which the latest episode may go on
         self._last_batch: tuple[Transitions, float] | None = None  # and its reward scale
 
@@ -57,7 +48,7 @@ class OwnLoopLearner:
 
     @property
     def epsilon(self) -> float:
-        return self._intake.epsilon
+        return self._agent.epsilon
 
     def act(self, observation: Any, *, explore: bool = True, action_mask: Any = None) -> Any:
         """An ε-greedy action or, without `explore`, the best."""
@@ -67,10 +58,10 @@ class OwnLoopLearner:
         )
         info = {} if action_mask is None else {ACTION_MASK: actions.flatten_mask(action_mask)[None]}
         batch = AgentCalls([0], [Call.START], {}, [0.0], [False], info)
-        actor, epsilon = (self._explorer, self.epsilon) if explore else (self._exploiter, 0.0)
+        player = self._agent.explorer if explore else self._agent.evaluator
         with self._exact():
-            numbers = actor.act(batch, frames, legal_actions(batch, actions.count), epsilon)
-        return from_row(self._setup.task.actions, row_of(actions.to_columns(numbers), 0))
+            chosen = player.play(batch, self.epsilon * explore, frames).actions
+        return from_row(self._agent.setup.task.actions, row_of(chosen, 0))
 
     def q_values(self, observations: Any, *, target: bool = False) -> np.ndarray:
         """B observations -> B × actions, in reward units."""
@@ -102,7 +93,7 @@ class OwnLoopLearner:
         last = self._open_end
         if last is None or not all(np.array_equal(now[leaf], last[leaf]) for leaf in now):
             self._append(Call.START, now, 0.0, None)
-        self._experience.history.set_latest_actions(_ONLY_COPY, number)
+        self._replay.frame_buffer.set_latest_actions(_ONLY_COPY, number)
         self._append(call, following, reward, legal)
         self._open_end = following if call == Call.STEP else None
 
@@ -114,34 +105,39 @@ class OwnLoopLearner:
         Returns None while the replay has nothing to give. Without `update_target`, the target
         network stays as it is, even if it is due to move.
         """
-        learning, scale, draw = self._learning, self._progress.reward_scale, None
+        learning, scale, draw = self._agent.config.learner, self._progress.reward_scale, None
         if batch is None:
-            draw, transitions = self._experience.sample(learning.batch_size, 1, scale)
+            draw, transitions = self._replay.sample(learning.batch_size, 1, scale)
             if transitions is None:
                 return None
-        elif self._setup.settings["tightening"] != "off":
+        elif self._agent.config.tightening.tightening != "off":
             raise BadInputError("tightening needs the steps around each one, so it takes no batch")
+        elif self._learner.future_steps:
+            raise BadInputError(
+                "the auxiliary loss needs the steps after each, so it takes no batch"
+            )
         else:
             transitions = self._translation.from_user(batch, learning.discount)
             limit = 1 if learning.rewards == "clip" and "discounts" not in batch else math.inf
             transitions.returns = transitions.returns.clip(-limit, limit) / np.float32(scale)
         with self._exact():
-            errors = self._learner.update(transitions, update_target)
-        self._experience.note_errors(draw, 1, errors)
+            self._latest = eager.train(self._learner, transitions, update_target)
+        self._replay.update_priorities(draw, 1, self._latest.priorities.cpu().numpy())
         self._last_batch = transitions, scale
-        assert self._learner.latest is not None
-        return self._learner.latest.loss.item()
+        return self._latest.loss.item()
 
     def update_target(self) -> None:
         """Copy the weights to the target network now."""
-        self._learner.target_network.follow(self._learner.network)
+        self._learner.target_network.move_towards(self._learner.network)
 
     def replay(self) -> dict[str, Any]:
         """Every transition that `train` may draw, oldest first, as one batch."""
-        history = self._experience.history
+        history = self._replay.frame_buffer
         positions = np.arange(*(each[0] for each in history.whole_windows()))
         positions = positions[history.was_acted_on(0 * positions, positions)]
-        transitions = history.transitions(0 * positions, positions, self._learning.discount)
+        transitions = history.transitions(
+            0 * positions, positions, self._agent.config.learner.discount
+        )
         return self._translation.to_user(transitions, 1.0)
 
     @property
@@ -151,7 +147,7 @@ class OwnLoopLearner:
     @property
     def last_q_values(self) -> np.ndarray | None:
         """Those of `last_batch`'s observations before its update. None with a loss of your own."""
-        latest = self._learner.latest
+        latest = self._latest
         if self._last_batch is None or latest is None or latest.q_values is None:
             return None
         return latest.q_values.float().cpu().numpy() * np.float32(self._last_batch[1])
@@ -167,18 +163,13 @@ class OwnLoopLearner:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a network file, which `load_policy` and `Learner(nn_file=...)` open."""
-        stored = network_file(self._learner, self._setup, self._progress)
-        write_network(Path(with_home(path)), stored)
+        write_network(Path(with_home(path)), self._agent.network_file())
 
     def _network(self, target: bool) -> Network:
         return self._learner.target_network if target else self._learner.network
 
-    def _noisy_q_values(self, stacks: Stacks) -> np.ndarray:
-        network = self._learner.network
-        return network.q_values(stacks, network.draw_noise(self._noise))
-
     def _append(self, call: Call, frames: Columns, reward: float, legal: np.ndarray | None) -> None:
         batch = AgentCalls([0], [call], {}, [reward], [False])
-        self._intake.gather_statistics(batch, frames)
+        self._agent.observe(batch, frames)
         actions = np.zeros(int(call <= Call.STEP), np.int64)  # the next transition will say
-        self._experience.append(self._intake.count(batch, frames, legal, actions))
+        self._agent.remember(batch, frames, legal, actions)

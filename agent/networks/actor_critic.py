@@ -10,12 +10,15 @@ from torch import Tensor
 from glueq.agent.compute import Compute
 from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.initialization import initial_weights
-from glueq.agent.networks.network import QNetwork
-from glueq.agent.registry import plan_actor
+from glueq.agent.networks.network import Network
+from glueq.agent.networks.user_modules import with_module
+from glueq.agent.parts import Part
+from glueq.agent.sizing import plan_actor
 from glueq.glue.messages import AgentSetup
 from glueq.glue.seeding import generator
 from glueq.storage.action_layout import ActionLayout
 from glueq.storage.agent_arrays import LOG_DEVIATION, PPO, critic_architecture, critic_prefix
+from glueq.storage.architecture import Architecture
 from glueq.storage.network_file import NetworkFile
 
 _FIRST_OUTPUT_GAIN = 0.01  # so that the first policy prefers nothing
@@ -23,16 +26,19 @@ _FIRST_DEVIATION = 0.5  # where actions span −1 to 1
 
 
 class ActorCritic:
-    def __init__(self, stored: NetworkFile, compute: Compute) -> None:
+    """An actor and its critics. `part` is the user's encoder, of which each has its own."""
+
+    def __init__(self, stored: NetworkFile, compute: Compute, part: Part | None = None) -> None:
         self.compute = compute
         critic = critic_architecture(stored.agent, stored.architecture)
         architectures = {"": stored.architecture}
         architectures |= {critic_prefix(index): critic for index in range(stored.critics)}
         self._networks = {
-            prefix: QNetwork(
+            prefix: Network(
                 each,
                 {name: stored.weights[prefix + name] for name in each.weight_shapes()},
                 compute,
+                part,
             )
             for prefix, each in architectures.items()
         }
@@ -46,12 +52,12 @@ class ActorCritic:
             deviation = torch.tensor(stored.weights[LOG_DEVIATION], device=compute.device)
             self.tensors[LOG_DEVIATION] = torch.nn.Parameter(deviation)
 
-    def follow(self, other: "ActorCritic", share: float) -> None:
+    def move_towards(self, other: "ActorCritic", tau: float) -> None:
         for prefix, network in self._networks.items():
-            network.follow(other._networks[prefix], share)
+            network.move_towards(other._networks[prefix], tau)
 
     def set_input_statistics(self, statistics: Mapping[str, np.ndarray]) -> None:
-        for network in self._networks.values() if statistics else ():
+        for network in self._networks.values():
             network.set_weights(statistics)
 
     def get_state(self) -> dict[str, np.ndarray]:
@@ -61,23 +67,34 @@ class ActorCritic:
             for name, tensor in self.tensors.items()
         }
 
+    def is_finite(self) -> bool:
+        return all(each.isfinite().all() for each in self.tensors.values())
+
     @torch.no_grad()
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         for name, tensor in self.tensors.items():
             tensor.copy_(torch.tensor(state[name]))
 
 
-def untrained_file(agent: str, setup: AgentSetup, critics: int) -> NetworkFile:
-    settings, layout = NetworkSettings.take_from(setup.settings), ActionLayout(setup.task.actions)
-    actor, critics = plan_actor(agent, setup.task, settings, critics)
+def untrained_file(
+    agent: str, setup: AgentSetup, settings: NetworkSettings, critics: int, encoder: Part | None
+) -> NetworkFile:
+    """An actor that prefers nothing, and its critics."""
+    layout, random = ActionLayout(setup.task.actions), generator(setup.seed, "weights")
+    plain, critics = plan_actor(agent, setup.task, settings, critics)
 
-    random = generator(setup.seed, "weights")
-    weights = initial_weights(actor, settings, random)
+    def with_encoder(number: int) -> tuple[Architecture, dict[str, np.ndarray]]:
+        return with_module(plain, encoder, setup.seed + number) if encoder else (plain, {})
+
+    actor, weights = with_encoder(0)
+    weights |= initial_weights(actor, settings, random)
     weights["output.weight"] *= _FIRST_OUTPUT_GAIN
     if actor.output_bias:
         weights["output.bias"][:] = 0
     for index in range(critics):
-        own = initial_weights(critic_architecture(agent, actor), settings, random)
+        own = with_encoder(1 + index)[1] | initial_weights(
+            critic_architecture(agent, actor), settings, random
+        )
         weights |= {critic_prefix(index) + name: array for name, array in own.items()}
     if agent == PPO and layout.reals:
         weights[LOG_DEVIATION] = np.full(layout.reals, math.log(_FIRST_DEVIATION), np.float32)
@@ -93,8 +110,9 @@ def untrained_file(agent: str, setup: AgentSetup, critics: int) -> NetworkFile:
 
 
 def gradients_of(loss: Tensor, parameters: list[Tensor]) -> list[Tensor]:
-    """Each is laid out in memory as its parameter is, which the fused update rules assume."""
+    """Each is laid out in memory as its parameter is, which the fused optimizers assume."""
+    gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
     return [
         gradient if gradient.stride() == own.stride() else torch.empty_like(own).copy_(gradient)
-        for own, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True)
+        for own, gradient in zip(parameters, gradients, strict=True)
     ]

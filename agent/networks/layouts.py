@@ -139,8 +139,8 @@ def plan_architecture(observations: Space, actions: int, settings: NetworkSettin
 
 def summarise(architecture: Architecture) -> str:
     """For instance "convolutional (16, 32, 32 filters; 256 units)"."""
-    if architecture.module:
-        return architecture.module.name
+    if module := architecture.module:
+        return f"on the encoder {module.name}" if module.features else module.name
     shapes = [layer.weight_shape for layer in architecture.layers()[:-1]]
     filters = ", ".join(str(shape[0]) for shape in shapes if len(shape) == 4)
     units = ", ".join(str(shape[0]) for shape in shapes if len(shape) == 2)

@@ -1,6 +1,5 @@
 """The torch module that runs any `Architecture`: an encoder to features, then a head."""
 
-import abc
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -14,15 +13,29 @@ from torch.nn import functional
 from glueq.agent.backends.native.coverage import covered_layers
 from glueq.agent.backends.native.encoder import NativeEncoder
 from glueq.agent.compute import Compute
+from glueq.agent.networks import user_modules
 from glueq.agent.networks.preprocessing import Stacks, to_arrays
+from glueq.agent.parts import Part
+from glueq.glue.errors import BadInputError
 from glueq.storage.architecture import Activation, Architecture, Layer
 
-Inputs: TypeAlias = Sequence[Tensor]
-"""A tensor for each branch, laid out as `to_arrays` does."""
+States: TypeAlias = Sequence[Tensor]
+"""A tensor [B, history, *frame] for each branch, as `to_arrays` lays them out."""
 
 Noise: TypeAlias = Mapping[str, Tensor]
+"""What `draw_noise` and `draw_dropout` give, on the network's device."""
 
 _MOST_DEVIATIONS = 10.0
+
+_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu,
+    "linear": lambda x: x,
+    "leaky_relu": functional.leaky_relu,
+    "elu": functional.elu,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "softmax": functools.partial(torch.softmax, dim=-1),
+}
 
 
 class LayerWeights(nn.Identity):
@@ -32,35 +45,127 @@ class LayerWeights(nn.Identity):
         return ", ".join(f"{name}={list(each.shape)}" for name, each in self.state_dict().items())
 
 
-class Network(nn.Module, abc.ABC):
-    """Its modules carry the architecture's names, so `state_dict` is the file's weights."""
+class Network(nn.Module):
+    """Its modules carry the architecture's names, so `state_dict` is a network file's weights.
+
+    `part` is the user's module, where the architecture has one. That is in training mode only in
+    passes whose gradient is taken. Without native kernels, only torch's public operations run.
+    """
 
     # To a user, who then sets its mode, and whose hooks on a layer's module see the layer's output.
     is_handed_over = False
 
-    def __init__(self, architecture: Architecture, compute: Compute) -> None:
+    def __init__(
+        self,
+        architecture: Architecture,
+        weights: Mapping[str, np.ndarray],
+        compute: Compute,
+        part: Part | None = None,
+    ) -> None:
         super().__init__()
-        self.architecture = architecture
-        self.compute = compute
+        self.architecture, self.compute, self.part = architecture, compute, part
+        self.has_features = architecture.has_own_layers
         self.tensors: dict[str, Tensor] = {}
         for name, shape in architecture.weight_shapes().items():
             if not name.startswith("module."):
                 self._add_tensor(name, shape)
+        if architecture.module:
+            self.module = user_modules.rebuild_module(architecture, part).to(compute.device)
+            self.tensors |= self.module.state_dict(prefix="module.", keep_vars=True)
+        if support := architecture.support:
+            atoms = torch.linspace(support.low, support.high, support.atoms).to(compute.device)
+            self.atoms = nn.Buffer(atoms, persistent=False)
         self._one_hot_offsets = [
             torch.tensor([0, *itertools.accumulate(branch.counts[:-1])], device=compute.device)
             for branch in architecture.branches
         ]
+        indices = range(len(architecture.branches))
+        self._branch_layers = [architecture.branch_layers(index)[0] for index in indices]
+        self._joint_layers = architecture.joint_layers() if self.has_features else []
+        self._native_encoders = {
+            index: NativeEncoder(covered, self.tensors, compute)
+            for index in indices
+            if compute.is_native and (covered := covered_layers(architecture, index))
+        }
+        self.set_weights(weights)
 
-    @abc.abstractmethod
-    def forward(self, inputs: Inputs, noise: Noise | None = None) -> Tensor:
-        """[B, A], in fp32."""
+    def forward(self, states: States, noise: Noise | None = None) -> Tensor:
+        """[B, A] Q-values, or an actor's or a critic's outputs, in fp32."""
+        return self.expected_values(self.outputs(states, noise))
 
-    @abc.abstractmethod
-    def copy(self) -> Self: ...
+    def outputs(self, states: States, noise: Noise | None = None) -> Tensor:
+        """[B, A, atoms] logits, or [B, A, 1] values."""
+        if self.has_features:
+            return self.head(self.features(states, noise or {}), noise or {})
+        assert self.part is not None
+        by_leaf, actions = self._for_module(states), self.architecture.actions
+        with self.compute.autocast():
+            q_values = self.part.call(self.module, by_leaf.get("", by_leaf))
+        if not isinstance(q_values, Tensor) or q_values.shape != (states[0].shape[0], actions):
+            found = user_modules.describe(q_values)
+            raise BadInputError(f"{self.part} gave {found}, not one of shape (batch, {actions})")
+        return q_values.float()[:, :, None]
 
-    def draw_noise(self, random: np.random.Generator, rows: int = 0) -> dict[str, np.ndarray]:
-        """The chance in one forward pass: for acting, or for training on this many `rows`."""
-        return {}
+    def features(self, states: States, noise: Noise) -> Tensor:
+        """[B, F] in fp32: the branches or the user's encoder, then the joint hidden layers."""
+        if not self.has_features:
+            raise BadInputError(f"{self.part} has no features apart from it; use --encoder")
+        encoded, hidden_layers = (
+            [],
+            [] if self.architecture.action_input else self._joint_layers[:-1],
+        )
+        with self.compute.autocast():
+            by_leaf = self._for_module(states) if self.architecture.module else {}
+            if by_leaf and self.part:
+                encoded.append(user_modules.encode(self.module, self.part, by_leaf))
+            for index in range(len(by_leaf), len(states)):
+                x, done = self._run_branch(index, states[index])
+                encoded.append(x)
+                hidden_layers = [layer for layer in hidden_layers if layer not in done]
+            x = encoded[0] if len(encoded) == 1 else torch.cat(encoded, dim=1)
+            return self._run_dense(hidden_layers, x, noise).float()
+
+    def head(self, features: Tensor, noise: Noise) -> Tensor:
+        """[B, F] -> [B, A, atoms]. In fp32, since Q-values can be closer than bf16's steps."""
+        architecture, x = self.architecture, features
+        if architecture.action_input:
+            with self.compute.autocast():
+                x = _beside_each_action(x, architecture.actions)
+                x = self._run_dense(self._joint_layers[:-1], x, noise).float()
+        x = self._run_dense(self._joint_layers[-1:], x, noise)
+        x = x.reshape(x.shape[0], architecture.actions + architecture.dueling, -1)
+        if architecture.dueling:  # Wang et al. 2016
+            value, advantages = x.split_with_sizes([1, architecture.actions], dim=1)
+            return advantages + (value - advantages.mean(dim=1, keepdim=True))
+        return x
+
+    def expected_values(self, outputs: Tensor) -> Tensor:
+        """[B, A, atoms] -> [B, A]"""
+        if self.architecture.support:
+            return outputs.softmax(dim=2) @ self.atoms
+        return outputs.flatten(1)
+
+    def draw_noise(self, random: np.random.Generator) -> dict[str, np.ndarray]:
+        """One pass's factorised noise (Fortunato et al. 2018): for outputs, then for inputs."""
+        noise = {}
+        for layer in self._joint_layers if self.architecture.noisy else ():
+            normal = random.standard_normal(sum(layer.weight_shape), np.float32)
+            noise[f"{layer.name}.noise"] = np.copysign(np.sqrt(np.abs(normal)), normal)
+        return noise
+
+    def draw_dropout(self, random: np.random.Generator, samples: int) -> dict[str, np.ndarray]:
+        """For each joint layer, [B, its inputs] factors."""
+        rate = self.architecture.dropout
+        return {
+            f"{layer.name}.kept": (random.random((samples, layer.weight_shape[1])) >= rate)
+            / np.float32(1 - rate)
+            for layer in (self._joint_layers if rate else ())
+        }
+
+    def frozen_copy(self) -> Self:
+        """One with the same weights, which no gradient reaches."""
+        copy = type(self)(self.architecture, self.get_weights(), self.compute, self.part)
+        return copy.requires_grad_(False)
 
     def find_tensors(self) -> None:
         """Again, since `to` and much else that users do with a module replaces them."""
@@ -78,13 +183,13 @@ class Network(nn.Module, abc.ABC):
             self.tensors[name].copy_(torch.tensor(array))
 
     @torch.no_grad()
-    def follow(self, other: "Network", share: float | Tensor | None = None) -> None:
-        """Move this share of the way to the other's weights, or else copy them."""
+    def move_towards(self, other: "Network", tau: float | Tensor | None = None) -> None:
+        """Move the fraction `tau` of the way to the other's weights, or else copy them."""
         for ours, theirs in zip(self.tensors.values(), other.tensors.values(), strict=True):
-            if share is None or not isinstance(ours, nn.Parameter):
+            if tau is None or not isinstance(ours, nn.Parameter):
                 ours.copy_(theirs)
             else:
-                ours.lerp_(theirs, share)
+                ours.lerp_(theirs, tau)
 
     def inputs(self, stacks: Stacks) -> list[Tensor]:
         arrays = to_arrays(self.architecture, stacks)
@@ -92,6 +197,7 @@ class Network(nn.Module, abc.ABC):
 
     @torch.no_grad()
     def q_values(self, stacks: Stacks, noise: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+        """`forward` from and to NumPy, without a gradient."""
         device = self.compute.device
         tensors = {name: torch.from_numpy(each).to(device) for name, each in (noise or {}).items()}
         return self.forward(self.inputs(stacks), tensors).cpu().numpy()
@@ -102,7 +208,7 @@ class Network(nn.Module, abc.ABC):
         return self.tensors.get(f"{name}.mean"), self.tensors.get(f"{name}.deviation", divisor)
 
     def scaled(self, index: int, frames: Tensor) -> Tensor:
-        """[B, history, *frame] -> the same as reals; for a discrete leaf, one-hot."""
+        """[B, history, *frame] -> the same as floats; for a discrete leaf, one-hot."""
         branch = self.architecture.branches[index]
         if branch.kind == "one_hot":
             hot = torch.zeros((*frames.shape[:2], branch.frame_size), device=frames.device)
@@ -128,88 +234,26 @@ class Network(nn.Module, abc.ABC):
             getattr(self, module_name).register_parameter(part, tensor)
         self.tensors[name] = tensor
 
+    def _for_module(self, states: States) -> dict[str, Tensor]:
+        """The observed states, scaled, by leaf. It also sets the module's mode."""
+        trains = torch.is_grad_enabled() and any(p.requires_grad for p in self.parameters())
+        if self.module.training != trains and not self.is_handed_over:
+            self.module.train(trains)
+        branches = self.architecture.observed_branches
+        return {each.leaf: self.scaled(i, states[i]) for i, each in enumerate(branches)}
 
-_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu,
-    "linear": lambda x: x,
-    "leaky_relu": functional.leaky_relu,
-    "elu": functional.elu,
-    "tanh": torch.tanh,
-    "sigmoid": torch.sigmoid,
-    "softmax": functools.partial(torch.softmax, dim=-1),
-}
-
-
-class QNetwork(Network):
-    """Without native kernels in its `compute`, it uses only torch's public operations."""
-
-    def __init__(
-        self, architecture: Architecture, weights: Mapping[str, np.ndarray], compute: Compute
-    ) -> None:
-        super().__init__(architecture, compute)
-        self._branch_layers = [
-            architecture.branch_layers(index)[0] for index in range(len(architecture.branches))
-        ]
-        self._joint_layers = architecture.joint_layers()
-        self._encoders: dict[int, NativeEncoder] = {}
-        for index, own in enumerate(self._branch_layers) if compute.is_native else ():
-            if covered := covered_layers(architecture, index):
-                self._encoders[index] = NativeEncoder(covered, self.tensors, compute)
-                self._branch_layers[index] = own[len(covered) :]
-                self._joint_layers = [each for each in self._joint_layers if each not in covered]
-        if support := architecture.support:
-            atoms = torch.linspace(support.low, support.high, support.atoms).to(compute.device)
-            self.atoms = nn.Buffer(atoms, persistent=False)
-        self.set_weights(weights)
-
-    def copy(self) -> Self:
-        return type(self)(self.architecture, self.get_weights(), self.compute)
-
-    def draw_noise(self, random: np.random.Generator, rows: int = 0) -> dict[str, np.ndarray]:
-        architecture, noise = self.architecture, {}
-        for layer in self._joint_layers if architecture.noisy or architecture.dropout else ():
-            if architecture.noisy:  # Fortunato et al.'s factorised noise: outputs, then inputs
-                normal = random.standard_normal(sum(layer.weight_shape), np.float32)
-                noise[f"{layer.name}.noise"] = np.copysign(np.sqrt(np.abs(normal)), normal)
-            if architecture.dropout and rows:
-                kept = random.random((rows, layer.weight_shape[1])) >= architecture.dropout
-                noise[f"{layer.name}.kept"] = kept / np.float32(1 - architecture.dropout)
-        return noise
-
-    def forward(self, inputs: Inputs, noise: Noise | None = None) -> Tensor:
-        outputs = self.outputs(inputs, noise)
-        if self.architecture.support:
-            return outputs.softmax(dim=2) @ self.atoms
-        return outputs.flatten(1)
-
-    def outputs(self, inputs: Inputs, noise: Noise | None = None) -> Tensor:
-        """[B, A, atoms] logits, or [B, A, 1] values."""
-        architecture, noise = self.architecture, noise or {}
-        *hidden_layers, output_layer = self._joint_layers
-        with self.compute.autocast():
-            features = [self._run_branch(index, tensor) for index, tensor in enumerate(inputs)]
-            x = features[0] if len(features) == 1 else torch.cat(features, dim=1)
-            if architecture.action_input:
-                x = _beside_each_action(x, architecture.actions)
-            x = self._run_dense(hidden_layers, x, noise)
-        # In fp32, since the gaps between actions can be finer than bf16's steps.
-        x = self._run_dense([output_layer], x.float(), noise)
-        x = x.reshape(x.shape[0], architecture.actions + architecture.dueling, -1)
-        if architecture.dueling:
-            value, advantages = x.split_with_sizes([1, architecture.actions], dim=1)
-            return advantages + (value - advantages.mean(dim=1, keepdim=True))
-        return x
-
-    def _run_branch(self, index: int, x: Tensor) -> Tensor:
-        layers = self._branch_layers[index]
-        if encoder := self._encoders.get(index):
+    def _run_branch(self, index: int, x: Tensor) -> tuple[Tensor, Sequence[Layer]]:
+        """Also the layers that the native kernels ran, which may include joint ones."""
+        layers, encoder = self._branch_layers[index], self._native_encoders.get(index)
+        if encoder and x.dtype == torch.uint8:
             mean, divisor = self.statistics(index)
             x = encoder(x, mean, float(divisor))
-        elif count := len(self.architecture.branches[index].convolutions):
+            return self._run_dense(layers[len(encoder.layers) :], x, {}), encoder.layers
+        if count := len(self.architecture.branches[index].convolutions):
             x, layers = self._run_convolutions(index, layers[:count], x), layers[count:]
         else:
             x = self.scaled(index, x)
-        return self._run_dense(layers, x.flatten(1), {})
+        return self._run_dense(layers, x.flatten(1), {}), ()
 
     def _run_convolutions(self, index: int, layers: Sequence[Layer], x: Tensor) -> Tensor:
         """[B, history, *frame] -> [B, filters, rows, columns], channels last."""

@@ -1,4 +1,4 @@
-"""From observations to frames, and from stacks of frames to a network's inputs. It needs no torch."""
+"""From observations to frames, and from stacks of frames to a network's inputs, without torch."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ class Preprocessor:
     """Applies to each leaf whatever its branch needs and the environment has not done."""
 
     def __init__(self, observations: Space, architecture: Architecture) -> None:
-        parts = leaves(observations)
+        parts, self.history_frames = leaves(observations), architecture.history_frames
         self._converters = {
             branch.leaf: _converter(parts[branch.leaf], branch) for branch in architecture.branches
         }

@@ -7,6 +7,7 @@ import numpy as np
 from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.layouts import LAYOUTS
 from glueq.glue.errors import BadInputError
+from glueq.glue.notices import logger
 from glueq.storage.architecture import Architecture, Layer
 from glueq.storage.network_file import NetworkFile
 
@@ -54,27 +55,24 @@ def transferred_weights(
     return weights
 
 
-def cautions(
-    architecture: Architecture, donor: NetworkFile, settings: NetworkSettings
-) -> list[str]:
-    """Notices of why the same weights will not compute here what they did in the donor."""
-    theirs, notices = donor.architecture, []
+def log_cautions(architecture: Architecture, donor: NetworkFile, settings: NetworkSettings) -> None:
+    """Say why the same weights will not compute here what they did in the donor."""
+    theirs = donor.architecture
     ours_norm, their_norm = (
         any(layer.layer_norm for layer in each.layers()) for each in (architecture, theirs)
     )
     if ours_norm != their_norm:
-        notices.append(
+        logger.warning(
             f"the transferred layers were trained {'with' if their_norm else 'without'} "
             f"LayerNorm, unlike this network's, so their features change{_advice(donor, settings)}"
         )
     normalised = theirs.branches[0].normalised
     takes_first = 1 in chosen_layers(architecture, settings.transfer_layers)
     if takes_first and architecture.branches[0].normalised != normalised:
-        notices.append(
+        logger.warning(
             "the transferred first layer was trained with --normalise-observations "
             f"{str(normalised).lower()}, so it now reads inputs of another size"
         )
-    return notices
 
 
 def _unit_ratio(ours: Architecture, theirs: Architecture) -> float:

@@ -1,21 +1,27 @@
 """The PPO agent: it gathers a rollout from all environments, learns from it, and throws it away."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from glueq.agent.network_agent import ActorCriticAgent
+from glueq.agent.compute import Compute
+from glueq.agent.config import AgentConfig
+from glueq.agent.network_agent import LEAST_STATISTICS_STEPS, NetworkAgent
+from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
 from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.player import BatchPolicy, legal_actions
+from glueq.agent.player import FrameStacker, Generators, NetworkPlayer, legal_actions
 from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.ppo.learner import FIGURES, PpoLearner
 from glueq.agent.ppo.policy import Distribution, LikeliestPolicy
-from glueq.agent.registry import check_rollout_fits
-from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
-from glueq.glue.messages import AgentCalls, AgentDescription, AgentSetup, Choices, State
+from glueq.agent.ppo.sizing import check_rollout_fits
+from glueq.glue.messages import AgentCalls, AgentSetup, Choices, State
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
+from glueq.storage.action_layout import ActionLayout
 from glueq.storage.agent_arrays import LOG_DEVIATION, PPO
+from glueq.storage.network_file import NetworkFile
 
 _FRAMES = "frames/"
 _PART_BYTES = 64 * 2**20  # in a checkpoint
@@ -64,38 +70,42 @@ class Rollout:
 _FRAMES_FOLLOWED = 256  # at once, since their statistics are worked out in doubles
 
 
-@under_torch_defaults(*AGENT_CALLS)
-class PpoAgent(ActorCriticAgent):
-    def describe(self) -> AgentDescription:
-        return AgentDescription(PPO)
+class PpoAgent(NetworkAgent):
+    """Proximal policy optimisation (Schulman et al. 2017)."""
 
-    def prepare(self, setup: AgentSetup) -> BatchPolicy:
+    name = PPO
+
+    def configure(self, setup: AgentSetup) -> AgentConfig:
+        return AgentConfig.from_settings(setup.settings | {"updates": "direct"})
+
+    def untrained_file(self) -> NetworkFile:
+        return untrained_file(PPO, self.setup, self.config.network, 1, self.parts.encoder)
+
+    def build(self, compute: Compute) -> None:
+        setup, architecture = self.setup, self.first.architecture
         self._own = PpoSettings.take_from(setup.settings)
-        check_rollout_fits(self.first.architecture, self._own.rollout_steps)
-        self._distribution = Distribution(self.layout, self.networks.compute.device)
+        check_rollout_fits(architecture, self._own.rollout_steps)
+        self.networks = ActorCritic(self.first, compute, self.parts.encoder)
+        self.layout = ActionLayout(setup.task.actions)
+        self.stacker = FrameStacker(architecture.history_frames)
+        self.generators = Generators(setup.seed, "explore")
+        self._distribution = Distribution(self.layout, compute.device)
         self._learner = PpoLearner(
-            self.networks, self._distribution, self._own, self.learning, setup.seed
+            self.networks, self._distribution, self._own, self.config, setup.seed, self.parts
         )
-        self._learning_rates = self.learning.learning_rates()
+        self._learning_rates = self.config.learner.learning_rates()
         self._rollout = Rollout()
-        self._unrecorded: tuple[AgentCalls, Stacks, np.ndarray | None, Columns] | None = None
-        self._team = None
-        if self.networks.compute.learners > 1:
-            from glueq.agent.backends.distributed.lead import share_ppo
+        policy = LikeliestPolicy(self.networks.actor, self.layout)
+        self.evaluator = NetworkPlayer(policy, self.preprocess, setup.seed)
+        if compute.learners > 1:
+            from glueq.agent.backends.distributed.lead import distribute_ppo
 
-            self._team = share_ppo(self._learner, self.networks, self.first, setup)
-            self.resources.callback(self._team.close)
-        return LikeliestPolicy(self.networks.actor, self.layout)
+            self.ranks = distribute_ppo(self._learner, self.first, setup, self.sources)
 
-    def step(self, batch: AgentCalls) -> Choices:
-        if self._team:
-            self._team.call_roll()
-        return super().step(batch)
-
-    def explore(self, batch: AgentCalls) -> Choices:
+    def explore(self, batch: AgentCalls) -> tuple[Choices, tuple[Any, ...]]:
         """The few rows that end an episode draw an action too, which keeps the records alike."""
         legal = legal_actions(batch, self._distribution.combinations)
-        stacks = self.stacker.push(batch, self.make_frames(batch.observations))
+        stacks = self.stacker.push(batch, self.preprocess(batch.observations))
         generators = [self.generators[copy] for copy in batch.copies]
         outputs = self.networks.actor.q_values(stacks)
         choices = self._distribution.choose(outputs, legal, generators if self.explores else ())
@@ -108,19 +118,28 @@ class PpoAgent(ActorCriticAgent):
             drawn["log_deviations"] = logs[np.newaxis].repeat(len(reals), axis=0)
         if not math.isfinite(outputs.sum()):
             raise self.diverged("the policy is")
-        self._unrecorded = (batch, stacks, legal, drawn) if self.learns else None
         rows = batch.acting_rows()
-        return Choices(self.layout.to_columns(choices[rows], reals[rows]))
+        actions = self.layout.to_columns(choices[rows], reals[rows])
+        return Choices(actions), (batch, stacks, legal, drawn)
 
-    def catch_up(self) -> None:
-        if self._unrecorded is None:
-            return
-        (batch, stacks, legal, drawn), self._unrecorded = self._unrecorded, None
-        starts, rewards, terminal = self.take_in(batch)
+    def learn(
+        self, batch: AgentCalls, stacks: Stacks, legal: np.ndarray | None, drawn: Columns
+    ) -> None:
+        starts, rewards, terminal = self.count_step(batch)
+        self.observe_rewards(batch)
         outcome = {"starts": starts, "rewards": rewards, "terminal": terminal}
         self._rollout.append(stacks, legal, copies=np.array(batch.copies), **outcome, **drawn)
         if self.progress.steps - self.progress.steps_learnt >= self._own.rollout_steps:
-            self._learn()
+            with self.seeded_for_users_code():
+                self._train()
+
+    def set_input_statistics(self, statistics: Mapping[str, np.ndarray]) -> None:
+        self.networks.set_input_statistics(statistics)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        if not self.networks.is_finite():
+            raise self.diverged("the weights are")
+        return self.networks.get_state()
 
     def metrics(self) -> dict[str, float]:
         totals = self._learner.totals
@@ -132,14 +151,20 @@ class PpoAgent(ActorCriticAgent):
         }
 
     def stateful_parts(self) -> dict[str, Stateful]:
-        return super().stateful_parts() | {"learner": self._learner, "rollout": self._rollout}
+        return super().stateful_parts() | {
+            "networks": self.networks,
+            "stacker": self.stacker,
+            "generators": self.generators,
+            "learner": self._learner,
+            "rollout": self._rollout,
+        }
 
-    def _learn(self) -> None:
+    def _train(self) -> None:
         progress = self.progress
         stacks, records = self._rollout.take()
         for start in range(0, len(records["copies"]), _FRAMES_FOLLOWED):
             newest = {leaf: s[-1, start : start + _FRAMES_FOLLOWED] for leaf, s in stacks.items()}
-            self.follow_inputs(newest, learning=progress.steps_learnt >= 1000)
+            self.observe_inputs(newest, progress.steps_learnt >= LEAST_STATISTICS_STEPS)
         samples = self._learner.samples(stacks, records, progress.reward_scale)
         if not self._learner.learn(samples, self._learning_rates(progress.step)):
             raise self.diverged("the loss is")

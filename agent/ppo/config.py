@@ -5,7 +5,7 @@ from typing import Annotated
 from glueq.glue.settings import Settings, about
 
 
-class PpoSettings(Settings):
+class PpoSettings(Settings, frozen=True):
     """PPO"""
 
     rollout_steps: Annotated[

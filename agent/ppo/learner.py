@@ -1,17 +1,17 @@
 """Learning from a rollout. Computing a batch's gradients and applying them are separate steps."""
 
 import math
-from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.config import LearnerSettings
+from glueq.agent.config import AgentConfig
 from glueq.agent.networks.actor_critic import ActorCritic, gradients_of
 from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.optimizers import Optimizer, clip
+from glueq.agent.optimizers import Optimizer
+from glueq.agent.parts import NO_PARTS, UserParts
 from glueq.agent.ppo import losses
 from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.ppo.policy import Distribution
@@ -32,28 +32,31 @@ _VALUED_AT_ONCE = 256
 
 
 class PpoLearner:
+    """Several passes of minibatch updates over a rollout."""
+
     def __init__(
         self,
         networks: ActorCritic,
         distribution: Distribution,
         own: PpoSettings,
-        learning: LearnerSettings,
+        config: AgentConfig,
         seed: int,
+        parts: UserParts = NO_PARTS,
     ) -> None:
-        self._networks, self._distribution = networks, distribution
-        self._own, self._learning = own, learning
+        self.networks, self._distribution = networks, distribution
+        self._own, self._learning = own, config.learner
         self.parameters = [each for each in networks.tensors.values() if each.requires_grad]
-        self._rule = Optimizer(self.parameters, learning, networks.compute)
+        self._optimizer = Optimizer(self.parameters, config, networks.compute, parts.update_rule)
         self._random = generator(seed, "batches")
         self.updates = 0
         self.totals = dict.fromkeys(("root_value_loss", *FIGURES), 0.0)
-        # With several learners, this takes the place of `compute_gradients`.
-        self.team_gradients: Callable[[Batch], tuple[list[Tensor], Tensor]] | None = None
+        # With several ranks, the distributed backend puts its own function here.
+        self.gradients = self.compute_gradients
 
     def samples(self, stacks: Stacks, records: Columns, reward_scale: float) -> Batch:
         """A sample for each record whose action's outcome is known."""
-        device = self._networks.compute.device
-        batch = {f"input{i}": each for i, each in enumerate(self._networks.actor.inputs(stacks))}
+        device = self.networks.compute.device
+        batch = {f"input{i}": each for i, each in enumerate(self.networks.actor.inputs(stacks))}
         with torch.no_grad():
             parts = zip(*(each.split(_VALUED_AT_ONCE) for each in batch.values()), strict=True)
             batch["old_values"] = torch.cat([self._values(list(inputs)) for inputs in parts])
@@ -82,12 +85,12 @@ class PpoLearner:
         batches = max(round(count / self._learning.batch_size), 1)
         for _ in range(self._own.rollout_passes):
             order = torch.from_numpy(self._random.permutation(count))
-            for rows in order.to(self._networks.compute.device).tensor_split(batches):
+            for rows in order.to(self.networks.compute.device).tensor_split(batches):
                 batch = _rows(samples, rows)
                 if self._own.standardise_advantages and len(rows) > 1:
                     deviation, mean = torch.std_mean(batch["advantages"])
                     batch["advantages"] = (batch["advantages"] - mean) / (deviation + 1e-8)
-                gradients, figures = (self.team_gradients or self.compute_gradients)(batch)
+                gradients, figures = self.gradients(batch)
                 if not self._note(figures.tolist()):
                     return False
                 self.apply_gradients(gradients, learning_rate)
@@ -95,7 +98,7 @@ class PpoLearner:
 
     def compute_gradients(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
         """The gradient of the mean loss for each of `parameters`, and the `FIGURES`."""
-        own, networks = self._own, self._networks
+        own, networks = self._own, self.networks
         inputs = [tensor for name, tensor in batch.items() if name.startswith("input")]
         outputs = networks.actor.forward(inputs)
         values = self._values(inputs) if networks.critics else outputs[:, -1]
@@ -110,29 +113,27 @@ class PpoLearner:
             figures = torch.stack([-objective, error, entropy, (ratios - 1 - log_ratios).mean()])
         return gradients, figures
 
-    @torch.no_grad()
     def apply_gradients(self, gradients: list[Tensor], learning_rate: float) -> None:
-        clip(gradients, self._learning.clip_gradient_norm, self._learning.clip_gradient_value)
-        self._rule.apply(gradients, learning_rate)
-        if LOG_DEVIATION in self._networks.tensors:
-            self._networks.tensors[LOG_DEVIATION].clamp_(*_LOG_DEVIATIONS)
+        self._optimizer.step(gradients, learning_rate)
+        if LOG_DEVIATION in self.networks.tensors:
+            self.networks.tensors[LOG_DEVIATION].detach().clamp_(*_LOG_DEVIATIONS)
 
     def get_state(self) -> State:
         return {
-            "rule": self._rule.get_state(),
+            "rule": self._optimizer.get_state(),
             "generator": generator_state(self._random),
             "updates": self.updates,
             "totals": dict(self.totals),
         }
 
     def set_state(self, state: State) -> None:
-        self._rule.set_state(state["rule"])
+        self._optimizer.set_state(state["rule"])
         set_generator_state(self._random, state["generator"])
         self.updates = state["updates"]
         self.totals |= state["totals"]
 
     def _values(self, inputs: list[Tensor]) -> Tensor:
-        (network,) = self._networks.critics or [self._networks.actor]
+        (network,) = self.networks.critics or [self.networks.actor]
         return network.forward(inputs)[:, -1]
 
     def _evaluate(

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from glueq.agent.deploy.stored import Played
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.player import Explorers
+from glueq.agent.player import Explorers, Player
 from glueq.glue.actions import MAX_ACTIONS
 from glueq.glue.messages import Choices
 from glueq.storage.action_layout import ActionLayout
@@ -130,8 +131,14 @@ class LikeliestPolicy:
         if self._known is not None:
             outputs = np.where(self._known >= 0, outputs[:, self._known], -np.inf)
         choices, reals = distribution.choose(outputs, legal), distribution.means(outputs)
-        for row, random in explorers.items():
+        for row, (random, _, _) in explorers.items():
             own_legal = None if legal is None else legal[[row]]
             choices[row] = distribution.choose(np.zeros_like(outputs[:1]), own_legal, [random])[0]
             reals[row] = random.uniform(-1, 1, self._layout.reals)
         return Choices(self._layout.to_columns(choices, reals))
+
+
+def open_player(played: Played) -> Player:
+    """For a stored actor."""
+    known = played.outputs if played.task and played.task.action_codes else None
+    return played.player(LikeliestPolicy(played.network(), ActionLayout(played.actions), known))

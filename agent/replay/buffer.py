@@ -1,11 +1,10 @@
 """The replay buffer: a frame buffer, its sampler, and the hold-out states that `mean_q` follows."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
-from glueq.agent.config import LearnerSettings, ReplaySettings
+from glueq.agent.config import AgentConfig
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.replay.frame_buffer import FrameBuffer, Records, Transitions
 from glueq.agent.replay.memory import frame_fields, replay_budget
@@ -19,23 +18,23 @@ from glueq.storage.architecture import Architecture
 
 
 def sample_for_user(
-    history: FrameBuffer,
+    frame_buffer: FrameBuffer,
     query: ReplayQuery,
     architecture: Architecture,
     observations: Space,
     to_actions: Callable[[np.ndarray], Columns],
 ) -> ReplayColumns | None:
     """Single steps, drawn uniformly. None while the buffer has no whole transition."""
-    draw = UniformSampler(history, generator(query.seed, "replay sample")).draw(query.count)
+    draw = UniformSampler(frame_buffer, generator(query.seed, "replay sample")).draw(query.count)
     if draw is None:
         return None
     copies, positions = draw.copies, draw.positions
-    rewards, discounts, _ = history.returns(copies, positions, 1.0, np.ones_like(positions))
+    rewards, discounts, _ = frame_buffer.returns(copies, positions, 1.0, np.ones_like(positions))
     return ReplayColumns(
-        _as_observed(history.stacks(copies, positions), architecture, observations),
-        to_actions(history.actions(copies, positions)),
+        _as_observed(frame_buffer.stacks(copies, positions), architecture, observations),
+        to_actions(frame_buffer.actions(copies, positions)),
         rewards,
-        _as_observed(history.stacks(copies, positions + 1), architecture, observations),
+        _as_observed(frame_buffer.stacks(copies, positions + 1), architecture, observations),
         discounts == 0,
     )
 
@@ -65,15 +64,17 @@ class HoldOut:
         self._make_room(min(max(_MOST_BYTES // state_bytes, 1), HOLD_OUT_STATES))
         self._legal: np.ndarray | None = None
 
-    def draw(self, history: FrameBuffer, random: np.random.Generator) -> None:
-        draw = UniformSampler(history, random).draw(self._states)
+    def draw(self, frame_buffer: FrameBuffer, random: np.random.Generator) -> None:
+        draw = UniformSampler(frame_buffer, random).draw(self._states)
         if draw is None:
             return
         for batch in self._batches():
-            for leaf, stack in history.stacks(draw.copies[batch], draw.positions[batch]).items():
+            for leaf, stack in frame_buffer.stacks(
+                draw.copies[batch], draw.positions[batch]
+            ).items():
                 frames = stack.reshape(-1, *stack.shape[2:])
                 self._stores[leaf].write(self._slots[:, batch].ravel(), frames)
-        self._legal = history.legal(draw.copies, draw.positions)
+        self._legal = frame_buffer.legal(draw.copies, draw.positions)
         self.drawn = True
 
     def mean_best_q(self, q_values: Callable[[Stacks], np.ndarray]) -> float:
@@ -124,59 +125,65 @@ class ReplayBuffer:
     def __init__(
         self,
         architecture: Architecture,
-        settings: Mapping[str, Any],
+        config: AgentConfig,
         copies: int,
         seed: int,
         real_actions: bool = False,
     ) -> None:
-        self.settings = own = ReplaySettings.take_from(settings)
-        self._learning, self._seed = LearnerSettings.take_from(settings), seed
+        own, self._learning, self._seed = config.replay, config.learner, seed
         self._fields = fields = frame_fields(architecture, own)
         action_reals = architecture.actions if real_actions else 0
         self._budget = replay_budget(architecture, own, real_actions)
         sizes = copies, own.max_history, architecture.history_frames, self._learning.n_step
-        self.history = FrameBuffer(fields, *sizes, action_reals)
+        self.frame_buffer = FrameBuffer(fields, *sizes, action_reals)
         random = generator(seed, "replay")
-        self.sampler = UniformSampler(self.history, random)
+        self.sampler = UniformSampler(self.frame_buffer, random)
         if own.replay == "prioritised":
-            self.sampler = PrioritisedSampler(self.history, random, own.priority_exponent)
+            self.sampler = PrioritisedSampler(self.frame_buffer, random, own.priority_exponent)
         self._importance_exponents = own.importance_exponents()
         self._hold_out = HoldOut(fields, architecture.history_frames)
 
     def append(self, records: Records) -> None:
-        self.history.append(records)
+        self.frame_buffer.append(records)
         self.sampler.note_appended(records.copies)
 
     def draw(self, samples: int, batches: int, step: int) -> Draw | None:
         """Batches end to end, or None while there is no whole transition."""
         return self.sampler.draw(samples, batches, self._importance_exponents(step))
 
-    def transitions(self, draw: Draw, reward_scale: float) -> Transitions:
-        transitions = self.history.transitions(draw.copies, draw.positions, self._learning.discount)
-        transitions.returns /= reward_scale
+    def transitions(self, draw: Draw, reward_scale: float, future_steps: int = 0) -> Transitions:
+        transitions = self.frame_buffer.transitions(
+            draw.copies, draw.positions, self._learning.discount
+        )
         transitions.weights = draw.weights
-        return transitions
+        if future_steps:
+            transitions.future = self.frame_buffer.steps_ahead(*draw[:2], future_steps)
+        return transitions.scaled(reward_scale)
 
     def hold_out_q(self, values: Callable[[Stacks], np.ndarray]) -> float | None:
         if not self._hold_out.drawn:
-            self._hold_out.draw(self.history, generator(self._seed, "hold-out"))
+            self._hold_out.draw(self.frame_buffer, generator(self._seed, "hold-out"))
         return self._hold_out.mean_best_q(values) if self._hold_out.drawn else None
 
     def reason_to_stop(self) -> str:
-        return self._budget.reason_to_stop(self.history.size_bytes)
+        return self._budget.reason_to_stop(self.frame_buffer.size_bytes)
 
     def chunk_names(self) -> list[str]:
-        return [f"replay/{block}" for block in self.history.whole_blocks()] + [
+        return [f"replay/{block}" for block in self.frame_buffer.whole_blocks()] + [
             f"hold-out/{part}" for part in self._hold_out.parts()
         ]
 
     def dump_chunk(self, name: str) -> State:
         owner, _, part = name.partition("/")
-        return (self.history.dump_block if owner == "replay" else self._hold_out.dump_part)(part)
+        return (self.frame_buffer.dump_block if owner == "replay" else self._hold_out.dump_part)(
+            part
+        )
 
     def load_chunk(self, name: str, content: State) -> None:
         owner, _, part = name.partition("/")
-        (self.history.load_block if owner == "replay" else self._hold_out.load_part)(part, content)
+        (self.frame_buffer.load_block if owner == "replay" else self._hold_out.load_part)(
+            part, content
+        )
 
     def get_state(self) -> State:
         return {name: part.get_state() for name, part in self._stateful_parts().items()}
@@ -186,4 +193,4 @@ class ReplayBuffer:
             part.set_state(state[name])
 
     def _stateful_parts(self) -> dict[str, Stateful]:
-        return {"history": self.history, "sampler": self.sampler, "hold_out": self._hold_out}
+        return {"history": self.frame_buffer, "sampler": self.sampler, "hold_out": self._hold_out}

@@ -2,35 +2,36 @@
 
 import functools
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from glueq.agent.config import LearnerSettings, ReplaySettings
+from glueq.agent.config import AgentConfig
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
-from glueq.agent.replay.frame_buffer import FrameBuffer, Records, Transitions
+from glueq.agent.replay.frame_buffer import FrameBuffer, Records, StepsAhead, Transitions
 from glueq.agent.replay.memory import MemoryBudget, frame_fields
 from glueq.glue.errors import BadInputError
-from glueq.glue.messages import AgentSetup, Call, State, Task
+from glueq.glue.messages import AgentSetup, Call, State
+from glueq.glue.notices import logger
 from glueq.glue.seeding import generator, generator_state, set_generator_state
 from glueq.storage.architecture import Architecture
 from glueq.storage.demonstrations import DemonstrationFile, check_fits
 
 
 class Demonstrations:
+    """A file of recorded play, as a frame buffer."""
+
     def __init__(
         self,
         content: bytes,
         source: str,
-        task: Task,
+        setup: AgentSetup,
+        config: AgentConfig,
         architecture: Architecture,
-        settings: Mapping[str, Any],
     ) -> None:
+        task, learning = setup.task, config.learner
         file = DemonstrationFile(content, source)
-        check_fits(file.header, source, task, settings.get("frame_skip", 1))
-        learning = LearnerSettings.take_from(settings)
-        fields = frame_fields(architecture, ReplaySettings.take_from(settings))
+        check_fits(file.header, source, task, setup.settings.get("frame_skip", 1))
+        fields = frame_fields(architecture, config.replay)
         MemoryBudget(
             file.rows,
             FrameBuffer.estimated_record_bytes(fields),
@@ -38,7 +39,7 @@ class Demonstrations:
             advice=f"use a shorter file than {source}",
         )
         # With room to spare, so that the records after the last read as those of a new episode.
-        self.history = FrameBuffer(
+        self.frame_buffer = FrameBuffer(
             fields, 1, file.rows + 1, architecture.history_frames, learning.n_step
         )
         make_frames = Preprocessor(task.observations, architecture)
@@ -50,27 +51,31 @@ class Demonstrations:
                 legal = legal | ~legal.any(axis=1, keepdims=True)
             copies, starts = np.zeros(len(rewards), np.int64), block.calls == Call.START
             frames = make_frames(block.observations)
-            self.history.extend(
+            self.frame_buffer.extend(
                 Records(copies, starts, frames, rewards, terminal, block.actions, legal)
             )
         positions = np.arange(file.rows)
-        self._positions = positions[self.history.was_acted_on(0 * positions, positions)]
+        self._positions = positions[self.frame_buffer.was_acted_on(0 * positions, positions)]
         self._discount = learning.discount
         if not len(self._positions):
             raise BadInputError(f"{source} holds no step")
 
-        self.notices = []
         if file.is_cut_short:
-            self.notices.append(f"{source} is cut short; its first {len(self):,} steps are used")
+            logger.warning(f"{source} is cut short; its first {len(self):,} steps are used")
         if (own := file.header.task.name) != task.name:
-            self.notices.append(f"{source} was recorded on {own!s:.100}, not on {task.name}")
+            logger.warning(f"{source} was recorded on {own!s:.100}, not on {task.name}")
 
     def __len__(self) -> int:
         return len(self._positions)
 
-    def sample(self, count: int, random: np.random.Generator) -> Transitions:
+    def sample(self, count: int, random: np.random.Generator, future_steps: int = 0) -> Transitions:
         positions = self._positions[random.integers(len(self), size=count)]
-        return self.history.transitions(0 * positions, positions, self._discount)
+        transitions = self.frame_buffer.transitions(0 * positions, positions, self._discount)
+        if future_steps:
+            transitions.future = self.frame_buffer.steps_ahead(
+                0 * positions, positions, future_steps
+            )
+        return transitions
 
 
 def mixed(own: Transitions, shown: Transitions, batches: int) -> Transitions:
@@ -100,6 +105,9 @@ def mixed(own: Transitions, shown: Transitions, batches: int) -> Transitions:
             for each in (own, shown)
         )
         result.legal_next = join(first, second)
+    if own.future and shown.future:
+        stacks = list(map(join_stacks, own.future.stacks, shown.future.stacks))
+        result.future = StepsAhead(stacks, *map(join, own.future[1:], shown.future[1:]))
     if own.weights is not None:
         # The mean of their batch's weights, so that their share of it is their share of the loss.
         means = own.weights.reshape(batches, -1).mean(axis=1)
@@ -110,28 +118,25 @@ def mixed(own: Transitions, shown: Transitions, batches: int) -> Transitions:
 class DemonstrationMixer:
     """A checkpoint keeps the file's bytes as one chunk, which a resumed run `load`s."""
 
-    def __init__(self, setup: AgentSetup, architecture: Architecture) -> None:
-        replay = ReplaySettings.take_from(setup.settings)
+    def __init__(self, setup: AgentSetup, config: AgentConfig, architecture: Architecture) -> None:
+        replay = config.replay
         self._shares = replay.demonstration_shares()
         self._random = generator(setup.seed, "demonstrations")
         self._open = functools.partial(
             Demonstrations,
             source=replay.demonstrations,
-            task=setup.task,
+            setup=setup,
+            config=config,
             architecture=architecture,
-            settings=setup.settings,
         )
-        self.notices: list[str] = []
         if "demonstrations" in setup.files:
             self.load({"file": setup.files["demonstrations"]})
 
     def samples_in(self, batch_size: int, step: int) -> int:
         return math.floor(batch_size * self._shares(step) + 1e-9)
 
-    def sample(self, count: int, reward_scale: float) -> Transitions:
-        transitions = self._demonstrations.sample(count, self._random)
-        transitions.returns /= reward_scale
-        return transitions
+    def sample(self, count: int, reward_scale: float, future_steps: int) -> Transitions:
+        return self._demonstrations.sample(count, self._random, future_steps).scaled(reward_scale)
 
     def dump(self) -> State:
         return {"file": self._file}
@@ -139,7 +144,6 @@ class DemonstrationMixer:
     def load(self, content: State) -> None:
         self._file: np.ndarray = content["file"]
         self._demonstrations = self._open(self._file.tobytes())
-        self.notices = self._demonstrations.notices
 
     def get_state(self) -> State:
         return {"generator": generator_state(self._random)}

@@ -7,8 +7,8 @@ one. A record's position counts its copy's records from the start of the run.
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +22,8 @@ _MOST_BLOCK_BYTES = 16 * 2**20  # a block is copied several times on its way to 
 
 
 class Rings:
+    """A ring of records for each environment, in one store a field, saved block by block."""
+
     def __init__(
         self,
         frame_fields: Mapping[str, Field],
@@ -142,7 +144,16 @@ class Records:
     legal: np.ndarray | None = None
 
 
-class Bounds(NamedTuple):
+class StepsAhead(NamedTuple):
+    """The K steps from each sampled state on. The arrays are [B, K]."""
+
+    stacks: Sequence[Stacks | np.ndarray]
+    actions: np.ndarray
+    rewards: np.ndarray
+    mask: np.ndarray
+
+
+class Neighbours(NamedTuple):
     """For optimality tightening: several neighbours for each sample, end to end."""
 
     later_stacks: Stacks | np.ndarray | None
@@ -152,6 +163,8 @@ class Bounds(NamedTuple):
 
 @dataclasses.dataclass
 class Transitions:
+    """A sample of a frame buffer."""
+
     stacks: Stacks | np.ndarray  # where the frames are mirrored, their slots: history × batch
     actions: np.ndarray
     returns: np.ndarray  # up to n discounted rewards
@@ -159,10 +172,20 @@ class Transitions:
     next_stacks: Stacks | np.ndarray
     legal_next: np.ndarray | None = None
     weights: np.ndarray | None = None  # for the losses
-    bounds: Bounds | None = None
+    neighbours: Neighbours | None = None
+    future: StepsAhead | None = None
+
+    def scaled(self, reward_scale: float) -> Self:
+        """Itself, with its rewards divided in place."""
+        self.returns /= reward_scale
+        if self.future:
+            self.future.rewards[:] /= reward_scale
+        return self
 
 
 class FrameBuffer(Rings):
+    """Each frame is stored once. Stacks and n-step returns are put together when sampled."""
+
     def __init__(
         self,
         frame_fields: Mapping[str, Field],
@@ -233,18 +256,26 @@ class FrameBuffer(Rings):
         """The returns over n steps or `distances`, the discounts after them, and their steps."""
         ahead = np.arange(self.n_step if distances is None else distances.max())[:, None]
         window = self.slot(copies, positions + 1 + ahead)
-        terminal = self.read("terminal", window)
-        # A step counts if it and all before it stay in the episode, with no terminal before it.
-        counts = self.read("age", window) > 0
-        counts[1:] &= ~terminal[:-1]
+        counts, terminal = self._in_episode(window)
         if distances is not None:
             counts &= ahead < np.minimum(distances, self.written[copies] - 1 - positions)
-        counts = np.logical_and.accumulate(counts)
 
         steps = counts.sum(axis=0)
         returns = (self.read("reward", window) * counts * discount**ahead).sum(axis=0)
         discounts = np.where((terminal & counts).any(axis=0), 0.0, discount**steps)
         return returns.astype(np.float32), discounts.astype(np.float32), steps
+
+    def steps_ahead(self, copies: np.ndarray, positions: np.ndarray, steps: int) -> StepsAhead:
+        """Where the mask is false, the last state is repeated, and the rest is zero."""
+        ahead = np.arange(steps)[:, None]
+        window = self.slot(copies, positions + 1 + ahead)
+        mask = self._in_episode(window)[0] & (ahead < self.written[copies] - 1 - positions)
+        return StepsAhead(
+            [self.states(copies, reached) for reached in positions + mask.cumsum(axis=0)],
+            (self.actions(copies, positions + ahead) * mask).T,
+            (self.read("reward", window) * mask).T,
+            mask.T,
+        )
 
     def transitions(
         self, copies: np.ndarray, positions: np.ndarray, discount: float
@@ -261,6 +292,14 @@ class FrameBuffer(Rings):
             now, following = self.states(copies, positions), self.states(copies, positions + steps)
         actions, legal = self.actions(copies, positions), self.legal(copies, positions + steps)
         return Transitions(now, actions, returns, discounts, following, legal)
+
+    def _in_episode(self, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[steps, B] slots -> whether each step and all before it stay in the episode, with no
+        terminal before it; and whether it is terminal."""
+        terminal = self.read("terminal", window)
+        stays = self.read("age", window) > 0
+        stays[1:] &= ~terminal[:-1]
+        return np.logical_and.accumulate(stays), terminal
 
     def _write(self, slots: np.ndarray, ages: np.ndarray, records: Records) -> None:
         stores = self._stores

@@ -66,20 +66,20 @@ class Draw(NamedTuple):
 class UniformSampler:
     bytes_per_record = 0
 
-    def __init__(self, history: FrameBuffer, random: np.random.Generator) -> None:
-        self._history = history
+    def __init__(self, frame_buffer: FrameBuffer, random: np.random.Generator) -> None:
+        self._frame_buffer = frame_buffer
         self._random = random
 
     def note_appended(self, copies: np.ndarray) -> None:
         pass
 
-    def note_errors(self, draw: Draw, errors: np.ndarray) -> None:
+    def update_priorities(self, draw: Draw, errors: np.ndarray) -> None:
         pass
 
     def draw(self, samples: int, batches: int = 1, beta: float = 1.0) -> Draw | None:
         """Batches end to end, or None while the history has no whole transition."""
         count = samples * batches
-        first, stop = self._history.whole_windows()
+        first, stop = self._frame_buffer.whole_windows()
         ends = np.cumsum(stop - first)
         if not ends[-1]:
             return None
@@ -89,7 +89,7 @@ class UniformSampler:
             picks = self._random.integers(ends[-1], size=len(missing))
             copies[missing] = picked = np.searchsorted(ends, picks, side="right")
             positions[missing] = stop[picked] - (ends[picked] - picks)
-            missing = missing[~self._history.was_acted_on(picked, positions[missing])]
+            missing = missing[~self._frame_buffer.was_acted_on(picked, positions[missing])]
             if not len(missing):
                 return Draw(copies, positions)
         return None
@@ -106,27 +106,34 @@ class PrioritisedSampler(UniformSampler):
 
     bytes_per_record = 9
 
-    def __init__(self, history: FrameBuffer, random: np.random.Generator, alpha: float) -> None:
-        super().__init__(history, random)
+    def __init__(
+        self, frame_buffer: FrameBuffer, random: np.random.Generator, alpha: float
+    ) -> None:
+        super().__init__(frame_buffer, random)
         self._alpha = alpha
-        self.tree = SumTree(history.slots)
+        self.tree = SumTree(frame_buffer.slots)
         self._highest = 1.0
 
     def note_appended(self, copies: np.ndarray) -> None:
         """Each new record completes one window and, in a full ring, breaks the oldest."""
-        history = self._history
-        completed = history.written[copies] - 1 - history.n_step
-        broken = history.written[copies] - history.ring_records + history.history_frames - 2
-        usable = (completed >= 0) & history.was_acted_on(copies, completed)
+        frame_buffer = self._frame_buffer
+        completed = frame_buffer.written[copies] - 1 - frame_buffer.n_step
+        broken = (
+            frame_buffer.written[copies]
+            - frame_buffer.ring_records
+            + frame_buffer.history_frames
+            - 2
+        )
+        usable = (completed >= 0) & frame_buffer.was_acted_on(copies, completed)
         self.tree.set(
-            history.slot(np.tile(copies, 2), np.concatenate([broken, completed])),
+            frame_buffer.slot(np.tile(copies, 2), np.concatenate([broken, completed])),
             np.concatenate([np.zeros(len(copies)), usable * self._highest]),
         )
 
-    def note_errors(self, draw: Draw, errors: np.ndarray) -> None:
+    def update_priorities(self, draw: Draw, errors: np.ndarray) -> None:
         priorities = (np.abs(errors, dtype=np.float64) + _PRIORITY_FLOOR) ** self._alpha
         self._highest = max(self._highest, float(priorities.max()))
-        self.tree.set(self._history.slot(draw.copies, draw.positions), priorities)
+        self.tree.set(self._frame_buffer.slot(draw.copies, draw.positions), priorities)
 
     def draw(self, samples: int, batches: int = 1, beta: float = 1.0) -> Draw | None:
         if not self.tree.total:
@@ -135,7 +142,7 @@ class PrioritisedSampler(UniformSampler):
         slots = self.tree.find(strata.ravel() / samples)
         weights = self.tree.weights[slots].reshape(batches, samples) ** -beta
         weights /= weights.max(axis=1, keepdims=True)
-        return Draw(*self._history.locate(slots), weights.ravel().astype(np.float32))
+        return Draw(*self._frame_buffer.locate(slots), weights.ravel().astype(np.float32))
 
     def get_state(self) -> State:
         # In parts, to stay under the size limit of one array.

@@ -16,7 +16,6 @@ from glueq.glue.actions import NumberedActions
 from glueq.glue.errors import BadInputError
 from glueq.glue.messages import (
     AgentCalls,
-    AgentDescription,
     AgentReport,
     AgentSetup,
     Call,
@@ -121,8 +120,9 @@ class TableLearner:
 
 
 class TabularAgent(BuiltInAgent):
-    def describe(self) -> AgentDescription:
-        return AgentDescription(TABULAR)
+    """One-step Q-learning in a finite-state controller (Simão, Suilen and Jansen 2023)."""
+
+    name = TABULAR
 
     def init(self, setup: AgentSetup) -> AgentReport:
         self.cleanup()
@@ -160,9 +160,11 @@ class TabularAgent(BuiltInAgent):
                 self.testing, self._test_epsilon = True, 0.0
                 self._tester.beta = self._own.softmax_beta if policy == "behaviour" else None
                 return ""
-            case ["finish_testing", *_] if self.testing:
-                self._test_epsilon, self._tester.beta = self._file.test_epsilon, self._own.test_beta
         return super().message(text)
+
+    def finish_testing(self) -> None:
+        if self.testing:
+            self._test_epsilon, self._tester.beta = self._file.test_epsilon, self._own.test_beta
 
     def metrics(self) -> dict[str, float]:
         totals = self._learner.totals

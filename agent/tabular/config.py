@@ -10,7 +10,7 @@ PLAY_POLICY = "play_policy"
 RETURN_METRIC = "discounted_return"
 
 
-class TabularSettings(Settings):
+class TabularSettings(Settings, frozen=True):
     """Tabular agent"""
 
     memory_length: Annotated[

@@ -7,6 +7,7 @@ done with lists, several times faster than with NumPy.
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,10 @@ from glueq.agent.player import Generators, Player, legal_actions
 from glueq.glue.actions import NumberedActions
 from glueq.glue.messages import Q_VALUES, AgentCalls, Call, Choices, State
 from glueq.glue.spaces import Columns, Discrete, Space
+from glueq.storage.agent_arrays import TABLE
+
+if TYPE_CHECKING:  # it imports torch, which the tabular agent does without
+    from glueq.agent.deploy.stored import Played
 
 
 class Controller(Player):
@@ -100,3 +105,11 @@ def _weighted_index(weights: list[float], share: float) -> int:
         if left < 0:
             return index
     return weights.index(max(weights))  # only by rounding
+
+
+def open_player(played: "Played") -> Player:
+    """For a stored table."""
+    table = played.stored.weights[TABLE]
+    controller = Controller(table, played.observations, played.actions, played.seed)
+    controller.beta = played.softmax_beta
+    return controller

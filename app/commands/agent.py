@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from glueq.agent.config import PARTS, UPDATE_RULES
 from glueq.children import Lifeline
 from glueq.classic.flags import CLASSIC_PLACE, read_role_flags
+from glueq.glue.errors import BadInputError
 from glueq.glue.stopping import StopRequest
 from glueq.options import GROUPS, names_in
 from glueq.roles import make_agent
@@ -12,7 +14,7 @@ from glueq.settings import AGENT_CODE, PlaceSettings, RunSettings
 
 _FLAGS = ("address", "keys", *AGENT_CODE, "agent_arg")
 _CLASSIC_FLAGS = (
-    *(*CLASSIC_PLACE, "run_dir", "frame_skip", "resize_method", "loss_arg", "network_arg"),
+    *(*CLASSIC_PLACE, "run_dir", "frame_skip", "resize_method", *PARTS.values()),
     "checkpoint_minutes",
     *names_in(RunSettings, *(g for g in GROUPS if g.__module__.startswith("glueq.agent."))),
 )
@@ -30,5 +32,9 @@ def main(arguments: Sequence[str]) -> int:
         with stop.on_signals():
             run_agent(flags, stop)
         return 0
+    if flags.get("update_rule") in UPDATE_RULES:
+        raise BadInputError(
+            "a built-in --update-rule needs --classic: else the experiment sends it"
+        )
     place = PlaceSettings.take_from(flags)
     return serve_role("agent", lambda: make_agent(flags), place, stop, launcher is not None)

@@ -12,7 +12,7 @@ from glueq.storage.files import with_home, writing
 from glueq.terminal import say
 
 
-class ExportSettings(Settings):
+class ExportSettings(Settings, frozen=True):
     """Export"""
 
     out: Annotated[str, about("the .onnx file; by default NETWORK's name, in this folder")] = ""
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> int:
 
     from glueq.agent.deploy.onnx_export import CHECKED_ROWS, export
 
-    exported = export(stored, source.settings.network_module)
+    exported = export(stored, source.settings.module)
     with landing(out) as partial, writing(out):
         partial.write_bytes(exported.content)
     lines = [

@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
 
         from glueq.agent.deploy.server import Server
 
-        module = source.settings.network_module
+        module = source.settings.module
         server = Server(source.path, source.read, module, settings, hardware, notice)
         welcome = server.policy.welcome
         codes = f", for the joystick codes {list(welcome.action_codes)}"

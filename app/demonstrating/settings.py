@@ -5,7 +5,7 @@ from typing import Annotated
 from glueq.glue.settings import Settings, about
 
 
-class RecordSettings(Settings):
+class RecordSettings(Settings, frozen=True):
     """Recording"""
 
     out: Annotated[str, about("the file; play.demo by default")] = "play.demo"

@@ -18,6 +18,7 @@ PLAY_FLAGS = (
         "env_arg",
         "wrapper",
         "waive_wrappers",
+        "encoder",
         "network_module",
         "single_instance",
         "glue_port",
@@ -27,7 +28,7 @@ PLAY_FLAGS = (
 )
 
 
-class WatchSettings(Settings):
+class WatchSettings(Settings, frozen=True):
     """Watching"""
 
     out: Annotated[str, about("write this .mp4 or .gif in place of opening a window")] = ""
@@ -39,7 +40,7 @@ class WatchSettings(Settings):
     q_values: Annotated[bool, about("false shows the game alone")] = True
 
 
-class ComparisonSettings(Settings):
+class ComparisonSettings(Settings, frozen=True):
     """Arms and baselines"""
 
     label: Annotated[list[str], about("repeated: a name for each RUN, or ARM=LABEL")] = []
@@ -57,7 +58,7 @@ class ComparisonSettings(Settings):
     ) = None
 
 
-class CurveSettings(Settings):
+class CurveSettings(Settings, frozen=True):
     """Learning curves"""
 
     curves: Annotated[
@@ -72,7 +73,7 @@ class CurveSettings(Settings):
     columns: Annotated[int, about("panels in a row", ge=1, le=40)] | None = None
 
 
-class FigureSettings(Settings):
+class FigureSettings(Settings, frozen=True):
     """Size and type"""
 
     width: Annotated[float, about("of the figure, in inches", ge=1, le=100)] | None = None
@@ -82,7 +83,7 @@ class FigureSettings(Settings):
     dpi: Annotated[int, about("of a PNG; 150 by default", ge=30, le=1200)] = 150
 
 
-class PlotSettings(Settings):
+class PlotSettings(Settings, frozen=True):
     """Plot"""
 
     out: Annotated[str, about("a .png, .pdf or .svg; KIND.png by default")] = ""
@@ -106,7 +107,7 @@ class PlotSettings(Settings):
     episodes: Annotated[int, about("games that --kind returns plays", ge=1, le=10**5)] | None = None
 
 
-class ReportSettings(Settings):
+class ReportSettings(Settings, frozen=True):
     """Report"""
 
     out: Annotated[str, about("the page; report.html unless --json or --export is given")] = ""

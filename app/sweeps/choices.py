@@ -19,7 +19,7 @@ Choices: TypeAlias = dict[str, list[Any]]
 """The values to try, by the setting's name."""
 
 
-class SweepSettings(Settings):
+class SweepSettings(Settings, frozen=True):
     """Sweep"""
 
     run_dir: Annotated[

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from glueq.agent.config import ReplaySettings, TighteningSettings
-from glueq.agent.registry import DQN
+from glueq.agent.registry import entry_of
 from glueq.agent.replay.memory import frame_fields, free_bytes_needed
 from glueq.storage.architecture import Architecture
 
@@ -44,7 +44,7 @@ def gpu_memory(settings: Mapping[str, Any], architecture: Architecture) -> GpuMe
     working_bytes = _CONTEXT_BYTES + weights * _BYTES_PER_WEIGHT
     working_bytes += states * inputs * _BYTES_PER_INPUT
 
-    is_queued = settings["agent"] == DQN and settings["updates"] != "direct"
+    is_queued = entry_of(settings["agent"]).queues_updates and settings["updates"] != "direct"
     if not is_queued or settings.get("demonstrations"):
         return GpuMemory(working_bytes, 0)
     replay = ReplaySettings.take_from(settings)

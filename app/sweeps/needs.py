@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from glueq.agent.config import NetworkSettings, ReplaySettings
+from glueq.agent.config import MODULE_SETTINGS, NetworkSettings, ReplaySettings
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.registry import DQN, RANDOM, SARSA
+from glueq.agent.registry import DEFAULT, entry_of
 from glueq.agent.replay import memory
 from glueq.environment.atari import Atari
 from glueq.glue.actions import NumberedActions
@@ -17,11 +17,8 @@ from glueq.glue.messages import EnvironmentSetup, Task
 from glueq.glue.spaces import Space
 from glueq.glue.user_code import names_code
 from glueq.storage.action_layout import ActionLayout
-from glueq.storage.agent_arrays import DDPG, TABULAR
 from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS, Architecture
 from glueq.sweeps.gpu_shares import GpuMemory, gpu_memory, one_in
-
-_WITHOUT_NETWORK = TABULAR, RANDOM
 
 # What is in use before the agent's own check, which counts the replay and a reserve.
 _LEARNER_BYTES = 250 * 2**20
@@ -78,10 +75,14 @@ def needs_of(settings: Mapping[str, Any], task: Task | None, runs_per_gpu: int) 
         + (_replay_bytes(settings, task, architecture) if task and architecture else 0)
     )
     cores = max(settings["threads"], learners) + busy_environments
-    known = None if settings.get("network_module") else architecture
+    known = None if any(map(settings.get, MODULE_SETTINGS)) else architecture
     is_small = known is not None and known.multiplications() < LARGE_NETWORK_MULTIPLICATIONS
     is_optional = device == "auto"
-    if device == "cpu" or settings.get("agent") in _WITHOUT_NETWORK or (is_optional and is_small):
+    if (
+        device == "cpu"
+        or not entry_of(settings.get("agent", "")).plan
+        or (is_optional and is_small)
+    ):
         return Needs(cores, memory_bytes, 0, False)
     if learners > 1:
         return Needs(cores, memory_bytes, learners, is_optional)
@@ -102,12 +103,12 @@ def least_gpu_share(sharing: Sequence[Needs], nodes: Sequence[Mapping[str, float
 
 def _architecture(settings: Mapping[str, Any], task: Task | None) -> Architecture | None:
     """That of a built-in agent's Q-network or, but for its last layer, of its actor."""
-    if task is None or names_code(agent := settings["agent"]) or agent in _WITHOUT_NETWORK:
+    if task is None or names_code(agent := settings["agent"]) or not entry_of(agent).plan:
         return None
     observations = task.observations
     if task.kind == "atari":
         observations = _atari_observations(settings["atari_observation"])
-    outputs = NumberedActions(task.actions).count if agent in (DQN, SARSA) else 1
+    outputs = NumberedActions(task.actions).count if entry_of(agent).family == DEFAULT else 1
     return plan_architecture(observations, outputs, NetworkSettings.take_from(settings))
 
 
@@ -116,7 +117,9 @@ def _replay_bytes(settings: Mapping[str, Any], task: Task, architecture: Archite
         return 0
     replay = ReplaySettings.take_from(settings)
     fields = memory.frame_fields(architecture, replay)
-    action_reals = ActionLayout(task.actions).reals if settings["agent"] == DDPG else 0
+    action_reals = (
+        ActionLayout(task.actions).reals if entry_of(settings["agent"]).continuous_actions else 0
+    )
     return replay.max_history * memory.transition_bytes(fields, replay, action_reals)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from glueq import peers, resuming
-from glueq.agent.registry import AUTO, BUILT_IN
+from glueq.agent.registry import AGENTS, AUTO
 from glueq.experiment.settings import MAX_EPOCHS
 from glueq.glue import user_code
 from glueq.glue.errors import BadInputError, RoleFailedError
@@ -69,8 +69,8 @@ def _plan_run(run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: T
     require_extras(given)
     agent_name = request.task.agent
     is_users = user_code.names_code(agent_name)
-    if not is_users and agent_name not in (AUTO, *BUILT_IN):
-        raise BadInputError(f"--agent takes {', '.join(BUILT_IN)} or a SPEC, not {agent_name}")
+    if not is_users and agent_name not in (AUTO, *AGENTS):
+        raise BadInputError(f"--agent takes {', '.join(AGENTS)} or a SPEC, not {agent_name}")
 
     key = repr((request.given.get("rom"), request.task))
     task = tasks[key] = tasks[key] if key in tasks else _describe(request)

@@ -13,6 +13,7 @@ import zstandard
 import glueq
 from glueq.agent.dqn.agent import QAgent
 from glueq.agent.dqn.learner import QLearner
+from glueq.agent.trees import tree_map
 from glueq.glue.errors import BadInputError
 from glueq.glue.frames import FRAME_SPACE
 from glueq.glue.messages import AgentCalls, AgentSetup, Call, Task
@@ -75,13 +76,13 @@ def agent_with(file, task=GRID, **settings):
 def test_each_batch_has_the_scheduled_share_and_only_the_replay_gets_priorities(
     updates, monkeypatch
 ):
-    batches, gradients = [], QLearner.gradients
+    batches, gradients = [], QLearner.compute_gradients
 
-    def spy(learner, batch):
-        batches.append({n: x.cpu().numpy().copy() for n, x in batch.items() if torch.is_tensor(x)})
-        return gradients(learner, batch)
+    def spy(learner, batch, *more):
+        batches.append(tree_map(lambda x: x.cpu().numpy().copy(), batch))
+        return gradients(learner, batch, *more)
 
-    monkeypatch.setattr(QLearner, "gradients", spy)
+    monkeypatch.setattr(QLearner, "compute_gradients", spy)
     agent, _ = agent_with(
         content(episode()),
         demonstrations="way.demo",
@@ -99,17 +100,15 @@ def test_each_batch_has_the_scheduled_share_and_only_the_replay_gets_priorities(
     }
     counts, seen = [], set()
     for batch in batches:
-        states, following = batch["states/0"].ravel(), batch["next_states/0"].ravel()
+        states, following = batch.states[0].ravel(), batch.next_states[0].ravel()
         shown = states != 3
         counts.append(shown.sum())
         for row in np.flatnonzero(shown):
-            found = [batch[name][row] for name in ("actions", "returns", "discounts")]
+            found = [each[row] for each in (batch.actions, batch.rewards, batch.discounts)]
             assert [*found, following[row]] == pytest.approx(expected[states[row]])
             seen.add(states[row])
         if 0 < shown.sum() < 8:
-            np.testing.assert_allclose(
-                batch["weights"][shown], batch["weights"][~shown].mean(), 1e-6
-            )
+            np.testing.assert_allclose(batch.weights[shown], batch.weights[~shown].mean(), 1e-6)
     assert counts == np.repeat([8, 8, 7, 6, 5, 4, 3, 2, 1, 0, 0, 0], 2).tolist()
     assert seen == expected.keys()
 

@@ -11,7 +11,7 @@ from glueq.agent.compute import Compute
 from glueq.agent.config import NetworkSettings, ReplaySettings
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.networks.network import QNetwork
+from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import to_arrays
 from glueq.agent.replay.memory import frame_fields
 from glueq.glue.spaces import Box, Dict, Discrete
@@ -32,7 +32,7 @@ def build(space, compute, **settings):
     settings = NetworkSettings(**settings)
     architecture = plan_architecture(space, 3, settings)
     weights = initial_weights(architecture, settings, np.random.default_rng(0))
-    return QNetwork(architecture, weights, compute)
+    return Network(architecture, weights, compute)
 
 
 def random_stacks(network, rows):

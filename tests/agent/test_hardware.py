@@ -8,6 +8,7 @@ import torch
 import glueq.glue.frames  # noqa: F401 (sets OpenCV's threads)
 from glueq.agent import compute, resources
 from glueq.agent.config import ComputeSettings
+from glueq.glue.notices import collected_notices
 
 NATURE_MULTIPLICATIONS = 9_000_000
 GIB = 2**30
@@ -60,7 +61,8 @@ def test_a_system_without_cgroups_or_affinity(tmp_path, monkeypatch):
 
 def choose(multiplications=NATURE_MULTIPLICATIONS, earlier=None, **settings):
     settings = ComputeSettings(device="cpu", **settings)
-    return compute.choose_compute(settings, multiplications, earlier or {})
+    with collected_notices() as notices:
+        return compute.choose_compute(settings, multiplications, earlier or {}), notices
 
 
 @pytest.mark.parametrize(("cores", "threads"), [(1, 1), (2, 2), (4, 3), (64, 8)])
@@ -79,7 +81,7 @@ def test_bf16_is_chosen_only_where_the_processor_has_it(monkeypatch, supported, 
 
 
 def test_auto_takes_a_gpu_where_there_is_one():
-    chosen, _ = compute.choose_compute(ComputeSettings(), NATURE_MULTIPLICATIONS, {})
+    chosen = compute.choose_compute(ComputeSettings(), NATURE_MULTIPLICATIONS, {})
     assert chosen.device.type == ("cuda" if torch.cuda.is_available() else "cpu")
 
 
@@ -96,7 +98,7 @@ def test_torch_leaves_the_cores_to_the_native_kernels_where_they_do_the_work(mon
 
     def torch_threads(covered, **settings):
         settings = ComputeSettings(device="cpu", threads=4, precision="fp32", **settings)
-        chosen, _ = compute.choose_compute(settings, NATURE_MULTIPLICATIONS, {}, covered)
+        chosen = compute.choose_compute(settings, NATURE_MULTIPLICATIONS, {}, covered)
         return chosen.torch_threads
 
     assert torch_threads(8_990_000) == 1

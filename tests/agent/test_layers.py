@@ -10,7 +10,7 @@ from glueq.agent.compute import Compute
 from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.networks.network import QNetwork
+from glueq.agent.networks.network import Network
 from glueq.glue.frames import FRAME_SPACE
 from glueq.glue.spaces import Box, Dict
 
@@ -24,7 +24,7 @@ def build(space=None, **settings):
     settings = NetworkSettings(**{"network_type": "dense", "phi_length": 1} | settings)
     architecture = plan_architecture(space or Box((2,), "float32"), 3, settings)
     weights = initial_weights(architecture, settings, np.random.default_rng(0))
-    return QNetwork(architecture, weights, Compute(torch.device("cpu"))), weights
+    return Network(architecture, weights, Compute(torch.device("cpu"))), weights
 
 
 def affine(weights, layer, x):
@@ -110,7 +110,7 @@ def test_ram_is_divided_by_256_and_dropped_out_only_in_training():
     random = np.random.default_rng(0)
     ram = random.integers(256, size=(20, 128)).astype("f4")
     assert network.draw_noise(random) == {}
-    noise, x = network.draw_noise(random, rows=20), ram / 256
+    noise, x = network.draw_dropout(random, 20), ram / 256
     for layer in ("dense1", "dense2", "output"):
         kept = noise[f"{layer}.kept"]
         assert set(kept.ravel()) == {0, 2} and kept.mean() == pytest.approx(1, abs=0.06)

@@ -53,7 +53,7 @@ SWITCHES = {
 
 @pytest.fixture(scope="module")
 def crew_of_two():
-    crew = ChildRanks(2, {"loss": "", "network_module": ""})
+    crew = ChildRanks(2, {})
     yield crew
     crew.dismiss()
 
@@ -128,7 +128,7 @@ def test_two_learners_resume_exactly(train, switch):
 
 def test_a_module_with_statistics_and_dropout_resumes_exactly(monkeypatch, request):
     module = f"{ROOT}/tests/user_networks.py:Wide"
-    crew = ChildRanks(2, {"loss": "", "network_module": module})
+    crew = ChildRanks(2, {"network_module": module})
     request.addfinalizer(crew.dismiss)
     monkeypatch.setattr(lead, "ChildRanks", lambda size, code: Ranks(crew.place))
     check_resumes_exactly(TAXI | {"network_module": module})
@@ -206,7 +206,7 @@ def test_each_learner_needs_a_gpu_of_its_own(monkeypatch):
 def test_threads_are_divided_and_a_sweep_asks_for_them(monkeypatch, threads, learners, each):
     monkeypatch.setattr(compute, "usable_cores", lambda: 32)
     given = {"device": "cpu", "threads": threads, "learners": learners}
-    assert compute.choose_compute(ComputeSettings(**given), 10**7, {})[0].threads == each
+    assert compute.choose_compute(ComputeSettings(**given), 10**7, {}).threads == each
     if threads:
         given |= {"env_processes": 1, "process_per_copy": False}
         assert needs_of(given, None, 1).cores == max(threads, learners)
@@ -214,8 +214,10 @@ def test_threads_are_divided_and_a_sweep_asks_for_them(monkeypatch, threads, lea
 
 
 def test_one_learner_needs_none_of_the_teams_machinery(monkeypatch):
-    for name in ("forming", "lead", "link", "meeting"):
-        monkeypatch.setitem(sys.modules, f"glueq.agent.team.{name}", None)  # importing it fails
+    for name in ("lead", "collectives", "rendezvous"):
+        monkeypatch.setitem(
+            sys.modules, f"glueq.agent.backends.distributed.{name}", None
+        )  # importing it fails
     assert last_weights(train_in_process(**TAXI)).any()
     with pytest.raises(ImportError):
         train_in_process(**TAXI, learners=2)

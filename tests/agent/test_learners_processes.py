@@ -55,7 +55,7 @@ def temporary(tmp_path, monkeypatch):
 def learner_in(folder):
     for process in processes_in(folder):
         try:
-            if "glueq.agent.team" in process.cmdline():
+            if "glueq.agent.backends.distributed" in process.cmdline():
                 return process
         except psutil.Error:
             continue

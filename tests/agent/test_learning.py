@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 import torch
 
+from glueq.agent.backends import eager
 from glueq.agent.compute import Compute
-from glueq.agent.config import ExplorationSettings, LearnerSettings, NetworkSettings
-from glueq.agent.dqn.batch import flatten
+from glueq.agent.config import AgentConfig, ExplorationSettings, NetworkSettings
+from glueq.agent.dqn.batch import StepInputs, to_batch
 from glueq.agent.dqn.learner import QLearner
 from glueq.agent.dqn.losses import q_target, td_loss
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.networks.network import QNetwork
+from glueq.agent.networks.network import Network
 from glueq.agent.normalization import Moments, ReturnScale
 from glueq.agent.optimizers import Optimizer
 from glueq.agent.replay.frame_buffer import Transitions
@@ -25,8 +26,8 @@ from glueq.glue.spaces import Discrete
 def make_learner(device, space, network, precision="fp32", **settings):
     architecture = plan_architecture(space, 2, network)
     weights = initial_weights(architecture, network, np.random.default_rng(0))
-    module = QNetwork(architecture, weights, Compute(torch.device(device), precision))
-    return QLearner(module, settings)
+    module = Network(architecture, weights, Compute(torch.device(device), precision))
+    return QLearner(module, AgentConfig.from_settings(settings))
 
 
 def table_learner(device, **settings):
@@ -81,18 +82,28 @@ def test_the_target_takes_the_best_legal_action(device):
 )
 def test_three_steps_of_each_rule_match_the_arithmetic(device, rule, momentum, steps):
     parameter = torch.zeros(1, device=device)
-    settings = LearnerSettings(
-        update_rule=rule, learning_rate=0.1, rms_decay=0.5, rms_epsilon=1.0, momentum=momentum
+    settings = {
+        "update_rule": rule,
+        "learning_rate": 0.1,
+        "rms_decay": 0.5,
+        "rms_epsilon": 1.0,
+        "momentum": momentum,
+    }
+    update_rule, positions = (
+        Optimizer([parameter], AgentConfig.from_settings(settings), Compute(torch.device(device))),
+        [],
     )
-    update_rule, positions = Optimizer([parameter], settings, Compute(torch.device(device))), []
     for gradient in (2.0, -2.0, 4.0):
-        update_rule.apply([torch.tensor([gradient], device=device)], 0.1)
+        update_rule.step([torch.tensor([gradient], device=device)], 0.1)
         positions.append(parameter.item())
     assert positions == pytest.approx(-0.1 * np.cumsum(steps), rel=1e-5, abs=1e-7)
 
 
 def gradients(learner, batch):
-    return learner.gradients(learner.on_device(flatten(batch, learner.network.architecture)))[1]
+    tensors = eager.to_tensors(
+        to_batch(batch, learner.network.architecture), learner.network.compute.device
+    )
+    return learner.gradients(tensors, StepInputs(0), 0)[1]
 
 
 def picture_batch():
@@ -117,7 +128,7 @@ def test_adam_moves_a_convolutional_network_as_its_formula_says(device):
             squares[i] = 0.999 * squares[i] + 0.001 * gradient**2
             root = (squares[i] / (1 - 0.999**count)).sqrt()
             expected[i] -= 0.01 * means[i] / (1 - 0.9**count) / (root + 1.5e-4)
-        learner.update(batch)
+        eager.train(learner, batch)
     for ours, theirs in zip(parameters, expected, strict=True):
         torch.testing.assert_close(ours.detach(), theirs, atol=1e-5, rtol=1e-4)
 
@@ -138,7 +149,7 @@ def test_bf16_gives_nearly_the_gradients_of_fp32(device):
 @pytest.mark.parametrize(("accumulator", "q_value", "loss"), [("sum", 0.4, 5), ("mean", 0.2, 2.5)])
 def test_the_batch_accumulator_and_the_logged_root_of_the_loss(device, accumulator, q_value, loss):
     learner = table_learner(device, learning_rate=0.1, clip_delta=0, batch_accumulator=accumulator)
-    errors = learner.update(transitions((0, 1, 1, 0, 1), (0, 1, 3, 0, 1)))
+    errors = eager.train(learner, transitions((0, 1, 1, 0, 1), (0, 1, 3, 0, 1))).priorities.cpu()
     assert errors.tolist() == [1, 3]
     np.testing.assert_allclose(table(learner.network), [[0, q_value], [0, 0]], rtol=1e-6)
     assert learner.totals["loss_total"] == pytest.approx(math.sqrt(loss))
@@ -152,7 +163,7 @@ def test_the_freeze_interval_counts_steps(device, freeze_interval, targets):
     learner = table_learner(device, learning_rate=1, freeze_interval=freeze_interval)
     seen = []
     for _ in targets:
-        learner.update(transitions((0, 0, 100, 0, 0)))  # raises the value by 1
+        eager.train(learner, transitions((0, 0, 100, 0, 0)))  # raises the value by 1
         seen.append(table(learner.target_network)[0, 0])
     assert seen == targets
 
@@ -161,8 +172,8 @@ def test_the_test_network_is_a_plain_mean_at_first_and_then_a_moving_one(device)
     learner = table_learner(device, learning_rate=1, update_frequency=4, average_steps=8)
     seen = []
     for _ in range(4):
-        learner.update(transitions((0, 0, 100, 0, 0)))  # raises the value by 1
-        seen.append(table(learner.test_network)[0, 0])
+        eager.train(learner, transitions((0, 0, 100, 0, 0)))  # raises the value by 1
+        seen.append(table(learner.ema_network)[0, 0])
     assert seen == [1, 1.5, 2.25, 3.125]
     assert table(learner.network)[0, 0] == 4
 
@@ -170,7 +181,7 @@ def test_the_test_network_is_a_plain_mean_at_first_and_then_a_moving_one(device)
 def test_a_nan_loss_leaves_the_weights_alone(device):
     learner = table_learner(device)
     with pytest.raises(DivergedError, match="NaN at update 0"):
-        learner.update(transitions((0, 0, math.nan, 0, 0)))
+        eager.train(learner, transitions((0, 0, math.nan, 0, 0)))
     assert not table(learner.network).any()
 
 

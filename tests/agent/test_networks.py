@@ -9,7 +9,7 @@ from glueq.agent.compute import Compute
 from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.networks.network import QNetwork
+from glueq.agent.networks.network import Network
 from glueq.glue.frames import FRAME_SPACE
 
 
@@ -72,7 +72,7 @@ def test_the_tuned_forward_pass_equals_a_plain_one(device, network_type, phi_len
             x = (functional.layer_norm(x, x.shape[1:]) if tuned else x).relu()
     expected = x[:, :1] + x[:, 1:] - x[:, 1:].mean(1, keepdim=True) if tuned else x
 
-    network = QNetwork(architecture, weights, Compute(torch.device(device)))
+    network = Network(architecture, weights, Compute(torch.device(device)))
     q_values = network.q_values({"": batch.swapaxes(0, 1).copy()})
     np.testing.assert_allclose(q_values, expected, atol=1e-4 if device == "cpu" else 1e-2)
     np.testing.assert_equal(network.get_weights(), weights)

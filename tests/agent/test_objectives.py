@@ -7,15 +7,16 @@ import pytest
 import torch
 
 from glueq.agent import optimizers
+from glueq.agent.backends import eager
 from glueq.agent.compute import Compute
-from glueq.agent.config import NetworkSettings
+from glueq.agent.config import AgentConfig, NetworkSettings
 from glueq.agent.dqn import losses
 from glueq.agent.dqn.learner import QLearner
-from glueq.agent.dqn.objectives import UserLoss
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.networks.network import QNetwork
-from glueq.agent.replay.frame_buffer import Bounds, Transitions
+from glueq.agent.networks.network import Network
+from glueq.agent.parts import Part, UserParts
+from glueq.agent.replay.frame_buffer import Neighbours, Transitions
 from glueq.glue.spaces import Discrete
 
 from support import ROOT
@@ -32,8 +33,8 @@ def learner_of(online, target=None, user_loss=None, **settings):
     weights = initial_weights(architecture, network, np.random.default_rng(0))
     if not network.layer:
         weights["output.weight"] = np.float32(online).T
-    module = QNetwork(architecture, weights, Compute(torch.device("cpu")))
-    learner = QLearner(module, settings, user_loss=user_loss)
+    module = Network(architecture, weights, Compute(torch.device("cpu")))
+    learner = QLearner(module, AgentConfig.from_settings(settings), parts=UserParts(loss=user_loss))
     if target is not None:
         learner.target_network.set_weights({"output.weight": np.float32(target).T})
     return learner
@@ -55,8 +56,8 @@ def table(network):
 def outcome(learner, transitions):
     """The loss, the priority, and how the table changed."""
     before = table(learner.network)
-    (priority,) = learner.update(transitions, moves_target=False)
-    return learner.latest.loss.item(), priority, table(learner.network) - before
+    result = eager.train(learner, transitions, moves_target=False)
+    return result.loss.item(), result.priorities.item(), table(learner.network) - before
 
 
 def close(found, expected):
@@ -117,7 +118,7 @@ def test_munchausen_adds_the_clipped_log_policy_and_takes_the_soft_value():
     target = np.log([[1, 3], [2, 6]]) / 2
     for floor, bonus in ((-1, 0.9 * math.log(0.25) / 2), (-0.1, -0.09)):
         arguments = ["temperature=0.5", f"floor={floor}"]
-        loss = UserLoss(f"{ROOT}/examples/munchausen.py:loss", arguments)
+        loss = Part.load("loss", f"{ROOT}/examples/munchausen.py:loss", arguments)
         learner = learner_of([[1, 0], [0, 0]], target, loss)
         error = 1 + bonus + 0.5 * math.log(8) / 2 - 1
         close(
@@ -143,8 +144,8 @@ def tightened(episode_return=-INF, discount=0.5):
         "earlier_discounts": [0.5, 0],
     }
     arrays = {name: np.float32(each) for name, each in numbers.items()}
-    bounds = Bounds(stacks(2), stacks(3, 1), arrays | {"earlier_actions": np.array([1, 0])})
-    return one(0, 0, 1, discount, 1, bounds=bounds)
+    bounds = Neighbours(stacks(2), stacks(3, 1), arrays | {"earlier_actions": np.array([1, 0])})
+    return one(0, 0, 1, discount, 1, neighbours=bounds)
 
 
 @pytest.mark.parametrize(
@@ -197,7 +198,7 @@ def test_elements_are_clipped_first_and_then_the_norm_of_them_all():
 def test_a_layers_own_penalties_replace_the_common_ones():
     learner = learner_of([0, 0], layer=["3 l1=0.01 l2=0", "3"], l1=0.02, l2=0.5, noisy=0.5)
     before = learner.network.get_weights()
-    learner.update(one(0, 0, 0, 0, 0, weights=np.float32([0])))
+    eager.train(learner, one(0, 0, 0, 0, 0, weights=np.float32([0])))
     for name, after in learner.network.get_weights().items():
         l1, l2 = (0, 0) if "noise" in name else (0.01, 0) if "dense1" in name else (0.02, 0.5)
         close([after], [before[name] - l1 * np.sign(before[name]) - l2 * before[name]])
@@ -217,7 +218,7 @@ def test_when_the_target_follows(settings, expected):
     learner, seen = learner_of([[0, 0]], **settings), []
     for update, episodes in enumerate([0, 2, 4, 5, 6]):
         learner.step, learner.episodes = 10 * update, episodes
-        learner.update(one(0, 0, update + 1, 0, 0))
+        eager.train(learner, one(0, 0, update + 1, 0, 0))
         seen.append(table(learner.target_network)[0, 0])
     assert seen == expected
 

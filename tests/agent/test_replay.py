@@ -128,7 +128,7 @@ def filled_history(records, field=None, capacity=100):
 
 def test_priorities_set_the_odds_and_the_weights_undo_them():
     history, sampler = filled_history(3)
-    sampler.note_errors(sampler.draw(2), np.array([-0.999, 8.999]))  # priorities 1 and 3
+    sampler.update_priorities(sampler.draw(2), np.array([-0.999, 8.999]))  # priorities 1 and 3
     draw = sampler.draw(400)
     assert np.bincount(draw.positions).tolist() == [100, 300]
     assert draw.weights[[0, -1]] == pytest.approx([1, 1 / 3])

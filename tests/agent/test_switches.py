@@ -156,7 +156,7 @@ def test_a_faulty_loss_is_named(function, message):
         {"freeze_episodes": 2, "target_tau": 0.1},
         {"double_q": True, "freeze_interval": -1},
         {"action_input": True, "dueling": True},
-        {"loss": MUNCHAUSEN, "atoms": 5},
+        {"loss": MUNCHAUSEN, "tightening": "blend"},
         {"tightening": "blend", "atoms": 5},
         {"network_module": MODULE, "noisy": 0.5},
         {"importance_schedule": "0.5", "replay": "uniform"},

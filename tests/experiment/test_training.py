@@ -10,8 +10,8 @@ import pytest
 
 import glueq
 from glueq.agent import resources
+from glueq.agent.backends import eager
 from glueq.agent.dqn.agent import QAgent
-from glueq.agent.dqn.learner import QLearner
 from glueq.glue.errors import DivergedError, GlueqError
 
 from support import CATCH, TINY, TINY_ATARI, outcome, read_csv, train_in_process, weights_digest
@@ -109,13 +109,13 @@ def test_a_cut_off_is_no_terminal_so_q_tends_to_ten(device):
 
 
 def test_the_true_last_observation_is_stored_not_the_reset_one(monkeypatch):
-    next_states, update = set(), QLearner.update
+    next_states, update = set(), eager.train
 
     def spy(self, batch):
         next_states.update(batch.next_stacks[""].ravel().tolist())
         return update(self, batch)
 
-    monkeypatch.setattr(QLearner, "update", spy)
+    monkeypatch.setattr(eager, "train", spy)
     train_in_process(**TINY, env=Treadmill, env_arg={"length": 5}, n_step=1)
     assert next_states == {1}
 
@@ -159,7 +159,7 @@ def test_scores_are_whole_games_unclipped_while_the_replay_sees_lives_and_signs(
     run = train_in_process(**TINY_ATARI | settings, rom="space_invaders", n_step=1, frame_skip=8)
     game = read_csv(run.path / "learning.csv")[0]
     steps = np.arange(int(game["length"]))
-    stored = agents[0]._experience.history.transitions(0 * steps, steps, 0.99)
+    stored = agents[0].replay.frame_buffer.transitions(0 * steps, steps, 0.99)
     assert (stored.discounts == 0).sum() == 3
     assert stored.returns.max() == 1
     assert float(game["score"]) >= 5 * stored.returns.sum() > 0

@@ -11,7 +11,7 @@ import torch
 from simulated_gpu import CARTPOLE, CATCH, REPLAYING, SHORT, TAXI
 
 import glueq
-from glueq.agent.registry import BUILT_IN
+from glueq.agent.registry import AGENTS
 from glueq.cli import main
 from glueq.glue.errors import RoleFailedError
 
@@ -36,7 +36,7 @@ WITHOUT_TORCH = {"tabular": {"evaluation_episodes": 1}, "random": {}}
 
 
 def test_no_agent_is_left_out():
-    assert {each.get("agent", "dqn") for each in CASES.values()} == {*BUILT_IN} - {*WITHOUT_TORCH}
+    assert {each.get("agent", "dqn") for each in CASES.values()} == {*AGENTS} - {*WITHOUT_TORCH}
 
 
 def device_of(run):

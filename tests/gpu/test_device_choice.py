@@ -11,6 +11,7 @@ import glueq
 from glueq.agent.compute import choose_compute
 from glueq.agent.config import ComputeSettings
 from glueq.cli import main
+from glueq.glue.notices import collected_notices
 
 from support import flags, train_in_process
 
@@ -21,7 +22,8 @@ IMAGES = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8), gymnasium.spaces.Disc
 
 
 def device_for(multiplications, earlier=None, **settings):
-    compute, notices = choose_compute(ComputeSettings(**settings), multiplications, earlier or {})
+    with collected_notices() as notices:
+        compute = choose_compute(ComputeSettings(**settings), multiplications, earlier or {})
     return str(compute.device), notices
 
 

@@ -17,7 +17,7 @@ from glueq.glue.errors import RoleFailedError
 
 from support import ROOT, train_in_process
 
-LEARNER = "glueq.agent.team"
+LEARNER = "glueq.agent.backends.distributed"
 KILLED = "learner 1 is gone: its process was killed by signal 9"
 
 

@@ -7,7 +7,7 @@ from other_tasks import Darts
 
 import glueq
 from glueq.agent.compute import Compute
-from glueq.agent.config import LearnerSettings
+from glueq.agent.config import AgentConfig
 from glueq.agent.ddpg.agent import ActionNoise
 from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ddpg.learner import DdpgLearner
@@ -32,11 +32,11 @@ def batch(**changes):
 
 def make_learner(**own):
     task = Task("gymnasium", "", Box((3,), "float32"), Box((2,), "float32", (-1.0,), (1.0,)))
-    setup = AgentSetup({"network_type": "dense", "phi_length": 1}, 0, task, 1)
-    stored = untrained_file("ddpg", setup, 1 + own.get("twin_critics", False))
+    settings = {"network_type": "dense", "phi_length": 1, "update_rule": "sgd", "target_tau": 0.25}
+    setup, config = AgentSetup(settings, 0, task, 1), AgentConfig.from_settings(settings)
+    stored = untrained_file("ddpg", setup, config.network, 1 + own.get("twin_critics", False), None)
     networks, targets = (ActorCritic(stored, Compute(torch.device("cpu"))) for _ in range(2))
-    learning = LearnerSettings(update_rule="sgd", target_tau=0.25)
-    return DdpgLearner(networks, targets, DdpgSettings(**own), learning, 0), networks, targets
+    return DdpgLearner(networks, targets, DdpgSettings(**own), config, 0), networks, targets
 
 
 def test_the_target_takes_the_lesser_critic_and_ends_at_a_terminal():

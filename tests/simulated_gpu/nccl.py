@@ -53,4 +53,4 @@ class PretendNccl:
 if __name__ == "__main__":
     distributed.ProcessGroupNCCL = PretendNccl
     with PretendGpus().installed(pytest.MonkeyPatch()):
-        runpy.run_module("glueq.agent.team", run_name="__main__")
+        runpy.run_module("glueq.agent.backends.distributed", run_name="__main__")

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Several learners on torch.distributed: each rank computes the gradient of a part of the batch."""

@@ -1,4 +1,4 @@
-"""A learner that the agent started. It is given: folder, learners, rank, loss, network module."""
+"""A learner that the agent started. It is given: folder, learners, rank, then SETTING=SPEC."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ def _end_with_agent(pipe: int, folder: str) -> None:
     os._exit(0)
 
 
-def main(folder: str, size: str, rank: str, loss: str, network_module: str) -> None:
+def main(folder: str, size: str, rank: str, *parts: str) -> None:
     # A job scheduler signals every process, and the run needs this one until it has saved.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -29,9 +29,9 @@ def main(folder: str, size: str, rank: str, loss: str, network_module: str) -> N
     from glueq.agent.backends.distributed.rendezvous import Place
     from glueq.agent.backends.distributed.worker import WorkerRank
 
-    code = {"loss": loss, "network_module": network_module}
+    sources = dict(each.split("=", 1) for each in parts)
     place = Place.in_folder(Path(folder), int(size))
-    WorkerRank(place, int(rank), int(rank), code).serve(StopRequest())
+    WorkerRank(place, int(rank), int(rank), sources).serve(StopRequest())
 
 
 if __name__ == "__main__":

@@ -10,16 +10,15 @@ from torch import Tensor
 from glueq.agent.backends.distributed.collectives import FlatBuffer
 from glueq.agent.backends.distributed.messages import Order, RankSetup, Report, as_arrays
 from glueq.agent.compute import Compute
-from glueq.agent.config import LearnerSettings
-from glueq.agent.dqn.batch import Batch
+from glueq.agent.config import AgentConfig
+from glueq.agent.dqn.batch import Batch, StepInputs
 from glueq.agent.dqn.learner import QLearner
-from glueq.agent.dqn.objectives import UserLoss
 from glueq.agent.networks.actor_critic import ActorCritic
-from glueq.agent.parts import ModuleMaker, build_network
+from glueq.agent.networks.network import Network
+from glueq.agent.parts import UserParts, seeded_torch
 from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.ppo.learner import FIGURES, PpoLearner
 from glueq.agent.ppo.policy import Distribution
-from glueq.glue import user_code
 from glueq.storage.action_layout import ActionLayout
 from glueq.storage.agent_arrays import PPO
 from glueq.storage.network_file import NetworkFile
@@ -36,6 +35,11 @@ class WeightSet(NamedTuple):
 
 
 class Job(abc.ABC):
+    """The gradient of one agent's loss."""
+
+    shard_type: Any = dict[str, Any]
+    inputs_type: Any = None
+
     def __init__(
         self,
         compute: Compute,
@@ -52,19 +56,22 @@ class Job(abc.ABC):
         if not order.share:  # a short rollout can have fewer samples than there are learners
             torch._foreach_zero_(self.gradients.buffers)
             return Report(0.0, {}, {})
-        report, gradients = self._differentiate(order.shard, order.seed)
+        report, gradients = self._differentiate(order)
         self.gradients.pack(gradients, order.share)
         return report
 
     @abc.abstractmethod
-    def _differentiate(self, shard: Batch, seed: int) -> tuple[Report, list[Tensor]]: ...
+    def _differentiate(self, order: Order) -> tuple[Report, list[Tensor]]: ...
 
 
 class QJob(Job):
+    shard_type, inputs_type = Batch[Any], StepInputs
+
     def __init__(self, learner: QLearner) -> None:
         self._learner = learner
         online, target = learner.network, learner.target_network
-        weights = [WeightSet(list(online.tensors.values()), True)]
+        others = learner.user_modules.state_dict(keep_vars=True)
+        weights = [WeightSet([*online.tensors.values(), *others.values()], True)]
         if target is not online:
             # The input's statistics change at every step, and the rest seldom.
             for is_parameter in (True, False):
@@ -76,37 +83,38 @@ class QJob(Job):
                 weights.append(WeightSet(tensors, False))
         super().__init__(online.compute, learner.parameters, weights, learner.sums_losses)
 
-    def _differentiate(self, shard: Batch, seed: int) -> tuple[Report, list[Tensor]]:
-        outcome, gradients = self._learner.own_gradients(shard, seed)
-        metrics = {name: value.item() for name, value in outcome.metrics.items()}
-        per_sample = as_arrays({"priorities": outcome.priorities})
-        return Report(outcome.loss.item(), metrics, per_sample), gradients
+    def _differentiate(self, order: Order) -> tuple[Report, list[Tensor]]:
+        result, gradients = self._learner.compute_gradients(order.shard, order.inputs, order.seed)
+        metrics = {name: value.item() for name, value in result.metrics.items()}
+        per_sample = as_arrays({"priorities": result.priorities})
+        return Report(result.loss.item(), metrics, per_sample), gradients
 
 
 class PpoJob(Job):
-    def __init__(self, learner: PpoLearner, networks: ActorCritic) -> None:
-        self._learner = learner
+    def __init__(self, learner: PpoLearner) -> None:
+        self._learner, networks = learner, learner.networks
         weights = WeightSet(list(networks.tensors.values()), True)
         super().__init__(networks.compute, learner.parameters, [weights], sums_losses=False)
 
-    def _differentiate(self, shard: Batch, seed: int) -> tuple[Report, list[Tensor]]:
-        gradients, figures = self._learner.compute_gradients(shard)
+    def _differentiate(self, order: Order) -> tuple[Report, list[Tensor]]:
+        with seeded_torch(order.seed, self.compute.device):
+            gradients, figures = self._learner.compute_gradients(order.shard)
         metrics = dict(zip(FIGURES, figures.tolist(), strict=True))
         return Report(0.0, metrics, {}), gradients  # its losses are among the figures
 
 
-def briefed_job(briefing: RankSetup, compute: Compute, code: Mapping[str, str]) -> Job:
-    """`code` has the SPECs on this learner's own command line."""
-    stored = NetworkFile.from_state(briefing.network)
-    settings = briefing.settings | _NO_UPDATE_STATE
-    user_code.check_same_code(code, settings, "learner")
+def make_job(setup: RankSetup, compute: Compute, sources: Mapping[str, str]) -> Job:
+    """`sources` has the SPECs on this rank's own command line."""
+    stored = NetworkFile.from_state(setup.network)
+    config = AgentConfig.from_settings(setup.settings | _NO_UPDATE_STATE)
+    own = {name: spec for name, spec in sources.items() if name != "update_rule"}
+    parts = UserParts.load(own, config, "learner")
     if stored.agent == PPO:
         assert stored.task is not None
-        networks = ActorCritic(stored, compute)
+        networks = ActorCritic(stored, compute, parts.encoder)
         distribution = Distribution(ActionLayout(stored.task.actions), compute.device)
-        groups = PpoSettings.take_from(settings), LearnerSettings.take_from(settings)
-        return PpoJob(PpoLearner(networks, distribution, *groups, 0), networks)
-    maker = ModuleMaker.load(code["network_module"])
-    loss = UserLoss(code["loss"], settings.get("loss_arg", ())) if code["loss"] else None
-    network = build_network(stored.architecture, stored.weights, compute, maker)
-    return QJob(QLearner(network, settings, 0, briefing.frozen_layers, loss))
+        return PpoJob(
+            PpoLearner(networks, distribution, PpoSettings.take_from(setup.settings), config, 0)
+        )
+    network = Network(stored.architecture, stored.weights, compute, parts.module)
+    return QJob(QLearner(network, config, 0, parts, setup.frozen_layers))

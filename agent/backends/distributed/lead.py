@@ -22,12 +22,13 @@ from glueq.agent.backends.distributed.messages import (
 )
 from glueq.agent.backends.distributed.rendezvous import POLL_SECONDS, ChildRanks, Place, Ranks
 from glueq.agent.compute import Compute
-from glueq.agent.dqn.batch import SHARED, Batch
-from glueq.agent.dqn.learner import Outcome, QLearner
-from glueq.agent.networks.actor_critic import ActorCritic
+from glueq.agent.dqn.batch import Batch, StepInputs
+from glueq.agent.dqn.learner import QLearner, UpdateResult
 from glueq.agent.ppo.learner import FIGURES, PpoLearner
+from glueq.agent.trees import slice_rows, tree_leaves
 from glueq.glue.errors import BadInputError, GlueqError, RoleFailedError
 from glueq.glue.messages import AgentSetup
+from glueq.glue.seeding import generator
 from glueq.glue.settings import flag
 from glueq.storage.network_file import NetworkFile
 
@@ -38,30 +39,30 @@ _INQUIRY_SECONDS = 3.0
 class LeadRank:
     """It is over after any failure. A dead learner is a failed role, which a restart answers."""
 
-    def __init__(self, crew: Ranks, job: Job, briefing: RankSetup) -> None:
-        self._crew, self._job = crew, job
-        self._others = range(1, crew.place.size)
+    def __init__(self, ranks: Ranks, job: Job, rank_setup: RankSetup) -> None:
+        self._ranks, self._job = ranks, job
+        self._others = range(1, ranks.place.size)
         self._sent_versions: dict[int, list[int]] = {}
         self._link: Link | None = None
         with self._together():
-            self._meeting = crew.place.next_meeting()
-            while not self._meeting.have_arrived(self._others):
+            self._rendezvous = ranks.place.next_rendezvous()
+            while not self._rendezvous.have_arrived(self._others):
                 self._raise_if_any_is_lost()
                 time.sleep(POLL_SECONDS)
-            self._meeting.begin()
-            place, look = crew.place, self._raise_if_any_is_lost
-            self._link = link = Link(self._meeting.store, 0, place.size, place.is_one_host, look)
-            link.send_each([briefing for _ in self._others])
-            if briefing.gpu is not None:
+            self._rendezvous.begin()
+            place, look = ranks.place, self._raise_if_any_is_lost
+            self._link = link = Link(self._rendezvous.store, 0, place.size, place.is_one_host, look)
+            link.send_each([rank_setup for _ in self._others])
+            if rank_setup.gpu is not None:
                 link.use_gpus()
             link.replies(None)
 
     def close(self) -> None:
-        self._crew.dismiss()  # first, or a call that is under way would hold up the link's end
+        self._ranks.dismiss()  # first, or a call that is under way would hold up the link's end
         if self._link is not None:
             self._link.close()
 
-    def call_roll(self) -> None:
+    def check_alive(self) -> None:
         """Notice a death while no update is due, as in a test. Most calls do nothing."""
         if time.monotonic() - self._heard_at > _ROLL_CALL_SECONDS:
             assert self._link is not None
@@ -69,15 +70,21 @@ class LeadRank:
                 self._link.send_each([None for _ in self._others])
                 self._link.replies(None)
 
-    def gradients(self, batch: Batch, seed: int) -> tuple[Report, list[Tensor]]:
+    def gradients(self, batch: Any, inputs: Any, seed: int) -> tuple[Report, list[Tensor]]:
         """The whole batch's, in tensors that the next call overwrites."""
         job, link = self._job, self._link
         assert link is not None
-        shards, sizes = split(batch, self._crew.place.size)
+        shards, sizes = split(batch, self._ranks.place.size)
         shares = [float(size > 0) if job.sums_losses else size / sum(sizes) for size in sizes]
         changed = self._changed_weights()
+        sent_inputs = as_arrays(inputs)
         orders = [
-            Order(as_arrays(shard) if rank else shard, share, seed + rank, changed)
+            Order(
+                *((as_arrays(shard), sent_inputs) if rank else (shard, inputs)),
+                share,
+                seed + rank,
+                changed,
+            )
             for rank, (shard, share) in enumerate(zip(shards, shares, strict=True))
         ]
         with self._together():
@@ -111,9 +118,9 @@ class LeadRank:
         self._heard_at = time.monotonic()
 
     def _raise_if_any_is_lost(self) -> None:
-        for rank, how in self._crew.deaths().items():
+        for rank, how in self._ranks.deaths().items():
             raise RoleFailedError(f"learner {rank} is gone: {how}")
-        for failure in filter(None, map(self._meeting.failure_of, self._others)):
+        for failure in filter(None, map(self._rendezvous.failure_of, self._others)):
             raise failure
 
     def _cause_of(self, error: BrokenLinkError) -> GlueqError:
@@ -122,7 +129,7 @@ class LeadRank:
             self._link.close()
         deadline = time.monotonic() + _INQUIRY_SECONDS
         while True:
-            silent = [rank for rank in self._others if not self._meeting.has_left(rank)]
+            silent = [rank for rank in self._others if not self._rendezvous.has_left(rank)]
             self._raise_if_any_is_lost()
             if not silent:
                 return RoleFailedError(f"the learners' connection broke: {error}")
@@ -131,15 +138,11 @@ class LeadRank:
             time.sleep(POLL_SECONDS)
 
 
-def split(batch: Batch, parts: int) -> tuple[list[Batch], list[int]]:
+def split(batch: Any, parts: int) -> tuple[list[Any], list[int]]:
     """Runs of consecutive samples, whose sizes differ by one at most; and those sizes."""
-    samples = next(len(each) for name, each in batch.items() if not name.startswith(SHARED))
+    samples = len(tree_leaves(batch)[0])
     edges = list(itertools.pairwise(samples * part // parts for part in range(parts + 1)))
-    shards = [
-        {name: each if name.startswith(SHARED) else each[start:end] for name, each in batch.items()}
-        for start, end in edges
-    ]
-    return shards, [end - start for start, end in edges]
+    return [slice_rows(batch, *pair) for pair in edges], [end - start for start, end in edges]
 
 
 def _combined(reports: Sequence[Report], sizes: Sequence[int], shares: Sequence[float]) -> Report:
@@ -155,41 +158,39 @@ def _combined(reports: Sequence[Report], sizes: Sequence[int], shares: Sequence[
     )
 
 
-_NO_CODE = {"loss": "", "network_module": ""}
-
-
-def share_q_learning(learner: QLearner, setup: AgentSetup, code: Mapping[str, Any]) -> LeadRank:
-    network = learner.network
-    stored = NetworkFile(
-        architecture=network.architecture,
-        weights=network.get_weights(),
-        task=setup.task,
-        step=0,
-        test_epsilon=0.0,
-    )
-    team = _form(QJob(learner), stored, setup, code, learner.frozen_layers)
-
-    def gradients(batch: Batch, seed: int) -> tuple[Outcome, list[Tensor]]:
-        report, gradients = team.gradients(batch, seed)
-        priorities = as_tensors(report.per_sample, network.compute.device)["priorities"]
-        metrics = {name: priorities.new_tensor(mean) for name, mean in report.metrics.items()}
-        return Outcome(priorities.new_tensor(report.loss), priorities, metrics, None), gradients
-
-    learner.team_gradients = gradients
-    return team
-
-
-def share_ppo(
-    learner: PpoLearner, networks: ActorCritic, stored: NetworkFile, setup: AgentSetup
+def distribute_q_learning(
+    learner: QLearner, stored: NetworkFile, setup: AgentSetup, sources: Mapping[str, Any]
 ) -> LeadRank:
-    team = _form(PpoJob(learner, networks), stored, setup, _NO_CODE)
+    """From now on, the learner's gradients come from all ranks."""
+    lead = _start(QJob(learner), stored, setup, sources, learner.frozen_layers)
 
-    def gradients(batch: Batch) -> tuple[list[Tensor], Tensor]:
-        report, gradients = team.gradients(batch, 0)
+    def gradients(
+        batch: Batch[Tensor], inputs: StepInputs, seed: int
+    ) -> tuple[UpdateResult, list[Tensor]]:
+        report, gradients = lead.gradients(batch, inputs, seed)
+        priorities = as_tensors(report.per_sample, learner.network.compute.device)["priorities"]
+        metrics = {name: priorities.new_tensor(mean) for name, mean in report.metrics.items()}
+        return UpdateResult(
+            priorities.new_tensor(report.loss), priorities, metrics, None
+        ), gradients
+
+    learner.gradients = gradients
+    return lead
+
+
+def distribute_ppo(
+    learner: PpoLearner, stored: NetworkFile, setup: AgentSetup, sources: Mapping[str, Any]
+) -> LeadRank:
+    """From now on, the learner's gradients come from all ranks."""
+    lead = _start(PpoJob(learner), stored, setup, sources)
+
+    def gradients(batch: dict[str, Tensor]) -> tuple[list[Tensor], Tensor]:
+        seed = int(generator(setup.seed, "ranks", learner.updates).integers(2**62))
+        report, gradients = lead.gradients(batch, None, seed)
         return gradients, torch.tensor([report.metrics[name] for name in FIGURES])
 
-    learner.team_gradients = gradients
-    return team
+    learner.gradients = gradients
+    return lead
 
 
 def check_gpus(device: torch.device, learners: int, on_this_host: int) -> None:
@@ -203,15 +204,15 @@ def check_gpus(device: torch.device, learners: int, on_this_host: int) -> None:
         )
 
 
-def _form(
+def _start(
     job: Job,
     stored: NetworkFile,
     setup: AgentSetup,
-    code: Mapping[str, Any],
+    sources: Mapping[str, Any],
     frozen_layers: Collection[str] = (),
 ) -> LeadRank:
     compute = job.compute
-    briefing = RankSetup(
+    rank_setup = RankSetup(
         stored.to_state(),
         list(frozen_layers),
         setup.settings,
@@ -220,12 +221,12 @@ def _form(
         threads=compute.threads,
         torch_threads=compute.torch_threads,
     )
-    return LeadRank(_recruit(compute, code), job, briefing)
+    return LeadRank(_recruit(compute, sources), job, rank_setup)
 
 
-def _recruit(compute: Compute, code: Mapping[str, Any]) -> Ranks:
+def _recruit(compute: Compute, sources: Mapping[str, Any]) -> Ranks:
     size = compute.learners
-    for name, source in code.items():
+    for name, source in sources.items():
         if not isinstance(source, str):
             raise BadInputError(
                 f"--learners {size} and a Python object as {flag(name)} cannot combine: the "
@@ -236,4 +237,4 @@ def _recruit(compute: Compute, code: Mapping[str, Any]) -> Ranks:
         check_gpus(compute.device, size, place.size_on_host)
         return Ranks(place)
     check_gpus(compute.device, size, size)
-    return ChildRanks(size, code)
+    return ChildRanks(size, sources)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.dqn.batch import Batch
+from glueq.agent.trees import tree_map
 from glueq.glue.messages import State
 from glueq.glue.native.codec import Codec
 
@@ -34,7 +34,8 @@ class RankSetup(msgspec.Struct):
 class Order(msgspec.Struct):
     """One learner's part in an update. In a roll call there is none."""
 
-    shard: dict[str, Any]
+    shard: Any  # its samples of the batch
+    inputs: Any  # what all ranks get alike
     share: float  # of the batch's loss
     seed: int  # for users' code
     changed_weights: list[int]  # which of the job's sets will follow
@@ -80,15 +81,12 @@ def decode(data: memoryview, kind: Any) -> Any:
     return codec.decode(codec.open(frames)[1], frames, kind)
 
 
-def as_arrays(batch: Batch) -> Batch:
-    return {
-        name: each.numpy(force=True) if isinstance(each, Tensor) else each
-        for name, each in batch.items()
-    }
+def as_arrays(tree: Any) -> Any:
+    return tree_map(lambda leaf: leaf.numpy(force=True) if isinstance(leaf, Tensor) else leaf, tree)
 
 
-def as_tensors(batch: Batch, device: torch.device) -> Batch:
-    return {
-        name: torch.tensor(each, device=device) if isinstance(each, np.ndarray) else each
-        for name, each in batch.items()
-    }
+def as_tensors(tree: Any, device: torch.device) -> Any:
+    """Copies, since a message's arrays are read-only."""
+    return tree_map(
+        lambda x: torch.tensor(x, device=device) if isinstance(x, np.ndarray) else x, tree
+    )

@@ -54,11 +54,11 @@ class Place:
     def is_one_host(self) -> bool:
         return self.size_on_host == self.size
 
-    def meeting(self, number: int) -> "Rendezvous":
+    def rendezvous(self, number: int) -> "Rendezvous":
         return Rendezvous(distributed.PrefixStore(f"team{number}", self.store))
 
-    def next_meeting(self) -> "Rendezvous":
-        return self.meeting(self.store.add("teams", 1))
+    def next_rendezvous(self) -> "Rendezvous":
+        return self.rendezvous(self.store.add("teams", 1))
 
     def close(self) -> None:
         """No agent will come any more."""
@@ -118,16 +118,23 @@ class Ranks:
 class ChildRanks(Ranks):
     """Each child's standard input is a pipe whose end tells it that the agent died."""
 
-    def __init__(self, size: int, code: Mapping[str, str]) -> None:
+    def __init__(self, size: int, sources: Mapping[str, str]) -> None:
         self._resources = contextlib.ExitStack()
         self._folder = self._resources.enter_context(temporary_folder())
         super().__init__(Place.in_folder(self._folder, size))
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
-        program = [sys.executable, "-P", "-u", "-m", "glueq.agent.backends.distributed", str(self._folder)]
+        program = [
+            sys.executable,
+            "-P",
+            "-u",
+            "-m",
+            "glueq.agent.backends.distributed",
+            str(self._folder),
+        ]
         try:
             for rank in range(1, size):
                 self._processes[rank] = subprocess.Popen(
-                    [*program, str(size), str(rank), code["loss"], code["network_module"]],
+                    [*program, str(size), str(rank), *map("=".join, sources.items())],
                     stdin=subprocess.PIPE,
                     process_group=0,  # Ctrl-C is for the experiment, which saves first
                 )

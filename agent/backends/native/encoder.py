@@ -18,7 +18,7 @@ class NativeEncoder:
     def __init__(
         self, layers: Sequence[Layer], tensors: Mapping[str, Tensor], compute: Compute
     ) -> None:
-        self._compute = compute
+        self.layers, self._compute = layers, compute
         self._convolutions = [layer for layer in layers if layer.stride]
         self._dense = layers[len(self._convolutions) :]
         self._parameters = [

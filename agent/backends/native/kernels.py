@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from glueq.glue.errors import BadInputError
 
 if TYPE_CHECKING:
-    from glueq.agent.backends.native._kernels import Kernels
+    from glueq.agent.backends.native._kernels import Kernels as Kernels
 
 TORCH = "torch"  # in place of an instruction set: no native kernels
 BF16 = "avx512-bf16"

@@ -1,7 +1,8 @@
-"""This checkout's speed as a multiple of an earlier revision's, with that one's `fast` preset."""
+"""This checkout's speed as a multiple of release 0.1.0's, with that one's `fast` preset."""
 
 import argparse
 import compileall
+import importlib
 import io
 import os
 import subprocess
@@ -11,6 +12,7 @@ import tempfile
 import tomllib
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import contestants
 from contest import Clock, hold, usable_cores
@@ -38,8 +40,33 @@ def with_packages(folder: Path, work: partial, clock: Clock) -> None:
     work(clock)
 
 
+def released_learner(preset: str, hardware: dict) -> tuple:
+    """What `contestants` makes of this checkout, in the release's own modules."""
+    import numpy as np
+
+    def of(module: str) -> ModuleType:
+        return importlib.import_module(f"glueq.{module}")
+
+    settings, groups = of("resolution").preset_values(preset), of("agent.settings")
+    shape = groups.NetworkSettings.take_from(settings)
+    architecture = of("agent.networks.layouts").plan_architecture(
+        of("glue.frames").FRAME_SPACE, 6, shape
+    )
+    weights = of("agent.networks.first_weights").initial_weights(
+        architecture, shape, np.random.default_rng(0)
+    )
+    compute, _ = of("agent.compute").choose_compute(
+        groups.ComputeSettings(**hardware), architecture.multiplications(), {}
+    )
+    network = of("agent.networks.q_network").QNetwork(architecture, weights, compute)
+    update = of("agent.learning.learner").QLearner(network, settings).update
+    return update, of("agent.replay.history").Transitions, settings, network
+
+
 def compare(title: str, work: partial, earlier: Path, rounds: int, turn_seconds: float) -> None:
-    entries = {"now": work, "then": partial(with_packages, earlier, work)}
+    is_bare = work.func is contestants.bare_updates
+    theirs = partial(work, make_learner=released_learner) if is_bare else work
+    entries = {"now": work, "then": partial(with_packages, earlier, theirs)}
     now, then = hold(entries, rounds, turn_seconds, lambda name: contestants.VARIABLES).values()
     print(
         f"{title:<36}{now.median:>6,.0f} /{then.median:>5,.0f}{now.ratio(then):>23}"
@@ -51,7 +78,6 @@ def compare(title: str, work: partial, earlier: Path, rounds: int, turn_seconds:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--revision", default=RELEASE)
     parser.add_argument("--roms", default="pong,boxing,battle_zone")
     parser.add_argument("--cores", default="1,2")
     parser.add_argument("--rounds", type=int, default=5)
@@ -59,7 +85,7 @@ def main() -> None:
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
-        earlier = lay_out(options.revision, Path(scratch))
+        earlier = lay_out(RELEASE, Path(scratch))
         timing = earlier, options.rounds, options.turn_seconds
         fast = tomllib.loads((earlier / "glueq/presets/fast.toml").read_text("utf-8"))
         # Learning starts soon, and the input's statistics are settled by then.
@@ -72,7 +98,11 @@ def main() -> None:
                     work = partial(contestants.glueq_training, **given)
                     compare(f"{rom}, on {cores} of the cores", work, *timing)
             work = partial(
-                contestants.bare_updates, preset="fast", rom=rom, device="cpu", threads=1
+                contestants.bare_updates,
+                screens=contestants.screens_of(rom),
+                preset="fast",
+                device="cpu",
+                threads=1,
             )
             compare(f"{rom}, bare update, 1 thread", work, *timing)
 

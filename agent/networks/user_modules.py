@@ -1,0 +1,88 @@
+"""A user's torch module inside a network: as its encoder, or in place of all its layers."""
+
+import dataclasses
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from glueq.agent.networks.layouts import MAX_WEIGHTS
+from glueq.agent.parts import Part, seeded_torch
+from glueq.glue.errors import BadInputError
+from glueq.storage.architecture import Architecture, UserModule
+
+_CPU = torch.device("cpu")
+
+
+def with_module(
+    plain: Architecture, part: Part, seed: int
+) -> tuple[Architecture, dict[str, np.ndarray]]:
+    """`plain` with the module in place of its branches' layers, and the module's first weights."""
+    replace = msgspec.structs.replace
+    branches = tuple(replace(b, convolutions=(), hidden=(), stacked=True) for b in plain.branches)
+    architecture = replace(plain, branches=branches)
+    if part.setting != "encoder":
+        architecture = Architecture(branches, plain.history_frames, (), plain.actions)
+    module, features = _build(architecture, part, seed)
+    tensors = module.state_dict()
+    shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    record = UserModule(part.name, tuple(part.arguments), shapes, features)
+    architecture = replace(architecture, module=record)
+    if sum(map(math.prod, architecture.weight_shapes().values())) > MAX_WEIGHTS:
+        raise BadInputError(f"with {part}, there are more weights than the {MAX_WEIGHTS:,} allowed")
+    return architecture, {f"module.{name}": each.float().numpy() for name, each in tensors.items()}
+
+
+def rebuild_module(architecture: Architecture, part: Part | None) -> nn.Module:
+    """The module that an architecture records, whose weights are then still to be set."""
+    record = architecture.module
+    assert record is not None
+    if part is None:
+        raise record.not_supplied()
+    module, features = _build(
+        architecture, dataclasses.replace(part, arguments=record.arguments), 0
+    )
+    shapes = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
+    if (shapes, features) != (record.shapes, record.features):
+        raise BadInputError(
+            f"{part} does not have the weights of the stored network, which was {record.name}"
+        )
+    return module
+
+
+def encode(module: nn.Module, part: Part, states: dict[str, Tensor]) -> Tensor:
+    """Scaled states by leaf -> [B, features]."""
+    features, batch = part.call(module, states.get("", states)), len(next(iter(states.values())))
+    if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != batch:
+        raise BadInputError(f"{part} gave {describe(features)}, not one of shape (batch, features)")
+    return features.flatten(1)
+
+
+def describe(value: Any) -> str:
+    """What a user's code returned, for a message."""
+    if isinstance(value, Tensor):
+        return f"a tensor of shape {tuple(value.shape)}"
+    return f"a {type(value).__name__}"
+
+
+def _build(architecture: Architecture, part: Part, seed: int) -> tuple[nn.Module, int]:
+    """Also an encoder's number of features, which a trial finds; or 0."""
+    shapes = {
+        branch.leaf: (
+            architecture.history_frames,
+            *((branch.frame_size,) if branch.kind == "one_hot" else branch.frame_shape),
+        )
+        for branch in architecture.observed_branches
+    }
+    with seeded_torch(seed, _CPU), torch.no_grad():
+        if part.setting != "encoder":
+            module = part.build_module(shapes.get("", shapes), architecture.actions)
+            if not list(module.parameters()):
+                raise BadInputError(f"{part} gave {module!r:.60}, not a module with parameters")
+            return module.to(_CPU), 0
+        module = part.build_module(shapes.get("", shapes)).to(_CPU).eval()
+        trial = {leaf: torch.zeros(2, *shape) for leaf, shape in shapes.items()}
+        return module, encode(module, part, trial).shape[1]

@@ -1,0 +1,36 @@
+"""PPO's network for a task, and whether its rollout fits into memory. It needs no torch."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from glueq.agent import resources
+from glueq.agent.config import NetworkSettings
+from glueq.agent.ppo.config import PpoSettings
+from glueq.agent.sizing import plan_actor
+from glueq.glue.errors import BadInputError
+from glueq.glue.messages import Task
+from glueq.storage.agent_arrays import PPO
+from glueq.storage.architecture import Architecture
+
+_COPIES_OF_A_ROLLOUT = 4  # as it is joined, laid out for the network, and sampled
+
+
+def plan(task: Task, settings: Mapping[str, Any]) -> Architecture:
+    architecture, _ = plan_actor(PPO, task, NetworkSettings.take_from(settings), critics=1)
+    check_rollout_fits(architecture, PpoSettings.take_from(settings).rollout_steps)
+    return architecture
+
+
+def check_rollout_fits(architecture: Architecture, steps: int) -> None:
+    frame_bytes = sum(
+        math.prod(branch.frame_shape) * branch.frame_dtype.itemsize
+        for branch in architecture.branches
+    )
+    record_bytes = architecture.history_frames * frame_bytes + 4 * architecture.actions
+    needed, free = _COPIES_OF_A_ROLLOUT * steps * record_bytes, resources.available_memory_bytes()
+    if needed > free:
+        raise BadInputError(
+            f"--rollout-steps {steps} needs {needed / 1e9:,.2f} GB, but only "
+            f"{free / 1e9:,.2f} GB of memory is free"
+        )
