@@ -170,7 +170,7 @@ class _TorchRule:
 
     def __init__(self, parameters: Sequence[Tensor], settings: LearnerSettings, part: Part) -> None:
         self._parameters, self._part = parameters, part
-        if "lr" in part.keywords(parameters):
+        if part.keywords(parameters, lr=None)["lr"] is not None:
             raise BadInputError("--optimizer-arg takes no lr; use --learning-rate")
         if settings.momentum:
             raise BadInputError(f"--momentum is not passed on to {part}; use --optimizer-arg")

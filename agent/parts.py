@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -40,11 +41,9 @@ class Part:
         return f"{flag(self.setting)} {self.name}"
 
     def keywords(self, *positional: Any, **fixed: Any) -> dict[str, Any]:
-        """The arguments, checked against a signature that takes `positional` first."""
-        arguments_flag = flag(PARTS[self.setting])
-        return (
-            keywords_for(self.code, self.name, positional, self.arguments, arguments_flag) | fixed
-        )
+        """`fixed` and the arguments, checked against a signature that takes `positional` first."""
+        code, arguments_flag = functools.partial(self.code, **fixed), flag(PARTS[self.setting])
+        return fixed | keywords_for(code, self.name, positional, self.arguments, arguments_flag)
 
     def build(self, *positional: Any, **fixed: Any) -> Any:
         """An instance. A ready-made module is copied, so the user's own is never trained."""

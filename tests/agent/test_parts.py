@@ -41,7 +41,13 @@ class Noisy(nn.Sequential):
 
     def __init__(self, shape):
         inputs = int(np.prod(shape))
-        super().__init__(nn.Flatten(), nn.Linear(inputs, 6), nn.BatchNorm1d(6), nn.Dropout(0.2))
+        super().__init__(
+            nn.Flatten(),
+            nn.Linear(inputs, 6),
+            nn.Unflatten(1, (2, 3)),
+            nn.BatchNorm1d(2),
+            nn.Dropout(0.2),
+        )
 
 
 def weights_of(run, epoch=2):

@@ -42,7 +42,7 @@ def test_on_a_linear_network_it_is_the_textbooks_tabular_sarsa(trace_decay, clip
         choices = agent.step(AgentCalls(copies, calls, {"": states}, rewards.tolist(), lost))
         agent.catch_up()
 
-        actions, change = iter(choices.actions[""]), np.zeros_like(q)
+        actions, change = iter(choices.actions.get("", ())), np.zeros_like(q)
         for copy, call, state, reward, died in zip(
             copies, calls, states, rewards, lost, strict=True
         ):
