@@ -162,7 +162,7 @@ def difference_tables(comparisons: Sequence[Comparison]) -> list[Table]:
             ]
             if len(rows) == 1:
                 columns, *rows = map(list, zip(["Arm", *columns[1:]], *rows, strict=True))
-            caption = f"Mean score less that of {over.label}: {comparison.caption(games)}"
+            caption = f"Difference in mean from {over.label}: {comparison.caption(games)}"
             note = _interval_note(list(cells.values()), "Welch")
             tables.append(Table(columns, rows, columns[1:], caption, note))
     return tables
