@@ -179,7 +179,7 @@ def test_exploration_follows_its_schedule_and_obeys_masks():
 
 
 def test_the_manuals_loop_runs_and_its_file_can_be_scored():
-    page = (ROOT / "docs/learner.md").read_text("utf-8")
+    page = (ROOT / "docs/training-loop.md").read_text("utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace("20_000", "600"), {})
     assert main(["eval", "cartpole.pkl", "--env=CartPole-v1", "--episodes=1", "--quiet"]) == 0
 
