@@ -157,6 +157,10 @@ class Compute:
     def is_native(self) -> bool:
         return self.kernels != native.TORCH
 
+    def in_fp32(self) -> "Compute":
+        kernels = "avx512" if self.kernels == native.BF16 else self.kernels
+        return dataclasses.replace(self, precision="fp32", kernels=kernels)
+
     def native_kernels(self) -> "native.Kernels":
         return native.load_kernels(self.kernels, self.threads)
 
@@ -280,6 +284,7 @@ def choose_compute(
 
 
 def has_bf16(device: torch.device) -> bool:
+    """Whether the device computes in bf16 natively."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     # Not oneDNN's own test, which also passes on processors that only emulate it.

@@ -156,7 +156,9 @@ class LearnerSettings(Settings, frozen=True):
     ] = 0.0
     average_steps: Annotated[
         int,
-        about("tests and network files get the weights averaged over about this many steps", ge=0),
+        about(
+            "evaluation and network files get the weights averaged over about this many steps", ge=0
+        ),
     ] = 0
     rewards: Annotated[
         Literal["clip", "scale", "raw"],
@@ -216,7 +218,7 @@ class ReplaySettings(Settings, frozen=True):
     priority_exponent: Annotated[float, about("prioritised replay's α", ge=0, le=4)] = 0.6
     importance_exponent: Annotated[float, about("prioritised replay's β", ge=0, le=1)] = 0.5
     importance_schedule: Annotated[str, about("a schedule in place of that β")] = ""
-    compress_replay: Annotated[bool, about("store pictures compressed, without loss")] = True
+    compress_replay: Annotated[bool, about("store images compressed, without loss")] = True
     demonstrations: Annotated[str, about("a file of glueq record's, to mix into batches")] = ""
     demonstration_share: Annotated[str, about("its share of each batch: a schedule")] = (
         "linear(0.25, 0, 100000)"
@@ -254,7 +256,7 @@ class ExplorationSettings(Settings, frozen=True):
     ] = ""
     guide_actions: Annotated[str, about("the action for each of an .npz's classes: 0,2,3")] = ""
     guide_updates: Annotated[int, about("updates that fit it to demonstrations", ge=1)] = 2_000
-    test_epsilon: Annotated[float, about("ε in tests", ge=0, le=1)] = 0.05
+    test_epsilon: Annotated[float, about("ε in evaluation", ge=0, le=1)] = 0.05
 
     def __post_init__(self) -> None:
         highest = max(self.epsilons(0).values)
@@ -297,7 +299,9 @@ class ComputeSettings(Settings, frozen=True):
     ] = "auto"
     updates: Annotated[
         Literal["auto", "direct", "queued"],
-        about("wait for each update, or queue a round's on the device, as auto does on a GPU"),
+        about(
+            "wait for each update, or queue a vector step's on the device, as auto does on a GPU"
+        ),
     ] = "auto"
     cuda_graphs: Annotated[bool, about("on a GPU, replay updates and acting as CUDA graphs")] = True
     cudnn_deterministic: Annotated[bool, about("use only cuDNN's repeatable algorithms")] = True

@@ -118,7 +118,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
         return choices
 
     def evaluate(self, calls: AgentCalls) -> Choices:
-        """Play as the network file would."""
+        """Play as the network file would: in fp32, whatever the precision of training."""
         epsilon = self.config.exploration.test_epsilon * self.explores
         return Choices(self.evaluator.play(calls, epsilon).actions)
 

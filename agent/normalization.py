@@ -34,7 +34,7 @@ class InputStatistics:
     """The `mean` and `deviation` weights of the normalised branches.
 
     Vectors are followed for the whole run, since their range grows with the agent's skill.
-    Pictures are followed only until learning begins: their mean is the background.
+    Images are followed only until learning begins: their mean is the background.
     """
 
     def __init__(self, architecture: Architecture) -> None:
@@ -74,11 +74,11 @@ class InputStatistics:
 
 
 class ReturnScale:
-    """The root mean square of each copy's discounted sum of the rewards so far."""
+    """The root mean square of each environment's discounted sum of the rewards so far."""
 
-    def __init__(self, copies: int, discount: float) -> None:
+    def __init__(self, num_envs: int, discount: float) -> None:
         self._discount = discount
-        self._sums = [0.0] * copies
+        self._sums = [0.0] * num_envs
         self._count = 0
         self._mean_square = 0.0
 
@@ -86,8 +86,8 @@ class ReturnScale:
     def value(self) -> float:
         return self._mean_square**0.5 or 1.0
 
-    def observe(self, copy: int, reward: float, starts: bool) -> None:
-        total = self._sums[copy] = 0.0 if starts else self._discount * self._sums[copy] + reward
+    def observe(self, env_id: int, reward: float, starts: bool) -> None:
+        total = self._sums[env_id] = 0.0 if starts else self._discount * self._sums[env_id] + reward
         if total:  # counting the zeros would blow sparse rewards up
             self._count += 1
             self._mean_square += (total * total - self._mean_square) / self._count

@@ -29,21 +29,21 @@ class FrameStacker:
         """Take in a frame for each row, and return each row's stack."""
         depth = self._history_frames
         stacks = {leaf: column[np.newaxis].repeat(depth, 0) for leaf, column in frames.items()}
-        for row, copy in enumerate(batch.copies if depth > 1 else ()):
+        for row, env_id in enumerate(batch.copies if depth > 1 else ()):
             if batch.calls[row] != Call.START:
-                for leaf, past in self._pasts.get(copy, {}).items():
+                for leaf, past in self._pasts.get(env_id, {}).items():
                     stacks[leaf][:-1, row] = past
-            self._pasts[copy] = {leaf: stack[1:, row].copy() for leaf, stack in stacks.items()}
+            self._pasts[env_id] = {leaf: stack[1:, row].copy() for leaf, stack in stacks.items()}
         return stacks
 
-    def forget(self, copy: int) -> None:
-        self._pasts.pop(copy, None)
+    def forget(self, env_id: int) -> None:
+        self._pasts.pop(env_id, None)
 
     def get_state(self) -> State:
-        return {str(copy): past for copy, past in self._pasts.items()}
+        return {str(env_id): past for env_id, past in self._pasts.items()}
 
     def set_state(self, state: State) -> None:
-        self._pasts = {int(copy): past for copy, past in state.items()}
+        self._pasts = {int(env_id): past for env_id, past in state.items()}
 
 
 class Generators(dict[int, np.random.Generator]):
@@ -53,18 +53,18 @@ class Generators(dict[int, np.random.Generator]):
         super().__init__()
         self._seed, self._purpose = seed, purpose
 
-    def __missing__(self, copy: int) -> np.random.Generator:
-        return self.setdefault(copy, self.fresh(copy))
+    def __missing__(self, env_id: int) -> np.random.Generator:
+        return self.setdefault(env_id, self.fresh(env_id))
 
-    def fresh(self, copy: int) -> np.random.Generator:
-        return generator(self._seed, self._purpose, copy)
+    def fresh(self, env_id: int) -> np.random.Generator:
+        return generator(self._seed, self._purpose, env_id)
 
     def get_state(self) -> State:
-        return {str(copy): generator_state(each) for copy, each in self.items()}
+        return {str(env_id): generator_state(each) for env_id, each in self.items()}
 
     def set_state(self, state: State) -> None:
-        for copy, saved in state.items():
-            set_generator_state(self[int(copy)], saved)
+        for env_id, saved in state.items():
+            set_generator_state(self[int(env_id)], saved)
 
 
 class Player(abc.ABC):
@@ -74,14 +74,14 @@ class Player(abc.ABC):
 
     @abc.abstractmethod
     def play(self, batch: AgentCalls, epsilon: float) -> Choices:
-        """Take in every row, and act on those that start or go on. A copy has one row at most.
+        """Take in a row for each of some environments, and act on those that start or go on.
 
         Where the policy has Q-values, they are among the extras, in reward units.
         """
 
     @abc.abstractmethod
-    def forget(self, copy: int) -> None:
-        """Free all that is kept for a copy. Its next row then counts as a start."""
+    def forget(self, env_id: int) -> None:
+        """Free all that is kept for an environment. Its next row then counts as a start."""
 
     @abc.abstractmethod
     def get_state(self) -> State:
@@ -90,9 +90,9 @@ class Player(abc.ABC):
     @abc.abstractmethod
     def set_state(self, state: State) -> None: ...
 
-    def draw_as(self, copy: int, other: int) -> None:
-        """Give a copy a generator like the one that `other` starts with."""
-        self._generators[copy] = self._generators.fresh(other)
+    def draw_as(self, env_id: int, other: int) -> None:
+        """Give an environment a generator like the one that `other` starts with."""
+        self._generators[env_id] = self._generators.fresh(other)
 
 
 class Explorer(NamedTuple):
@@ -142,10 +142,10 @@ class NetworkPlayer(Player):
         legal = None if legal is None else legal[rows]
         return self._policy.decide(stacks_of(stacks, rows), legal, explorers)
 
-    def forget(self, copy: int) -> None:
-        self._stacker.forget(copy)
-        self._generators.pop(copy, None)
-        self._streaks.pop(copy, None)
+    def forget(self, env_id: int) -> None:
+        self._stacker.forget(env_id)
+        self._generators.pop(env_id, None)
+        self._streaks.pop(env_id, None)
 
     def get_state(self) -> State:
         return {

@@ -16,6 +16,7 @@ from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.tabular.config import TabularSettings
 from glueq.glue.actions import MAX_ACTIONS
 from glueq.glue.errors import BadInputError
+from glueq.glue.images import as_image
 from glueq.glue.messages import (
     AgentCalls,
     AgentDescription,
@@ -30,7 +31,6 @@ from glueq.glue.messages import (
     State,
     Task,
 )
-from glueq.glue.pictures import as_image
 from glueq.glue.roles import BatchAgent
 from glueq.glue.settings import Settings, flag
 from glueq.glue.spaces import UNDECLARED, Box, Space, describe, leaves
@@ -191,20 +191,24 @@ def load(place: str) -> Any:
 
 
 def has_image(task: Task) -> bool:
+    """Whether any part of the observation is an image."""
     return task.kind == "atari" or any(map(as_image, leaves(task.observations).values()))
 
 
 def suitable_agent(task: Task) -> str:
+    """What `--agent auto` picks."""
     if not _unmet_need(DEFAULT, task):
         return DEFAULT
     return "ppo" if _unmet_need("ddpg", task) or has_image(task) else "ddpg"
 
 
 def suitable_preset(agent: str, task: Task) -> str:
+    """What `--preset auto` picks."""
     return entry_of(agent).presets[0 if task.kind == "atari" else 1 if has_image(task) else 2]
 
 
 def check_suits(agent: str, task: Task) -> None:
+    """Refuse spaces that the agent cannot handle, and name an agent that can."""
     if need := _unmet_need(agent, task):
         other = suitable_agent(task)
         advice = f"use --agent {other}"
@@ -222,6 +226,7 @@ def ignored_settings(agent: str) -> set[str]:
 
 
 def refuse_ignored(agent: str, given: Mapping[str, Any], task: Task) -> None:
+    """Refuse a setting that the user gave and the agent would not read."""
     ignored = ignored_settings(agent)
     refused = [name for name in given if name in ignored]
     if "transfer_layers" in ignored and given.get("transfer_from"):

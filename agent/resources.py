@@ -12,6 +12,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def usable_cores(membership: Path = _MEMBERSHIP, cgroups: Path = _CGROUPS) -> int:
+    """The cores that this process may use: its affinity, within its cgroup's quota."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     for folder in _cgroup_folders("cpu", membership, cgroups):
@@ -24,6 +25,7 @@ def usable_cores(membership: Path = _MEMBERSHIP, cgroups: Path = _CGROUPS) -> in
 
 
 def available_memory_bytes(membership: Path = _MEMBERSHIP, cgroups: Path = _CGROUPS) -> int:
+    """The memory that is free, within its cgroup's limit."""
     available = psutil.virtual_memory().available
     for folder in _cgroup_folders("memory", membership, cgroups):
         for limit in _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes"):

@@ -34,10 +34,12 @@ class Schedule:
 
 
 def constant(value: float) -> Schedule:
+    """A schedule that never changes."""
     return Schedule((0,), (value,))
 
 
 def read_schedule(text: str, flag: str, highest: float = math.inf) -> Schedule:
+    """Parse a schedule whose values lie from 0 to `highest`. `flag` is for messages."""
     try:
         schedule = _parse(text.strip().lower())
     except ValueError:

@@ -19,6 +19,7 @@ from glueq.storage.architecture import Architecture
 
 
 def plan_q_learning(task: Task, settings: Mapping[str, Any]) -> Architecture:
+    """The Q-network of a new run. Raises what the agent's init would."""
     config, actions = AgentConfig.from_settings(settings), NumberedActions(task.actions).count
     architecture = plan_architecture(task.observations, actions, config.network)
     replay_budget(architecture, config.replay, False)
@@ -26,6 +27,7 @@ def plan_q_learning(task: Task, settings: Mapping[str, Any]) -> Architecture:
 
 
 def plan_actor_with_replay(task: Task, settings: Mapping[str, Any]) -> Architecture:
+    """The actor of a new run that has a replay buffer. Raises what its init would."""
     config = AgentConfig.from_settings(settings)
     architecture, _ = plan_actor(settings["agent"], task, config.network, critics=1)
     replay_budget(architecture, config.replay, True)

@@ -62,6 +62,7 @@ class _ProcessWide:
 
 @contextlib.contextmanager
 def torch_defaults() -> Iterator[None]:
+    """Run the block under torch's default type, device, gradient mode and precision."""
     with contextlib.ExitStack() as restore:
         _ProcessWide.enter()
         restore.callback(_ProcessWide.leave)

@@ -52,6 +52,8 @@ def _has_methods(instance: Any, *names: str) -> bool:
 
 
 class UserAgent(BatchAgent):
+    """A user's agent for one environment, as the glue's batched peer."""
+
     def __init__(self, name: str, instance: Any) -> None:
         self._name = name
         self._instance = instance

@@ -1,4 +1,4 @@
-"""A copy of the replay's frames on the device, from which batches are gathered there."""
+"""A copy of the replay buffer's frames on the device, from which batches are gathered there."""
 
 import contextlib
 import gc
@@ -55,6 +55,7 @@ class FrameMirror:
 def mirror_if_it_fits(
     architecture: Architecture, fields: Mapping[str, Field], slots: int, device: torch.device
 ) -> FrameMirror | None:
+    """None if the device lacks the memory."""
     needed_bytes = free_bytes_needed(fields, slots)
     if needed_bytes > _free_bytes(device):
         gc.collect()  # an earlier run in this process may still hold its mirror

@@ -40,13 +40,13 @@ _PULL = 0.15  # the share of the way back to 0 that Ornstein-Uhlenbeck noise goe
 class ActionNoise:
     """x ← (1 − pull)·x + σ·N(0, 1), from 0 in each episode. Gaussian noise has a pull of 1."""
 
-    def __init__(self, kind: str, copies: int, elements: int) -> None:
+    def __init__(self, kind: str, num_envs: int, elements: int) -> None:
         self._kept = 0.0 if kind == "gaussian" else 1 - _PULL
-        self._latest = np.zeros((copies, elements), np.float32)
+        self._latest = np.zeros((num_envs, elements), np.float32)
 
     def draw(
         self,
-        copies: list[int],
+        env_ids: list[int],
         starts: Sequence[bool],
         generators: Sequence[np.random.Generator],
         scale: float,
@@ -56,8 +56,8 @@ class ActionNoise:
             [each.standard_normal(elements, np.float32) for each in generators]
         )
         if self._kept:
-            noise += self._kept * self._latest[copies] * np.logical_not(starts)[:, None]
-            self._latest[copies] = noise
+            noise += self._kept * self._latest[env_ids] * np.logical_not(starts)[:, None]
+            self._latest[env_ids] = noise
         return noise
 
     def get_state(self) -> State:
@@ -101,13 +101,16 @@ class DdpgAgent(NetworkAgent):
         self._learning_rates = config.learner.learning_rates()
         self._noise = ActionNoise(own.action_noise, num_envs, self.layout.reals)
         self._noise_scales = own.noise_scales()
-        self._policy = DeterministicPolicy(self.networks, self.layout)
-        self.evaluator = NetworkPlayer(self._policy, self.preprocess, setup.seed)
+        self._policy = DeterministicPolicy(self.networks.actor, self.networks.critics, self.layout)
+        greedy = DeterministicPolicy(
+            self.networks.actor.in_fp32(), self.networks.critics, self.layout
+        )
+        self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
 
     def explore(self, batch: AgentCalls) -> tuple[Choices, tuple[Any, ...]]:
         frames = self.preprocess(batch.observations)
         stacks = self.stacker.push(batch, frames)
-        generators = [self.generators[copy] for copy in batch.copies]
+        generators = [self.generators[env_id] for env_id in batch.copies]
         if not self.explores:
             actions = self._policy.actions(stacks)
         elif self.progress.step < self.config.replay.replay_start_size:
@@ -128,8 +131,8 @@ class DdpgAgent(NetworkAgent):
         self.observe_inputs(frames, progress.steps >= max(waiting_steps, LEAST_STATISTICS_STEPS))
         starts, rewards, terminal = self.count_step(batch)
         self.observe_rewards(batch)
-        copies = np.array(batch.copies)
-        self._replay.append(Records(copies, starts, frames, rewards, terminal, actions))
+        env_ids = np.array(batch.copies)
+        self._replay.append(Records(env_ids, starts, frames, rewards, terminal, actions))
         due = (progress.steps - waiting_steps - progress.steps_learnt) // learning.update_frequency
         if due > 0:
             progress.steps_learnt += due * learning.update_frequency

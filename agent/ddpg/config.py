@@ -1,4 +1,4 @@
-"""DDPG's own settings. It shares the network's, the update rule's and replay's with Q-learning."""
+"""DDPG's own settings. It shares the network's, the optimizer's and replay's with Q-learning."""
 
 from typing import Annotated, Literal
 

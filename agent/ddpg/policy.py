@@ -27,9 +27,14 @@ class DeterministicPolicy:
     combinations = 0
 
     def __init__(
-        self, networks: ActorCritic, layout: ActionLayout, reward_scale: float | None = None
+        self,
+        actor: Network,
+        critics: Sequence[Network],
+        layout: ActionLayout,
+        reward_scale: float | None = None,
     ) -> None:
-        self._networks, self._layout, self._reward_scale = networks, layout, reward_scale
+        self._actor, self._critics = actor, critics
+        self._layout, self._reward_scale = layout, reward_scale
 
     def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Choices:
         actions = self.actions(stacks)
@@ -41,15 +46,14 @@ class DeterministicPolicy:
         return Choices(self.to_columns(actions), {Q_VALUES: values})
 
     def actions(self, stacks: Stacks) -> np.ndarray:
-        return np.tanh(self._networks.actor.q_values(stacks))
+        return np.tanh(self._actor.q_values(stacks))
 
     @torch.no_grad()
     def values(self, stacks: Stacks, actions: np.ndarray | None = None) -> np.ndarray:
         """[B, 1]: of these actions, or else of the policy's own."""
-        networks = self._networks
         taken = torch.from_numpy(self.actions(stacks) if actions is None else actions)
-        inputs = networks.actor.inputs(stacks)
-        (values,) = critic_values(networks.critics[:1], inputs, taken.to(networks.compute.device))
+        inputs = self._actor.inputs(stacks)
+        (values,) = critic_values(self._critics[:1], inputs, taken.to(self._actor.compute.device))
         return values[:, None].cpu().numpy()
 
     def to_columns(self, actions: np.ndarray) -> Columns:
@@ -60,4 +64,6 @@ def open_player(played: Played) -> Player:
     """For a stored actor and its critics."""
     stored, layout = played.stored, ActionLayout(played.actions)
     networks = ActorCritic(stored, played.compute, played.part)
-    return played.player(DeterministicPolicy(networks, layout, stored.reward_scale))
+    return played.player(
+        DeterministicPolicy(networks.actor, networks.critics, layout, stored.reward_scale)
+    )

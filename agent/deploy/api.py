@@ -39,6 +39,8 @@ _MOST_ROWS_A_COLUMN = 16  # cropping keeps the proportions, so a sliver would gr
 
 
 class RawValues:
+    """Converts between the values that users' programs hold and the rows that players use."""
+
     def __init__(self, stored: NetworkFile) -> None:
         self._stored = stored
         self._observations = compatibility.raw_observation_space(stored)
@@ -96,6 +98,7 @@ class RawValues:
 
 
 def check_values(column: np.ndarray, leaf: Leaf, what: str) -> None:
+    """Refuse NaN, infinity, and discrete values outside the space."""
     if not isinstance(leaf, Box):
         offsets = column.reshape(len(column), -1) - leaf.firsts
         if ((offsets < 0) | (offsets >= leaf.counts)).any():
@@ -106,6 +109,8 @@ def check_values(column: np.ndarray, leaf: Leaf, what: str) -> None:
 
 @under_torch_defaults("__init__", "q_values")
 class Network:
+    """A stored Q-network, as `glueq.load_network` returns it."""
+
     def __init__(self, stored: NetworkFile, device: str, module: Any = "") -> None:
         if stored.agent in (PPO, DDPG):
             raise BadInputError(
@@ -218,4 +223,4 @@ def _unstacked(batch: np.ndarray, leaf: Leaf, history: int) -> np.ndarray:
     if np.dtype(leaf.dtype).kind != "f" and (column != column.astype(leaf.dtype)).any():
         raise BadInputError(f"the network takes {leaf.dtype} values, unscaled, not {batch.dtype}")
     check_values(column, leaf, "batch")
-    return column.astype(leaf.dtype, copy=False)
+    return column.astype(leaf.dtype, env_id=False)

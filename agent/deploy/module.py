@@ -54,7 +54,7 @@ class PolicyModule(nn.Module):
         for branch in architecture.branches:
             batch, leaf = batches[branch.leaf], self.policy.leaves[branch.leaf]
             stack_axis = (history,) * (history > 1)
-            # Reals in the place of bytes are not rounded, so that they can have a gradient.
+            # Floats in the place of bytes are not rounded, so that they can have a gradient.
             is_same_scale = leaf.dtype == branch.frame_dtype or batch.dtype == torch.uint8
             has_frames = batch.shape[1:] == (*stack_axis, *branch.frame_shape)
             if (

@@ -173,6 +173,8 @@ _TRACED_ROWS = 3  # torch would fix a batch axis of 1, and the check needs anoth
 
 
 class Exported(NamedTuple):
+    """An ONNX model, and what to tell the user about it."""
+
     content: bytes
     inputs: list[str]  # each in words
     outputs: list[str]
@@ -181,6 +183,7 @@ class Exported(NamedTuple):
 
 
 def export(stored: NetworkFile, module: Any = "") -> Exported:
+    """Convert a network, and check the result in onnxruntime. `module` is the user's, if any."""
     require_extra("onnx", "glueq export")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers
     onnxruntime = importlib.import_module("onnxruntime")

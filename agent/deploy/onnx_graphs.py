@@ -1,6 +1,6 @@
 """For each kind of network file, a torch module from raw observations to named outputs.
 
-A pixel that is one level off can move a Q-value by far more than rounding does. So pictures are
+A pixel that is one level off can move a Q-value by far more than rounding does. So images are
 made grey and resized in whole numbers, with the same steps and roundings as OpenCV's.
 """
 
@@ -15,8 +15,8 @@ from glueq.agent.compute import Compute
 from glueq.agent.deploy.stored import open_network
 from glueq.agent.networks import compatibility
 from glueq.agent.parts import Part
+from glueq.glue.images import as_picture
 from glueq.glue.messages import Q_VALUES
-from glueq.glue.pictures import as_picture
 from glueq.glue.spaces import Box, Leaf, leaves
 from glueq.glue.wrapper_state import WrapperState
 from glueq.storage.action_layout import ActionLayout
@@ -53,7 +53,7 @@ class Normalised(nn.Module):
 
 
 def to_frames(stack: Tensor, leaf: Leaf, branch: Branch) -> Tensor:
-    """[B, history, *leaf] -> [B, history, *frame]: reals, or for a discrete leaf indices."""
+    """[B, history, *leaf] -> [B, history, *frame]: floats, or for a discrete leaf indices."""
     shape = (*stack.shape[:2], *branch.frame_shape)
     if not isinstance(leaf, Box):
         return stack.reshape(shape) - torch.tensor(leaf.firsts)
@@ -135,12 +135,14 @@ LOGITS = "logits"
 
 
 def graph_of(stored: NetworkFile, part: Part | None) -> "Graph":
+    """The module that suits the file's agent, in eval mode."""
     if stored.agent == TABULAR:
         return _Table(stored).eval()
     return (_Actor if stored.agent in (PPO, DDPG) else _QValues)(stored, part).eval()
 
 
 def named(kind: str, leaf: str) -> str:
+    """The name of a graph's input or output for one leaf of a space."""
     return f"{kind}/{leaf}" if leaf else kind
 
 

@@ -34,6 +34,8 @@ from glueq.storage.network_file import NetworkFile
 
 @dataclasses.dataclass(frozen=True)
 class Loaded:
+    """A network file, and what plays it."""
+
     stored: NetworkFile
     player: Player
 
@@ -46,6 +48,8 @@ class _Checked(NamedTuple):
 
 
 class ServedPolicy:
+    """The network being served, with each client's frame stack and generator."""
+
     def __init__(self, loaded: Loaded, epsilon: float) -> None:
         stored = loaded.stored
         self._player, self._epsilon = loaded.player, epsilon
@@ -54,8 +58,8 @@ class ServedPolicy:
         spaces = compatibility.raw_observation_space(stored), compatibility.action_space(stored)
         self.welcome = Welcome(VERSION, *spaces, *atari)
 
-    def join(self, client: int, copy: int) -> None:
-        self._player.draw_as(client, copy)
+    def join(self, client: int, env_id: int) -> None:
+        self._player.draw_as(client, env_id)
 
     def leave(self, client: int) -> None:
         self._player.forget(client)

@@ -99,7 +99,7 @@ class QAgent(NetworkAgent):
         exploring = GreedyPolicy(
             noisy_q_values, self.actions, exploration.exploration_streak, guide
         )
-        greedy = GreedyPolicy(_q_function(learner.ema_network), self.actions)
+        greedy = GreedyPolicy(_q_function(learner.ema_network.in_fp32()), self.actions)
         self.explorer = NetworkPlayer(exploring, self.preprocess, setup.seed, "explore")
         self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
         if compute.learners > 1:

@@ -84,6 +84,7 @@ class StepInputs(NamedTuple):
 
 
 def to_batch(transitions: Transitions, architecture: Architecture) -> Batch[np.ndarray]:
+    """The replay buffer's sample, laid out for the network."""
     samples = len(transitions.actions)
 
     def states(stacks: Stacks | np.ndarray) -> list[np.ndarray]:

@@ -100,7 +100,7 @@ def listed_classifier(
         )
     (branch, *others) = q_network.branches
     if others or (kernels and branch.kind != "picture"):
-        wanted = "one picture" if kernels else "one array"
+        wanted = "one image" if kernels else "one array"
         raise BadInputError(f"the classifier in {source} needs observations that are {wanted}")
     if strange := [each.shape[2] for each in kernels if each.shape[2] not in _STRIDES]:
         raise BadInputError(f"{source} has kernels of side {strange[0]}; known are 8, 4 and 3")

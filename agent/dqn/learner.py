@@ -23,6 +23,8 @@ from glueq.glue.seeding import generator, generator_state, set_generator_state
 
 
 class UpdateResult(NamedTuple):
+    """What an update reports. Nothing in it has a gradient."""
+
     loss: Tensor  # of the whole batch
     priorities: Tensor  # [B]: with the built-in losses, the TD errors
     metrics: Mapping[str, Tensor]

@@ -78,6 +78,8 @@ class NetworkView:
 
 
 class LossOutput(NamedTuple):
+    """What an objective gives for a batch."""
+
     losses: Tensor  # [B]
     priorities: Tensor  # [B]; only their sizes count
     metrics: Mapping[str, Tensor] = {}  # one number each
@@ -91,6 +93,7 @@ Objective: TypeAlias = Callable[[Batch[Tensor], NetworkView, NetworkView, StepIn
 def choose_objective(
     config: AgentConfig, architecture: Architecture, own: Part | None
 ) -> Objective:
+    """The user's `--loss` if there is one, or else what the head and the settings call for."""
     if own:
         return UserLoss(own)
     if architecture.support:

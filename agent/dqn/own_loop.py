@@ -22,7 +22,7 @@ from glueq.glue.spaces import Columns, from_row, row_of
 from glueq.storage.files import with_home
 from glueq.storage.network_file import write_network
 
-_ONLY_COPY = np.zeros(1, np.int64)
+_ONLY_ENV = np.zeros(1, np.int64)
 
 
 @under_torch_defaults("__init__", "act", "q_values", "add", "train", "update_target", "set_weights")
@@ -93,17 +93,17 @@ class OwnLoopLearner:
         last = self._open_end
         if last is None or not all(np.array_equal(now[leaf], last[leaf]) for leaf in now):
             self._append(Call.START, now, 0.0, None)
-        self._replay.frame_buffer.set_latest_actions(_ONLY_COPY, number)
+        self._replay.frame_buffer.set_latest_actions(_ONLY_ENV, number)
         self._append(call, following, reward, legal)
         self._open_end = following if call == Call.STEP else None
 
     def train(
         self, batch: Mapping[str, Any] | None = None, *, update_target: bool = True
     ) -> float | None:
-        """One update, on this batch or one from the replay. Returns its loss.
+        """One update, on this batch or one from the replay buffer. Returns its loss.
 
-        Returns None while the replay has nothing to give. Without `update_target`, the target
-        network stays as it is, even if it is due to move.
+        Returns None while the replay buffer has nothing to give. Without `update_target`, the
+        target network stays as it is, even if it is due to move.
         """
         learning, scale, draw = self._agent.config.learner, self._progress.reward_scale, None
         if batch is None:

@@ -32,27 +32,27 @@ class BoundSampler:
         self._first_positions = np.zeros(len(frame_buffer.written), np.int64)
 
     def note_appended(self, records: Records) -> None:
-        frame_buffer, copies = self._frame_buffer, records.copies
-        newest = frame_buffer.written[copies] - 1
-        self._episode_returns[frame_buffer.slot(copies, newest)] = -np.inf
-        for copy, last in zip(copies[records.terminal], newest[records.terminal], strict=True):
-            first = max(self._first_positions[copy], last - frame_buffer.ring_records + 1)
-            slots = frame_buffer.slot(copy, np.arange(last, first - 1, -1))
+        frame_buffer, env_ids = self._frame_buffer, records.env_ids
+        newest = frame_buffer.written[env_ids] - 1
+        self._episode_returns[frame_buffer.slot(env_ids, newest)] = -np.inf
+        for env_id, last in zip(env_ids[records.terminal], newest[records.terminal], strict=True):
+            first = max(self._first_positions[env_id], last - frame_buffer.ring_records + 1)
+            slots = frame_buffer.slot(env_id, np.arange(last, first - 1, -1))
             total = 0.0
             for slot, reward in zip(
                 slots[1:], frame_buffer.read("reward", slots).tolist(), strict=False
             ):
                 total = self._episode_returns[slot] = reward + self._discount * total
         begins = records.starts | records.terminal
-        self._first_positions[copies[begins]] = newest[begins]
+        self._first_positions[env_ids[begins]] = newest[begins]
 
-    def around(self, copies: np.ndarray, positions: np.ndarray, reward_scale: float) -> Neighbours:
+    def around(self, env_ids: np.ndarray, positions: np.ndarray, reward_scale: float) -> Neighbours:
         frame_buffer, discount = self._frame_buffer, self._discount
-        arrays = {"episode_returns": self._episode_returns[frame_buffer.slot(copies, positions)]}
+        arrays = {"episode_returns": self._episode_returns[frame_buffer.slot(env_ids, positions)]}
 
         # The usual target is the nearest bound. A window that ends early is a bound all the same.
-        distances = frame_buffer.n_step - 1 + self._distances(len(copies))[:, 1:]
-        owners, starts = (each.repeat(self._count - 1) for each in (copies, positions))
+        distances = frame_buffer.n_step - 1 + self._distances(len(env_ids))[:, 1:]
+        owners, starts = (each.repeat(self._count - 1) for each in (env_ids, positions))
         later_stacks = None
         if self._count > 1:
             returns, discounts, steps = frame_buffer.returns(
@@ -63,8 +63,8 @@ class BoundSampler:
                 arrays["later_legal"] = legal
             later_stacks = frame_buffer.states(owners, starts + steps)
 
-        distances = self._distances(len(copies)).ravel()
-        owners, ends = (each.repeat(self._count) for each in (copies, positions))
+        distances = self._distances(len(env_ids)).ravel()
+        owners, ends = (each.repeat(self._count) for each in (env_ids, positions))
         starts = np.maximum(ends - distances, frame_buffer.whole_windows()[0][owners])
         returns, discounts, steps = frame_buffer.returns(owners, starts, discount, distances)
         arrays |= {
@@ -118,7 +118,7 @@ class QReplayBuffer(ReplayBuffer):
     def sample(
         self, size: int, batches: int, reward_scale: float
     ) -> tuple[Draw | None, Transitions | None]:
-        """Batches end to end, and the part of them that the replay gave."""
+        """Batches end to end, and the part of them that the replay buffer gave."""
         mixer, step = self._mixer, self._learner.step
         ahead = self._learner.future_steps
         shown = mixer.samples_in(size, step) if mixer else 0
@@ -134,13 +134,13 @@ class QReplayBuffer(ReplayBuffer):
 
     def update_priorities(self, draw: Draw | None, batches: int, errors: np.ndarray) -> None:
         if draw is not None:
-            own = errors.reshape(batches, -1)[:, : len(draw.copies) // batches]
+            own = errors.reshape(batches, -1)[:, : len(draw.env_ids) // batches]
             self.sampler.update_priorities(draw, own.ravel())
 
     def transitions(self, draw: Draw, reward_scale: float, future_steps: int = 0) -> Transitions:
         transitions = super().transitions(draw, reward_scale, future_steps)
         if self._bounds:
-            transitions.neighbours = self._bounds.around(draw.copies, draw.positions, reward_scale)
+            transitions.neighbours = self._bounds.around(draw.env_ids, draw.positions, reward_scale)
         return transitions
 
     def _stateful_parts(self) -> dict[str, Stateful]:

@@ -45,7 +45,7 @@ class SarsaAgent(QAgent):
     def train(self, calls: AgentCalls, records: Records) -> None:
         learner, stepped = self.learner, ~records.starts
         if stepped.any():
-            env_ids = records.copies[stepped]
+            env_ids = records.env_ids[stepped]
             latest = Draw(env_ids, self.replay.frame_buffer.written[env_ids] - 2)
             transitions = self.replay.transitions(latest, self.progress.reward_scale)
             # Where the chosen action is the only legal one, Q-learning's target is SARSA's.
@@ -58,7 +58,7 @@ class SarsaAgent(QAgent):
                 learner.env_ids = env_ids.tolist()
             eager.train(learner, transitions)
         if isinstance(learner, TracedLearner):
-            learner.clear_traces(records.copies[records.starts | records.terminal].tolist())
+            learner.clear_traces(records.env_ids[records.starts | records.terminal].tolist())
 
 
 class TracedLearner(QLearner):

@@ -1,4 +1,4 @@
-"""Between the batches that users hold, in their spaces' terms, and the replay's."""
+"""Between the batches that users hold, in their spaces' terms, and the replay buffer's."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,6 +31,8 @@ _OPTIONAL = "discounts", "next_action_masks"
 
 
 class Translation:
+    """Converts between users' batches, in their spaces' terms, and the replay buffer's."""
+
     def __init__(self, task: Task, architecture: Architecture) -> None:
         self._task, self.actions = task, NumberedActions(task.actions)
         self._branches = {branch.leaf: branch for branch in architecture.branches}
@@ -61,7 +63,7 @@ class Translation:
         }
 
     def stacks(self, observations: Any, what: str) -> Stacks:
-        """Pictures may also be as `to_user` gives them."""
+        """Images may also be as `to_user` gives them."""
         space, frames = self._task.observations, {}
         parts = split(space, observations, what)
         for name, leaf in leaves(space).items():

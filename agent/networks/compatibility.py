@@ -13,6 +13,7 @@ from glueq.storage.network_file import NetworkFile
 
 
 def observation_space(network: NetworkFile) -> Space:
+    """The space that the network reads."""
     if network.task is not None:
         return network.task.observations
     return consistency.implied_observations(network.architecture)
@@ -33,10 +34,12 @@ def raw_observation_space(network: NetworkFile) -> Space:
 
 
 def action_space(network: NetworkFile) -> Space:
+    """The space that the network acts in."""
     return network.task.actions if network.task else Discrete(network.architecture.actions)
 
 
 def check_observations_fit(network: NetworkFile, task: Task) -> None:
+    """Refuse a task whose observations the network cannot read."""
     if _outline(observation_space(network)) != _outline(task.observations):
         raise BadInputError(
             f"the network reads observations of {describe(observation_space(network))}, but "
@@ -44,12 +47,13 @@ def check_observations_fit(network: NetworkFile, task: Task) -> None:
         )
     if not consistency.reads(network.architecture, task.observations):
         raise BadInputError(
-            f"the network reads pictures, but the {describe(task.observations)} that {task.name} "
+            f"the network reads images, but the {describe(task.observations)} that {task.name} "
             "gives has the bounds of none"
         )
 
 
 def check_actions_fit(network: NetworkFile, task: Task) -> None:
+    """Refuse a task whose actions are not the network's."""
     own = action_space(network)
     if network.agent in (PPO, DDPG) or not _is_discrete(task.actions):
         if [*_outline(own).items()] == [*_outline(task.actions).items()]:  # in the outputs' order

@@ -20,6 +20,7 @@ _TORCH_RULE = "default", "default"
 def initial_weights(
     architecture: Architecture, settings: NetworkSettings, random: np.random.Generator
 ) -> dict[str, np.ndarray]:
+    """Every array of the architecture but a user's module's, by the network type's rule."""
     listed = {f"dense{n}": each for n, each in enumerate(read_layers(settings.layer), 1)}
     # Zeros suit a lone linear layer, but would leave hidden ones without a gradient.
     is_deep_linear = settings.network_type == "linear" and listed

@@ -10,7 +10,7 @@ from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.glue.errors import BadInputError
 from glueq.glue.frames import FRAME_SIZE
-from glueq.glue.pictures import LONGEST_KEPT_SIDE, MIN_LARGE_SIDE, Picture, as_image, as_picture
+from glueq.glue.images import LONGEST_KEPT_SIDE, MIN_LARGE_SIDE, Picture, as_image, as_picture
 from glueq.glue.spaces import Box, Leaf, Space, describe, leaves
 from glueq.storage.architecture import Architecture, Branch, Convolution, Dense, Support
 
@@ -19,6 +19,8 @@ _MIN_FULL_STRIDE_SIDE = 60  # below it, the named networks' strides would leave 
 
 
 class ImagePlan(NamedTuple):
+    """The frames that an image becomes, and the convolutions that read them."""
+
     rows: int
     columns: int
     convolutions: tuple[Convolution, ...]
@@ -79,6 +81,8 @@ _RAM_DIVISOR = 256.0
 
 
 class Layout(NamedTuple):
+    """The layers of one `--network-type`."""
+
     convolutions: tuple[Convolution, ...]
     hidden: tuple[Dense, ...]
     # Before the join, in the networks of Sygnowski and Michalewski (2016).
@@ -107,6 +111,7 @@ LAYOUTS = {
 
 
 def plan_architecture(observations: Space, actions: int, settings: NetworkSettings) -> Architecture:
+    """The network for these observations and this many outputs. Raises if it is too large."""
     layout = LAYOUTS[settings.network_type]
     branches = tuple(
         _plan_branch(name, leaf, layout, settings) for name, leaf in leaves(observations).items()

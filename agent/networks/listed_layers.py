@@ -15,6 +15,8 @@ _Bias = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
 
 
 class ListedLayer(msgspec.Struct, forbid_unknown_fields=True):
+    """One `--layer`: its shape, its first weights and its penalties."""
+
     units: Annotated[int, msgspec.Meta(ge=1, le=16_384)]
     activation: Activation = "relu"
     layer_norm: bool = False
@@ -30,6 +32,7 @@ class ListedLayer(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def read_layers(texts: list[str]) -> list[ListedLayer]:
+    """Parse each `--layer`."""
     if len(texts) > MAX_LAYERS:
         raise BadInputError(f"--layer may be given {MAX_LAYERS} times at most")
     return [_read_layer(text) for text in texts]

@@ -1,5 +1,6 @@
 """The torch module that runs any `Architecture`: an encoder to features, then a head."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -82,11 +83,7 @@ class Network(nn.Module):
         indices = range(len(architecture.branches))
         self._branch_layers = [architecture.branch_layers(index)[0] for index in indices]
         self._joint_layers = architecture.joint_layers() if self.has_features else []
-        self._native_encoders = {
-            index: NativeEncoder(covered, self.tensors, compute)
-            for index in indices
-            if compute.is_native and (covered := covered_layers(architecture, index))
-        }
+        self._use(compute)
         self.set_weights(weights)
 
     def forward(self, states: States, noise: Noise | None = None) -> Tensor:
@@ -164,8 +161,14 @@ class Network(nn.Module):
 
     def frozen_copy(self) -> Self:
         """One with the same weights, which no gradient reaches."""
-        copy = type(self)(self.architecture, self.get_weights(), self.compute, self.part)
-        return copy.requires_grad_(False)
+        twin = type(self)(self.architecture, self.get_weights(), self.compute, self.part)
+        return twin.requires_grad_(False)
+
+    def in_fp32(self) -> Self:
+        """A view of the same tensors that computes as a stored network is played."""
+        view = copy.copy(self)
+        view._use(self.compute.in_fp32())
+        return view
 
     def find_tensors(self) -> None:
         """Again, since `to` and much else that users do with a module replaces them."""
@@ -234,6 +237,14 @@ class Network(nn.Module):
             getattr(self, module_name).register_parameter(part, tensor)
         self.tensors[name] = tensor
 
+    def _use(self, compute: Compute) -> None:
+        self.compute = compute
+        self._native_encoders = {
+            index: NativeEncoder(covered, self.tensors, compute)
+            for index in range(len(self.architecture.branches))
+            if compute.is_native and (covered := covered_layers(self.architecture, index))
+        }
+
     def _for_module(self, states: States) -> dict[str, Tensor]:
         """The observed states, scaled, by leaf. It also sets the module's mode."""
         trains = torch.is_grad_enabled() and any(p.requires_grad for p in self.parameters())
@@ -267,7 +278,7 @@ class Network(nn.Module):
         for layer in layers:
             weight, bias = self.tensors[f"{layer.name}.weight"], self.tensors[f"{layer.name}.bias"]
             if layer is layers[0]:
-                weight = weight / divisor  # far fewer numbers than the pictures have
+                weight = weight / divisor  # far fewer numbers than the images have
             x = functional.conv2d(x.permute(0, 3, 1, 2), weight, bias, layer.stride)
             x = x.permute(0, 2, 3, 1)
             x = (functional.layer_norm(x, x.shape[1:]) if layer.layer_norm else x).relu()

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from glueq.glue import frames
-from glueq.glue.pictures import as_picture
+from glueq.glue.images import as_picture
 from glueq.glue.spaces import Box, Columns, Leaf, Space, leaves
 from glueq.storage.architecture import Architecture, Branch
 
@@ -43,7 +43,7 @@ def _converter(leaf: Leaf, branch: Branch) -> Callable[[np.ndarray], np.ndarray]
         return lambda column: (column.reshape(len(column), -1) - firsts).astype(dtype)
     picture = as_picture(leaf)
     if branch.kind == "vector" or picture is None:
-        return lambda column: column.reshape(len(column), -1).astype(dtype, copy=False)
+        return lambda column: column.reshape(len(column), -1).astype(dtype, env_id=False)
 
     rows, columns = branch.frame_shape[:2]
     is_greyed = math.prod(branch.frame_shape[2:]) < picture.frames * picture.channels

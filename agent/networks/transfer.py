@@ -33,6 +33,7 @@ def chosen_layers(architecture: Architecture, transfer_layers: str) -> dict[int,
 def transferred_weights(
     architecture: Architecture, donor: NetworkFile, settings: NetworkSettings
 ) -> dict[str, np.ndarray]:
+    """The donor's arrays for the layers that `--transfer-layers` names."""
     layers = chosen_layers(architecture, settings.transfer_layers)
     if settings.rotate_kernels and not (1 in layers and layers[1].stride):
         raise BadInputError("--rotate-kernels needs a convolution as layer 1 in --transfer-layers")
@@ -76,7 +77,7 @@ def log_cautions(architecture: Architecture, donor: NetworkFile, settings: Netwo
 
 
 def _unit_ratio(ours: Architecture, theirs: Architecture) -> float:
-    """Pictures are all scaled to their brightest value, but only deep_q_rl divides a vector."""
+    """Images are all scaled to their brightest value, but only deep_q_rl divides a vector."""
     mine, other = ours.branches[0], theirs.branches[0]
     are_raw = mine.kind == other.kind == "vector" and not (mine.normalised or other.normalised)
     return mine.divisor / other.divisor if are_raw else 1.0

@@ -38,10 +38,10 @@ class Rollout:
         self._parts.append(columns if legal is None else columns | {"legal": legal})
 
     def take(self) -> tuple[Stacks, Columns]:
-        """All the records. Each copy's last stays too, since its action's outcome is to come."""
+        """All the records. Each environment's last stays too, as its outcome is still to come."""
         columns = self._joined()
-        last_of_copy = {copy: index for index, copy in enumerate(columns["copies"].tolist())}
-        kept = {name: column[list(last_of_copy.values())] for name, column in columns.items()}
+        last_of_env = {env_id: index for index, env_id in enumerate(columns["copies"].tolist())}
+        kept = {name: column[list(last_of_env.values())] for name, column in columns.items()}
         self._parts = [kept]
         leaves = [name for name in columns if name.startswith(_FRAMES)]
         stacks = {name.removeprefix(_FRAMES): columns.pop(name).swapaxes(0, 1) for name in leaves}
@@ -95,7 +95,7 @@ class PpoAgent(NetworkAgent):
         )
         self._learning_rates = self.config.learner.learning_rates()
         self._rollout = Rollout()
-        policy = LikeliestPolicy(self.networks.actor, self.layout)
+        policy = LikeliestPolicy(self.networks.actor.in_fp32(), self.layout)
         self.evaluator = NetworkPlayer(policy, self.preprocess, setup.seed)
         if compute.learners > 1:
             from glueq.agent.backends.distributed.lead import distribute_ppo
@@ -106,7 +106,7 @@ class PpoAgent(NetworkAgent):
         """The few rows that end an episode draw an action too, which keeps the records alike."""
         legal = legal_actions(batch, self._distribution.combinations)
         stacks = self.stacker.push(batch, self.preprocess(batch.observations))
-        generators = [self.generators[copy] for copy in batch.copies]
+        generators = [self.generators[env_id] for env_id in batch.copies]
         outputs = self.networks.actor.q_values(stacks)
         choices = self._distribution.choose(outputs, legal, generators if self.explores else ())
         reals = self._distribution.means(outputs)

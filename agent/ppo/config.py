@@ -1,4 +1,4 @@
-"""PPO's own settings. It shares the network's and the update rule's with Q-learning."""
+"""PPO's own settings. It shares the network's and the optimizer's with Q-learning."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ class PpoSettings(Settings, frozen=True):
     """PPO"""
 
     rollout_steps: Annotated[
-        int, about("steps gathered before each spell of learning", ge=1, le=10**7)
+        int, about("steps gathered before each update phase", ge=1, le=10**7)
     ] = 1024
     rollout_passes: Annotated[int, about("times that each is learnt from", ge=1, le=1000)] = 4
     clip_ratio: Annotated[

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def advantages(
-    copies: Sequence[int],
+    env_ids: Sequence[int],
     starts: Sequence[bool],
     rewards: Sequence[float],
     terminal: Sequence[bool],
@@ -21,15 +21,15 @@ def advantages(
     that has no successor in its episode gets no estimate, but its value serves its predecessor.
     """
     estimates: dict[int, float] = {}
-    successors: dict[int, int] = {}  # by copy
-    for now in reversed(range(len(copies))):
-        later = successors.get(copies[now])
+    successors: dict[int, int] = {}  # by environment
+    for now in reversed(range(len(env_ids))):
+        later = successors.get(env_ids[now])
         if later is not None and not starts[later]:
             future = values[later] + gae_lambda * estimates.get(later, 0.0)
             estimates[now] = (
                 rewards[later] + discount * future * (not terminal[later]) - values[now]
             )
-        successors[copies[now]] = now
+        successors[env_ids[now]] = now
     return estimates
 
 

@@ -25,6 +25,8 @@ _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 class Distribution:
+    """Draws actions from an actor's outputs, and gives their log-probabilities and entropies."""
+
     def __init__(self, layout: ActionLayout, device: torch.device) -> None:
         self.layout, self._device = layout, device
         counts = np.array(layout.counts, np.int64)

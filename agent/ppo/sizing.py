@@ -17,12 +17,14 @@ _COPIES_OF_A_ROLLOUT = 4  # as it is joined, laid out for the network, and sampl
 
 
 def plan(task: Task, settings: Mapping[str, Any]) -> Architecture:
+    """The actor of a new run. Raises what the agent's init would."""
     architecture, _ = plan_actor(PPO, task, NetworkSettings.take_from(settings), critics=1)
     check_rollout_fits(architecture, PpoSettings.take_from(settings).rollout_steps)
     return architecture
 
 
 def check_rollout_fits(architecture: Architecture, steps: int) -> None:
+    """Refuse a rollout that the free memory cannot hold."""
     frame_bytes = sum(
         math.prod(branch.frame_shape) * branch.frame_dtype.itemsize
         for branch in architecture.branches

@@ -28,13 +28,13 @@ def sample_for_user(
     draw = UniformSampler(frame_buffer, generator(query.seed, "replay sample")).draw(query.count)
     if draw is None:
         return None
-    copies, positions = draw.copies, draw.positions
-    rewards, discounts, _ = frame_buffer.returns(copies, positions, 1.0, np.ones_like(positions))
+    env_ids, positions = draw.env_ids, draw.positions
+    rewards, discounts, _ = frame_buffer.returns(env_ids, positions, 1.0, np.ones_like(positions))
     return ReplayColumns(
-        _as_observed(frame_buffer.stacks(copies, positions), architecture, observations),
-        to_actions(frame_buffer.actions(copies, positions)),
+        _as_observed(frame_buffer.stacks(env_ids, positions), architecture, observations),
+        to_actions(frame_buffer.actions(env_ids, positions)),
         rewards,
-        _as_observed(frame_buffer.stacks(copies, positions + 1), architecture, observations),
+        _as_observed(frame_buffer.stacks(env_ids, positions + 1), architecture, observations),
         discounts == 0,
     )
 
@@ -57,6 +57,8 @@ _MOST_BYTES = 512 * 2**20  # uncompressed: of larger states, fewer are held out
 
 
 class HoldOut:
+    """States drawn once from the replay buffer, whose Q-values each evaluation reports."""
+
     def __init__(self, frame_fields: Mapping[str, Field], history_frames: int) -> None:
         self.drawn = False
         self._fields, self._history_frames = frame_fields, history_frames
@@ -70,11 +72,11 @@ class HoldOut:
             return
         for batch in self._batches():
             for leaf, stack in frame_buffer.stacks(
-                draw.copies[batch], draw.positions[batch]
+                draw.env_ids[batch], draw.positions[batch]
             ).items():
                 frames = stack.reshape(-1, *stack.shape[2:])
                 self._stores[leaf].write(self._slots[:, batch].ravel(), frames)
-        self._legal = frame_buffer.legal(draw.copies, draw.positions)
+        self._legal = frame_buffer.legal(draw.env_ids, draw.positions)
         self.drawn = True
 
     def mean_best_q(self, q_values: Callable[[Stacks], np.ndarray]) -> float:
@@ -126,7 +128,7 @@ class ReplayBuffer:
         self,
         architecture: Architecture,
         config: AgentConfig,
-        copies: int,
+        num_envs: int,
         seed: int,
         real_actions: bool = False,
     ) -> None:
@@ -134,7 +136,7 @@ class ReplayBuffer:
         self._fields = fields = frame_fields(architecture, own)
         action_reals = architecture.actions if real_actions else 0
         self._budget = replay_budget(architecture, own, real_actions)
-        sizes = copies, own.max_history, architecture.history_frames, self._learning.n_step
+        sizes = num_envs, own.max_history, architecture.history_frames, self._learning.n_step
         self.frame_buffer = FrameBuffer(fields, *sizes, action_reals)
         random = generator(seed, "replay")
         self.sampler = UniformSampler(self.frame_buffer, random)
@@ -145,7 +147,7 @@ class ReplayBuffer:
 
     def append(self, records: Records) -> None:
         self.frame_buffer.append(records)
-        self.sampler.note_appended(records.copies)
+        self.sampler.note_appended(records.env_ids)
 
     def draw(self, samples: int, batches: int, step: int) -> Draw | None:
         """Batches end to end, or None while there is no whole transition."""
@@ -153,7 +155,7 @@ class ReplayBuffer:
 
     def transitions(self, draw: Draw, reward_scale: float, future_steps: int = 0) -> Transitions:
         transitions = self.frame_buffer.transitions(
-            draw.copies, draw.positions, self._learning.discount
+            draw.env_ids, draw.positions, self._learning.discount
         )
         transitions.weights = draw.weights
         if future_steps:

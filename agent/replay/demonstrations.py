@@ -49,10 +49,10 @@ class Demonstrations:
             legal = block.legal
             if legal is not None:  # a last row may allow nothing, but its best value must be finite
                 legal = legal | ~legal.any(axis=1, keepdims=True)
-            copies, starts = np.zeros(len(rewards), np.int64), block.calls == Call.START
+            env_ids, starts = np.zeros(len(rewards), np.int64), block.calls == Call.START
             frames = make_frames(block.observations)
             self.frame_buffer.extend(
-                Records(copies, starts, frames, rewards, terminal, block.actions, legal)
+                Records(env_ids, starts, frames, rewards, terminal, block.actions, legal)
             )
         positions = np.arange(file.rows)
         self._positions = positions[self.frame_buffer.was_acted_on(0 * positions, positions)]

@@ -2,7 +2,7 @@
 
 A record holds a frame, the reward that came with it and the action chosen on seeing it. The last
 observation of an episode has a record too, so an episode ends wherever the next record starts
-one. A record's position counts its copy's records from the start of the run.
+one. A record's position counts its environment's records from the start of the run.
 """
 
 import dataclasses
@@ -28,19 +28,19 @@ class Rings:
         self,
         frame_fields: Mapping[str, Field],
         other_fields: Mapping[str, Field],
-        copies: int,
+        num_envs: int,
         ring_records: int,
     ) -> None:
         # Told of the slots and frames of every write, by whoever keeps a copy on a device.
         self.mirror: Callable[[np.ndarray, Columns], None] | None = None
-        self.ring_records, self.slots = ring_records, copies * ring_records
-        self.written = np.zeros(copies, np.int64)
+        self.ring_records, self.slots = ring_records, num_envs * ring_records
+        self.written = np.zeros(num_envs, np.int64)
         self._leaves = list(frame_fields)
         fields = {**other_fields, **{f"frame/{leaf}": each for leaf, each in frame_fields.items()}}
         self._stores: dict[str, Store] = {
             name: make_store(field, self.slots) for name, field in fields.items()
         }
-        self._ages = np.zeros(copies, np.int64)  # of each copy's newest record
+        self._ages = np.zeros(num_envs, np.int64)  # of each environment's newest record
         record_bytes = sum(field.raw_bytes for field in fields.values())
         self._block_records = min(max(_MOST_BLOCK_BYTES // record_bytes, 1), _MOST_BLOCK_RECORDS)
 
@@ -48,21 +48,21 @@ class Rings:
     def size_bytes(self) -> int:
         return sum(store.size_bytes for store in self._stores.values())
 
-    def slot(self, copies: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        return copies * self.ring_records + positions % self.ring_records
+    def slot(self, env_ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return env_ids * self.ring_records + positions % self.ring_records
 
     def locate(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The copies and positions of the records now in these slots."""
-        copies, offsets = np.divmod(slots, self.ring_records)
-        newest = self.written[copies] - 1
-        return copies, newest - (newest - offsets) % self.ring_records
+        """The environments and positions of the records now in these slots."""
+        env_ids, offsets = np.divmod(slots, self.ring_records)
+        newest = self.written[env_ids] - 1
+        return env_ids, newest - (newest - offsets) % self.ring_records
 
     def read(self, field: str, slots: np.ndarray) -> np.ndarray:
         return self._stores[field].read(slots)
 
-    def legal(self, copies: np.ndarray, positions: np.ndarray) -> np.ndarray | None:
+    def legal(self, env_ids: np.ndarray, positions: np.ndarray) -> np.ndarray | None:
         store = self._stores.get("illegal")
-        return None if store is None else ~store.read(self.slot(copies, positions))
+        return None if store is None else ~store.read(self.slot(env_ids, positions))
 
     def whole_blocks(self) -> list[str]:
         """The runs of records that are complete, and so never change until they are dropped."""
@@ -110,16 +110,16 @@ class Rings:
 
     def _blocks(self) -> list[tuple[str, bool]]:
         blocks, size = [], self._block_records
-        for copy, written in enumerate(self.written.tolist()):
+        for env_id, written in enumerate(self.written.tolist()):
             oldest = max(written - self.ring_records, 0)
             for aligned in range(oldest - oldest % size, written, size):
                 start, stop = max(aligned, oldest), min(aligned + size, written)
-                blocks.append((f"{copy}/{start}/{stop}", stop - start == size))
+                blocks.append((f"{env_id}/{start}/{stop}", stop - start == size))
         return blocks
 
     def _block_slots(self, name: str) -> np.ndarray:
-        copy, start, stop = map(int, name.split("/"))
-        return self.slot(np.array(copy), np.arange(start, stop))
+        env_id, start, stop = map(int, name.split("/"))
+        return self.slot(np.array(env_id), np.arange(start, stop))
 
 
 _NUMBERED_ACTION = Field((), np.dtype("u2"))
@@ -133,9 +133,9 @@ _SCALARS = {
 
 @dataclasses.dataclass
 class Records:
-    """One new record for each of `copies`."""
+    """One new record for each of `env_ids`."""
 
-    copies: np.ndarray
+    env_ids: np.ndarray
     starts: np.ndarray
     frames: Columns
     rewards: np.ndarray
@@ -189,7 +189,7 @@ class FrameBuffer(Rings):
     def __init__(
         self,
         frame_fields: Mapping[str, Field],
-        copies: int,
+        num_envs: int,
         capacity: int,
         history_frames: int,
         n_step: int,
@@ -197,9 +197,9 @@ class FrameBuffer(Rings):
     ) -> None:
         self.history_frames, self.n_step = history_frames, n_step
         # Beside its share of transitions, a ring has the oldest's past and the newest's future.
-        ring_records = math.ceil(capacity / copies) + history_frames - 1 + n_step
+        ring_records = math.ceil(capacity / num_envs) + history_frames - 1 + n_step
         action = Field((action_reals,), _ACTION_REAL) if action_reals else _NUMBERED_ACTION
-        super().__init__(frame_fields, _SCALARS | {"action": action}, copies, ring_records)
+        super().__init__(frame_fields, _SCALARS | {"action": action}, num_envs, ring_records)
 
     @staticmethod
     def estimated_record_bytes(frame_fields: Mapping[str, Field], action_reals: int = 0) -> int:
@@ -207,90 +207,93 @@ class FrameBuffer(Rings):
         return sum(field.estimated_bytes for field in fields) + action_reals * _ACTION_REAL.itemsize
 
     def append(self, records: Records) -> None:
-        copies = records.copies
-        self._ages[copies] = np.where(records.starts, 0, np.minimum(self._ages[copies] + 1, 255))
-        self._write(self.slot(copies, self.written[copies]), self._ages[copies], records)
-        self.written[copies] += 1
+        env_ids = records.env_ids
+        self._ages[env_ids] = np.where(records.starts, 0, np.minimum(self._ages[env_ids] + 1, 255))
+        self._write(self.slot(env_ids, self.written[env_ids]), self._ages[env_ids], records)
+        self.written[env_ids] += 1
 
     def extend(self, records: Records) -> None:
-        """Append a run of records that are all one copy's, and fewer than its ring holds."""
-        copy, rows = records.copies[0], np.arange(len(records.copies))
-        starts = np.maximum.accumulate(np.where(records.starts, rows, -1 - self._ages[copy]))
+        """Append a run of records that are all one environment's, and fewer than its ring holds."""
+        env_id, rows = records.env_ids[0], np.arange(len(records.env_ids))
+        starts = np.maximum.accumulate(np.where(records.starts, rows, -1 - self._ages[env_id]))
         ages = np.minimum(rows - starts, 255)
-        self._write(self.slot(records.copies, self.written[copy] + rows), ages, records)
-        self._ages[copy] = ages[-1]
-        self.written[copy] += len(rows)
+        self._write(self.slot(records.env_ids, self.written[env_id] + rows), ages, records)
+        self._ages[env_id] = ages[-1]
+        self.written[env_id] += len(rows)
 
-    def set_latest_actions(self, copies: np.ndarray, actions: np.ndarray) -> None:
+    def set_latest_actions(self, env_ids: np.ndarray, actions: np.ndarray) -> None:
         """For whoever learns of an action only after its observation was appended."""
-        self._stores["action"].write(self.slot(copies, self.written[copies] - 1), actions)
+        self._stores["action"].write(self.slot(env_ids, self.written[env_ids] - 1), actions)
 
     def whole_windows(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each copy, the range of positions whose past frames and next n records are here."""
+        """For each environment, the positions whose past frames and next n records are here."""
         first = np.maximum(self.written - self.ring_records + self.history_frames - 1, 0)
         return first, np.maximum(self.written - self.n_step, first)
 
-    def was_acted_on(self, copies: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    def was_acted_on(self, env_ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """False for the last record of an episode, from which no transition leads."""
-        return self._stores["age"].read(self.slot(copies, positions + 1)) > 0
+        return self._stores["age"].read(self.slot(env_ids, positions + 1)) > 0
 
-    def stacks(self, copies: np.ndarray, positions: np.ndarray) -> Stacks:
-        return self._frames(self._stack_slots(copies, positions))
+    def stacks(self, env_ids: np.ndarray, positions: np.ndarray) -> Stacks:
+        return self._frames(self._stack_slots(env_ids, positions))
 
-    def states(self, copies: np.ndarray, positions: np.ndarray) -> Stacks | np.ndarray:
+    def states(self, env_ids: np.ndarray, positions: np.ndarray) -> Stacks | np.ndarray:
         """The stacks, or only their slots if the frames are mirrored."""
-        slots = self._stack_slots(copies, positions)
+        slots = self._stack_slots(env_ids, positions)
         return slots if self.mirror else self._frames(slots)
 
-    def actions(self, copies: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        actions = self.read("action", self.slot(copies, positions))
+    def actions(self, env_ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        actions = self.read("action", self.slot(env_ids, positions))
         return actions.astype(np.int64) if actions.dtype == _NUMBERED_ACTION.dtype else actions
 
     def returns(
         self,
-        copies: np.ndarray,
+        env_ids: np.ndarray,
         positions: np.ndarray,
         discount: float,
         distances: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The returns over n steps or `distances`, the discounts after them, and their steps."""
         ahead = np.arange(self.n_step if distances is None else distances.max())[:, None]
-        window = self.slot(copies, positions + 1 + ahead)
+        window = self.slot(env_ids, positions + 1 + ahead)
         counts, terminal = self._in_episode(window)
         if distances is not None:
-            counts &= ahead < np.minimum(distances, self.written[copies] - 1 - positions)
+            counts &= ahead < np.minimum(distances, self.written[env_ids] - 1 - positions)
 
         steps = counts.sum(axis=0)
         returns = (self.read("reward", window) * counts * discount**ahead).sum(axis=0)
         discounts = np.where((terminal & counts).any(axis=0), 0.0, discount**steps)
         return returns.astype(np.float32), discounts.astype(np.float32), steps
 
-    def steps_ahead(self, copies: np.ndarray, positions: np.ndarray, steps: int) -> StepsAhead:
+    def steps_ahead(self, env_ids: np.ndarray, positions: np.ndarray, steps: int) -> StepsAhead:
         """Where the mask is false, the last state is repeated, and the rest is zero."""
         ahead = np.arange(steps)[:, None]
-        window = self.slot(copies, positions + 1 + ahead)
-        mask = self._in_episode(window)[0] & (ahead < self.written[copies] - 1 - positions)
+        window = self.slot(env_ids, positions + 1 + ahead)
+        mask = self._in_episode(window)[0] & (ahead < self.written[env_ids] - 1 - positions)
         return StepsAhead(
-            [self.states(copies, reached) for reached in positions + mask.cumsum(axis=0)],
-            (self.actions(copies, positions + ahead) * mask).T,
+            [self.states(env_ids, reached) for reached in positions + mask.cumsum(axis=0)],
+            (self.actions(env_ids, positions + ahead) * mask).T,
             (self.read("reward", window) * mask).T,
             mask.T,
         )
 
     def transitions(
-        self, copies: np.ndarray, positions: np.ndarray, discount: float
+        self, env_ids: np.ndarray, positions: np.ndarray, discount: float
     ) -> Transitions:
-        returns, discounts, steps = self.returns(copies, positions, discount)
+        returns, discounts, steps = self.returns(env_ids, positions, discount)
         now: Stacks | np.ndarray
         following: Stacks | np.ndarray
         if self.n_step == 1 and not self.mirror:  # the two stacks share all frames but one
-            slots = self._stack_slots(copies, positions), self.slot(copies, positions + 1)
+            slots = self._stack_slots(env_ids, positions), self.slot(env_ids, positions + 1)
             window = self._frames(np.vstack(slots))
             now = {leaf: frames[:-1] for leaf, frames in window.items()}
             following = {leaf: frames[1:] for leaf, frames in window.items()}
         else:
-            now, following = self.states(copies, positions), self.states(copies, positions + steps)
-        actions, legal = self.actions(copies, positions), self.legal(copies, positions + steps)
+            now, following = (
+                self.states(env_ids, positions),
+                self.states(env_ids, positions + steps),
+            )
+        actions, legal = self.actions(env_ids, positions), self.legal(env_ids, positions + steps)
         return Transitions(now, actions, returns, discounts, following, legal)
 
     def _in_episode(self, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -316,8 +319,8 @@ class FrameBuffer(Rings):
         elif "illegal" in stores:
             stores["illegal"].write(slots, np.zeros((len(slots), 1), bool))
 
-    def _stack_slots(self, copies: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    def _stack_slots(self, env_ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """Before an episode's start, its first frame is repeated."""
-        ages = self.read("age", self.slot(copies, positions))
+        ages = self.read("age", self.slot(env_ids, positions))
         steps_back = np.minimum(np.arange(self.history_frames - 1, -1, -1)[:, None], ages)
-        return self.slot(copies, positions - steps_back)
+        return self.slot(env_ids, positions - steps_back)

@@ -11,10 +11,11 @@ from glueq.glue.errors import BadInputError
 from glueq.storage.architecture import Architecture
 
 RESERVE_BYTES = 400 * 2**20  # for the networks, the emulators and saving
-_MIN_COMPRESSED_BYTES = 512  # smaller pictures gain less than a compressed slot costs
+_MIN_COMPRESSED_BYTES = 512  # smaller images gain less than a compressed slot costs
 
 
 def frame_fields(architecture: Architecture, settings: ReplaySettings) -> dict[str, Field]:
+    """How each leaf's frames are stored."""
     return {
         branch.leaf: Field(
             branch.frame_shape,
@@ -30,11 +31,14 @@ def frame_fields(architecture: Architecture, settings: ReplaySettings) -> dict[s
 def transition_bytes(
     fields: Mapping[str, Field], settings: ReplaySettings, action_reals: int
 ) -> int:
+    """The memory that one transition is expected to take."""
     priority_bytes = PrioritisedSampler.bytes_per_record if settings.replay == "prioritised" else 0
     return FrameBuffer.estimated_record_bytes(fields, action_reals) + priority_bytes
 
 
 class MemoryBudget:
+    """Refuses a replay buffer that cannot fit, and notices one that outgrows its estimate."""
+
     def __init__(
         self,
         transitions: int,
@@ -46,7 +50,7 @@ class MemoryBudget:
         needed_bytes = transitions * bytes_each
         self._can_grow = compressed
         if needed_bytes > self._limit_bytes:
-            basis = f", if pictures compress {COMPRESSION_ESTIMATE}-fold" if compressed else ""
+            basis = f", if images compress {COMPRESSION_ESTIMATE}-fold" if compressed else ""
             raise BadInputError(
                 f"a replay of {transitions:,} transitions needs {_gigabytes(needed_bytes)} "
                 f"({bytes_each:,} bytes each{basis}), but only {_gigabytes(self._limit_bytes)} "
@@ -66,6 +70,7 @@ class MemoryBudget:
 def replay_budget(
     architecture: Architecture, settings: ReplaySettings, real_actions: bool
 ) -> MemoryBudget:
+    """The budget of a run's replay buffer."""
     fields = frame_fields(architecture, settings)
     return MemoryBudget(
         settings.max_history,

@@ -58,19 +58,23 @@ _PRIORITY_FLOOR = 1e-3
 
 
 class Draw(NamedTuple):
-    copies: np.ndarray
+    """The sampled transitions, by environment and position."""
+
+    env_ids: np.ndarray
     positions: np.ndarray
     weights: np.ndarray | None = None  # for the losses, to undo the sampling's bias
 
 
 class UniformSampler:
+    """Draws every whole transition with the same probability."""
+
     bytes_per_record = 0
 
     def __init__(self, frame_buffer: FrameBuffer, random: np.random.Generator) -> None:
         self._frame_buffer = frame_buffer
         self._random = random
 
-    def note_appended(self, copies: np.ndarray) -> None:
+    def note_appended(self, env_ids: np.ndarray) -> None:
         pass
 
     def update_priorities(self, draw: Draw, errors: np.ndarray) -> None:
@@ -83,15 +87,15 @@ class UniformSampler:
         ends = np.cumsum(stop - first)
         if not ends[-1]:
             return None
-        copies, positions = np.empty((2, count), np.int64)
+        env_ids, positions = np.empty((2, count), np.int64)
         missing = np.arange(count)
         for _ in range(1000):
             picks = self._random.integers(ends[-1], size=len(missing))
-            copies[missing] = picked = np.searchsorted(ends, picks, side="right")
+            env_ids[missing] = picked = np.searchsorted(ends, picks, side="right")
             positions[missing] = stop[picked] - (ends[picked] - picks)
             missing = missing[~self._frame_buffer.was_acted_on(picked, positions[missing])]
             if not len(missing):
-                return Draw(copies, positions)
+                return Draw(env_ids, positions)
         return None
 
     def get_state(self) -> State:
@@ -114,26 +118,26 @@ class PrioritisedSampler(UniformSampler):
         self.tree = SumTree(frame_buffer.slots)
         self._highest = 1.0
 
-    def note_appended(self, copies: np.ndarray) -> None:
+    def note_appended(self, env_ids: np.ndarray) -> None:
         """Each new record completes one window and, in a full ring, breaks the oldest."""
         frame_buffer = self._frame_buffer
-        completed = frame_buffer.written[copies] - 1 - frame_buffer.n_step
+        completed = frame_buffer.written[env_ids] - 1 - frame_buffer.n_step
         broken = (
-            frame_buffer.written[copies]
+            frame_buffer.written[env_ids]
             - frame_buffer.ring_records
             + frame_buffer.history_frames
             - 2
         )
-        usable = (completed >= 0) & frame_buffer.was_acted_on(copies, completed)
+        usable = (completed >= 0) & frame_buffer.was_acted_on(env_ids, completed)
         self.tree.set(
-            frame_buffer.slot(np.tile(copies, 2), np.concatenate([broken, completed])),
-            np.concatenate([np.zeros(len(copies)), usable * self._highest]),
+            frame_buffer.slot(np.tile(env_ids, 2), np.concatenate([broken, completed])),
+            np.concatenate([np.zeros(len(env_ids)), usable * self._highest]),
         )
 
     def update_priorities(self, draw: Draw, errors: np.ndarray) -> None:
         priorities = (np.abs(errors, dtype=np.float64) + _PRIORITY_FLOOR) ** self._alpha
         self._highest = max(self._highest, float(priorities.max()))
-        self.tree.set(self._frame_buffer.slot(draw.copies, draw.positions), priorities)
+        self.tree.set(self._frame_buffer.slot(draw.env_ids, draw.positions), priorities)
 
     def draw(self, samples: int, batches: int = 1, beta: float = 1.0) -> Draw | None:
         if not self.tree.total:

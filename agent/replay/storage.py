@@ -9,12 +9,14 @@ import zstandard
 from glueq.glue.messages import State
 
 COMPRESSION_ESTIMATE = 7
-"""The memory check expects pictures to shrink by this factor. Atari's shrink by more."""
+"""The memory check expects images to shrink by this factor. Atari's shrink by more."""
 
 _PYTHON_BYTES_PER_SLOT = 56  # a bytes object's header and padding, and the list's pointer to it
 
 
 class Field(NamedTuple):
+    """The shape and type of what each slot of a store holds."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
     compressed: bool = False
@@ -31,6 +33,8 @@ class Field(NamedTuple):
 
 
 class Store(Protocol):
+    """A fixed number of slots, each holding one array."""
+
     @property
     def size_bytes(self) -> int: ...
 
@@ -51,10 +55,13 @@ class Store(Protocol):
 
 
 def make_store(field: Field, slots: int) -> Store:
+    """A compressed store if the field asks for one."""
     return CompressedStore(field, slots) if field.compressed else RawStore(field, slots)
 
 
 class RawStore:
+    """One NumPy array."""
+
     def __init__(self, field: Field, slots: int) -> None:
         self._values = np.zeros((slots, *field.shape), field.dtype)
 
@@ -82,9 +89,9 @@ class RawStore:
 
 
 class CompressedStore:
-    """Each picture is its own Zstandard frame, so any can be read alone.
+    """Each image is its own Zstandard frame, so any can be read alone.
 
-    The first picture is the dictionary: most of every later one is the same background.
+    The first image is the dictionary: most of every later one is the same background.
     """
 
     def __init__(self, field: Field, slots: int) -> None:
@@ -131,8 +138,8 @@ class CompressedStore:
     def set_state(self, state: State) -> None:
         self._use_dictionary(state["dictionary"])
 
-    def _put(self, slots: np.ndarray, pictures: list[bytes]) -> None:
-        for slot, packed in zip(slots.tolist(), pictures, strict=True):
+    def _put(self, slots: np.ndarray, images: list[bytes]) -> None:
+        for slot, packed in zip(slots.tolist(), images, strict=True):
             self._packed_bytes += len(packed) - len(self._packed[slot])
             self._packed[slot] = packed
 

@@ -31,6 +31,8 @@ from glueq.storage.network_file import NetworkFile
 
 @dataclasses.dataclass(frozen=True)
 class Rates:
+    """The first α and ε, their decay for each episode, and the discount."""
+
     first_alpha: float
     first_epsilon: float
     decay: float
@@ -39,6 +41,8 @@ class Rates:
 
 @dataclasses.dataclass
 class Totals:
+    """What the tabular agent has done so far."""
+
     steps: int = 0
     episodes: int = 0  # begun
     updates: int = 0
@@ -56,6 +60,8 @@ class _Episode:
 
 
 class TableLearner:
+    """One-step Q-learning, with α and ε that decay from episode to episode."""
+
     def __init__(self, controller: Controller, rates: Rates, totals: Totals) -> None:
         self._controller, self._rates = controller, rates
         self.totals = totals
@@ -69,20 +75,20 @@ class TableLearner:
     def step(self, batch: AgentCalls, explores: bool = True) -> Choices:
         controller, rates, totals = self._controller, self._rates, self.totals
         actions, returns = [], []
-        for copy, call, reward, state, options in zip(
+        for env_id, call, reward, state, options in zip(
             batch.copies, batch.calls, batch.rewards, *controller.observe(batch), strict=True
         ):
             if call == Call.START:
-                episode = self._episodes[copy] = _Episode(self._decayed(totals.episodes))
+                episode = self._episodes[env_id] = _Episode(self._decayed(totals.episodes))
                 totals.episodes += 1
             else:
-                episode, values = self._episodes[copy], controller.rows[state].tolist()
+                episode, values = self._episodes[env_id], controller.rows[state].tolist()
                 future = 0.0 if call == Call.END else max(values[action] for action in options)
                 self._learn(episode, reward, future)
             if call <= Call.STEP:
                 epsilon = rates.first_epsilon * episode.decayed * explores
                 episode.state = state
-                episode.action = controller.choose(copy, state, options, epsilon)
+                episode.action = controller.choose(env_id, state, options, epsilon)
                 actions.append(episode.action)
             else:
                 returns.append(episode.discounted_return)
@@ -102,7 +108,9 @@ class TableLearner:
         self._controller.rows[:] = state["rows"]
         self._controller.set_state(state["controller"])
         self.totals = Totals(**state["totals"])
-        self._episodes = {int(copy): _Episode(**each) for copy, each in state["episodes"].items()}
+        self._episodes = {
+            int(env_id): _Episode(**each) for env_id, each in state["episodes"].items()
+        }
 
     def _learn(self, episode: _Episode, reward: float, future: float) -> None:
         rows, rates, totals = self._controller.rows, self._rates, self.totals

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from glueq.glue.settings import Settings, about
 
 PLAY_POLICY = "play_policy"
-"""Begins the message that starts a test of the `final` or the `behaviour` policy."""
+"""Begins the message that starts an evaluation of the `final` or the `behaviour` policy."""
 
 RETURN_METRIC = "discounted_return"
 
@@ -23,7 +23,8 @@ class TabularSettings(Settings, frozen=True):
         float, about("the behaviour policy is proportional to exp(this × Q)", ge=0)
     ] = 0.002
     test_policy: Annotated[
-        Literal["final", "behaviour"], about("what tests play: the greedy policy, or that softmax")
+        Literal["final", "behaviour"],
+        about("what evaluation plays: the greedy policy, or that softmax"),
     ] = "final"
     evaluation_episodes: Annotated[
         int, about("episodes that score each exported policy", ge=1, le=10**7)
@@ -32,5 +33,5 @@ class TabularSettings(Settings, frozen=True):
 
     @property
     def test_beta(self) -> float | None:
-        """None where tests are greedy."""
+        """None where evaluation is greedy."""
         return self.softmax_beta if self.test_policy == "behaviour" else None

@@ -48,25 +48,25 @@ class Controller(Player):
         q_values = self.rows[[states[row] for row in rows]].astype(np.float32)
         return Choices(self.to_columns(numbers), {Q_VALUES: q_values})
 
-    def forget(self, copy: int) -> None:
-        self._memories.pop(copy, None)
-        self._generators.pop(copy, None)
+    def forget(self, env_id: int) -> None:
+        self._memories.pop(env_id, None)
+        self._generators.pop(env_id, None)
 
     def observe(self, batch: AgentCalls) -> tuple[list[int], Sequence[Sequence[int]]]:
-        """Move each copy's memory on. Returns each row's place in `rows`, and its legal actions."""
+        """Move each memory on. Returns each row's place in `rows`, and its legal actions."""
         legal = legal_actions(batch, self.actions.count)
         columns, states, count = batch.observations, [], self._observation_count
         seen = columns[""] if self._sees_numbers else self._observations.to_numbers(columns)
-        for copy, call, observation in zip(batch.copies, batch.calls, seen.tolist(), strict=True):
-            memory = 0 if call == Call.START else self._memories.get(copy, 0)
+        for env_id, call, observation in zip(batch.copies, batch.calls, seen.tolist(), strict=True):
+            memory = 0 if call == Call.START else self._memories.get(env_id, 0)
             states.append(memory * count + observation)
-            self._memories[copy] = (memory * (count + 1) + observation + 1) % self._memory_count
+            self._memories[env_id] = (memory * (count + 1) + observation + 1) % self._memory_count
         if legal is None:
             return states, [range(self.actions.count)] * len(states)
         return states, [np.flatnonzero(each).tolist() for each in legal]
 
-    def choose(self, copy: int, state: int, options: Sequence[int], epsilon: float) -> int:
-        random = self._generators[copy]
+    def choose(self, env_id: int, state: int, options: Sequence[int], epsilon: float) -> int:
+        random = self._generators[env_id]
         if not epsilon or random.random() >= epsilon:
             values = self.rows[state].tolist()
             best = max(values[action] for action in options)

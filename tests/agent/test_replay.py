@@ -82,7 +82,7 @@ def test_replay_equals_a_brute_force_model(script, frames, n_step, prioritised, 
     for inserts, (copy, event) in enumerate(script, 1):
         records = models[copy].next_record(event)
         history.append(records)
-        sampler.note_appended(records.copies)
+        sampler.note_appended(records.env_ids)
         if inserts % 25 not in (0, 3):
             continue
         expected = {
@@ -92,7 +92,7 @@ def test_replay_equals_a_brute_force_model(script, frames, n_step, prioritised, 
         if draw is None:
             assert not expected
             continue
-        batch = history.transitions(draw.copies, draw.positions, DISCOUNT)
+        batch = history.transitions(draw.env_ids, draw.positions, DISCOUNT)
         columns = (
             batch.stacks[""].swapaxes(0, 1),
             batch.actions,
@@ -100,7 +100,7 @@ def test_replay_equals_a_brute_force_model(script, frames, n_step, prioritised, 
             batch.discounts,
             batch.next_stacks[""].swapaxes(0, 1),
         )
-        keys = zip(draw.copies.tolist(), draw.positions.tolist(), strict=True)
+        keys = zip(draw.env_ids.tolist(), draw.positions.tolist(), strict=True)
         rows = zip(*(column.tolist() for column in columns), strict=True)
         assert dict(zip(keys, rows, strict=True)) == expected
 

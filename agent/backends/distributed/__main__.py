@@ -18,6 +18,7 @@ def _end_with_agent(pipe: int, folder: str) -> None:
 
 
 def main(folder: str, size: str, rank: str, *parts: str) -> None:
+    """Serve as one rank until the agent is gone."""
     # A job scheduler signals every process, and the run needs this one until it has saved.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

@@ -18,7 +18,7 @@ _ALIGNMENT_ELEMENTS = 64
 
 
 class FlatBuffer:
-    """Each of `views` is laid out as its model, which the fused update rules assume."""
+    """Each of `views` is laid out as its model, which the fused optimizers assume."""
 
     def __init__(self, models: Sequence[Tensor]) -> None:
         sizes: dict[torch.dtype, int] = {}

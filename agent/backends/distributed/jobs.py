@@ -65,6 +65,8 @@ class Job(abc.ABC):
 
 
 class QJob(Job):
+    """Q-learning's gradients."""
+
     shard_type, inputs_type = Batch[Any], StepInputs
 
     def __init__(self, learner: QLearner) -> None:
@@ -91,6 +93,8 @@ class QJob(Job):
 
 
 class PpoJob(Job):
+    """PPO's gradients."""
+
     def __init__(self, learner: PpoLearner) -> None:
         self._learner, networks = learner, learner.networks
         weights = WeightSet(list(networks.tensors.values()), True)

@@ -63,7 +63,7 @@ class LeadRank:
             self._link.close()
 
     def check_alive(self) -> None:
-        """Notice a death while no update is due, as in a test. Most calls do nothing."""
+        """Notice a death while no update is due, as in an evaluation. Most calls do nothing."""
         if time.monotonic() - self._heard_at > _ROLL_CALL_SECONDS:
             assert self._link is not None
             with self._together():
@@ -194,6 +194,7 @@ def distribute_ppo(
 
 
 def check_gpus(device: torch.device, learners: int, on_this_host: int) -> None:
+    """Refuse more ranks on this host than it has GPUs."""
     if device.type != "cuda":
         return
     first, found = device.index or 0, torch.cuda.device_count()

@@ -42,6 +42,8 @@ class Order(msgspec.Struct):
 
 
 class Report(msgspec.Struct):
+    """What a rank answers to an order, beside its gradient."""
+
     loss: float
     metrics: dict[str, float]
     per_sample: dict[str, Any]
@@ -73,15 +75,18 @@ class Envelopes:
 
 
 def encode(message: Any) -> bytes:
+    """A message, arrays included, as bytes."""
     return msgspec.msgpack.encode(Codec().encode("", message))
 
 
 def decode(data: memoryview, kind: Any) -> Any:
+    """The inverse of `encode`, checked against the type `kind`."""
     codec, frames = Codec(), msgspec.msgpack.decode(data, type=list[bytes])
     return codec.decode(codec.open(frames)[1], frames, kind)
 
 
 def as_arrays(tree: Any) -> Any:
+    """The tree with its tensors as arrays on the host."""
     return tree_map(lambda leaf: leaf.numpy(force=True) if isinstance(leaf, Tensor) else leaf, tree)
 
 

@@ -27,7 +27,7 @@ _STORE_TIMEOUT = datetime.timedelta(minutes=5)
 
 @dataclasses.dataclass(frozen=True)
 class Place:
-    """A learner stays here while agents come and go, each of which forms a team."""
+    """A learner stays here while agents come and go, each of which forms a process group."""
 
     store: distributed.Store
     size: int
@@ -70,7 +70,7 @@ class Place:
 
 @dataclasses.dataclass(frozen=True)
 class Rendezvous:
-    """One team's part of the store. Nobody connects until all have arrived."""
+    """One process group's part of the store. Nobody connects until all have arrived."""
 
     store: distributed.Store
 

@@ -10,11 +10,13 @@ _JOINED = "GLUEQ_UNDER_TORCHRUN"
 
 
 def has_just_started_this() -> bool:
+    """Whether torchrun started this process, and it has yet to `join`."""
     is_worker = "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
     return is_worker and _JOINED not in os.environ
 
 
 def join() -> None:
+    """Note that this process is one of torchrun's ranks."""
     os.environ[_JOINED] = "1"
 
 
@@ -24,6 +26,7 @@ def learners() -> int:
 
 
 def check_learners(wanted: int) -> None:
+    """Refuse a `--learners` that is not the number of torchrun's ranks."""
     if learners() not in (0, wanted):
         raise BadInputError(
             f"--learners is {wanted}, but torchrun started {learners()} processes "

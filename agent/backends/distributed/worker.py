@@ -31,7 +31,7 @@ class WorkerRank:
     sources: Mapping[str, str]  # the SPECs of the user's parts
 
     def serve(self, stop: StopRequest) -> None:
-        """Work in one team after another. A request to stop is heeded only between them."""
+        """Work in one process group after another. It stops on request only between them."""
         try:
             for rendezvous in map(self.place.rendezvous, itertools.count(1)):
                 if not self._await_beginning(rendezvous, stop):
