@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import sys
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from glueq.looking.study import Study
 from glueq.looking.watching import film
 from glueq.storage.files import with_home
 from glueq.storage.network_file import BEST_NAME
+from glueq.storage.temporary import temporary_folder
 
 MAX_CLIPS = 3
 
@@ -74,8 +74,8 @@ def _clip(run: RunData, seconds: float, may_load_code: bool) -> Clip:
     # A folder stands for its code too, and a network file never does.
     network = run.path if may_load_code else run.path / BEST_NAME
     suffix, media_type = (".mp4", "video/mp4") if can_write_mp4() else (".gif", "image/gif")
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
-        path = Path(folder, f"clip{suffix}")
+    with temporary_folder() as folder, contextlib.redirect_stdout(sys.stderr):
+        path = folder / f"clip{suffix}"
         try:
             own = WatchSettings(out=str(path), seconds=seconds, height=_CLIP_PIXELS)
             film(network, {"device": "cpu", "threads": 1}, own, lambda _: None)
