@@ -16,7 +16,6 @@ from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.tabular.config import TabularSettings
 from glueq.glue.actions import MAX_ACTIONS
 from glueq.glue.errors import BadInputError
-from glueq.glue.images import as_image
 from glueq.glue.messages import (
     AgentCalls,
     AgentDescription,
@@ -31,6 +30,7 @@ from glueq.glue.messages import (
     State,
     Task,
 )
+from glueq.glue.pictures import as_image
 from glueq.glue.roles import BatchAgent
 from glueq.glue.settings import Settings, flag
 from glueq.glue.spaces import UNDECLARED, Box, Space, describe, leaves

@@ -15,8 +15,8 @@ from glueq.agent.compute import Compute
 from glueq.agent.deploy.stored import open_network
 from glueq.agent.networks import compatibility
 from glueq.agent.parts import Part
-from glueq.glue.images import as_picture
 from glueq.glue.messages import Q_VALUES
+from glueq.glue.pictures import as_picture
 from glueq.glue.spaces import Box, Leaf, leaves
 from glueq.glue.wrapper_state import WrapperState
 from glueq.storage.action_layout import ActionLayout

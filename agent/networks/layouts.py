@@ -10,7 +10,7 @@ from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.glue.errors import BadInputError
 from glueq.glue.frames import FRAME_SIZE
-from glueq.glue.images import LONGEST_KEPT_SIDE, MIN_LARGE_SIDE, Picture, as_image, as_picture
+from glueq.glue.pictures import LONGEST_KEPT_SIDE, MIN_LARGE_SIDE, Picture, as_image, as_picture
 from glueq.glue.spaces import Box, Leaf, Space, describe, leaves
 from glueq.storage.architecture import Architecture, Branch, Convolution, Dense, Support
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from glueq.glue import frames
-from glueq.glue.images import as_picture
+from glueq.glue.pictures import as_picture
 from glueq.glue.spaces import Box, Columns, Leaf, Space, leaves
 from glueq.storage.architecture import Architecture, Branch
 
