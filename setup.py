@@ -11,6 +11,7 @@ FOLDERS = {
     "glueq": "app",
     "glueq.agent": "agent",
     "glueq.analysis": "analysis",
+    "glueq.common": "common",
     "glueq.environment": "environment",
     "glueq.experiment": "experiment",
     "glueq.glue": "glue",

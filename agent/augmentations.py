@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from glueq.agent.networks.network import States
 from glueq.agent.networks.user_modules import describe
 from glueq.agent.parts import Part
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage.architecture import Architecture
 
 

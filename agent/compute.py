@@ -15,8 +15,8 @@ from glueq.agent.backends.distributed import torchrun
 from glueq.agent.backends.native import kernels as native
 from glueq.agent.config import ComputeSettings
 from glueq.agent.resources import usable_cores
-from glueq.glue.errors import BadInputError
-from glueq.glue.notices import logger
+from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS, Architecture
 
 _NO_KERNELS = "no kernel image"  # in CUDA's error, for a card that torch was not built for

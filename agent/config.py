@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.agent.schedules import Schedule, constant, read_schedule
-from glueq.glue.errors import BadInputError, did_you_mean
-from glueq.glue.settings import Settings, about
-from glueq.glue.user_code import names_code
+from glueq.common.errors import BadInputError, did_you_mean
+from glueq.common.settings import Settings, about
+from glueq.common.user_code import names_code
 
 UPDATE_RULES = "deepmind_rmsprop", "rmsprop", "sgd", "adam"
 
@@ -210,7 +210,7 @@ class TighteningSettings(Settings, frozen=True):
 
 
 class ReplaySettings(Settings, frozen=True):
-    """Replay"""
+    """ReplayBuffer"""
 
     replay: Annotated[Literal["uniform", "prioritised"], about("how it is sampled")] = "uniform"
     max_history: Annotated[int, about("its capacity in transitions", ge=2, le=10**12)] = 1_000_000

@@ -18,11 +18,11 @@ from glueq.agent.normalization import InputStatistics, ReturnScale
 from glueq.agent.parts import UserParts, seeded_torch
 from glueq.agent.player import NetworkPlayer
 from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
-from glueq.glue.errors import DivergedError
-from glueq.glue.messages import AgentCalls, AgentReport, AgentSetup, Call, Choices, State
-from glueq.glue.notices import collected_notices
+from glueq.common.errors import DivergedError
+from glueq.common.notices import collected_notices
+from glueq.common.seeding import generator
+from glueq.glue.messages import Actions, AgentCalls, AgentReport, AgentSetup, Call, State
 from glueq.glue.roles import Stateful
-from glueq.glue.seeding import generator
 from glueq.glue.spaces import Columns
 from glueq.storage.network_file import NetworkFile
 
@@ -58,7 +58,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
         """Make the agent's own parts, with the weights of `self.first`."""
 
     @abc.abstractmethod
-    def explore(self, calls: AgentCalls) -> tuple[Choices, tuple[Any, ...]]:
+    def explore(self, calls: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
         """Choose the actions of a training step. Also returns the arguments for `learn`."""
 
     @abc.abstractmethod
@@ -108,7 +108,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
         self._is_built = True
         return AgentReport(compute.facts() | {"network": layouts.summarise(architecture)}, notices)
 
-    def step(self, batch: AgentCalls) -> Choices:
+    def step(self, batch: AgentCalls) -> Actions:
         if self.ranks:
             self.ranks.check_alive()
         if self.testing:
@@ -117,10 +117,10 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
         self._pending = step if self.learns else None
         return choices
 
-    def evaluate(self, calls: AgentCalls) -> Choices:
+    def evaluate(self, calls: AgentCalls) -> Actions:
         """Play as the network file would: in fp32, whatever the precision of training."""
         epsilon = self.config.exploration.test_epsilon * self.explores
-        return Choices(self.evaluator.play(calls, epsilon).actions)
+        return Actions(self.evaluator.play(calls, epsilon).actions)
 
     def finish_testing(self) -> None:
         if self._is_built:

@@ -11,7 +11,7 @@ from glueq.agent.compute import Compute
 from glueq.agent.config import AgentConfig, LearnerSettings
 from glueq.agent.parts import Part, seeded_torch
 from glueq.agent.trees import tree_map
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import State
 from glueq.storage import user_state
 

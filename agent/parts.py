@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 from glueq.agent.config import PARTS, AgentConfig
-from glueq.glue import user_code
-from glueq.glue.errors import BadInputError
-from glueq.glue.settings import flag
-from glueq.glue.user_arguments import keywords_for
+from glueq.common import user_code
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
+from glueq.common.user_arguments import keywords_for
 from glueq.storage.architecture import Architecture
 
 

@@ -11,11 +11,10 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
-from glueq.glue.actions import NumberedActions
-from glueq.glue.errors import BadInputError
-from glueq.glue.messages import ACTION_MASK, Q_VALUES, AgentCalls, Call, Choices, State
-from glueq.glue.seeding import generator, generator_state, set_generator_state
-from glueq.glue.spaces import Columns
+from glueq.common.errors import BadInputError
+from glueq.common.seeding import generator, generator_state, set_generator_state
+from glueq.glue.messages import ACTION_MASK, Q_VALUES, Actions, AgentCalls, Call, State
+from glueq.glue.spaces import Columns, NumberedActions
 
 
 class FrameStacker:
@@ -73,7 +72,7 @@ class Player(abc.ABC):
     _generators: Generators
 
     @abc.abstractmethod
-    def play(self, batch: AgentCalls, epsilon: float) -> Choices:
+    def play(self, batch: AgentCalls, epsilon: float) -> Actions:
         """Take in a row for each of some environments, and act on those that start or go on.
 
         Where the policy has Q-values, they are among the extras, in reward units.
@@ -111,7 +110,7 @@ class BatchPolicy(Protocol):
 
     combinations: int  # the length of an action mask; 0 where there can be none
 
-    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Choices: ...
+    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Actions: ...
 
 
 class NetworkPlayer(Player):
@@ -125,13 +124,13 @@ class NetworkPlayer(Player):
         self._generators = Generators(seed, purpose)
         self._streaks: dict[int, list[int]] = {}
 
-    def play(self, batch: AgentCalls, epsilon: float, frames: Columns | None = None) -> Choices:
+    def play(self, batch: AgentCalls, epsilon: float, frames: Columns | None = None) -> Actions:
         """`frames` are the batch's observations, if they have been preprocessed already."""
         legal = legal_actions(batch, self._policy.combinations)
         stacks = self._stacker.push(batch, frames or self._preprocess(batch.observations))
         rows, explorers = batch.acting_rows(), {}
         if not rows:
-            return Choices({})
+            return Actions({})
         for index, row in enumerate(rows):
             env_id = batch.copies[row]
             if batch.calls[row] == Call.START or env_id not in self._streaks:
@@ -185,7 +184,7 @@ class GreedyPolicy:
         self._q_values, self._actions, self.combinations = q_values, actions, actions.count
         self._longest_streak, self._guide, self._reward_scale = longest_streak, guide, reward_scale
 
-    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Choices:
+    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Actions:
         numbers, extras = np.zeros(next(iter(stacks.values())).shape[1], np.int64), {}
         if len(explorers) < len(numbers) or self._reward_scale is not None:
             values = self._q_values(stacks)
@@ -198,7 +197,7 @@ class GreedyPolicy:
             numbers[row] = (
                 guided[row] if row in guided else self._random_action(explorer, own_legal)
             )
-        return Choices(self._actions.to_columns(numbers), extras)
+        return Actions(self._actions.to_columns(numbers), extras)
 
     def _guided_actions(
         self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers

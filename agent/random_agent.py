@@ -4,17 +4,16 @@ import numpy as np
 
 from glueq.agent.base import BuiltInAgent
 from glueq.agent.player import Generators, legal_actions
-from glueq.glue.actions import NumberedActions
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import (
     ACTION_MASK,
+    Actions,
     AgentCalls,
     AgentReport,
     AgentSetup,
-    Choices,
 )
 from glueq.glue.roles import Stateful
-from glueq.glue.spaces import Box, Leaf, leaves, stack_rows
+from glueq.glue.spaces import Box, Leaf, NumberedActions, leaves, stack_rows
 
 _NO_BOUND = 2.0**62  # environments write a type's largest number for infinity
 
@@ -33,7 +32,7 @@ class RandomAgent(BuiltInAgent):
         self._generators = {name: Generators(setup.seed, name) for name in ("explore", "test")}
         return AgentReport()
 
-    def step(self, batch: AgentCalls) -> Choices:
+    def step(self, batch: AgentCalls) -> Actions:
         generators, rows = (
             self._generators["test" if self.testing else "explore"],
             batch.acting_rows(),
@@ -41,7 +40,7 @@ class RandomAgent(BuiltInAgent):
         randoms = [generators[batch.copies[row]] for row in rows]
         if ACTION_MASK not in batch.info:
             drawn = [{n: _draw(leaf, each) for n, leaf in self._leaves.items()} for each in randoms]
-            return Choices(stack_rows(drawn))
+            return Actions(stack_rows(drawn))
         self._numbered = self._numbered or NumberedActions(self._space)
         legal = legal_actions(batch, self._numbered.count)
         assert legal is not None
@@ -49,7 +48,7 @@ class RandomAgent(BuiltInAgent):
             random.choice(np.flatnonzero(legal[row]))
             for random, row in zip(randoms, rows, strict=True)
         ]
-        return Choices(self._numbered.to_columns(np.array(numbers, np.int64)))
+        return Actions(self._numbered.to_columns(np.array(numbers, np.int64)))
 
     def stateful_parts(self) -> dict[str, Stateful]:
         return {**self._generators}

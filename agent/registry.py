@@ -14,14 +14,14 @@ from glueq.agent import config as shared
 from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.tabular.config import TabularSettings
-from glueq.glue.actions import MAX_ACTIONS
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
+from glueq.common.settings import Settings, flag
 from glueq.glue.messages import (
+    Actions,
     AgentCalls,
     AgentDescription,
     AgentReport,
     AgentSetup,
-    Choices,
     Chunk,
     ReplayColumns,
     ReplayQuery,
@@ -30,10 +30,8 @@ from glueq.glue.messages import (
     State,
     Task,
 )
-from glueq.glue.pictures import as_image
 from glueq.glue.roles import BatchAgent
-from glueq.glue.settings import Settings, flag
-from glueq.glue.spaces import UNDECLARED, Box, Space, describe, leaves
+from glueq.glue.spaces import MAX_ACTIONS, UNDECLARED, Box, Space, as_image, describe, leaves
 from glueq.storage import action_layout
 from glueq.storage.network_file import NetworkFile
 
@@ -285,7 +283,7 @@ class ChosenLater(BatchAgent):
             self._agent = make_built_in(name, self._user_parts)
         return self._agent.init(setup)
 
-    def step(self, batch: AgentCalls) -> Choices:
+    def step(self, batch: AgentCalls) -> Actions:
         return self._agent.step(batch)
 
     def catch_up(self) -> None:

@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 _FORMS = (
     "a number, linear(FIRST, LAST, STEPS), exponential(FIRST, LAST, STEPS) "

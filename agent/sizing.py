@@ -10,11 +10,10 @@ from glueq.agent.config import AgentConfig, NetworkSettings
 from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.agent.replay.memory import replay_budget
-from glueq.glue.actions import NumberedActions
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import Task
-from glueq.storage.action_layout import ActionLayout
-from glueq.storage.agent_arrays import PPO, actor_outputs
+from glueq.glue.spaces import NumberedActions
+from glueq.storage.action_layout import PPO, ActionLayout, actor_outputs
 from glueq.storage.architecture import Architecture
 
 

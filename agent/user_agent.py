@@ -3,27 +3,27 @@
 from collections.abc import Sequence
 from typing import Any
 
-from glueq.glue import user_code
-from glueq.glue.classic.objects import CodecObject
+from glueq.common import user_code
+from glueq.common.errors import BadInputError
+from glueq.common.user_arguments import keywords_for
+from glueq.common.user_code import call_user
+from glueq.glue.classic.python_codec import CodecObject
 from glueq.glue.classic.remote import ClassicAgent
-from glueq.glue.errors import BadInputError
 from glueq.glue.gymnasium_spaces import to_gymnasium
 from glueq.glue.messages import (
     ACTION_MASK,
+    Actions,
     AgentCalls,
     AgentDescription,
     AgentReport,
     AgentSetup,
     Call,
-    Choices,
     Restored,
     Snapshot,
     State,
 )
 from glueq.glue.roles import BatchAgent
 from glueq.glue.spaces import from_row, row_of, stack_rows, to_row
-from glueq.glue.user_arguments import keywords_for
-from glueq.glue.user_code import call_user
 from glueq.storage import user_state
 
 
@@ -66,11 +66,11 @@ class UserAgent(BatchAgent):
         self._call("init", to_gymnasium(task.observations), to_gymnasium(task.actions), setup.seed)
         return AgentReport()
 
-    def step(self, batch: AgentCalls) -> Choices:
+    def step(self, batch: AgentCalls) -> Actions:
         (call,), (reward,) = batch.calls, batch.rewards
         if call == Call.END:
             self._call("end", reward)
-            return Choices({})
+            return Actions({})
         mask = batch.info.get(ACTION_MASK)
         self._instance.action_mask = None if mask is None else mask[0].copy()
         observation = from_row(self._task.observations, row_of(batch.observations, 0))
@@ -78,10 +78,10 @@ class UserAgent(BatchAgent):
             action = self._call("start", observation)
         else:
             action = self._call("step", reward, observation)
-        if call == Call.CUT_OFF:
+        if call == Call.TRUNCATED:
             self.message("episode_end")
-            return Choices({})
-        return Choices(stack_rows([to_row(self._task.actions, action, "agent's action")]))
+            return Actions({})
+        return Actions(stack_rows([to_row(self._task.actions, action, "agent's action")]))
 
     def message(self, text: str) -> str:
         return str(self._call("message", text) or "")

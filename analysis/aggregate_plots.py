@@ -18,7 +18,7 @@ from glueq.analysis.legends import Entry, add_legend, arm_styles, baseline_entry
 from glueq.analysis.panels import MAX_LABEL_CHARACTERS, OTHERS, shortened
 from glueq.analysis.series import AXES, time_axis
 from glueq.analysis.statistics import AGGREGATES, Estimate, interval_note
-from glueq.glue.errors import BadInputError, did_you_mean
+from glueq.common.errors import BadInputError, did_you_mean
 
 _SCORE_LABEL = "Human-normalised score"
 _BARS, _BANDS = (f"{shape} are 95% stratified bootstrap intervals." for shape in ("Bars", "Bands"))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from glueq.analysis.runs import RunData
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)

@@ -14,7 +14,7 @@ import numpy as np
 
 from glueq.analysis.arms import as_text
 from glueq.analysis.runs import RunData, same_frames
-from glueq.glue.errors import BadInputError, did_you_mean
+from glueq.common.errors import BadInputError, did_you_mean
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

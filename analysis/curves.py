@@ -32,7 +32,7 @@ from glueq.analysis.series import (
     smoothed,
     usual_curves,
 )
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 MAX_PANELS = 400
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from glueq.analysis import style
 from glueq.analysis.moments import Moment, Valuation, returns_that_followed, taken_q
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 _GRID_POINTS = 100
 _MARGIN = 0.1

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage.files import PARTIAL_SUFFIX, writing
 
 

@@ -19,7 +19,7 @@ from glueq.analysis.comparison import Comparison
 from glueq.analysis.curves import LearningCurves
 from glueq.analysis.outputs import write_output
 from glueq.analysis.tables import Table, as_csv, as_latex, as_markdown
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 PAGE_SUFFIXES = (".html", ".htm")
 

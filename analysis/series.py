@@ -10,9 +10,9 @@ import scipy
 
 from glueq.analysis.arms import listed
 from glueq.analysis.runs import SCORE, RunData, columns_of
-from glueq.glue.errors import BadInputError, did_you_mean
+from glueq.common.errors import BadInputError, did_you_mean
 from glueq.storage.log_reader import Log
-from glueq.storage.run_metrics import MAIN_LOGS, METRIC_COLUMNS
+from glueq.storage.logs import MAIN_LOGS, METRIC_COLUMNS
 
 MAX_ROWS_OF_CURVES = 6
 

@@ -20,7 +20,7 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from glueq.analysis.outputs import check_output, write_output
-from glueq.glue.errors import BadInputError, did_you_mean
+from glueq.common.errors import BadInputError, did_you_mean
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 

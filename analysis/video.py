@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import GifImagePlugin, Image
 
 from glueq.analysis.outputs import check_output, landing
-from glueq.glue.extras import has_extra, require_extra
+from glueq.common.extras import has_extra, require_extra
 from glueq.storage.files import writing
 
 Rgb = NDArray[np.uint8]  # rows x columns x 3

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from glueq.glue.errors import BadInputError
-from glueq.glue.extras import require_extra
+from glueq.common.errors import BadInputError
+from glueq.common.extras import require_extra
 
 _MIN_SIDE_PIXELS = 400  # small pictures open enlarged by a whole factor
 _UNSEEN_DRIVERS = ("offscreen", "dummy")

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from glueq.api import load_module, load_network, load_policy, plot, report, train
 from glueq.client import PolicyClient
-from glueq.experiment.callback import Callback
-from glueq.glue.interfaces import Agent, Environment
+from glueq.common.interfaces import Agent, Callback, Environment
 from glueq.run import Run
 
 if TYPE_CHECKING:

@@ -4,19 +4,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from glueq.experiment.records import Position
-from glueq.experiment.schedule import Experiment
+from glueq.common.errors import DivergedError, GlueqError, StoppedError
+from glueq.common.settings import flag
+from glueq.experiment.loop import Experiment
+from glueq.experiment.progress import Position
 from glueq.experiment.settings import LimitSettings
-from glueq.glue.errors import DivergedError, GlueqError, StoppedError
-from glueq.glue.settings import flag
 from glueq.glue.spaces import describe
 from glueq.options import names_in
 from glueq.progress import Quiet
 from glueq.request import Request
 from glueq.startup import Started
 from glueq.storage.network_file import BEST_NAME
-from glueq.storage.run_folder import RunFolder, epoch_networks
-from glueq.storage.run_store import RunStore
+from glueq.storage.run_folder import RunFolder, RunStore, epoch_networks
 from glueq.terminal import command_line, duration, say, short_path
 
 

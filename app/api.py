@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from glueq.experiment.callback import Callback, Progress
+from glueq.common.interfaces import Callback, Progress
 from glueq.run import Run
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ def _read_for_batches(path: _Source, unnormalised: bool) -> "NetworkFile":
 
 
 def _read_network(path: _Source) -> "NetworkFile":
-    from glueq.glue.errors import BadInputError
+    from glueq.common.errors import BadInputError
     from glueq.storage.network_file import read_network
 
     if isinstance(path, Progress):

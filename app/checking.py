@@ -7,14 +7,13 @@ from typing import Any
 from glueq.agent import registry
 from glueq.agent.networks import layouts
 from glueq.agent.registry import AUTO
+from glueq.common.errors import BadInputError
 from glueq.environment import checker
-from glueq.environment.checker_findings import Finding, called, count
+from glueq.environment.checker import Finding, called, count
 from glueq.environment.factory import Factory
-from glueq.environment.user import UserEnvironment
-from glueq.glue.errors import BadInputError
+from glueq.environment.gymnasium import UserEnvironment
 from glueq.glue.messages import AgentDescription, EnvironmentSetup, Task
-from glueq.glue.pictures import as_picture
-from glueq.glue.spaces import Leaf, describe, leaves
+from glueq.glue.spaces import Leaf, describe, image_layout, leaves
 from glueq.request import Request
 from glueq.resolution import resolve
 from glueq.storage.architecture import Branch
@@ -82,7 +81,7 @@ def _input(branch: Branch, leaf: Leaf) -> Finding:
     if branch.kind == "one_hot":
         return Finding("ok", "inputs", f"{subject} {count(branch.frame_size, 'one-hot input')}")
     text = f"{subject} {count(branch.frame_size, 'plain number')}"
-    if len(leaf.shape) > 1 and branch.frame_size > _LARGE_VECTOR and not as_picture(leaf):
+    if len(leaf.shape) > 1 and branch.frame_size > _LARGE_VECTOR and not image_layout(leaf):
         change = "if it is an image, give it 2 to 4 axes, and uint8 or bounds of 0 and 1"
         return Finding("warning", "spaces", text, change)
     return Finding("ok", "inputs", text)

@@ -24,9 +24,9 @@ from typing import Self
 
 import msgspec
 
-from glueq.glue.errors import PeerLostError
-from glueq.glue.isolation import own_process_group
-from glueq.glue.stopping import StopRequest
+from glueq.common.errors import PeerLostError
+from glueq.common.isolation import own_process_group
+from glueq.common.stopping import StopRequest
 from glueq.storage.temporary import temporary_folder
 from glueq.terminal import say
 

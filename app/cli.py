@@ -6,8 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from glueq.glue.errors import BadInputError, GlueqError, did_you_mean
-from glueq.glue.isolation import hidden_arguments, separate_folders
+from glueq.common.errors import BadInputError, GlueqError, did_you_mean
+from glueq.common.isolation import hidden_arguments, separate_folders
 from glueq.terminal import say
 
 COMMANDS = {

@@ -4,7 +4,7 @@ import operator
 import os
 from typing import TYPE_CHECKING, Any, Self
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 if TYPE_CHECKING:
     from glueq.glue.native.policy_connection import Connection
@@ -26,7 +26,7 @@ class PolicyClient:
         copy: int = 0,
         timeout_seconds: float = 30.0,
     ) -> None:
-        from glueq.glue.native.policy_calls import MAX_COPY
+        from glueq.glue.native.protocol import MAX_COPY
         from glueq.storage.files import with_home
 
         if not 0 <= operator.index(copy) <= MAX_COPY:

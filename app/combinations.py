@@ -5,8 +5,8 @@ from typing import Any
 
 from glueq.agent.config import PARTS, UPDATE_RULES
 from glueq.agent.registry import AGENTS
-from glueq.glue.errors import BadInputError
-from glueq.glue.settings import flag
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
 from glueq.options import OPTIONS
 
 _RAM_OBSERVATIONS = {

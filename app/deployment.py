@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 
 from glueq import resuming
+from glueq.common.errors import BadInputError
+from glueq.common.settings import Settings, about, flag
+from glueq.common.user_code import EXTERNAL
 from glueq.flags import Parser
-from glueq.glue.errors import BadInputError
-from glueq.glue.settings import Settings, about, flag
-from glueq.glue.user_code import EXTERNAL
 from glueq.inheritance import check_module
 from glueq.looking.settings import NETWORK_HELP
 from glueq.options import options_of, pick

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from glueq.agent.tabular.config import TabularSettings
-from glueq.experiment import scores
-from glueq.glue.settings import Settings, about
+from glueq.common.settings import Settings, about
+from glueq.experiment import evaluation
 from glueq.playing import playing
 from glueq.protocols import plays_the_published_game
 from glueq.recording import open_screen
@@ -36,7 +36,7 @@ class Evaluation:
     frame_cap: int
     frames: int
     training_steps: int | None
-    scores: list[float]
+    evaluation: list[float]
     lengths: list[int]
 
 
@@ -59,8 +59,8 @@ def evaluate(
     mean = statistics.fmean(game_scores)
     return Evaluation(
         mean=mean,
-        standard_error=scores.standard_error(game_scores),
-        human_normalised=scores.human_normalised(started.task.name, mean) if compares else None,
+        standard_error=evaluation.standard_error(game_scores),
+        human_normalised=evaluation.human_normalised(started.task.name, mean) if compares else None,
         environment=started.task.name,
         protocol=started.protocol or None,
         test_epsilon=settings["test_epsilon"],

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 from msgspec import inspect as types
 
-from glueq.glue.errors import BadInputError, did_you_mean
-from glueq.glue.settings import flag
+from glueq.common.errors import BadInputError, did_you_mean
+from glueq.common.settings import flag
 from glueq.options import OPTIONS, Option
 
 # deep_q_rl's spellings.

@@ -7,13 +7,13 @@ from typing import Any
 from glueq.agent import config as agent
 from glueq.agent.registry import AGENTS, AUTO, OWN_GROUPS
 from glueq.agent.tabular.config import TabularSettings
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
+from glueq.common.user_code import EXTERNAL, names_code, split_spec
 from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import ScheduleSettings
-from glueq.glue.errors import BadInputError
-from glueq.glue.settings import flag
-from glueq.glue.user_code import EXTERNAL, names_code, split_spec
 from glueq.options import OPTIONS, names_in, pick, read_settings
-from glueq.storage.agent_arrays import TABULAR
+from glueq.storage.action_layout import TABULAR
 from glueq.storage.network_file import NetworkFile, read_network
 
 _SHAPE = (

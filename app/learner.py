@@ -7,8 +7,8 @@ from glueq import combinations, inheritance
 from glueq.agent import config as agent
 from glueq.agent import registry
 from glueq.agent.dqn.own_loop import OwnLoopLearner
-from glueq.glue import user_code
-from glueq.glue.errors import BadInputError
+from glueq.common import user_code
+from glueq.common.errors import BadInputError
 from glueq.glue.gymnasium_spaces import from_gymnasium
 from glueq.glue.messages import AgentSetup, Task
 from glueq.options import OPTIONS, names_in, pick, read_settings

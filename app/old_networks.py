@@ -10,13 +10,12 @@ from typing import Any
 
 import msgspec
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
 from glueq.glue.messages import Applied, Task
-from glueq.glue.settings import flag
 from glueq.glue.spaces import Discrete
 from glueq.options import pick, read_settings
-from glueq.storage.consistency import implied_observations
-from glueq.storage.network_file import NetworkFile
+from glueq.storage.network_file import NetworkFile, implied_observations
 
 _GUESSED = ("preset", "resize_method", "frame_pooling")
 
@@ -39,8 +38,7 @@ def completed(network: NetworkFile, given: Mapping[str, Any]) -> tuple[NetworkFi
     if "rom" not in given or "action_set" in given:
         return network, notices
 
-    from glueq.environment.old_action_sets import action_set_of_size
-    from glueq.environment.roms import find_rom
+    from glueq.environment.roms import action_set_of_size, find_rom
 
     rom, outputs = find_rom(given["rom"]), network.architecture.actions
     actions = action_set_of_size(rom, outputs)

@@ -13,12 +13,12 @@ from msgspec import inspect as types
 from glueq import typed_numbers
 from glueq.agent import config as agent
 from glueq.agent.registry import OWN_GROUPS
+from glueq.common.errors import BadInputError, did_you_mean
+from glueq.common.settings import Settings, flag
+from glueq.common.user_arguments import spell_arguments
+from glueq.common.user_code import names_code
 from glueq.environment import settings as environment
 from glueq.experiment import settings as experiment
-from glueq.glue.errors import BadInputError, did_you_mean
-from glueq.glue.settings import Settings, flag
-from glueq.glue.user_arguments import spell_arguments
-from glueq.glue.user_code import names_code
 from glueq.settings import PlaceSettings, ProcessSettings, RunSettings, TaskSettings
 from glueq.storage.config_file import WrittenFloat
 from glueq.storage.files import with_home

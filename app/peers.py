@@ -11,22 +11,22 @@ from glueq import registrations, roles
 from glueq.agent.config import user_parts_in
 from glueq.agent.resources import usable_cores
 from glueq.children import Children, Handover
-from glueq.glue.classic.address import listening_address
+from glueq.common.errors import BadInputError, GlueqError, PeerLostError
+from glueq.common.isolation import shielded_subprocesses
+from glueq.common.settings import flag
+from glueq.common.stopping import StopRequest
+from glueq.common.user_code import names_code
+from glueq.glue.classic.connection import listening_address
 from glueq.glue.classic.listener import Listener
 from glueq.glue.classic.remote import ClassicAgent, ClassicEnvironment
 from glueq.glue.classic.views import CLASSIC
-from glueq.glue.errors import BadInputError, GlueqError, PeerLostError
-from glueq.glue.isolation import shielded_subprocesses
 from glueq.glue.machine import Glue
 from glueq.glue.messages import RoleName
-from glueq.glue.native.calls import Goodbye
 from glueq.glue.native.hub import Hub
+from glueq.glue.native.protocol import Goodbye
 from glueq.glue.native.remote import RemoteAgent, RemoteEnvironment
 from glueq.glue.native.sockets import private_address
 from glueq.glue.roles import BatchAgent, BatchEnvironment
-from glueq.glue.settings import flag
-from glueq.glue.stopping import StopRequest
-from glueq.glue.user_code import names_code
 from glueq.request import Request
 from glueq.resolution import preset_values
 from glueq.settings import AGENT_CODE

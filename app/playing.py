@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from glueq import inheritance, peers, roles
-from glueq.experiment.testing import Trial
-from glueq.glue.machine import Episode, Glue, Round
-from glueq.glue.stopping import StopRequest
+from glueq.common.stopping import StopRequest
+from glueq.experiment.evaluation import EvaluationPhase
+from glueq.glue.machine import Episode, Glue, VectorStep
 from glueq.request import Request, anchor_paths, check_request, start_from_network
 from glueq.settings import PlaceSettings
 from glueq.startup import Started, start
@@ -30,10 +30,10 @@ class Games:
     reports_progress: bool = True
     games: list[Episode] = dataclasses.field(default_factory=list)  # once `rounds` has run out
 
-    def rounds(self, episodes: float, step_budget: float = math.inf) -> Iterator[Round]:
+    def rounds(self, episodes: float, step_budget: float = math.inf) -> Iterator[VectorStep]:
         """Whole games: none starts once either budget is spent."""
         settings = self.started.settings
-        trial = Trial(
+        trial = EvaluationPhase(
             self.glue,
             self.started.test_copies,
             settings["test_frame_cap"],

@@ -8,15 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from glueq.agent.tabular.config import PLAY_POLICY, RETURN_METRIC, TabularSettings
-from glueq.experiment.scores import standard_error
-from glueq.experiment.testing import Trial
+from glueq.common.stopping import StopRequest
+from glueq.experiment.evaluation import EvaluationPhase, standard_error
 from glueq.glue.machine import Glue
 from glueq.glue.messages import Call
-from glueq.glue.stopping import StopRequest
 from glueq.run import Run
 from glueq.startup import Started
 from glueq.storage import policy_files
-from glueq.storage.agent_arrays import TABLE, TABULAR
+from glueq.storage.action_layout import TABLE, TABULAR
 from glueq.storage.network_file import NetworkFile
 
 _KEYS = {"final": "final", "behaviour": "baseline"}  # as the files name each policy
@@ -73,7 +72,7 @@ def _discounted_returns(
         frame_cap = min(frame_cap, math.ceil(steps) * settings["frame_skip"])
     for copy in started.test_copies:
         glue.abandon(copy)  # a limit may have ended the run in the middle of a game
-    trial = Trial(glue, started.test_copies, frame_cap, game_budget=episodes)
+    trial = EvaluationPhase(glue, started.test_copies, frame_cap, game_budget=episodes)
     returns: list[float] = []
     totals, weights = collections.defaultdict[int, float](float), dict[int, float]()
     reported_at = time.monotonic()

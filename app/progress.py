@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from glueq.experiment.observer import Observer, Status
+from glueq.experiment.progress import Observer, Status
 from glueq.storage.logs import EpochRow
 from glueq.terminal import duration, say
 

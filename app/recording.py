@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from glueq.common.errors import BadInputError
 from glueq.experiment.settings import OutputSettings
-from glueq.experiment.viewing import BestGames, Reel, Screen
-from glueq.glue.errors import BadInputError
+from glueq.experiment.visualisation import BestEpisodeVideo, Clip, Screen
 from glueq.glue.roles import BatchEnvironment
 from glueq.request import Request
 from glueq.startup import Started
-from glueq.storage.run_folder import RunFolder
-from glueq.storage.run_store import RunStore
+from glueq.storage.run_folder import RunFolder, RunStore
 from glueq.trackers.following import require_extras
 
 _ATARI_FRAMES_PER_SECOND = 60
@@ -68,14 +67,14 @@ def best_games(
     environment: BatchEnvironment,
     folder: Path | None,
     notice: Callable[[str], None],
-) -> BestGames | None:
+) -> BestEpisodeVideo | None:
     if folder is None or not started.settings["keep_video"]:
         return None
     from glueq.analysis.video import VideoWriter, can_write_mp4
 
     suffix = ".mp4" if can_write_mp4() else ".gif"
 
-    def write(epoch: int, reel: Reel) -> None:
+    def write(epoch: int, reel: Clip) -> None:
         # Only Atari's clock is known. Elsewhere, a short game is slowed down to be seen.
         rate = min(max(len(reel) / _SHORT_VIDEO_SECONDS, 2), 30)
         if started.task.applied:
@@ -84,4 +83,4 @@ def best_games(
             for picture in reel:
                 video.add(picture)
 
-    return BestGames(environment, len(started.test_copies), write, notice)
+    return BestEpisodeVideo(environment, len(started.test_copies), write, notice)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from glueq.glue.user_code import split_spec
+from glueq.common.user_code import split_spec
 from glueq.settings import AGENT_CODE
 
 

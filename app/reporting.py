@@ -14,7 +14,7 @@ from glueq.analysis.report_data import report_data
 from glueq.analysis.runs import SCORE, RunData
 from glueq.analysis.series import MAX_ROWS_OF_CURVES
 from glueq.analysis.video import can_write_mp4
-from glueq.glue.errors import GlueqError, StoppedError
+from glueq.common.errors import GlueqError, StoppedError
 from glueq.looking.settings import ReportSettings, WatchSettings
 from glueq.looking.study import Study
 from glueq.looking.watching import film

@@ -7,10 +7,10 @@ from typing import Any
 
 from glueq import combinations, inheritance, old_networks, resuming
 from glueq.agent.registry import DEFAULT, entry_of
-from glueq.environment import atari_ids
-from glueq.glue import user_code
-from glueq.glue.errors import BadInputError
-from glueq.glue.settings import flag
+from glueq.common import user_code
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
+from glueq.environment import settings as atari_ids
 from glueq.options import is_a_runs_config, names_in, pick, read_settings
 from glueq.resolution import preset_values
 from glueq.settings import AGENT_CODE, PlaceSettings, ProcessSettings, TaskSettings

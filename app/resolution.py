@@ -10,12 +10,12 @@ from typing import Any
 from glueq import combinations
 from glueq.agent import registry
 from glueq.agent.registry import AGENTS, AUTO, DEFAULT
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
+from glueq.common.user_code import EXTERNAL, names_code
 from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import MAX_EPOCHS, LimitSettings
-from glueq.glue.errors import BadInputError
 from glueq.glue.messages import AgentDescription, Task
-from glueq.glue.settings import flag
-from glueq.glue.user_code import EXTERNAL, names_code
 from glueq.options import GROUPS, OPTIONS, names_in, read_settings
 from glueq.protocols import PROTOCOLS
 from glueq.roles import FROZEN

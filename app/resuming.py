@@ -8,15 +8,16 @@ from typing import Any
 
 from glueq import old_networks
 from glueq.agent.config import ComputeSettings
+from glueq.common import user_code
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
+from glueq.common.user_code import Source, source_file, source_of
 from glueq.experiment.settings import LimitSettings
-from glueq.glue import user_code
-from glueq.glue.errors import BadInputError
-from glueq.glue.settings import flag
-from glueq.glue.user_sources import Source, source_file, source_of
 from glueq.options import OPTIONS, names_in, pick, read_settings
 from glueq.resolution import epochs_for_limits, preset_epochs
 from glueq.settings import AGENT_CODE, PlaceSettings, ProcessSettings
-from glueq.storage import kept_code, run_folder
+from glueq.storage import run_folder
+from glueq.storage import run_folder as kept_code
 from glueq.storage.network_file import NetworkFile, read_network
 from glueq.terminal import command_line
 
@@ -97,9 +98,9 @@ def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Res
         if changed and not accept_changed_code:
             raise BadInputError(
                 f"{changed[0]} has changed since the run began (the original is in "
-                f"{path / kept_code.FOLDER_NAME}); pass --accept-changed-code to go on with it"
+                f"{path / kept_code.CODE_FOLDER_NAME}); pass --accept-changed-code to go on with it"
             )
-        copies = path.resolve() / kept_code.FOLDER_NAME
+        copies = path.resolve() / kept_code.CODE_FOLDER_NAME
         if any(source.file.is_relative_to(copies) for source in sources.values()):
             notices.append("a SPEC's file is gone, so the run folder's copy of it is used")
         settings = located

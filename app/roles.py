@@ -5,11 +5,11 @@ from typing import Any
 
 from glueq.agent.config import user_parts_in
 from glueq.agent.registry import AUTO, make_built_in
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
+from glueq.common.user_code import names_code
 from glueq.glue.classic.views import CLASSIC
-from glueq.glue.errors import BadInputError
 from glueq.glue.roles import BatchAgent, BatchEnvironment
-from glueq.glue.settings import flag
-from glueq.glue.user_code import names_code
 
 FROZEN = "frozen"
 """The agent that `glueq eval` uses."""
@@ -50,7 +50,7 @@ def make_environment(
 
         return Atari(rom)
     from glueq.environment.factory import Factory
-    from glueq.environment.user import UserEnvironment
+    from glueq.environment.gymnasium import UserEnvironment
 
     return UserEnvironment(Factory(source, arguments, wrappers), single_instance)
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from glueq.glue.errors import BadInputError, did_you_mean
+from glueq.common.errors import BadInputError, did_you_mean
 
 if TYPE_CHECKING:
     from glueq.storage.network_file import NetworkFile
-    from glueq.storage.run_store import RunStore
+    from glueq.storage.run_folder import RunStore
 
 
 class Metric(NamedTuple):
@@ -60,7 +60,7 @@ class Run:
 
     def metrics(self, phase: str = "train") -> dict[str, Metric]:
         """Every metric of the phase, "train" or "test", by name."""
-        from glueq.storage.run_metrics import LOGS_WITH_METRICS, MAIN_LOGS, metrics_in
+        from glueq.storage.logs import LOGS_WITH_METRICS, MAIN_LOGS, metrics_in
 
         if phase.lower() not in MAIN_LOGS:
             raise BadInputError(f"a phase is train or test, not {phase!r}")
@@ -125,7 +125,7 @@ class Run:
 
     def _rows(self, log_name: str) -> Iterator[dict[str, str]]:
         from glueq.storage.logs import LogFile, plain_text, rows_of
-        from glueq.storage.run_store import RunStore
+        from glueq.storage.run_folder import RunStore
 
         if self.path is None and self._store is not None:
             content = self._store.logs[log_name].file.read()

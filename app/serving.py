@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Callable
 
-from glueq.glue.errors import BadInputError, PeerLostError, StoppedError
-from glueq.glue.isolation import shielded_subprocesses
+from glueq.common.errors import BadInputError, PeerLostError, StoppedError
+from glueq.common.isolation import shielded_subprocesses
+from glueq.common.stopping import StopRequest
 from glueq.glue.messages import RoleName
 from glueq.glue.native.server import serve
 from glueq.glue.roles import Role
-from glueq.glue.stopping import StopRequest
 from glueq.settings import PlaceSettings
 from glueq.terminal import say
 

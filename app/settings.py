@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 from glueq.agent.config import PARTS
-from glueq.glue.settings import Settings, about
+from glueq.common.settings import Settings, about
 
 
 class TaskSettings(Settings, frozen=True):

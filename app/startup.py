@@ -4,11 +4,19 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
 from glueq.glue.machine import Glue
-from glueq.glue.messages import RENDERS, AgentReport, AgentSetup, EnvironmentSetup, Task
-from glueq.glue.settings import flag
-from glueq.glue.wrapper_state import NORMALISER, UpdateMode, WrapperUpdate
+from glueq.glue.messages import (
+    NORMALISER,
+    RENDERS,
+    AgentReport,
+    AgentSetup,
+    EnvironmentSetup,
+    Task,
+    UpdateMode,
+    WrapperUpdate,
+)
 from glueq.protocols import protocol_name
 from glueq.request import Request
 from glueq.resolution import resolve

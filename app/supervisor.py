@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from glueq import peers
 from glueq.children import STOP_GRACE_SECONDS, Child, Children
-from glueq.glue.errors import StoppedError
-from glueq.glue.stopping import StopRequest
+from glueq.common.errors import StoppedError
+from glueq.common.stopping import StopRequest
 from glueq.request import Request
 from glueq.terminal import command_line, say
 

@@ -9,9 +9,9 @@ from typing import Any
 from glueq import resuming
 from glueq.agent.backends.distributed import torchrun
 from glueq.agent.config import MODULE_SETTINGS, user_parts_in
+from glueq.common.errors import BadInputError
+from glueq.common.stopping import StopRequest
 from glueq.flags import Parser
-from glueq.glue.errors import BadInputError
-from glueq.glue.stopping import StopRequest
 from glueq.options import OPTIONS, pick, read_settings
 from glueq.settings import PlaceSettings
 from glueq.storage import run_folder

@@ -9,18 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from glueq import announcements, peers, policy_export, recording, registrations, resuming
-from glueq.experiment.audience import Audience
-from glueq.experiment.callback import Callback
-from glueq.experiment.hooks import Hooks
-from glueq.experiment.plan import Plan
-from glueq.experiment.saving import newest_sound_checkpoint
-from glueq.experiment.schedule import Experiment
+from glueq.common import user_code
+from glueq.common.errors import BadInputError, GlueqError, StoppedError
+from glueq.common.interfaces import Callback
+from glueq.common.isolation import separate_folders
+from glueq.common.stopping import StopRequest
+from glueq.experiment.callbacks import Callbacks, UserCallbacks
+from glueq.experiment.checkpointing import newest_sound_checkpoint
+from glueq.experiment.loop import Experiment
+from glueq.experiment.progress import Plan
 from glueq.experiment.settings import LimitSettings, ScheduleSettings
-from glueq.glue import user_code
-from glueq.glue.errors import BadInputError, GlueqError, StoppedError
-from glueq.glue.isolation import separate_folders
 from glueq.glue.machine import Glue
-from glueq.glue.stopping import StopRequest
 from glueq.looking.notices import notice
 from glueq.options import read_settings
 from glueq.progress import Quiet, open_display
@@ -28,10 +27,9 @@ from glueq.request import Request, check_request, make_request
 from glueq.run import Run
 from glueq.settings import AGENT_CODE
 from glueq.startup import Started, start
-from glueq.storage import kept_code
+from glueq.storage import run_folder
 from glueq.storage.checkpoints import DamagedCheckpointError, Manifest
-from glueq.storage.run_folder import RunFolder, epoch_networks
-from glueq.storage.run_store import RunStore
+from glueq.storage.run_folder import RunFolder, RunStore, epoch_networks
 from glueq.terminal import command_line
 from glueq.trackers.following import catch_up, tracking
 
@@ -101,7 +99,7 @@ def run_experiment(
         settings, task = started.settings, started.task
         plan = Plan(ScheduleSettings.take_from(settings), LimitSettings.take_from(settings))
         videos = recording.best_games(started, glue.environment, store.path, display.notice)
-        audience = Audience(display, Hooks(callbacks, task, glue.agent), screen, videos)
+        audience = Callbacks(display, UserCallbacks(callbacks, task, glue.agent), screen, videos)
         experiment = Experiment(
             glue, store, plan, task, started.test_copies, started.protocol, audience, stop
         )
@@ -175,7 +173,7 @@ def _describe_run(
     }
     store.write_record(record)
     if isinstance(store, RunFolder) and store.checkpoints is not None:
-        kept_code.keep(store.path, resuming.source_files(started.settings))
+        run_folder.keep_code(store.path, resuming.source_files(started.settings))
         if request.network is not None and not request.resumed:
             store.write_first_network(request.network)
     store.write_settings(settings)

@@ -8,8 +8,8 @@ import decimal
 import math
 import re
 
-from glueq.glue.signs import plain_signs
-from glueq.glue.user_arguments import parse_argument
+from glueq.common.user_arguments import parse_argument
+from glueq.storage.files import plain_signs
 
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([,. '\u2019])\d{3}(?:\2\d{3})*)([.,]\d+)?")
 _MULTIPLIERS = {"k": 10**3, "K": 10**3, "M": 10**6}

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from glueq.glue.errors import BadInputError
-from glueq.glue.wrapper_state import NORMALISER
+from glueq.common.errors import BadInputError
+from glueq.glue.messages import NORMALISER
 from glueq.storage.network_file import NetworkFile
 
 
@@ -44,7 +44,7 @@ def check_wrappers(
 
 def behind_own_wrappers(stored: NetworkFile, env: Any) -> NetworkFile:
     """Freeze the environment's wrappers at what they learnt. The result needs nothing more."""
-    from glueq.environment.recognition import is_environment
+    from glueq.environment.adapters import is_environment
     from glueq.environment.wrappers import Wrappers
 
     if not is_environment(env):

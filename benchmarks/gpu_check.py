@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-_ROLES = "agent", "analysis", "environment", "experiment", "glue", "storage"
+_ROLES = "agent", "analysis", "common", "environment", "experiment", "glue", "storage"
 _TOOLS = (
     "av",
     "hypothesis",

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from glueq.experiment.scores import reference_scores
+from glueq.experiment.evaluation import reference_scores
 from glueq.storage.config_file import read_config, write_config
 from glueq.storage.logs import EpisodeRow, EpochRow
 from glueq.sweeps.arm_names import record_arm

@@ -13,16 +13,16 @@ from pathlib import Path
 import numpy as np
 import zmq
 
+from glueq.common.stopping import StopRequest
 from glueq.glue import messages
 from glueq.glue.machine import Glue
-from glueq.glue.native.calls import Goodbye
 from glueq.glue.native.hub import Hub
+from glueq.glue.native.protocol import Goodbye
 from glueq.glue.native.remote import RemoteAgent, RemoteEnvironment
 from glueq.glue.native.server import serve
 from glueq.glue.native.sockets import private_address
 from glueq.glue.roles import BatchAgent, BatchEnvironment
 from glueq.glue.spaces import Box, Discrete
-from glueq.glue.stopping import StopRequest
 
 ROUNDS = 7
 SECONDS_A_TURN = 0.5
@@ -35,10 +35,10 @@ class IdleEnvironment(BatchEnvironment):
     def init(self, setup: messages.EnvironmentSetup) -> messages.Task:
         return self.describe()
 
-    def step(self, batch: messages.EnvironmentCalls) -> messages.Outcomes:
+    def step(self, batch: messages.EnvironmentCalls) -> messages.TimeSteps:
         rows = len(batch.copies)
         observations, no = {"": np.zeros((rows, 4), np.float32)}, [False] * rows
-        return messages.Outcomes(observations, [0.0] * rows, [0] * rows, no, no, [1] * rows)
+        return messages.TimeSteps(observations, [0.0] * rows, [0] * rows, no, no, [1] * rows)
 
 
 class IdleAgent(BatchAgent):
@@ -48,8 +48,8 @@ class IdleAgent(BatchAgent):
     def init(self, setup: messages.AgentSetup) -> messages.AgentReport:
         return messages.AgentReport()
 
-    def step(self, batch: messages.AgentCalls) -> messages.Choices:
-        return messages.Choices({"": np.zeros(len(batch.copies), np.int64)})
+    def step(self, batch: messages.AgentCalls) -> messages.Actions:
+        return messages.Actions({"": np.zeros(len(batch.copies), np.int64)})
 
 
 def serve_idle(role: messages.RoleName, address: str) -> None:

@@ -12,15 +12,15 @@ from pathlib import Path
 import numpy as np
 from native_transport import IdleAgent, IdleEnvironment
 
+from glueq.common.stopping import StopRequest
 from glueq.glue import messages
 from glueq.glue.machine import Glue
-from glueq.glue.native.calls import Goodbye
 from glueq.glue.native.hub import Hub
+from glueq.glue.native.protocol import Goodbye
 from glueq.glue.native.remote import RemoteAgent, RemoteEnvironment
 from glueq.glue.native.server import serve
 from glueq.glue.native.sockets import private_address
 from glueq.glue.spaces import Box, Discrete
-from glueq.glue.stopping import StopRequest
 
 PROCESSES = 14
 TURNS, ROUNDS_A_TURN = 5, 200
@@ -30,7 +30,7 @@ class IdleAtari(IdleEnvironment):
     def describe(self) -> messages.Task:
         return messages.Task("atari", "idle", Box((84, 84), "uint8"), Discrete(6))
 
-    def step(self, batch: messages.EnvironmentCalls) -> messages.Outcomes:
+    def step(self, batch: messages.EnvironmentCalls) -> messages.TimeSteps:
         outcomes = super().step(batch)
         outcomes.observations = {"": np.zeros((len(batch.copies), 84, 84), np.uint8)}
         return outcomes

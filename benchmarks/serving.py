@@ -20,11 +20,9 @@ import numpy as np
 import zmq
 
 import glueq
+from glueq.common import frames
 from glueq.environment.roms import find_rom
-from glueq.glue import frames
-from glueq.glue.native.calls import VERSION
-from glueq.glue.native.codec import Codec
-from glueq.glue.native.policy_calls import CLIENT, Act, ClientHello
+from glueq.glue.native.protocol import CLIENT, VERSION, Act, ClientHello, Codec
 
 CLIENTS = 32
 ROUNDS = 5

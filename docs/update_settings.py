@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import inspect as types
 
-from glueq.glue.settings import flag
+from glueq.common.settings import flag
 from glueq.options import GROUPS, OPTIONS, Option
 from glueq.resolution import preset_values
 

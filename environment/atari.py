@@ -1,38 +1,128 @@
-"""Atari 2600 games on the Arcade Learning Environment."""
+"""Atari 2600 games on the Arcade Learning Environment.
+
+The emulator's saved state leaves out its two frame buffers, whether a frame is half drawn, and
+some games' counters. Playing the same frames again from an earlier state brings them back.
+"""
 
 import re
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import ale_py
 import numpy as np
 
-from glueq.environment.copies import Copies, Outcome, Simulator
-from glueq.environment.game_record import BEFORE_RESET, GameRecord
-from glueq.environment.rollover import Rollover
+from glueq.common import frames
+from glueq.common.errors import BadInputError, did_you_mean
+from glueq.common.seeding import generator, generator_state, set_generator_state
+from glueq.common.settings import flag
 from glueq.environment.roms import Rom, find_rom
 from glueq.environment.settings import AtariSettings
-from glueq.glue import frames
-from glueq.glue.errors import BadInputError, did_you_mean
+from glueq.environment.vector import Simulator, TimeStep, VectorEnvironment
 from glueq.glue.messages import Applied, EnvironmentSetup, State, Task
-from glueq.glue.seeding import generator, generator_state, set_generator_state
-from glueq.glue.settings import flag
-from glueq.glue.spaces import Box, Dict, Discrete, Row, Space
+from glueq.glue.spaces import FRAME_SPACE, Box, Dict, Discrete, Row, Space
+
+BEFORE_RESET = -1
+
+_FRAMES_BETWEEN_MARKS = 256
+# These keep a counter from the game's start that the emulator does not save, or saves rounded.
+_PLAYED_AGAIN_WHOLE = ("chopper_command", "miniature_golf", "pitfall2", "video_cube")
+
+
+class Mark(NamedTuple):
+    frame: int  # of the record's codes, those played by then; or BEFORE_RESET
+    emulator: bytes
+
+
+class GameRecord:
+    """Each frame's joystick code, and the emulator's state at the start and at two recent marks."""
+
+    def __init__(self, ale: ale_py.ALEInterface, game: str) -> None:
+        self._ale = ale
+        self._adds_marks = game not in _PLAYED_AGAIN_WHOLE
+        self.begin(0)
+
+    def begin(self, frame: int) -> None:
+        self.codes = bytearray()
+        self._marks = [self._mark(frame)]
+
+    def add(self, codes: list[int]) -> None:
+        """Note frames that have just been played."""
+        self.codes.extend(codes)
+        if self._adds_marks and len(self.codes) - self._marks[-1].frame >= _FRAMES_BETWEEN_MARKS:
+            self._marks[1:] = [*self._marks[1:][-1:], self._mark(len(self.codes))]
+
+    def marks_to_try(self) -> list[Mark]:
+        """The quickest first. The newest is too recent to have redrawn the screen."""
+        return self._marks[-2::-1] or self._marks
+
+    def get_state(self) -> State:
+        return {
+            "codes": np.array(self.codes, np.uint8),
+            "marks": [[frame, np.frombuffer(state, np.uint8)] for frame, state in self._marks],
+        }
+
+    def set_state(self, state: State) -> None:
+        self.codes = bytearray(state["codes"].tobytes())
+        self._marks = [Mark(frame, emulator.tobytes()) for frame, emulator in state["marks"]]
+
+    def _mark(self, frame: int) -> Mark:
+        return Mark(frame, self._ale.cloneState().serialize())
+
+
+# The score at which that happens: a million, but for these.
+_ROLLOVERS = {
+    "entombed": 256,
+    **dict.fromkeys(("frogger", "keystone_kapers", "king_kong", "tutankham"), 10**4),
+    **dict.fromkeys(("carnival", "mr_do", "turmoil"), 10**5),
+    "wizard_of_wor": 200_000,
+    "solaris": 10**7,
+    "atlantis": 10**8,
+}
+# For these the emulator gives 0 in place of any loss, so their scores are read from the RAM:
+# each byte's address, and the worth of the number that its decimal digits spell.
+_SCORE_BYTES = {
+    "centipede": {116: 10_000, 117: 100, 118: 1},
+    "crazy_climber": {5: 100_000, 4: 10_000, 3: 1_000, 2: 100},
+}
+
+
+class Rollover:
+    def __init__(self, ale: ale_py.ALEInterface, game: str) -> None:
+        self._ale = ale
+        self._at = _ROLLOVERS.get(game, 10**6)
+        self._score_bytes = _SCORE_BYTES.get(game)
+
+    def score(self) -> int:
+        """What `points_won` needs to know of the time before some frames."""
+        if self._score_bytes is None:
+            return 0
+        ram = self._ale.getRAM().tolist()
+        return sum(
+            (ram[address] // 16 * 10 + ram[address] % 16) * worth
+            for address, worth in self._score_bytes.items()
+        )
+
+    def points_won(self, reward: int, score_before: int) -> int:
+        """`reward` is the emulator's, which is the change in the score."""
+        if score_before >= 0.99 * self._at:  # a lower one falls only when the game is over
+            reward = self.score() - score_before
+        return reward + self._at if reward < -self._at // 2 else reward
+
 
 _NOOP = 0
 _JOYSTICK = {name: action.value for name, action in ale_py.Action.__members__.items()}
 _RAM = Box((128,), "uint8", (0,), (255,))
 _OBSERVATIONS: dict[str, Space] = {
-    "screen": frames.FRAME_SPACE,
+    "screen": FRAME_SPACE,
     "ram": _RAM,
-    "both": Dict({"screen": frames.FRAME_SPACE, "ram": _RAM}),
+    "both": Dict({"screen": FRAME_SPACE, "ram": _RAM}),
 }
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-class Atari(Copies):
+class Atari(VectorEnvironment):
     """`rom` fixes the game for this process. Without it, the experiment's settings choose.
 
     `required` has the settings that the game's id stands for, where this process was given one.
@@ -105,7 +195,7 @@ class AtariGame(Simulator):
         self._previous_screen = np.zeros(self.ale.getScreenDims(), np.uint8)
         self._screen = np.zeros_like(self._previous_screen)
 
-    def start(self) -> Outcome:
+    def start(self) -> TimeStep:
         self._reset()
         most = self._settings.max_start_nullops
         idle_frames = int(self._random.integers(1, most + 1)) if most else 0
@@ -113,12 +203,12 @@ class AtariGame(Simulator):
         if self.ale.game_over():
             self._reset()
             idle_frames = 0
-        return Outcome(self._observation(), frames=idle_frames)
+        return TimeStep(self._observation(), frames=idle_frames)
 
-    def step(self, action: Row) -> Outcome:
+    def step(self, action: Row) -> TimeStep:
         lives = self.ale.lives()
         reward, played = self._play(self._codes_by_frame(self.action_codes[int(action[""])]))
-        return Outcome(
+        return TimeStep(
             self._observation(),
             reward,
             terminal=self.ale.game_over(),

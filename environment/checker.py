@@ -1,21 +1,409 @@
 """`glueq check-env`: play an environment as training would, and say what to change."""
 
+import contextlib
 import itertools
-from collections.abc import Iterator
-from typing import Any
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, NamedTuple
 
-from glueq.environment.checker_episodes import Tally
-from glueq.environment.checker_findings import Finding
-from glueq.environment.checker_player import Player
-from glueq.environment.checker_repeats import RepeatChecks
-from glueq.environment.checker_values import ValueWatch
-from glueq.environment.user import UserEnvironment
-from glueq.glue.errors import BadInputError, RoleFailedError
-from glueq.glue.messages import RENDERS, EnvironmentSetup, Task
-from glueq.glue.wrapper_state import WrapperState
+import numpy as np
 
-_MOVES = 3_000
-_SECONDS = 5.0
+from glueq.common.errors import BadInputError, RoleFailedError
+from glueq.common.seeding import global_state, global_state_fixed, global_state_kept
+from glueq.environment.adapters import Step
+from glueq.environment.gymnasium import MAX_CHECKED_STEPS, UserEnvironment, UserSimulator
+from glueq.environment.state import fingerprint
+from glueq.environment.vector import TimeStep
+from glueq.glue.gymnasium_spaces import to_gymnasium
+from glueq.glue.machine import BatchChecks
+from glueq.glue.messages import (
+    ACTION_MASK,
+    RENDERS,
+    EnvironmentSetup,
+    Task,
+    TimeSteps,
+    WrapperState,
+)
+from glueq.glue.spaces import (
+    Box,
+    NumberedActions,
+    Row,
+    Space,
+    as_array,
+    leaves,
+    row_of,
+    split,
+    stack_rows,
+    to_row,
+)
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "warning", "problem"]  # only a problem prevents training
+    topic: str
+    text: str
+    change: str = ""  # what the user should do about it
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def called(leaf: str) -> str:
+    return f"the observation {leaf!r}" if leaf else "the observation"
+
+
+class ValueWatch:
+    """Sees each step before glueq converts it. What cannot be converted is refused there."""
+
+    def __init__(self, space: Space) -> None:
+        self.seconds = 0.0  # spent here, and so not by the environment
+        self._space = space
+        self._boxes = {name: leaf for name, leaf in leaves(space).items() if isinstance(leaf, Box)}
+        self._bounds = {name: _bounds(box) for name, box in self._boxes.items()}
+        self._previous: dict[str, tuple[np.ndarray, bytes]] = {}
+        self._found: dict[tuple[str, str], Finding] = {}  # the first of each kind, for each leaf
+
+    def __call__(self, step: Step) -> None:
+        began = time.perf_counter()
+        parts = split(self._space, step.observation, "environment's observation")
+        for name, box in self._boxes.items():
+            try:
+                value = as_array(parts[name])
+            except ValueError:
+                continue
+            if value.dtype.kind in "biuf" and value.size == math.prod(box.shape):
+                if isinstance(parts[name], np.ndarray):
+                    self._check_array(name, box, value)
+                self._check_bounds(name, value.ravel())
+        self.seconds += time.perf_counter() - began
+
+    def findings(self) -> list[Finding]:
+        found = list(self._found.values()) or [
+            Finding("ok", "spaces", "every observation fits its space")
+        ]
+        for name in leaves(self._space):
+            if name.rpartition("/")[2] == ACTION_MASK:
+                text = f"{called(name)} is only an input: it forbids nothing"
+                found.append(Finding("warning", "masks", text, 'put it in info["action_mask"]'))
+        return found
+
+    def _check_array(self, name: str, box: Box, value: np.ndarray) -> None:
+        if value.dtype != box.dtype:
+            text = f"{called(name)} is {value.dtype}, but its space says {box.dtype}"
+            change = f"return it as {box.dtype}; until then glueq converts it"
+            self._found.setdefault((name, "dtype"), Finding("note", "spaces", text, change))
+        earlier, content = self._previous.get(name, (None, b""))
+        if earlier is not None and earlier.tobytes() != content:
+            text = f"{called(name)} is one array, overwritten at each step"
+            change = "return a copy; glueq takes its own, but other code may not"
+            self._found.setdefault((name, "reused"), Finding("note", "spaces", text, change))
+        self._previous[name] = value, value.tobytes()
+
+    def _check_bounds(self, name: str, values: np.ndarray) -> None:
+        low, high = self._bounds[name]
+        # The bounds were rounded to the space's type, so the values must be too.
+        dtype = np.dtype(self._boxes[name].dtype)
+        with np.errstate(over="ignore"):
+            values = values.astype(dtype) if dtype.kind == "f" else values
+        outside = np.flatnonzero(((values < low) | (values > high)) & np.isfinite(values))
+        if len(outside):
+            index = outside[0]
+            text = (
+                f"{called(name)} held {values[index]:g} at index {index}, outside its space's "
+                f"{low[index]:g} to {high[index]:g}"
+            )
+            change = "widen the bounds or clip the value"
+            self._found.setdefault((name, "bounds"), Finding("warning", "spaces", text, change))
+
+
+def _bounds(box: Box) -> tuple[np.ndarray, np.ndarray]:
+    size = math.prod(box.shape)
+    return np.broadcast_to(box.low, size), np.broadcast_to(box.high, size)
+
+
+_SLOW_STEPS_PER_SECOND = 500
+_LIKELY_TIME_LIMIT = 20  # shorter episodes are often all one length by nature
+_NAMES_SHOWN = 8
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.steps = 0
+        self._length = 0
+        self._terminated: list[int] = []
+        self._truncated: list[int] = []
+        self._rewards: set[float] = set()
+        self._masked = self._unmasked = 0
+        self._info_names: dict[str, None] = {}
+        self._first_observation: list[bytes] | None = None
+        self._observation_changed = False
+
+    def add(self, outcome: TimeStep) -> None:
+        is_step = outcome.frames > 0
+        self.steps += is_step
+        self._length = self._length + 1 if is_step else 0
+        if is_step:
+            self._rewards.add(outcome.reward)
+        if outcome.terminal or outcome.truncated:
+            (self._terminated if outcome.terminal else self._truncated).append(self._length)
+        elif ACTION_MASK in outcome.info:
+            self._masked += 1
+        else:
+            self._unmasked += 1
+        self._info_names |= dict.fromkeys(name for name in outcome.info if name != ACTION_MASK)
+        if not self._observation_changed:
+            observation = [part.tobytes() for part in outcome.observation.values()]
+            self._first_observation = self._first_observation or observation
+            self._observation_changed = observation != self._first_observation
+
+    def findings(self, seconds: float) -> list[Finding]:
+        found = [self._endings(), self._reward_range(), self._masks(), self._speed(seconds)]
+        if not self._observation_changed:
+            text = f"the observation never changed in {count(self.steps, 'step')}"
+            found.insert(0, Finding("warning", "spaces", text, "show what the agent must act on"))
+        if names := list(self._info_names):
+            more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+            text = f"info.csv will log {', '.join(names[:_NAMES_SHOWN])}{more}"
+            found.append(Finding("ok", "info", text))
+        return found
+
+    def _endings(self) -> Finding:
+        lengths = self._terminated + self._truncated
+        if not lengths:
+            text = f"no episode ended in {count(self.steps, 'random step')}"
+            change = (
+                "return truncated=True at a time limit, or train with --frame-cap N and "
+                "--test-frame-cap N: a test waits for its episodes to end"
+            )
+            return Finding("warning", "endings", text, change)
+        shortest, longest = min(lengths), max(lengths)
+        if len(self._terminated) == len(lengths) > 2 and shortest == longest >= _LIKELY_TIME_LIMIT:
+            text = f"every episode terminated after exactly {longest} steps"
+            change = "if that is a time limit, return truncated=True, and not terminated=True"
+            return Finding("note", "endings", text, change)
+        span = f"{shortest:,} to " * (shortest != longest) + count(longest, "step")
+        kinds = f"{len(self._terminated):,} terminated, {len(self._truncated):,} truncated"
+        return Finding("ok", "endings", f"{count(len(lengths), 'episode')} of {span}: {kinds}")
+
+    def _reward_range(self) -> Finding:
+        if self._rewards == {0}:
+            text = f"no reward in {count(self.steps, 'random step')}"
+            change = "exploration is random too: reward progress, or start nearer to the goal"
+            return Finding("warning", "rewards", text, change)
+        least, most = min(self._rewards), max(self._rewards)
+        span = f"always {most:g}" if least == most else f"from {least:g} to {most:g}"
+        return Finding("ok", "rewards", span)
+
+    def _masks(self) -> Finding:
+        if self._masked and self._unmasked:
+            text = (
+                f"{self._unmasked:,} of {self._masked + self._unmasked:,} observations had no "
+                "mask, so any action may follow them"
+            )
+            return Finding("warning", "masks", text, "give one with the reset and with each step")
+        text = "every observation has a mask" if self._masked else "none, so every action is legal"
+        return Finding("ok", "masks", text)
+
+    def _speed(self, seconds: float) -> Finding:
+        speed = self.steps / max(seconds, 1e-9)
+        text = f"{speed:,.{0 if speed >= 10 else 2}f} steps a second on one copy"
+        if speed >= _SLOW_STEPS_PER_SECOND:
+            return Finding("ok", "speed", text)
+        change = (
+            "that will limit training: speed it up, or spread its copies with --env-processes N"
+        )
+        return Finding("note", "speed", text, change)
+
+
+class Move(NamedTuple):
+    choice: int | Row  # an episode's seed, or an action
+    fingerprint: int
+
+
+class RandomPlayer:
+    def __init__(self, simulator: UserSimulator, task: Task, seed: int) -> None:
+        self.simulator = simulator
+        self.outcome: TimeStep | None = None  # the latest
+        self.seconds = 0.0  # spent in the environment
+        self._task = task
+        self._checks = BatchChecks(task.observations, task.actions)
+        self._random = np.random.default_rng(seed)
+        self._actions = to_gymnasium(task.actions)
+        self._actions.seed(seed)
+        self._numbered_actions: NumberedActions | None = None
+
+    @property
+    def in_episode(self) -> bool:
+        return self.outcome is not None and not (self.outcome.terminal or self.outcome.truncated)
+
+    def wander(self, moves: int, seconds: float) -> Iterator[Move]:
+        """Play on at random, for that many moves or about that long."""
+        deadline = time.monotonic() + seconds
+        for index in range(moves):
+            if index >= 2 and time.monotonic() > deadline:
+                return
+            yield self.play(self._action() if self.in_episode else self._seed())
+
+    def restart(self) -> Move:
+        return self.play(self._seed())
+
+    def repeats(self, moves: Iterable[Move]) -> bool:
+        """Stops where it strays, since the later actions might not be legal there."""
+        return all(self.play(move.choice).fingerprint == move.fingerprint for move in moves)
+
+    def play(self, choice: int | Row) -> Move:
+        began, simulator = time.perf_counter(), self.simulator
+        outcome = (
+            simulator.start_from(choice) if isinstance(choice, int) else simulator.step(choice)
+        )
+        self.seconds += time.perf_counter() - began
+        self.outcome = outcome
+        observations = stack_rows([outcome.observation])
+        self._checks.check_time_steps(
+            TimeSteps(observations, [outcome.reward], [0], [False], [False], [1]), rows=1
+        )
+        return Move(choice, fingerprint(outcome))
+
+    def _seed(self) -> int:
+        return int(self._random.integers(2**31))
+
+    def _action(self) -> Row:
+        assert self.outcome is not None
+        if ACTION_MASK not in self.outcome.info:
+            return to_row(self._task.actions, self._actions.sample(), "action")
+        legal = np.flatnonzero(self.outcome.info[ACTION_MASK])
+        if not len(legal):
+            raise BadInputError("the action mask allows no action, but the episode has not ended")
+        self._numbered_actions = self._numbered_actions or NumberedActions(self._task.actions)
+        return row_of(self._numbered_actions.to_columns(self._random.choice(legal, 1)), 0)
+
+
+_MOVES = 150
+_SECONDS = 1.0
+_SAVE_AFTER_MOVES = (7, 31, 60)
+_SHORT_TRIALS, _SHORT_TRIALS_SECONDS = 150, 3.0
+_ADD_OWN_STATE = "add get_state() and set_state(state)"
+
+
+class RepeatChecks:
+    """`another` makes a new copy; without it, everything is tried on the one that there is."""
+
+    def __init__(self, player: RandomPlayer, another: Callable[[], RandomPlayer] | None) -> None:
+        self._player = player
+        self._another = another
+        with global_state_fixed():
+            before = global_state()
+            self._script = [player.restart(), *player.wander(_MOVES, _SECONDS)]
+            self._uses_global_generator = global_state() != before
+        self._repeats_itself = self._repeats_on(player)
+        self._new_copy_repeats = another is not None and self._repeats_on(another())
+
+    def seeding(self) -> Finding:
+        if self._uses_global_generator:
+            text = "it uses the global generator of np.random or random, which all copies share"
+            change = (
+                "draw from a generator of its own, made from the episode's seed (in Gymnasium: "
+                "super().reset(seed=seed), then self.np_random); until then runs may not repeat"
+            )
+            return Finding("warning", "seeding", text, change)
+        if self._repeats_itself and (self._new_copy_repeats or self._another is None):
+            return Finding("ok", "seeding", "the same seed and actions give the same episode")
+        text = "the same seed and actions gave another episode, so --seed may not fix a run"
+        change = (
+            "draw all chance from the episode's seed (in Gymnasium: super().reset(seed=seed), "
+            "then self.np_random), and reset all that one episode leaves for the next"
+        )
+        return Finding("warning", "seeding", text, change)
+
+    def sharing(self) -> Finding:
+        if self._another is None:
+            return Finding("ok", "copies", "no two will be in one process")
+        if not self._new_copy_repeats:
+            text = "shared state could not be looked for, because episodes do not repeat"
+            change = "mend the seeding; if it has global state, train with --process-per-copy"
+            return Finding("note", "copies", text, change)
+        watched, other = self._another(), self._another()
+
+        def disturbed() -> Iterator[Move]:
+            for move in self._script:
+                yield move
+                with global_state_kept():  # seeding() has dealt with those
+                    next(other.wander(1, _SECONDS))
+
+        with global_state_fixed(), contextlib.suppress(RoleFailedError):
+            if watched.repeats(disturbed()):
+                return Finding("ok", "copies", "two copies do not disturb each other")
+        text = "stepping one copy changes another, so they share state"
+        change = "move that state from the module or class to self, or pass --process-per-copy"
+        return Finding("problem", "copies", text, change)
+
+    def saving(self, single_instance: bool) -> Finding:
+        own = self._player.simulator.own_state
+        if single_instance and not own.is_complete:
+            text = "a single instance is never replayed, so it will resume at a new episode"
+            return Finding("note", "saving", text, f"to resume exactly, {_ADD_OWN_STATE}")
+        try:
+            exact = self._resumes(by_hooks=own.is_complete)
+        except RoleFailedError as failure:
+            change = "set_state() must take what get_state() gave, even in a new instance"
+            return Finding("warning", "saving", f"on resuming, {failure}", change)
+        if own.is_complete and exact:
+            return Finding("ok", "saving", "get_state() and set_state() restore it exactly")
+        if own.is_complete:
+            text = (
+                "after set_state(get_state()) the episode went another way, so it resumes exactly "
+                f"only where its first {MAX_CHECKED_STEPS:,} steps can be replayed"
+            )
+            change = "save all that step() reads, and any generator other than self.np_random"
+            return Finding("warning", "saving", text, change)
+        # One copy can replay its draws from a global generator, but not when others drew too.
+        if exact and not (self._uses_global_generator and self._another):
+            return Finding("ok", "saving", "it resumes exactly, by replaying its seed and actions")
+        text = "its episodes do not always replay, so it may resume at a new one"
+        change = f"seed and reset all that step() reads, or {_ADD_OWN_STATE} to {own.lacking}"
+        return Finding("warning", "saving", text, change)
+
+    def _repeats_on(self, player: RandomPlayer) -> bool:
+        with global_state_fixed():
+            return player.repeats(self._script)
+
+    def _resumes(self, by_hooks: bool) -> bool:
+        """In new instances, and then in many short episodes, after others that differed.
+
+        What an episode leaves for the next, such as the last of sticky actions, shows only rarely.
+        """
+        resumed = self._player
+        for moves in _SAVE_AFTER_MOVES:
+            resumed = self._another() if self._another else self._player
+            if not self._resumes_after(moves, _MOVES // 2, resumed, by_hooks):
+                return False
+        deadline = time.monotonic() + _SHORT_TRIALS_SECONDS
+        for _ in range(_SHORT_TRIALS):
+            if time.monotonic() > deadline:
+                break
+            resumed.restart()
+            list(resumed.wander(2, _SECONDS))
+            if not self._resumes_after(3, 3, resumed, by_hooks):
+                return False
+        return True
+
+    def _resumes_after(self, moves: int, more: int, resumed: RandomPlayer, by_hooks: bool) -> bool:
+        player = self._player
+        player.restart()
+        list(player.wander(moves, _SECONDS / 3))
+        if not player.in_episode:
+            player.restart()
+        state = player.simulator.get_state()
+        if by_hooks:
+            state["record"] = None  # as in a long episode
+        sequel = list(player.wander(more, _SECONDS / 3))
+        return resumed.simulator.set_state(state) is None and resumed.repeats(sequel)
+
+
+_RANDOM_PLAY_MOVES = 3_000
+_RANDOM_PLAY_SECONDS = 5.0
 
 
 class _NoSecondCopyError(Exception):
@@ -26,7 +414,7 @@ def check(environment: UserEnvironment, task: Task, process_per_copy: bool) -> I
     """Findings as they are made, for an environment that has had its `init`."""
     copies, trained = itertools.count(), WrapperState()
 
-    def new_player() -> Player:
+    def new_player() -> RandomPlayer:
         copy = next(copies)
         try:
             simulator = environment.user_simulator(copy)
@@ -34,7 +422,7 @@ def check(environment: UserEnvironment, task: Task, process_per_copy: bool) -> I
             raise _NoSecondCopyError(error) if copy else error from None
         if copy:
             simulator.wrappers.adopt(trained, frozen=True)
-        return Player(simulator, task, seed=copy)
+        return RandomPlayer(simulator, task, seed=copy)
 
     try:
         player = new_player()
@@ -80,10 +468,10 @@ def _wrappers(trained: WrapperState) -> Iterator[Finding]:
             yield Finding("note", "wrappers", text, change)
 
 
-def _random_play(player: Player, task: Task) -> list[Finding]:
+def _random_play(player: RandomPlayer, task: Task) -> list[Finding]:
     values, tally = ValueWatch(task.observations), Tally()
     player.simulator.watch = values
-    for _ in player.wander(_MOVES, _SECONDS):
+    for _ in player.wander(_RANDOM_PLAY_MOVES, _RANDOM_PLAY_SECONDS):
         assert player.outcome is not None
         tally.add(player.outcome)
     player.simulator.watch = None

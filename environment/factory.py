@@ -8,14 +8,12 @@ from typing import Any
 
 import gymnasium
 
+from glueq.common import user_code
+from glueq.common.errors import BadInputError, GlueqError, did_you_mean
+from glueq.common.user_arguments import check_keywords, parse_argument
+from glueq.common.user_code import call_user
 from glueq.environment import tasks
-from glueq.environment.dialects import Dialect
-from glueq.environment.drawing import RENDER_MODE
-from glueq.environment.recognition import dialect_of, is_environment
-from glueq.glue import user_code
-from glueq.glue.errors import BadInputError, GlueqError, did_you_mean
-from glueq.glue.user_arguments import check_keywords, parse_argument
-from glueq.glue.user_code import call_user
+from glueq.environment.adapters import RENDER_MODE, Adapter, adapter_for, is_environment
 
 
 class Factory:
@@ -44,7 +42,7 @@ class Factory:
         if not self.is_instance:
             check_keywords(self._make, self._keywords, self.name)
 
-    def ask_for_pictures(self, example: Dialect) -> bool:
+    def ask_for_images(self, example: Adapter) -> bool:
         """Make later instances with a `render_mode`, if they take one. Says whether they do."""
         if self.is_instance or "render_mode" in self._keywords:
             return False
@@ -60,7 +58,7 @@ class Factory:
             self._keywords["render_mode"] = RENDER_MODE
         return takes_it
 
-    def __call__(self) -> Dialect:
+    def __call__(self) -> Adapter:
         instance = self._make
         if not self.is_instance:
             instance = call_user("environment", self._make, **self._keywords)
@@ -72,7 +70,7 @@ class Factory:
                         f"the wrapper {name} gave {wrapped!r:.60}, not an environment"
                     )
                 instance = wrapped
-            return dialect_of(instance, self.name)
+            return adapter_for(instance, self.name)
         except BaseException:
             with contextlib.suppress(AttributeError, GlueqError):  # nobody else could close it
                 call_user("environment", instance.close)

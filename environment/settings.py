@@ -1,8 +1,11 @@
-"""The environment's settings. Outside Atari, only the frame skip applies."""
+"""Atari's settings, and those that Gymnasium's ids stand for. Elsewhere, only the skip applies."""
 
-from typing import Annotated, Literal
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NamedTuple
 
-from glueq.glue.settings import Settings, about
+from glueq.common.settings import Settings, about
+from glueq.common.user_arguments import parse_argument
 
 
 class AtariSettings(Settings, frozen=True):
@@ -42,3 +45,69 @@ class AtariSettings(Settings, frozen=True):
 
 
 GROUPS = (AtariSettings,)
+
+
+_ID = re.compile(
+    r"(?i)(?:ale_py:)?(?P<space>ale/)?(?P<game>[^/\\:]+?)"
+    r"(?:noframeskip|deterministic)?(?:-v(?P<version>[045]))?"
+)
+_STICKINESS_BY_VERSION = {"0": 0.25, "4": 0.0, "5": 0.25}
+_SETTING_BY_KEYWORD = {
+    "mode": "game_mode",
+    "difficulty": "difficulty",
+    "repeat_action_probability": "repeat_action_probability",
+}
+_OBSERVATION_BY_TYPE = {"rgb": "screen", "grayscale": "screen", "ram": "ram"}
+
+
+class AtariId(NamedTuple):
+    game: str
+    implied: dict[str, Any]  # the settings that its version stands for
+
+
+def read_atari_id(name: str) -> AtariId | None:
+    """None unless `name` is a bundled game's name or id, such as pong or ALE/Pong-v5."""
+    match = _ID.fullmatch(name.strip())
+    if match is None:
+        return None
+    from glueq.environment.roms import bundled_id  # it loads the emulator
+
+    game = bundled_id(match["game"])
+    version = match["version"] or ("5" if match["space"] else "")
+    implied = {"repeat_action_probability": _STICKINESS_BY_VERSION[version]} if version else {}
+    return AtariId(game, implied) if game else None
+
+
+def atari_id_of_environment(name: str) -> AtariId | None:
+    """As `read_atari_id`, but a name that another environment has, as Blackjack does, is its."""
+    if not _ID.fullmatch(name.strip()) or re.search(r"-v[^045]", name):
+        return None
+    import gymnasium
+
+    for spec in gymnasium.registry.values():
+        is_named = name.strip().lower() in (spec.id.lower(), spec.id.lower().rpartition("-v")[0])
+        if is_named and not str(spec.entry_point).startswith("ale_py."):
+            return None
+    return read_atari_id(name)
+
+
+def settings_of_arguments(arguments: Sequence[str]) -> dict[str, Any] | None:
+    """`--env-arg`s of ale-py's environment as Atari settings. None if one has no counterpart."""
+    settings: dict[str, Any] = {}
+    for key, value in map(parse_argument, arguments):
+        match key, value:
+            case _ if key in _SETTING_BY_KEYWORD:
+                settings[_SETTING_BY_KEYWORD[key]] = value
+            case "frameskip", int():
+                settings["frame_skip"] = value
+            case "full_action_space", int():
+                settings["action_set"] = "full" if value else "minimal"
+            case "obs_type", str() if value in _OBSERVATION_BY_TYPE:
+                settings["atari_observation"] = _OBSERVATION_BY_TYPE[value]
+            case "max_num_frames_per_episode", int() if value > 0:
+                settings["frame_cap"] = settings["test_frame_cap"] = value
+            case ("render_mode", "rgb_array" | None) | ("continuous" | "sound_obs", False):
+                pass
+            case _:
+                return None
+    return settings

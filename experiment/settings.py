@@ -2,8 +2,8 @@
 
 from typing import Annotated, Literal
 
-from glueq.glue.errors import BadInputError
-from glueq.glue.settings import Settings, about, flag
+from glueq.common.errors import BadInputError
+from glueq.common.settings import Settings, about, flag
 
 MAX_EPOCHS = 10**9
 

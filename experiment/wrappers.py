@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from glueq.glue.messages import State
+from glueq.glue.messages import State, UpdateMode, WrapperState, WrapperUpdate, merged
 from glueq.glue.roles import BatchEnvironment
 from glueq.glue.spaces import Columns
-from glueq.glue.wrapper_state import UpdateMode, WrapperState, WrapperUpdate, merged
 
 _MOST_STEPS_APART = 1_000  # vector steps
 

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium.spaces as gym
 import numpy as np
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple
 
 MAX_SEPARATE_BOUNDS = 2**16

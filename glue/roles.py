@@ -12,23 +12,24 @@ from typing import Protocol
 import numpy as np
 
 from glueq.glue.messages import (
+    Actions,
     AgentCalls,
     AgentDescription,
     AgentReport,
     AgentSetup,
-    Choices,
     Chunk,
     EnvironmentCalls,
     EnvironmentSetup,
-    Outcomes,
     ReplayColumns,
     ReplayQuery,
     Restored,
     Snapshot,
     State,
     Task,
+    TimeSteps,
+    WrapperReport,
+    WrapperUpdate,
 )
-from glueq.glue.wrapper_state import WrapperReport, WrapperUpdate
 
 
 class Stateful(Protocol):
@@ -78,10 +79,10 @@ class BatchEnvironment(Role, abc.ABC):
         """Take the settings and return the final spaces."""
 
     @abc.abstractmethod
-    def step(self, batch: EnvironmentCalls) -> Outcomes:
+    def step(self, batch: EnvironmentCalls) -> TimeSteps:
         """Start or step each copy. A copy never resets itself."""
 
-    def begin_step(self, batch: EnvironmentCalls) -> Callable[[], Outcomes]:
+    def begin_step(self, batch: EnvironmentCalls) -> Callable[[], TimeSteps]:
         """Send a `step` on its way, and return what waits for its reply. In-process, that works."""
         return functools.partial(self.step, batch)
 
@@ -108,7 +109,7 @@ class BatchAgent(Role, abc.ABC):
     def init(self, setup: AgentSetup) -> AgentReport: ...
 
     @abc.abstractmethod
-    def step(self, batch: AgentCalls) -> Choices:
+    def step(self, batch: AgentCalls) -> Actions:
         """Observe each row, and act on those that start or go on. The glue keeps the reply."""
 
     def catch_up(self) -> None:

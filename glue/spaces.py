@@ -1,18 +1,19 @@
-"""What observations and actions look like, and how their values become named arrays.
+"""Observation and action spaces, and how their values become named arrays.
 
 A space is a tree. Its leaves are named by their paths ("camera", "joints/0"; "" where the space
 is a single leaf). One value is a `Row`, an array for each leaf; a batch is `Columns`, the same
 with a leading axis.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 Row: TypeAlias = dict[str, np.ndarray]
 Columns: TypeAlias = dict[str, np.ndarray]
@@ -72,6 +73,9 @@ class Tuple(msgspec.Struct, frozen=True, tag="tuple"):
 
 Leaf: TypeAlias = Box | Discrete | MultiDiscrete
 Space: TypeAlias = Box | Discrete | MultiDiscrete | Dict | Tuple
+
+FRAME_SPACE = Box((84, 84), "uint8", (0,), (255,))
+"""An Atari frame as it travels: grey, and shrunk."""
 
 UNDECLARED = Dict({})
 """The space of a peer whose values the glue passes on without looking at them."""
@@ -203,3 +207,139 @@ def _converted(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype.kind != "f" and (converted != array).any():
         raise ValueError
     return converted
+
+
+MAX_ACTIONS = 65_536
+
+
+class NumberedActions:
+    """Every combination of the space's elements is one action; the last element counts fastest."""
+
+    def __init__(self, space: Space) -> None:
+        parts = {name: leaf for name, leaf in leaves(space).items() if not isinstance(leaf, Box)}
+        if not parts or len(parts) < len(leaves(space)):
+            raise BadInputError(
+                f"the Q-learning agent needs discrete actions, but the action space is "
+                f"{describe(space)}; wrap the environment to offer a few fixed actions "
+                "(--wrapper), or bring an agent that suits it (--agent)"
+            )
+        self._space = space
+        self.counts = [count for leaf in parts.values() for count in leaf.counts]
+        self.count = math.prod(self.counts)
+        if not 1 <= self.count <= MAX_ACTIONS:
+            raise BadInputError(
+                f"the action space has {self.count:,} combinations; the Q-learning agent "
+                f"handles 1 to {MAX_ACTIONS:,}"
+            )
+        remaining, self._tables = self.count, {}
+        self._place_values: dict[str, np.ndarray] = {}  # of each leaf's elements
+        for name, leaf in parts.items():
+            elements, place_values = [], []
+            for first, count in zip(leaf.firsts, leaf.counts, strict=True):
+                remaining //= count
+                place_values.append(remaining)
+                elements.append(first + np.arange(self.count, dtype=np.int64) // remaining % count)
+            self._tables[name] = np.stack(elements, axis=1).reshape(self.count, *leaf.shape)
+            self._place_values[name] = np.array(place_values)
+
+    def to_columns(self, numbers: np.ndarray) -> Columns:
+        return {name: table[numbers] for name, table in self._tables.items()}
+
+    def to_numbers(self, columns: Columns) -> np.ndarray:
+        numbers: Any = 0
+        for name, place_values in self._place_values.items():
+            offsets = columns[name] - self._tables[name][0]
+            numbers += offsets.reshape(-1, len(place_values)) @ place_values
+        return numbers
+
+    def flatten_mask(self, mask: Any) -> np.ndarray:
+        """Which actions are legal, from a flag for each action or for each element's values."""
+        if isinstance(mask, Mapping):
+            mask = list(split(self._space, mask, "action mask").values())
+        flags = _flatten(mask)
+        if flags.dtype != bool:
+            # A mask to add to logits, 0 and -inf, would be read the wrong way round.
+            if flags.dtype.kind not in "iuf" or ((flags != 0) & (flags != 1)).any():
+                raise BadInputError("the action mask must hold only 1 (legal) and 0, or booleans")
+            flags = flags.astype(bool)
+        if [len(flags)] == self.counts:
+            return flags
+        if len(flags) == sum(self.counts):
+            by_element = np.split(flags, np.cumsum(self.counts)[:-1])
+            return functools.reduce(np.logical_and.outer, by_element).ravel()
+        if len(flags) != self.count:
+            raise BadInputError(
+                f"the action mask has {len(flags)} flags, but the action space needs "
+                f"{sum(self.counts)}"
+            )
+        return flags
+
+
+def _flatten(mask: Any) -> np.ndarray:
+    """A copy, since the environment may go on to change its own."""
+    try:
+        return as_array(mask).flatten()
+    except ValueError:  # its parts differ in length
+        return np.concatenate([_flatten(part) for part in mask])
+
+
+MIN_LARGE_SIDE = 36  # the least that Nature's three convolutions can read
+LONGEST_KEPT_SIDE = 100  # an image is shrunk only if both its sides are longer
+
+_MIN_SIDE = 5
+
+
+class ImageLayout(NamedTuple):
+    rows: int
+    columns: int
+    channels: int  # of each frame
+    channels_first: bool
+    brightest: float
+    is_colour: bool  # three planes of small numbers are no colours: in grey they would vanish
+    frames: int = 1  # stacked by the environment, along a fourth axis that comes first
+
+    @property
+    def is_large(self) -> bool:
+        return max(self.rows, self.columns) >= MIN_LARGE_SIDE
+
+    def channels_last(self, batch: np.ndarray) -> np.ndarray:
+        """A view of [B, *leaf] as [B, rows, columns, frames, channels]."""
+        if self.channels_first:
+            shape = (len(batch), self.frames, self.channels, self.rows, self.columns)
+            return batch.reshape(shape).transpose(0, 3, 4, 1, 2)
+        shape = (len(batch), self.frames, self.rows, self.columns, self.channels)
+        return batch.reshape(shape).transpose(0, 2, 3, 1, 4)
+
+
+def image_layout(leaf: Leaf) -> ImageLayout | None:
+    """A grid of bytes or smaller integers, or of floats from 0 to 1 or to 255. It can be drawn."""
+    if not isinstance(leaf, Box) or len(leaf.shape) not in (2, 3, 4):
+        return None
+    low, high = min(leaf.low), max(leaf.high)
+    if leaf.dtype == "uint8":
+        low, high = max(low, 0), min(high, 255)
+    if np.dtype(leaf.dtype).kind == "f":
+        if (low, high) not in ((0, 1), (0, 255)):
+            return None
+    elif not 0 <= low < high <= 255:
+        return None
+
+    frames = leaf.shape[0] if len(leaf.shape) == 4 else 1
+    shape = leaf.shape[-3:] if len(leaf.shape) > 2 else (*leaf.shape, 1)
+    square_first, square_last = shape[0] == shape[1], shape[1] == shape[2]
+    channels_first = not square_first and (square_last or shape[0] < shape[2])
+    rows, columns, channels = (*shape[1:], shape[0]) if channels_first else shape
+    if min(rows, columns) < _MIN_SIDE:
+        return None
+    is_colour = channels == 3 and (high == 255 or np.dtype(leaf.dtype).kind == "f")
+    return ImageLayout(rows, columns, channels, channels_first, high, is_colour, frames)
+
+
+def as_image(leaf: Leaf) -> ImageLayout | None:
+    """A picture that networks read as one. A table's cells each have a scale of their own."""
+    is_table = (
+        len(leaf.shape) == 2
+        and min(leaf.shape) < MIN_LARGE_SIDE
+        and (np.dtype(leaf.dtype).kind == "f" or max(leaf.shape) > LONGEST_KEPT_SIDE)
+    )
+    return None if is_table else image_layout(leaf)

@@ -4,12 +4,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from glueq.glue.classic import client
-from glueq.glue.classic.address import dialling_address
-from glueq.glue.classic.connection import Connection
-from glueq.glue.classic.objects import as_text
+from glueq.common.stopping import StopRequest
+from glueq.glue.classic import connection
+from glueq.glue.classic.connection import Connection, dialling_address
+from glueq.glue.classic.python_codec import as_text
 from glueq.glue.classic.wire import Op
-from glueq.glue.stopping import StopRequest
 from rlglue.types import (
     Action,
     Observation,
@@ -69,4 +68,4 @@ def _call(op: Op, *arguments: Any) -> Sequence[Any]:
 
 @functools.cache
 def _connection() -> Connection:
-    return client.dial(dialling_address(), "experiment", StopRequest())
+    return connection.dial(dialling_address(), "experiment", StopRequest())

@@ -4,12 +4,11 @@ import importlib
 import sys
 from typing import Any
 
-from glueq.glue.classic import client
-from glueq.glue.classic.address import Address, dialling_address
-from glueq.glue.classic.connection import Connection
-from glueq.glue.classic.objects import CodecObject
-from glueq.glue.errors import GlueqError
-from glueq.glue.stopping import StopRequest
+from glueq.common.errors import GlueqError
+from glueq.common.stopping import StopRequest
+from glueq.glue.classic import connection
+from glueq.glue.classic.connection import Address, Connection, dialling_address
+from glueq.glue.classic.python_codec import CodecObject
 
 
 class Client:
@@ -20,7 +19,7 @@ class Client:
 
     def connect(self, host: str, port: int, timeout: float = 0) -> None:
         """Keeps trying. `timeout` was the codec's pause between tries; ours is always short."""
-        self._connection = client.dial(Address(host, port), self._role, StopRequest())
+        self._connection = connection.dial(Address(host, port), self._role, StopRequest())
 
     def close(self) -> None:
         if self._connection is not None:
@@ -30,7 +29,7 @@ class Client:
     def serve(self) -> None:
         if self._connection is None:
             raise ConnectionError(f"the {self._role} is not connected; call connect() first")
-        client.serve(self._connection, self._role, self._callee)
+        connection.serve(self._connection, self._role, self._callee)
 
 
 def load(instance: Any, role: str) -> None:

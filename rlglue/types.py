@@ -1,6 +1,6 @@
 """What agents, environments and experiments hand one another."""
 
-from glueq.glue.classic.codec_types import Action, Observation, RL_Abstract_Type
+from glueq.glue.classic.python_codec import Action, Observation, RL_Abstract_Type
 
 __all__ = [
     "Action",

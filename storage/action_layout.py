@@ -1,4 +1,4 @@
-"""How the outputs of PPO's and DDPG's networks stand for an action.
+"""How PPO's, DDPG's and the tabular agent's arrays and outputs are laid out.
 
 First comes a logit for each value of each discrete element, and then a number for each real
 element, on a scale where −1 and 1 are its bounds. Elements are in the order of the space's leaves.
@@ -6,9 +6,11 @@ element, on a scale where −1 and 1 are its bounds. Elements are in the order o
 
 import math
 
+import msgspec
 import numpy as np
 
 from glueq.glue.spaces import Box, Columns, Space, leaves
+from glueq.storage.architecture import ACTION_LEAF, Architecture, Branch
 
 MAX_ELEMENTS = 1024
 MAX_LOGITS = 2**16  # the discrete elements × the most values that one of them has
@@ -72,3 +74,47 @@ class ActionLayout:
     def _bounds(self, side: str) -> np.ndarray:
         bounds = [np.resize(getattr(box, side), box.shape).ravel() for box in self._boxes.values()]
         return np.concatenate([np.zeros(0), *bounds]).clip(-_NO_BOUND, _NO_BOUND)
+
+
+PPO, DDPG, TABULAR = "ppo", "ddpg", "tabular"
+
+LOG_DEVIATION = "log_deviation"
+TABLE = "table"
+MAX_TABLE_ENTRIES = 2**24
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def critic_prefix(index: int) -> str:
+    return f"critic{index + 1}."
+
+
+def actor_outputs(agent: str, layout: ActionLayout, critics: int) -> int:
+    """Where PPO has no critic apart, the state's value is its actor's last output."""
+    return layout.logits + layout.reals + (agent == PPO and not critics)
+
+
+def critic_architecture(agent: str, actor: Architecture) -> Architecture:
+    """The actor's layers with one output. DDPG's reads the action too, as a last branch."""
+    action = Branch(ACTION_LEAF, "vector", (actor.actions,), stacked=False)
+    branches = (*actor.branches, action) if agent == DDPG else actor.branches
+    return msgspec.structs.replace(actor, branches=branches, actions=1)
+
+
+def actor_critic_shapes(
+    agent: str, actor: Architecture, layout: ActionLayout, critics: int
+) -> Shapes:
+    shapes = actor.weight_shapes()
+    for index in range(critics):
+        own = critic_architecture(agent, actor).weight_shapes()
+        shapes |= {critic_prefix(index) + name: shape for name, shape in own.items()}
+    if agent == PPO and layout.reals:
+        shapes[LOG_DEVIATION] = (layout.reals,)
+    return shapes
+
+
+def table_shape(architecture: Architecture) -> tuple[int, int, int]:
+    """Memories × observations × actions. Each place in a memory is blank or an observation."""
+    observations = math.prod(count for branch in architecture.branches for count in branch.counts)
+    memories = (observations + 1) ** (architecture.history_frames - 1)
+    return memories, observations, architecture.actions

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import Task
-from glueq.storage import minari_reader
+from glueq.storage import minari
 from glueq.storage.demonstrations import MAX_FILE_BYTES
 from glueq.storage.files import read_limited
 
@@ -22,9 +22,9 @@ MAX_ARRAYS = 128
 
 def locate(name: str) -> Path:
     """The file or folder of this name or, failing that, the Minari data set of this id."""
-    if Path(name).exists() or not minari_reader.is_dataset_id(name):
+    if Path(name).exists() or not minari.is_dataset_id(name):
         return Path(name)
-    return minari_reader.dataset_folder(name)
+    return minari.dataset_folder(name)
 
 
 def read_agent_files(settings: Mapping[str, Any], task: Task) -> dict[str, np.ndarray]:
@@ -33,8 +33,8 @@ def read_agent_files(settings: Mapping[str, Any], task: Task) -> dict[str, np.nd
     @functools.cache
     def content(path: Path) -> bytes:
         if path.is_dir():
-            return minari_reader.as_demonstrations(path, task, settings)
-        if not path.exists() and minari_reader.is_dataset_id(path.name):
+            return minari.as_demonstrations(path, task, settings)
+        if not path.exists() and minari.is_dataset_id(path.name):
             raise BadInputError(
                 f"there is no Minari data set at {path}; glueq downloads none, but "
                 "minari download ID does"

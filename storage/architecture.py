@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import msgspec
 
-from glueq.glue.errors import BadInputError
-from glueq.glue.settings import flag
-from glueq.glue.user_code import EXTERNAL
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
+from glueq.common.user_code import EXTERNAL
 
 if TYPE_CHECKING:
     import numpy as np

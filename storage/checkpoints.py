@@ -15,7 +15,7 @@ from typing import Annotated, BinaryIO
 
 import msgspec
 
-from glueq.glue.errors import GlueqError
+from glueq.common.errors import GlueqError
 from glueq.glue.messages import State
 from glueq.storage import inert_pickle
 from glueq.storage.files import check_version, sync_folder, write_atomically, writing

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import tomli_w
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage.files import read_limited, write_atomically
 
 MAX_CONFIG_BYTES = 64 * 2**20  # a run's holds its arguments, which may be arrays

@@ -1,11 +1,12 @@
-"""What every stored format needs: reads with a limit, writes that land whole, a version check."""
+"""What every stored format needs: limited reads, atomic writes, versions and plain signs."""
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from glueq.glue.errors import BadInputError, GlueqError
+from glueq.common.errors import BadInputError, GlueqError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -72,3 +73,14 @@ def check_version(source: object, what: str, version: object, newest: int) -> No
             f"{source} has {what} version {version}, but this glueq reads only up to version "
             f"{newest}; upgrade glueq"
         )
+
+
+_MINUS_SIGNS = dict.fromkeys(map(ord, "\u2212\u2010\u2011\u2012\u2013\ufe63\uff0d"), "-")
+_THOUSANDS_SPACE = re.compile(r"(?<=\d)[\u00a0\u202f\u2009\u2007](?=\d{3}(?!\d))")
+
+
+def plain_signs(text: str) -> str:
+    """With ASCII's minus for a spreadsheet's, and no unbreakable spaces between thousands."""
+    if text.isascii():
+        return text
+    return _THOUSANDS_SPACE.sub("", text.translate(_MINUS_SIGNS))

@@ -1,14 +1,14 @@
-"""How a CSV log was saved: where its header is, what parts its cells, how it writes numbers."""
+"""CSV logs as spreadsheets and editors save them: the header, the separator and the numbers."""
 
 import csv
 import functools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from glueq.glue.errors import BadInputError
-from glueq.glue.signs import plain_signs
+from glueq.common.errors import BadInputError
+from glueq.storage.files import plain_signs
 
 NO_VALUE = ("", "None", "nan", "NaN", "NAN", "-nan", "NA", "N/A", "#N/A", "n/a", "null", "NULL")
 
@@ -134,3 +134,59 @@ def _column_name(cell: str) -> str:
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower())
     name = "_".join(words)
     return _OTHER_NAMES.get(name, name)
+
+
+Row = dict[str, int | float | str]
+
+_TEXT_COLUMNS = ("protocol", "phase", "name")
+
+
+def looks_unedited(content: bytes) -> bool:
+    """Whether it has a plain header, and then plain rows in the order of training."""
+    header, *rows = content.removesuffix(b"\n").split(b"\n")
+    names = header.decode("ascii", "replace").split(",")
+    if not content.endswith(b"\n") or b"\r" in content or not _order_column(names):
+        return False
+    place = names.index(_order_column(names))
+    try:
+        order = [int(row.split(b",", place + 1)[place]) for row in rows]
+    except (ValueError, IndexError):
+        return False
+    return b'"' not in content and order == sorted(order)
+
+
+def read_rows(path: Path, content: bytes, columns: Sequence[str]) -> list[Row]:
+    """In the order of training, each with those of `columns` that the file has."""
+    try:
+        lines = re.split(r"\r\n?|\n", content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise BadInputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
+    header = find_header(path, lines, columns[0])
+    names = [name for name in columns if name in header.names]
+    by_line: dict[int, dict[str, Cell]] = {}
+    for cell in cells_below(path, header, lines[header.line :], names):
+        by_line.setdefault(cell.line, {})[cell.column] = cell
+    # No log leaves its last column empty, so such a line is blank or half written.
+    last = columns[-1] if columns[-1] in names else _order_column(names) or names[-1]
+    whole = [cells for cells in by_line.values() if len(cells) == len(names) and cells[last].text]
+    numbers = [cell for row in whole for cell in row.values() if cell.column not in _TEXT_COLUMNS]
+    style = number_style(path, header.separator, numbers)
+    rows = [{name: _value(cells[name], style) for name in names} for cells in whole]
+    order = _order_column(names)
+    for cells in whole:
+        if order and cells[order].text in NO_VALUE:
+            raise not_a_number(path, cells[order])
+    return sorted(rows, key=lambda row: row[order]) if order else rows
+
+
+def _value(cell: Cell, style: NumberStyle) -> int | float | str:
+    if cell.column in _TEXT_COLUMNS:
+        return cell.text
+    if cell.text in NO_VALUE:
+        return "nan" if cell.text.lower().endswith("nan") else ""
+    number = float(cell.text.replace(style.thousands, "").replace(style.decimal, "."))
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def _order_column(names: Sequence[str]) -> str:
+    return next((name for name in ("epoch", "step") if name in names), "")

@@ -11,9 +11,9 @@ import numpy as np
 import pandas
 from numpy.typing import NDArray
 
-from glueq.glue.errors import BadInputError
-from glueq.glue.signs import plain_signs
+from glueq.common.errors import BadInputError
 from glueq.storage import log_layout
+from glueq.storage.files import plain_signs
 from glueq.storage.log_layout import Header, NumberStyle
 
 Log: TypeAlias = dict[str, NDArray[np.float64]]

@@ -1,16 +1,16 @@
-"""The logs of a run. They only grow, so a checkpoint needs only how far each had got."""
+"""A run's CSV logs and their metrics. They only grow, so a checkpoint notes only their lengths."""
 
 import csv
 import io
 import itertools
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from glueq.glue.errors import BadInputError
-from glueq.storage import edited_logs
+from glueq.common.errors import BadInputError
+from glueq.storage import log_layout
 from glueq.storage.files import write_atomically, writing
 
 
@@ -140,7 +140,7 @@ class CsvLog:
 
     def _rewritten_lines(self, path: Path, content: bytes) -> list[bytes]:
         """The header and each row, as this class writes them."""
-        rows = edited_logs.read_rows(path, content, self.columns)
+        rows = log_layout.read_rows(path, content, self.columns)
         if missing := [name for name in self.columns if rows and name not in rows[0]]:
             raise BadInputError(f"{path} has lost its column {missing[0]}; put the original back")
         return [_as_csv([row]) for row in (self.columns, *(row.values() for row in rows))]
@@ -201,8 +201,8 @@ class LogFile:
 
 def rows_of(path: Path, content: bytes, columns: Sequence[str]) -> Iterator[dict[str, str]]:
     """A log's whole rows as text, even if a spreadsheet has saved it."""
-    if content and not edited_logs.looks_unedited(content):
-        rows = edited_logs.read_rows(path, content, columns)
+    if content and not log_layout.looks_unedited(content):
+        rows = log_layout.read_rows(path, content, columns)
         content = _as_csv([*rows[:1], *(row.values() for row in rows)])
     return csv.DictReader(io.StringIO(content.decode(), newline=""))
 
@@ -224,3 +224,37 @@ def _cell(value: object) -> object:
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
         return f"'{value}"  # or a spreadsheet would run it as a formula
     return value
+
+
+# By phase: the log with a row for each episode or test, and the metric in each of its columns.
+MAIN_LOGS = {"train": "learning.csv", "test": "results.csv"}
+METRIC_COLUMNS = {
+    "learning.csv": {
+        "score": "score",
+        "length": "length",
+        "mean_loss": "loss",
+        "epsilon": "epsilon",
+    },
+    "results.csv": {
+        "reward_per_epoch": "score",
+        "best_reward": "best_score",
+        "standard_error": "standard_error",
+        "num_episodes": "episodes",
+        "mean_q": "mean_q",
+    },
+}
+LOGS_WITH_METRICS = (*METRIC_COLUMNS, "metrics.csv", "info.csv")
+
+
+def metrics_in(log_name: str, row: Mapping[str, Any]) -> Iterator[tuple[str, str, float]]:
+    """The phase, name and value of each figure in a row, whose cells are numbers or their text."""
+    if log_name == "info.csv":
+        yield row["phase"], f"info/{row['name']}", float(row["mean"])
+    elif log_name == "metrics.csv":
+        is_taken = row["name"] in METRIC_COLUMNS["learning.csv"].values()
+        yield "train", "agent/" * is_taken + row["name"], float(row["value"])
+    else:
+        phase = "train" if log_name == MAIN_LOGS["train"] else "test"
+        for column, name in METRIC_COLUMNS[log_name].items():
+            if row[column] not in (None, ""):
+                yield phase, name, float(row[column])

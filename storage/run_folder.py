@@ -1,24 +1,120 @@
-"""A run's folder: its name, its lock, and the files in it."""
+"""A run's folder: its name, its lock, its files and its copies of users' code.
+
+`code/LABEL/file.py` is the file that a SPEC names. If it imports others of its project, they are
+all in `code/LABEL/project/` as well, laid out as they were, under the project's first label.
+"""
 
 import contextlib
 import datetime
 import itertools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import filelock
 
-from glueq.glue.errors import BadInputError
-from glueq.storage import kept_code
+from glueq.common.errors import BadInputError
+from glueq.common.user_code import Source
+from glueq.storage import logs
 from glueq.storage.checkpoints import CheckpointStore
 from glueq.storage.config_file import read_config, write_config
 from glueq.storage.files import check_version, write_atomically, writing
-from glueq.storage.logs import LogFile, LogMark
+from glueq.storage.logs import CsvLog, LogFile, LogMark
 from glueq.storage.network_file import BEST_NAME, NetworkFile, read_network, write_network
-from glueq.storage.run_store import RunStore
+
+
+class RunStore:
+    path: Path | None = None
+    checkpoints: CheckpointStore | None = None
+
+    def __init__(self) -> None:
+        self.record: dict[str, Any] = {}
+        self.unwritten_network: NetworkFile | None = None  # the best, where no file holds it
+        self.logs: dict[str, CsvLog] = {}
+        self.results = self._add_log("results.csv", logs.EpochRow._fields)
+        self.learning = self._add_log("learning.csv", logs.EpisodeRow._fields)
+        self.info = self._add_log("info.csv", logs.InfoRow._fields)
+        self.metrics = self._add_log("metrics.csv", logs.MetricRow._fields)
+        self.actions = self._add_log("actions.csv", ())
+
+    def close(self) -> None:
+        pass
+
+    def write_record(self, facts: Mapping[str, Any]) -> None:
+        self.record = dict(facts)
+
+    def write_settings(self, settings: Mapping[str, Any]) -> None:
+        pass
+
+    def write_epoch_network(self, epoch: int, network: NetworkFile) -> None:
+        pass
+
+    def write_best_network(self, network: NetworkFile) -> None:
+        self.unwritten_network = network
+
+    def replace_lost_files(self) -> None:
+        """Write again any file that a resume needs beside the checkpoint, if it has vanished."""
+
+    def sync_logs(self) -> dict[str, Any]:
+        """Put the logs on disk, and say how far each has got."""
+        return {}
+
+    def rewind_logs(self, marks: Mapping[str, Any]) -> None:
+        pass
+
+    def _add_log(self, name: str, columns: Sequence[str]) -> CsvLog:
+        file = logs.LogFile(self.path / name) if self.path else logs.LogInMemory()
+        self.logs[name] = CsvLog(file, columns)
+        return self.logs[name]
+
+
+CODE_FOLDER_NAME = "code"
+
+_PROJECT = "project"
+
+
+def keep_code(run: Path, sources: Mapping[str, Source]) -> None:
+    for original, copy in _copies(run, sources):
+        with writing(copy):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(copy, original.read_bytes())
+
+
+def kept_file(run: Path, label: str) -> Path | None:
+    return next((run / CODE_FOLDER_NAME / label).glob("*.py"), None)
+
+
+def kept_in_project(run: Path, kept: Path) -> Path:
+    """The same file where it can import its neighbours' copies, if there are any."""
+    twins = (run / CODE_FOLDER_NAME).glob(f"*/{_PROJECT}/**/*.py")
+    return next((twin for twin in sorted(twins) if is_same(twin, kept)), kept)
+
+
+def changed_files(run: Path, sources: Mapping[str, Source]) -> list[Path]:
+    pairs = _copies(run, sources)
+    changed = (
+        original for original, copy in pairs if copy.exists() and not is_same(original, copy)
+    )
+    return list(dict.fromkeys(changed))
+
+
+def is_same(one: Path, other: Path) -> bool:
+    """Line endings do not count, since they change on the way to another system."""
+    return one.read_bytes().splitlines() == other.read_bytes().splitlines()
+
+
+def _copies(run: Path, sources: Mapping[str, Source]) -> Iterator[tuple[Path, Path]]:
+    """Each file, with the place of its copy."""
+    projects: dict[Path, Path] = {}
+    for label, source in sources.items():
+        folder = run / CODE_FOLDER_NAME / label
+        yield source.file, kept_file(run, label) or folder / source.file.name
+        project = projects.setdefault(source.root, folder / _PROJECT)
+        for file in (source.file, *source.imported) if source.imported else ():
+            yield file, project / file.relative_to(source.root)
+
 
 VERSION = 1
 CONFIG_NAME = "config.toml"
@@ -145,7 +241,7 @@ class RunFolder(RunStore):
     def write_settings(self, settings: Mapping[str, Any]) -> None:
         """It comes after the other files that describe the run."""
         write_config(self.path / CONFIG_NAME, settings)
-        code = (self.path / kept_code.FOLDER_NAME).rglob("*.py")
+        code = (self.path / CODE_FOLDER_NAME).rglob("*.py")
         paths = [*code, *(self.path / n for n in (FIRST_NETWORK_NAME, RECORD_NAME, CONFIG_NAME))]
         self._descriptions = {path: path.read_bytes() for path in paths if path.exists()}
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from glueq.glue.errors import BadInputError
-from glueq.glue.hooks import hook
+from glueq.common.errors import BadInputError
+from glueq.common.user_code import hook
 from glueq.storage import inert_pickle
 
 _ATOMS = (type(None), bool, int, float, str, bytes)

@@ -8,14 +8,14 @@ import socket
 import struct
 import sys
 
-from glueq.glue.classic import client
-from glueq.glue.classic.address import LOOPBACK, Address
+from glueq.common.stopping import StopRequest
+from glueq.glue.classic import connection as client
+from glueq.glue.classic.connection import LOOPBACK, Address
 from glueq.glue.classic.exposed import ExposedAgent, ExposedEnvironment
 from glueq.glue.classic.listener import Listener
 from glueq.glue.classic.remote import ClassicAgent, ClassicEnvironment
 from glueq.glue.machine import Glue
 from glueq.glue.messages import AgentSetup, EnvironmentSetup
-from glueq.glue.stopping import StopRequest
 
 from support import ROOT, started
 

@@ -7,25 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
+from glueq.common.stopping import StopRequest
 from glueq.glue.machine import Glue
 from glueq.glue.messages import (
+    Actions,
     AgentDescription,
     AgentReport,
     AgentSetup,
     Call,
-    Choices,
     EnvironmentSetup,
-    Outcomes,
     Task,
+    TimeSteps,
 )
-from glueq.glue.native.calls import Goodbye
 from glueq.glue.native.hub import Hub
+from glueq.glue.native.protocol import Goodbye
 from glueq.glue.native.remote import RemoteAgent, RemoteEnvironment
 from glueq.glue.native.server import serve
 from glueq.glue.native.sockets import ANY_LOOPBACK_PORT, private_address
 from glueq.glue.roles import BatchAgent, BatchEnvironment
 from glueq.glue.spaces import Discrete
-from glueq.glue.stopping import StopRequest
 
 
 class Counter(BatchEnvironment):
@@ -48,7 +48,7 @@ class Counter(BatchEnvironment):
         ]
         self.actions += zip(stepped, np.ravel(batch.actions.get("", [])).tolist(), strict=True)
         times, rows = [self.times[copy] for copy in batch.copies], len(batch.copies)
-        return Outcomes(
+        return TimeSteps(
             {"": np.array(times)},
             [time / 2 for time in times],
             [int(self.times[copy] == 3 + copy) for copy in batch.copies],
@@ -77,7 +77,7 @@ class Enumerator(BatchAgent):
     def step(self, batch):
         self.calls += zip(batch.copies, batch.calls, batch.rewards, strict=True)
         first, self.chosen = self.chosen, self.chosen + len(batch.acting_rows())
-        return Choices({"": np.arange(first + 1, self.chosen + 1) % 100})
+        return Actions({"": np.arange(first + 1, self.chosen + 1) % 100})
 
     def message(self, text):
         return f"agent:{text}"

@@ -14,11 +14,11 @@ from gymnasium import spaces
 from glueq.agent.config import ComputeSettings
 from glueq.agent.deploy.config import ServerSettings
 from glueq.agent.deploy.server import Server
+from glueq.common.stopping import StopRequest
 from glueq.deployment import Source
-from glueq.glue.native.codec import Codec
-from glueq.glue.native.policy_socket import listening
+from glueq.glue.native.policy_hub import listening
+from glueq.glue.native.protocol import Codec
 from glueq.glue.native.sockets import ANY_LOOPBACK_PORT
-from glueq.glue.stopping import StopRequest
 
 import old_pickles
 from support import ROOT, train_in_process

@@ -100,9 +100,9 @@ class Mishap(Coin):
         return 0, float("nan"), False, False, {}
 
     def hangs(self):
-        from glueq.glue import stalls
+        from glueq.common import stopping
 
-        stalls.REPORT_SECONDS["user"], stalls.STOP_STEP_SECONDS = 0.5, 0.5
+        stopping.REPORT_SECONDS["user"], stopping.STOP_STEP_SECONDS = 0.5, 0.5
         time.sleep(600)
 
     def close(self):

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from glueq.agent.compute import first_line, kernel_fault
-from glueq.glue.errors import RoleFailedError
-from glueq.glue.notices import logger
+from glueq.common.errors import RoleFailedError
+from glueq.common.notices import logger
 
 _WARM_UP_CALLS = 3  # in which cuDNN and cuBLAS choose algorithms and take memory
 _STREAMS_PER_GPU = 32  # `torch.cuda.Stream` hands out these few, in turn

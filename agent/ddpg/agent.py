@@ -16,12 +16,12 @@ from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
 from glueq.agent.player import FrameStacker, Generators, NetworkPlayer
 from glueq.agent.replay.buffer import ReplayBuffer, sample_for_user
 from glueq.agent.replay.frame_buffer import Records
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import (
+    Actions,
     AgentCalls,
     AgentSetup,
     Call,
-    Choices,
     Chunk,
     ReplayColumns,
     ReplayQuery,
@@ -30,8 +30,7 @@ from glueq.glue.messages import (
 )
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
-from glueq.storage.action_layout import ActionLayout
-from glueq.storage.agent_arrays import DDPG
+from glueq.storage.action_layout import DDPG, ActionLayout
 from glueq.storage.network_file import NetworkFile
 
 _PULL = 0.15  # the share of the way back to 0 that Ornstein-Uhlenbeck noise goes in a step
@@ -107,7 +106,7 @@ class DdpgAgent(NetworkAgent):
         )
         self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
 
-    def explore(self, batch: AgentCalls) -> tuple[Choices, tuple[Any, ...]]:
+    def explore(self, batch: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
         frames = self.preprocess(batch.observations)
         stacks = self.stacker.push(batch, frames)
         generators = [self.generators[env_id] for env_id in batch.copies]
@@ -123,7 +122,7 @@ class DdpgAgent(NetworkAgent):
         if not math.isfinite(actions.sum()):
             raise self.diverged("the policy is")
         columns = self._policy.to_columns(actions[batch.acting_rows()])
-        return Choices(columns, stop_reason=self._replay.reason_to_stop()), (batch, frames, actions)
+        return Actions(columns, stop_reason=self._replay.reason_to_stop()), (batch, frames, actions)
 
     def learn(self, batch: AgentCalls, frames: Columns, actions: np.ndarray) -> None:
         progress, learning = self.progress, self.config.learner

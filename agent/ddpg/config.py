@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 from glueq.agent.schedules import Schedule, read_schedule
-from glueq.glue.settings import Settings, about
+from glueq.common.settings import Settings, about
 
 
 class DdpgSettings(Settings, frozen=True):

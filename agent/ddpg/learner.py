@@ -16,8 +16,8 @@ from glueq.agent.networks.network import Network, States
 from glueq.agent.optimizers import Optimizer
 from glueq.agent.parts import NO_PARTS, UserParts
 from glueq.agent.replay.frame_buffer import Transitions
+from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import State
-from glueq.glue.seeding import generator, generator_state, set_generator_state
 
 _MOST_TARGET_NOISE = 2.5  # in its own deviations: TD3 clips a σ of 0.2 at 0.5
 

@@ -11,7 +11,7 @@ from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.networks.network import Network, States
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.player import Explorers, Player
-from glueq.glue.messages import Q_VALUES, Choices
+from glueq.glue.messages import Q_VALUES, Actions
 from glueq.glue.spaces import Columns
 from glueq.storage.action_layout import ActionLayout
 
@@ -36,14 +36,14 @@ class DeterministicPolicy:
         self._actor, self._critics = actor, critics
         self._layout, self._reward_scale = layout, reward_scale
 
-    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Choices:
+    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Actions:
         actions = self.actions(stacks)
         for row, (random, _, _) in explorers.items():
             actions[row] = random.uniform(-1, 1, self._layout.reals)
         if self._reward_scale is None:
-            return Choices(self.to_columns(actions))
+            return Actions(self.to_columns(actions))
         values = self.values(stacks, actions) * np.float32(self._reward_scale)
-        return Choices(self.to_columns(actions), {Q_VALUES: values})
+        return Actions(self.to_columns(actions), {Q_VALUES: values})
 
     def actions(self, stacks: Stacks) -> np.ndarray:
         return np.tanh(self._actor.q_values(stacks))

@@ -14,15 +14,16 @@ from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.parts import Part
 from glueq.agent.tabular.controller import Controller
 from glueq.agent.torch_defaults import under_torch_defaults
-from glueq.glue import frames
-from glueq.glue.actions import NumberedActions
-from glueq.glue.errors import BadInputError
+from glueq.common import frames
+from glueq.common.errors import BadInputError
+from glueq.common.notices import notices_as_warnings
 from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
-from glueq.glue.notices import notices_as_warnings
 from glueq.glue.spaces import (
+    FRAME_SPACE,
     Box,
     Columns,
     Leaf,
+    NumberedActions,
     Row,
     as_array,
     from_row,
@@ -32,7 +33,7 @@ from glueq.glue.spaces import (
     stack_rows,
     to_row,
 )
-from glueq.storage.agent_arrays import DDPG, PPO, TABLE, TABULAR
+from glueq.storage.action_layout import DDPG, PPO, TABLE, TABULAR
 from glueq.storage.network_file import NetworkFile
 
 _MOST_ROWS_A_COLUMN = 16  # cropping keeps the proportions, so a sliver would grow without bound
@@ -70,12 +71,12 @@ class RawValues:
         task = self._stored.task
         if task and task.applied is None:
             return observation
-        if self._observations == frames.FRAME_SPACE:
+        if self._observations == FRAME_SPACE:
             return self._frame(observation)
-        has_screen = self._leaves.get("screen") == frames.FRAME_SPACE
+        has_screen = self._leaves.get("screen") == FRAME_SPACE
         if has_screen and isinstance(observation, Mapping):  # with the RAM beside it
             screen = observation.get("screen")
-            if screen is not None and np.shape(screen) != frames.FRAME_SPACE.shape:
+            if screen is not None and np.shape(screen) != FRAME_SPACE.shape:
                 return {**observation, "screen": self._frame(screen)}
         return observation
 
@@ -91,7 +92,7 @@ class RawValues:
         if not 0 < rows <= _MOST_ROWS_A_COLUMN * columns:
             raise BadInputError(f"the observation, of {rows}×{columns} pixels, is no screen")
         screen = frames.to_grey(screen) if screen.ndim == 3 else screen
-        if screen.shape == frames.FRAME_SPACE.shape:
+        if screen.shape == FRAME_SPACE.shape:
             return screen
         method = task.applied.resize_method if task and task.applied else None
         return frames.resize(screen, method or self._stored.settings.get("resize_method", "scale"))

@@ -11,7 +11,7 @@ from glueq.agent.networks import compatibility
 from glueq.agent.networks.network import Network
 from glueq.agent.parts import Part
 from glueq.agent.torch_defaults import under_torch_defaults
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.spaces import split
 from glueq.storage.network_file import NetworkFile
 

@@ -20,14 +20,12 @@ from glueq.agent.deploy.stored import open_network, open_player
 from glueq.agent.networks import compatibility
 from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.parts import Part
-from glueq.glue.errors import BadInputError
-from glueq.glue.extras import require_extra
-from glueq.glue.messages import Q_VALUES, AgentCalls, Call
+from glueq.common.errors import BadInputError
+from glueq.common.extras import require_extra
+from glueq.common.user_code import EXTERNAL
+from glueq.glue.messages import NORMALISER, Q_VALUES, AgentCalls, Call
 from glueq.glue.spaces import Box, Columns, Leaf, leaves
-from glueq.glue.user_code import EXTERNAL
-from glueq.glue.wrapper_state import NORMALISER
-from glueq.storage.action_layout import ActionLayout
-from glueq.storage.agent_arrays import DDPG, PPO
+from glueq.storage.action_layout import DDPG, PPO, ActionLayout
 from glueq.storage.network_file import NetworkFile
 
 _WIDEST_BOUND = 1e4  # beyond it, a bound says nothing about the usual values

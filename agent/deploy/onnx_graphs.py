@@ -15,12 +15,9 @@ from glueq.agent.compute import Compute
 from glueq.agent.deploy.stored import open_network
 from glueq.agent.networks import compatibility
 from glueq.agent.parts import Part
-from glueq.glue.messages import Q_VALUES
-from glueq.glue.pictures import as_picture
-from glueq.glue.spaces import Box, Leaf, leaves
-from glueq.glue.wrapper_state import WrapperState
-from glueq.storage.action_layout import ActionLayout
-from glueq.storage.agent_arrays import DDPG, PPO, TABLE, TABULAR
+from glueq.glue.messages import Q_VALUES, WrapperState
+from glueq.glue.spaces import Box, Leaf, image_layout, leaves
+from glueq.storage.action_layout import DDPG, PPO, TABLE, TABULAR, ActionLayout
 from glueq.storage.architecture import Branch
 from glueq.storage.network_file import NetworkFile
 
@@ -57,7 +54,7 @@ def to_frames(stack: Tensor, leaf: Leaf, branch: Branch) -> Tensor:
     shape = (*stack.shape[:2], *branch.frame_shape)
     if not isinstance(leaf, Box):
         return stack.reshape(shape) - torch.tensor(leaf.firsts)
-    picture = as_picture(leaf)
+    picture = image_layout(leaf)
     if branch.kind == "vector" or picture is None:
         return (stack.double() if branch.dtype else stack.float()).reshape(shape)
 

@@ -18,17 +18,16 @@ from glueq.agent.deploy.stored import compute_for_playing, open_player
 from glueq.agent.networks import compatibility
 from glueq.agent.parts import Part
 from glueq.agent.player import Player
-from glueq.glue.errors import BadInputError, GlueqError
+from glueq.common.errors import BadInputError, GlueqError
+from glueq.common.notices import collected_notices
+from glueq.common.stopping import StopRequest
+from glueq.common.user_code import split_spec
 from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
-from glueq.glue.native.calls import VERSION, Failure
-from glueq.glue.native.policy_calls import Act, Welcome
 from glueq.glue.native.policy_hub import Client, PolicyHub
+from glueq.glue.native.protocol import VERSION, Act, Failure, Welcome
 from glueq.glue.native.sockets import Socket
-from glueq.glue.notices import collected_notices
 from glueq.glue.spaces import Row, describe, stack_rows
-from glueq.glue.stopping import StopRequest
-from glueq.glue.user_code import split_spec
-from glueq.storage.agent_arrays import TABULAR
+from glueq.storage.action_layout import TABULAR
 from glueq.storage.network_file import NetworkFile
 
 

@@ -18,12 +18,12 @@ from glueq.agent.parts import Part
 from glueq.agent.player import BatchPolicy, NetworkPlayer, Player
 from glueq.agent.tabular.config import TabularSettings
 from glueq.agent.torch_defaults import under_torch_defaults
-from glueq.glue.errors import BadInputError
-from glueq.glue.messages import AgentCalls, AgentDescription, AgentReport, AgentSetup, Choices, Task
-from glueq.glue.notices import collected_notices, logger
+from glueq.common.errors import BadInputError
+from glueq.common.notices import collected_notices, logger
+from glueq.glue.messages import Actions, AgentCalls, AgentDescription, AgentReport, AgentSetup, Task
 from glueq.glue.roles import BatchAgent
 from glueq.glue.spaces import Space
-from glueq.storage.agent_arrays import TABULAR
+from glueq.storage.action_layout import TABULAR
 from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS
 from glueq.storage.network_file import NetworkFile
 
@@ -126,7 +126,7 @@ class FrozenAgent(BatchAgent):
             )
         return compute
 
-    def step(self, batch: AgentCalls) -> Choices:
+    def step(self, batch: AgentCalls) -> Actions:
         return self._player.play(batch, self._epsilon)
 
     def cleanup(self) -> None:

@@ -23,11 +23,11 @@ from glueq.agent.replay.buffer import sample_for_user
 from glueq.agent.replay.demonstrations import DemonstrationMixer
 from glueq.agent.replay.frame_buffer import Records
 from glueq.agent.replay.samplers import Draw
-from glueq.glue.actions import NumberedActions
+from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import (
+    Actions,
     AgentCalls,
     Call,
-    Choices,
     Chunk,
     ReplayColumns,
     ReplayQuery,
@@ -36,8 +36,7 @@ from glueq.glue.messages import (
     State,
 )
 from glueq.glue.roles import Stateful
-from glueq.glue.seeding import generator, generator_state, set_generator_state
-from glueq.glue.spaces import Columns
+from glueq.glue.spaces import Columns, NumberedActions
 from glueq.storage.network_file import NetworkFile
 
 
@@ -111,14 +110,14 @@ class QAgent(NetworkAgent):
     def epsilon(self) -> float:
         return self._epsilons(self.progress.step)
 
-    def explore(self, calls: AgentCalls) -> tuple[Choices, tuple[Any, ...]]:
+    def explore(self, calls: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
         if not (self.learns or self.explores):
             return self.evaluate(calls), ()
         frames = self.preprocess(calls.observations)
         if self.learns:
             self.observe(calls, frames)
         actions = self.explorer.play(calls, self.epsilon * self.explores, frames).actions
-        return Choices(actions, stop_reason=self.replay.reason_to_stop()), (calls, frames, actions)
+        return Actions(actions, stop_reason=self.replay.reason_to_stop()), (calls, frames, actions)
 
     def observe(self, calls: AgentCalls, frames: Columns) -> None:
         """Update the statistics of the inputs and the rewards."""

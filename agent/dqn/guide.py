@@ -21,10 +21,10 @@ from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.normalization import InputStatistics
 from glueq.agent.replay.demonstrations import Demonstrations
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
+from glueq.common.seeding import generator
 from glueq.glue.messages import AgentSetup, State
-from glueq.glue.notices import logger
-from glueq.glue.seeding import generator
 from glueq.storage.agent_files import listed_arrays
 from glueq.storage.architecture import Architecture, Convolution, Dense
 from glueq.storage.demonstrations import SIGNATURE

@@ -17,9 +17,9 @@ from glueq.agent.networks.listed_layers import read_layers
 from glueq.agent.networks.network import Network, States
 from glueq.agent.optimizers import Optimizer
 from glueq.agent.parts import NO_PARTS, UserParts, seeded_torch
-from glueq.glue.errors import DivergedError
+from glueq.common.errors import DivergedError
+from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import State
-from glueq.glue.seeding import generator, generator_state, set_generator_state
 
 
 class UpdateResult(NamedTuple):

@@ -16,7 +16,7 @@ from glueq.agent.dqn.batch import Batch, Bounds, StepInputs
 from glueq.agent.networks.network import Network, Noise, States
 from glueq.agent.networks.user_modules import describe
 from glueq.agent.parts import Part
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage.architecture import Architecture
 
 MAX_METRICS = 64

@@ -16,7 +16,7 @@ from glueq.agent.dqn.user_batches import Translation
 from glueq.agent.networks.network import Network
 from glueq.agent.replay.frame_buffer import Transitions
 from glueq.agent.torch_defaults import under_torch_defaults
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import ACTION_MASK, AgentCalls, AgentSetup, Call
 from glueq.glue.spaces import Columns, from_row, row_of
 from glueq.storage.files import with_home
@@ -88,7 +88,7 @@ class OwnLoopLearner:
         number = translation.action_number(action)
         legal = None if next_action_mask is None else translation.legal(next_action_mask)[None]
         reward = translation.reward(reward)
-        call = Call.END if terminated else Call.CUT_OFF if truncated else Call.STEP
+        call = Call.END if terminated else Call.TRUNCATED if truncated else Call.STEP
 
         last = self._open_end
         if last is None or not all(np.array_equal(now[leaf], last[leaf]) for leaf in now):

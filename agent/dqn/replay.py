@@ -9,10 +9,10 @@ from glueq.agent.replay.buffer import ReplayBuffer
 from glueq.agent.replay.demonstrations import DemonstrationMixer, mixed
 from glueq.agent.replay.frame_buffer import FrameBuffer, Neighbours, Records, Transitions
 from glueq.agent.replay.samplers import Draw
+from glueq.common.notices import logger
+from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import State
-from glueq.glue.notices import logger
 from glueq.glue.roles import Stateful
-from glueq.glue.seeding import generator, generator_state, set_generator_state
 
 
 class BoundSampler:

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from glueq.agent.deploy.api import check_values
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
 from glueq.agent.replay.frame_buffer import Transitions
-from glueq.glue.actions import NumberedActions
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import Task
 from glueq.glue.spaces import (
     Box,
     Columns,
     Dict,
     Leaf,
+    NumberedActions,
     Space,
     Tuple,
     as_array,

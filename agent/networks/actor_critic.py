@@ -14,10 +14,15 @@ from glueq.agent.networks.network import Network
 from glueq.agent.networks.user_modules import with_module
 from glueq.agent.parts import Part
 from glueq.agent.sizing import plan_actor
+from glueq.common.seeding import generator
 from glueq.glue.messages import AgentSetup
-from glueq.glue.seeding import generator
-from glueq.storage.action_layout import ActionLayout
-from glueq.storage.agent_arrays import LOG_DEVIATION, PPO, critic_architecture, critic_prefix
+from glueq.storage.action_layout import (
+    LOG_DEVIATION,
+    PPO,
+    ActionLayout,
+    critic_architecture,
+    critic_prefix,
+)
 from glueq.storage.architecture import Architecture
 from glueq.storage.network_file import NetworkFile
 

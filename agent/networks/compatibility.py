@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from glueq.glue.actions import NumberedActions
-from glueq.glue.errors import BadInputError
-from glueq.glue.messages import AgentSetup, Task
-from glueq.glue.spaces import Box, Discrete, Space, describe, leaves
-from glueq.glue.wrapper_state import WrapperState
-from glueq.storage import consistency
-from glueq.storage.agent_arrays import DDPG, PPO
+from glueq.common.errors import BadInputError
+from glueq.glue.messages import AgentSetup, Task, WrapperState
+from glueq.glue.spaces import Box, Discrete, NumberedActions, Space, describe, leaves
+from glueq.storage import network_file
+from glueq.storage.action_layout import DDPG, PPO
 from glueq.storage.network_file import NetworkFile
 
 
@@ -16,7 +14,7 @@ def observation_space(network: NetworkFile) -> Space:
     """The space that the network reads."""
     if network.task is not None:
         return network.task.observations
-    return consistency.implied_observations(network.architecture)
+    return network_file.implied_observations(network.architecture)
 
 
 def normaliser_state(network: NetworkFile) -> WrapperState | None:
@@ -45,7 +43,7 @@ def check_observations_fit(network: NetworkFile, task: Task) -> None:
             f"the network reads observations of {describe(observation_space(network))}, but "
             f"{task.name} gives {describe(task.observations)}"
         )
-    if not consistency.reads(network.architecture, task.observations):
+    if not network_file.reads(network.architecture, task.observations):
         raise BadInputError(
             f"the network reads images, but the {describe(task.observations)} that {task.name} "
             "gives has the bounds of none"

@@ -8,10 +8,20 @@ import numpy as np
 
 from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.listed_layers import read_layers
-from glueq.glue.errors import BadInputError
-from glueq.glue.frames import FRAME_SIZE
-from glueq.glue.pictures import LONGEST_KEPT_SIDE, MIN_LARGE_SIDE, Picture, as_image, as_picture
-from glueq.glue.spaces import Box, Leaf, Space, describe, leaves
+from glueq.common.errors import BadInputError
+from glueq.common.frames import FRAME_SIZE
+from glueq.glue.spaces import (
+    LONGEST_KEPT_SIDE,
+    MIN_LARGE_SIDE,
+    Box,
+    ImageLayout,
+    Leaf,
+    Space,
+    as_image,
+    describe,
+    image_layout,
+    leaves,
+)
 from glueq.storage.architecture import Architecture, Branch, Convolution, Dense, Support
 
 _LONGEST_TABLE_SIDE = 256  # with only two axes, anything up to this may be a table or a map
@@ -27,7 +37,7 @@ class ImagePlan(NamedTuple):
     block: tuple[int, int] | None  # as in `Branch`
 
 
-def plan_image(leaf: Box, picture: Picture, convolutions: tuple[Convolution, ...]) -> ImagePlan:
+def plan_image(leaf: Box, picture: ImageLayout, convolutions: tuple[Convolution, ...]) -> ImagePlan:
     """Pixel for pixel, or shrunk by whole blocks. `convolutions` are those for 84×84."""
     block = _block(leaf, picture)
     rows, columns = math.ceil(picture.rows / block[0]), math.ceil(picture.columns / block[1])
@@ -41,7 +51,7 @@ def plan_image(leaf: Box, picture: Picture, convolutions: tuple[Convolution, ...
     return ImagePlan(rows, columns, convolutions, block)
 
 
-def plan_resized_image(picture: Picture, convolutions: tuple[Convolution, ...]) -> ImagePlan:
+def plan_resized_image(picture: ImageLayout, convolutions: tuple[Convolution, ...]) -> ImagePlan:
     """As `--preprocessing-version 1` has it."""
     if picture.is_large:
         return ImagePlan(FRAME_SIZE, FRAME_SIZE, convolutions, None)
@@ -50,7 +60,7 @@ def plan_resized_image(picture: Picture, convolutions: tuple[Convolution, ...]) 
     return ImagePlan(picture.rows, picture.columns, convolutions, None)
 
 
-def _block(leaf: Box, picture: Picture) -> tuple[int, int]:
+def _block(leaf: Box, picture: ImageLayout) -> tuple[int, int]:
     """Small integers are codes or flags, which mean nothing once they are mixed."""
     is_brightness = picture.brightest == 255 or np.dtype(leaf.dtype).kind == "f"
     longest_kept = _LONGEST_TABLE_SIDE if len(leaf.shape) == 2 else LONGEST_KEPT_SIDE
@@ -68,7 +78,7 @@ def _covered_side(side: int, convolutions: tuple[Convolution, ...]) -> int:
     return side
 
 
-def _small_convolutions(picture: Picture, layer_norm: bool) -> tuple[Convolution, ...]:
+def _small_convolutions(picture: ImageLayout, layer_norm: bool) -> tuple[Convolution, ...]:
     if min(picture.rows, picture.columns) <= 12:
         return (Convolution(16, 3, 1, layer_norm),)
     return Convolution(16, 4, 2, layer_norm), Convolution(32, 3, 1, layer_norm)
@@ -158,7 +168,7 @@ def _plan_branch(name: str, leaf: Leaf, layout: Layout, settings: NetworkSetting
     if not isinstance(leaf, Box):
         return Branch(name, "one_hot", (len(leaf.counts),), leaf.counts)
     if settings.preprocessing_version == 1:
-        picture = as_picture(leaf) if len(leaf.shape) < 4 else None
+        picture = image_layout(leaf) if len(leaf.shape) < 4 else None
     else:
         picture = as_image(leaf)
     if picture is None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage.architecture import Activation, Dense
 
 MAX_LAYERS = 32

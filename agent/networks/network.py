@@ -17,7 +17,7 @@ from glueq.agent.compute import Compute
 from glueq.agent.networks import user_modules
 from glueq.agent.networks.preprocessing import Stacks, to_arrays
 from glueq.agent.parts import Part
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage.architecture import Activation, Architecture, Layer
 
 States: TypeAlias = Sequence[Tensor]

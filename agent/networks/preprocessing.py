@@ -6,9 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from glueq.glue import frames
-from glueq.glue.pictures import as_picture
-from glueq.glue.spaces import Box, Columns, Leaf, Space, leaves
+from glueq.common import frames
+from glueq.glue.spaces import Box, Columns, Leaf, Space, image_layout, leaves
 from glueq.storage.architecture import Architecture, Branch
 
 Stacks: TypeAlias = dict[str, np.ndarray]
@@ -41,7 +40,7 @@ def _converter(leaf: Leaf, branch: Branch) -> Callable[[np.ndarray], np.ndarray]
     if not isinstance(leaf, Box):
         firsts = np.array(leaf.firsts)
         return lambda column: (column.reshape(len(column), -1) - firsts).astype(dtype)
-    picture = as_picture(leaf)
+    picture = image_layout(leaf)
     if branch.kind == "vector" or picture is None:
         return lambda column: column.reshape(len(column), -1).astype(dtype, env_id=False)
 

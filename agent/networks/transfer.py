@@ -6,8 +6,8 @@ import numpy as np
 
 from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.layouts import LAYOUTS
-from glueq.glue.errors import BadInputError
-from glueq.glue.notices import logger
+from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.storage.architecture import Architecture, Layer
 from glueq.storage.network_file import NetworkFile
 

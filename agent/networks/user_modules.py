@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from glueq.agent.networks.layouts import MAX_WEIGHTS
 from glueq.agent.parts import Part, seeded_torch
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage.architecture import Architecture, UserModule
 
 _CPU = torch.device("cpu")

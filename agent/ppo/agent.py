@@ -16,11 +16,10 @@ from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.ppo.learner import FIGURES, PpoLearner
 from glueq.agent.ppo.policy import Distribution, LikeliestPolicy
 from glueq.agent.ppo.sizing import check_rollout_fits
-from glueq.glue.messages import AgentCalls, AgentSetup, Choices, State
+from glueq.glue.messages import Actions, AgentCalls, AgentSetup, State
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
-from glueq.storage.action_layout import ActionLayout
-from glueq.storage.agent_arrays import LOG_DEVIATION, PPO
+from glueq.storage.action_layout import LOG_DEVIATION, PPO, ActionLayout
 from glueq.storage.network_file import NetworkFile
 
 _FRAMES = "frames/"
@@ -102,7 +101,7 @@ class PpoAgent(NetworkAgent):
 
             self.ranks = distribute_ppo(self._learner, self.first, setup, self.sources)
 
-    def explore(self, batch: AgentCalls) -> tuple[Choices, tuple[Any, ...]]:
+    def explore(self, batch: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
         """The few rows that end an episode draw an action too, which keeps the records alike."""
         legal = legal_actions(batch, self._distribution.combinations)
         stacks = self.stacker.push(batch, self.preprocess(batch.observations))
@@ -120,7 +119,7 @@ class PpoAgent(NetworkAgent):
             raise self.diverged("the policy is")
         rows = batch.acting_rows()
         actions = self.layout.to_columns(choices[rows], reals[rows])
-        return Choices(actions), (batch, stacks, legal, drawn)
+        return Actions(actions), (batch, stacks, legal, drawn)
 
     def learn(
         self, batch: AgentCalls, stacks: Stacks, legal: np.ndarray | None, drawn: Columns

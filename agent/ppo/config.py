@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from glueq.glue.settings import Settings, about
+from glueq.common.settings import Settings, about
 
 
 class PpoSettings(Settings, frozen=True):

@@ -15,10 +15,10 @@ from glueq.agent.parts import NO_PARTS, UserParts
 from glueq.agent.ppo import losses
 from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.ppo.policy import Distribution
+from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import State
-from glueq.glue.seeding import generator, generator_state, set_generator_state
 from glueq.glue.spaces import Columns
-from glueq.storage.agent_arrays import LOG_DEVIATION
+from glueq.storage.action_layout import LOG_DEVIATION
 
 Batch: TypeAlias = dict[str, Tensor]
 """Every tensor has the samples on its first axis."""

@@ -16,8 +16,8 @@ from glueq.agent.deploy.stored import Played
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.player import Explorers, Player
-from glueq.glue.actions import MAX_ACTIONS
-from glueq.glue.messages import Choices
+from glueq.glue.messages import Actions
+from glueq.glue.spaces import MAX_ACTIONS
 from glueq.storage.action_layout import ActionLayout
 
 _IMPOSSIBLE = -1e30  # a logit. Were it -inf, the entropy would be NaN
@@ -128,7 +128,7 @@ class LikeliestPolicy:
         self._distribution = Distribution(layout, actor.compute.device)
         self.combinations = self._distribution.combinations
 
-    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Choices:
+    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Actions:
         distribution, outputs = self._distribution, self._actor.q_values(stacks)
         if self._known is not None:
             outputs = np.where(self._known >= 0, outputs[:, self._known], -np.inf)
@@ -137,7 +137,7 @@ class LikeliestPolicy:
             own_legal = None if legal is None else legal[[row]]
             choices[row] = distribution.choose(np.zeros_like(outputs[:1]), own_legal, [random])[0]
             reals[row] = random.uniform(-1, 1, self._layout.reals)
-        return Choices(self._layout.to_columns(choices, reals))
+        return Actions(self._layout.to_columns(choices, reals))
 
 
 def open_player(played: Played) -> Player:

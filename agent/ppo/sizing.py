@@ -8,9 +8,9 @@ from glueq.agent import resources
 from glueq.agent.config import NetworkSettings
 from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.sizing import plan_actor
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import Task
-from glueq.storage.agent_arrays import PPO
+from glueq.storage.action_layout import PPO
 from glueq.storage.architecture import Architecture
 
 _COPIES_OF_A_ROLLOUT = 4  # as it is joined, laid out for the network, and sampled

@@ -10,9 +10,9 @@ from glueq.agent.replay.frame_buffer import FrameBuffer, Records, Transitions
 from glueq.agent.replay.memory import frame_fields, replay_budget
 from glueq.agent.replay.samplers import Draw, PrioritisedSampler, UniformSampler
 from glueq.agent.replay.storage import Field, make_store
+from glueq.common.seeding import generator
 from glueq.glue.messages import ReplayColumns, ReplayQuery, State
 from glueq.glue.roles import Stateful
-from glueq.glue.seeding import generator
 from glueq.glue.spaces import Box, Columns, Space, leaves
 from glueq.storage.architecture import Architecture
 

@@ -9,10 +9,10 @@ from glueq.agent.config import AgentConfig
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
 from glueq.agent.replay.frame_buffer import FrameBuffer, Records, StepsAhead, Transitions
 from glueq.agent.replay.memory import MemoryBudget, frame_fields
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
+from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import AgentSetup, Call, State
-from glueq.glue.notices import logger
-from glueq.glue.seeding import generator, generator_state, set_generator_state
 from glueq.storage.architecture import Architecture
 from glueq.storage.demonstrations import DemonstrationFile, check_fits
 

@@ -7,7 +7,7 @@ from glueq.agent.config import ReplaySettings
 from glueq.agent.replay.frame_buffer import FrameBuffer
 from glueq.agent.replay.samplers import PrioritisedSampler
 from glueq.agent.replay.storage import COMPRESSION_ESTIMATE, Field
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage.architecture import Architecture
 
 RESERVE_BYTES = 400 * 2**20  # for the networks, the emulators and saving

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from glueq.agent.replay.frame_buffer import FrameBuffer
+from glueq.common.seeding import generator_state, set_generator_state
 from glueq.glue.messages import State
-from glueq.glue.seeding import generator_state, set_generator_state
 
 _FAN_OUT = 32  # few, wide levels: NumPy pays for each call, hardly for each element
 

@@ -12,19 +12,18 @@ from glueq.agent.config import ExplorationSettings, LearnerSettings
 from glueq.agent.networks import compatibility
 from glueq.agent.tabular.config import PLAY_POLICY, RETURN_METRIC, TabularSettings
 from glueq.agent.tabular.controller import Controller
-from glueq.glue.actions import NumberedActions
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import (
+    Actions,
     AgentCalls,
     AgentReport,
     AgentSetup,
     Call,
-    Choices,
     State,
 )
 from glueq.glue.roles import Stateful
-from glueq.glue.spaces import Box, leaves
-from glueq.storage.agent_arrays import MAX_TABLE_ENTRIES, TABLE, TABULAR, table_shape
+from glueq.glue.spaces import Box, NumberedActions, leaves
+from glueq.storage.action_layout import MAX_TABLE_ENTRIES, TABLE, TABULAR, table_shape
 from glueq.storage.architecture import Architecture, Branch
 from glueq.storage.network_file import NetworkFile
 
@@ -72,7 +71,7 @@ class TableLearner:
         """That of the newest episode."""
         return self._rates.first_epsilon * self._decayed(max(self.totals.episodes - 1, 0))
 
-    def step(self, batch: AgentCalls, explores: bool = True) -> Choices:
+    def step(self, batch: AgentCalls, explores: bool = True) -> Actions:
         controller, rates, totals = self._controller, self._rates, self.totals
         actions, returns = [], []
         for env_id, call, reward, state, options in zip(
@@ -94,7 +93,7 @@ class TableLearner:
                 returns.append(episode.discounted_return)
         if returns:
             totals.latest_return = statistics.fmean(returns)
-        return Choices(controller.to_columns(actions))
+        return Actions(controller.to_columns(actions))
 
     def get_state(self) -> State:
         return {
@@ -156,10 +155,10 @@ class TabularAgent(BuiltInAgent):
         self._test_epsilon, self._tester.beta = exploration.test_epsilon, own.test_beta
         return AgentReport({"table": "×".join(map(str, self._table.shape))})
 
-    def step(self, batch: AgentCalls) -> Choices:
+    def step(self, batch: AgentCalls) -> Actions:
         if self.testing or not self.learns:
             epsilon = self._test_epsilon if self.testing else self._learner.epsilon
-            return Choices(self._tester.play(batch, epsilon * self.explores).actions)
+            return Actions(self._tester.play(batch, epsilon * self.explores).actions)
         return self._learner.step(batch, self.explores)
 
     def message(self, text: str) -> str:

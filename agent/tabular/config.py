@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from glueq.glue.settings import Settings, about
+from glueq.common.settings import Settings, about
 
 PLAY_POLICY = "play_policy"
 """Begins the message that starts an evaluation of the `final` or the `behaviour` policy."""

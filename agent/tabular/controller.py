@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from glueq.agent.player import Generators, Player, legal_actions
-from glueq.glue.actions import NumberedActions
-from glueq.glue.messages import Q_VALUES, AgentCalls, Call, Choices, State
-from glueq.glue.spaces import Columns, Discrete, Space
-from glueq.storage.agent_arrays import TABLE
+from glueq.glue.messages import Q_VALUES, Actions, AgentCalls, Call, State
+from glueq.glue.spaces import Columns, Discrete, NumberedActions, Space
+from glueq.storage.action_layout import TABLE
 
 if TYPE_CHECKING:  # it imports torch, which the tabular agent does without
     from glueq.agent.deploy.stored import Played
@@ -41,12 +40,12 @@ class Controller(Player):
         self._memories: dict[int, int] = {}
         self._generators = Generators(seed, purpose)
 
-    def play(self, batch: AgentCalls, epsilon: float) -> Choices:
+    def play(self, batch: AgentCalls, epsilon: float) -> Actions:
         states, options = self.observe(batch)
         rows = batch.acting_rows()
         numbers = [self.choose(batch.copies[r], states[r], options[r], epsilon) for r in rows]
         q_values = self.rows[[states[row] for row in rows]].astype(np.float32)
-        return Choices(self.to_columns(numbers), {Q_VALUES: q_values})
+        return Actions(self.to_columns(numbers), {Q_VALUES: q_values})
 
     def forget(self, env_id: int) -> None:
         self._memories.pop(env_id, None)

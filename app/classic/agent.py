@@ -9,15 +9,15 @@ from typing import Any
 from glueq import announcements, recording, roles
 from glueq.classic.roles import classic_request, join
 from glueq.classic.saved_policies import SavedPolicies
-from glueq.experiment.classic_records import ClassicRecords
-from glueq.experiment.records import Position
-from glueq.glue.classic import client
+from glueq.common.errors import BadInputError, DivergedError
+from glueq.common.stopping import StopRequest
+from glueq.common.user_code import names_code
+from glueq.experiment.classic import ClassicRecords
+from glueq.experiment.progress import Position
+from glueq.glue.classic import connection as client
 from glueq.glue.classic.exposed import ExposedAgent
-from glueq.glue.errors import BadInputError, DivergedError
-from glueq.glue.machine import Round
+from glueq.glue.machine import VectorStep
 from glueq.glue.messages import AgentSetup
-from glueq.glue.stopping import StopRequest
-from glueq.glue.user_code import names_code
 from glueq.progress import Quiet, open_display
 from glueq.request import Request
 from glueq.startup import start
@@ -79,7 +79,7 @@ class _RecordedAgent(ExposedAgent):
         self._repeat_freezes()
         request.given["seed"] = started.settings["seed"] + 1
 
-    def played(self, played: Round) -> None:
+    def played(self, played: VectorStep) -> None:
         if self._records is not None:
             self._records.add_round(played)
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
 from glueq.flags import Parser
-from glueq.glue.errors import BadInputError
-from glueq.glue.settings import flag
 
 CLASSIC_PLACE = ("glue_host", "glue_port", "config", "preset", "quiet")
 

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from glueq.classic.flags import CLASSIC_PLACE
-from glueq.experiment.classic_schedule import ClassicExperiment
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
+from glueq.common.stopping import StopRequest
+from glueq.experiment.classic import ClassicExperiment
 from glueq.experiment.settings import LimitSettings, ScheduleSettings
-from glueq.glue.classic import client, views
-from glueq.glue.classic.address import dialling_address
-from glueq.glue.classic.connection import Connection
+from glueq.glue.classic import connection as client
+from glueq.glue.classic import views
+from glueq.glue.classic.connection import Connection, dialling_address
 from glueq.glue.classic.exposed import ExposedEnvironment
 from glueq.glue.classic.views import CLASSIC
 from glueq.glue.classic.wire import Op
-from glueq.glue.errors import BadInputError
 from glueq.glue.messages import RENDERS, AgentDescription, EnvironmentSetup, Task
-from glueq.glue.settings import flag
-from glueq.glue.stopping import StopRequest
 from glueq.options import OPTIONS, names_in, read_settings
 from glueq.peers import local_environment
 from glueq.progress import Quiet, open_display

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from pathlib import Path
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.roles import BatchAgent
 from glueq.storage.files import WriteError, writing
 from glueq.storage.network_file import NetworkFile, read_network, write_network

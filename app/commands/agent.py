@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from glueq.agent.config import PARTS, UPDATE_RULES
 from glueq.children import Lifeline
 from glueq.classic.flags import CLASSIC_PLACE, read_role_flags
-from glueq.glue.errors import BadInputError
-from glueq.glue.stopping import StopRequest
+from glueq.common.errors import BadInputError
+from glueq.common.stopping import StopRequest
 from glueq.options import GROUPS, names_in
 from glueq.roles import make_agent
 from glueq.serving import serve_role

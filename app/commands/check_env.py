@@ -3,10 +3,10 @@
 import textwrap
 from collections.abc import Sequence
 
-from glueq.environment.checker_findings import Finding, count
+from glueq.common.errors import BadInputError, RoleFailedError
+from glueq.common.stopping import StopRequest
+from glueq.environment.checker import Finding, count
 from glueq.flags import Parser
-from glueq.glue.errors import BadInputError, RoleFailedError
-from glueq.glue.stopping import StopRequest
 from glueq.terminal import say
 
 _FLAGS = ("env_arg", "wrapper", "single_instance", "process_per_copy")

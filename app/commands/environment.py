@@ -6,10 +6,10 @@ from typing import Any
 from glueq import registrations
 from glueq.children import Lifeline
 from glueq.classic.flags import CLASSIC_PLACE, read_role_flags
+from glueq.common.errors import BadInputError
+from glueq.common.stopping import StopRequest
 from glueq.environment.settings import AtariSettings
-from glueq.glue.errors import BadInputError
 from glueq.glue.roles import BatchEnvironment
-from glueq.glue.stopping import StopRequest
 from glueq.options import names_in, pick
 from glueq.roles import make_environment
 from glueq.serving import serve_role

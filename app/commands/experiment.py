@@ -8,9 +8,9 @@ from glueq import announcements, peers
 from glueq.children import Lifeline
 from glueq.classic import roles as classic_roles
 from glueq.classic.flags import read_role_flags
-from glueq.glue.errors import BadInputError, GlueqError, PeerLostError, RoleFailedError
+from glueq.common.errors import BadInputError, GlueqError, PeerLostError, RoleFailedError
+from glueq.common.stopping import StopRequest
 from glueq.glue.native.sockets import private_address
-from glueq.glue.stopping import StopRequest
 from glueq.options import OPTIONS
 from glueq.request import Request, make_request
 from glueq.terminal import say

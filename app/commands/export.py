@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Annotated
 
 from glueq.analysis.outputs import check_output, landing
+from glueq.common.settings import Settings, about
 from glueq.deployment import Source, parser_for
-from glueq.glue.settings import Settings, about
 from glueq.looking.notices import notice
 from glueq.storage.files import with_home, writing
 from glueq.terminal import say

@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Sequence
 
+from glueq.common.stopping import StopRequest
 from glueq.flags import Parser
-from glueq.glue.classic.address import listening_address
+from glueq.glue.classic.connection import listening_address
 from glueq.glue.classic.listener import Listener
-from glueq.glue.classic.service import relay
-from glueq.glue.stopping import StopRequest
+from glueq.glue.classic.remote import relay
 from glueq.settings import PlaceSettings
 from glueq.terminal import say
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from glueq.common.errors import BadInputError
 from glueq.flags import Parser
-from glueq.glue.errors import BadInputError
-from glueq.glue.native import keys
+from glueq.glue.native import sockets
 from glueq.storage.files import with_home
 from glueq.terminal import say
 
@@ -19,7 +19,7 @@ def main(arguments: Sequence[str]) -> int:
         "names",
         metavar="NAME",
         nargs="*",
-        default=[keys.SERVER_NAME, "agent", "environment"],
+        default=[sockets.SERVER_NAME, "agent", "environment"],
         help="whose keys to make; by default the three roles'",
     )
     flags = parser.read(arguments)
@@ -28,11 +28,10 @@ def main(arguments: Sequence[str]) -> int:
         if not re.fullmatch(r"[\w-]+", name):
             raise BadInputError(f"a key's name takes letters, digits, - and _, not {name!r}")
     for name in flags["names"]:
-        say(
-            f"{'made' if keys.create(folder, name) else 'kept'} {folder / name}.key and .key_secret"
-        )
+        is_new = sockets.create_keys(folder, name)
+        say(f"{'made' if is_new else 'kept'} {folder / name}.key and .key_secret")
     say(
-        f"\nOn another host, a role needs a folder with {keys.SERVER_NAME}.key and its own "
+        f"\nOn another host, a role needs a folder with {sockets.SERVER_NAME}.key and its own "
         f".key_secret.\nThe experiment admits every .key in {folder}. Pass --keys FOLDER to both."
     )
     return 0

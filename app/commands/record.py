@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from glueq.common.errors import BadInputError
 from glueq.demonstrating.settings import RecordSettings
 from glueq.flags import Parser
-from glueq.glue.errors import BadInputError
 from glueq.looking.notices import notice
 from glueq.looking.settings import NETWORK_HELP, PLAY_FLAGS
 from glueq.options import options_of, pick

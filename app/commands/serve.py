@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from glueq.agent.config import ComputeSettings
 from glueq.agent.deploy.config import ServerSettings
+from glueq.common.stopping import StopRequest
 from glueq.deployment import Source, parser_for
 from glueq.glue.spaces import describe
-from glueq.glue.stopping import StopRequest
 from glueq.looking.notices import notice
 from glueq.terminal import say
 
@@ -20,7 +20,7 @@ def main(arguments: Sequence[str]) -> int:
     settings, hardware = ServerSettings.take_from(flags), ComputeSettings.take_from(flags)
     source, _ = Source.open(flags, notice)
 
-    from glueq.glue.native.policy_socket import address_of, listening
+    from glueq.glue.native.policy_hub import address_of, listening
     from glueq.glue.native.sockets import private_address
     from glueq.storage.temporary import temporary_folder
 

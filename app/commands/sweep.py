@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from glueq.common.errors import BadInputError
+from glueq.common.extras import require_extra
+from glueq.common.settings import flag
 from glueq.flags import Parser
-from glueq.glue.errors import BadInputError
-from glueq.glue.extras import require_extra
-from glueq.glue.settings import flag
 from glueq.storage.files import with_home
 from glueq.sweeps.choices import NOT_IN_A_SWEEP, SWEEP_OPTIONS, Range, SweepSettings, swept_options
 from glueq.sweeps.sweep_file import SweepFile, read_sweep_file

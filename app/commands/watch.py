@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
+from glueq.common.errors import BadInputError
 from glueq.flags import Parser
-from glueq.glue.errors import BadInputError
 from glueq.looking.notices import notice
 from glueq.looking.settings import NETWORK_HELP, PLAY_FLAGS, WatchSettings
 from glueq.options import options_of, pick

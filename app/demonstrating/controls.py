@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from glueq.glue.errors import BadInputError, did_you_mean
+from glueq.common.errors import BadInputError, did_you_mean
 
 Controls: TypeAlias = dict[frozenset[str], int]
 """If the empty set is among them, play goes on in real time. Otherwise it waits for each key."""

@@ -9,21 +9,21 @@ import numpy as np
 
 from glueq import peers
 from glueq.analysis.window import Window
+from glueq.common.errors import BadInputError
+from glueq.common.stopping import StopRequest
 from glueq.demonstrating import controls
 from glueq.demonstrating.settings import RecordSettings
-from glueq.glue.actions import NumberedActions
-from glueq.glue.errors import BadInputError
 from glueq.glue.machine import Glue
 from glueq.glue.messages import (
     ACTION_MASK,
+    Actions,
     AgentCalls,
     AgentDescription,
     AgentReport,
     AgentSetup,
-    Choices,
 )
 from glueq.glue.roles import BatchAgent, BatchEnvironment
-from glueq.glue.stopping import StopRequest
+from glueq.glue.spaces import NumberedActions
 from glueq.looking.moments import action_names
 from glueq.looking.watching import natural_rate
 from glueq.playing import Games
@@ -52,16 +52,16 @@ class Keyboard(BatchAgent):
         self._name, self._actions = setup.task.name, numbered(setup.task.actions)
         return AgentReport()
 
-    def step(self, batch: AgentCalls) -> Choices:
+    def step(self, batch: AgentCalls) -> Actions:
         picture = self._environment.render(batch.copies[0])
         if picture is None:
             raise BadInputError(f"{self._name} draws no picture, so there is nothing to play by")
         if not batch.acting_rows():
             self.has_left = not self._window.show(picture)
-            return Choices({})
+            return Actions({})
         mask = batch.info.get(ACTION_MASK)
         action = self._await_action(picture, None if mask is None else mask[0])
-        return Choices(self._actions.to_columns(np.array([action])))
+        return Actions(self._actions.to_columns(np.array([action])))
 
     def _await_action(self, picture: np.ndarray, legal: np.ndarray | None) -> int:
         while self._window.show(picture) and not self._stop.signal_name:

@@ -6,16 +6,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from glueq.common.errors import BadInputError, StoppedError
 from glueq.demonstrating.keyboard import at_the_keyboard, numbered
 from glueq.demonstrating.settings import RecordSettings
-from glueq.glue.errors import BadInputError, StoppedError
-from glueq.glue.machine import Round
+from glueq.glue.machine import VectorStep
 from glueq.glue.messages import ACTION_MASK, Call
 from glueq.playing import playing
-from glueq.storage.demonstration_writer import DemonstrationWriter, Sight
-from glueq.storage.demonstrations import Header
-from glueq.storage.minari_reader import dataset_folder, is_dataset_id
-from glueq.storage.minari_writer import MinariWriter
+from glueq.storage.demonstrations import DemonstrationWriter, Header, RecordedStep
+from glueq.storage.minari import MinariWriter, dataset_folder, is_dataset_id
 
 
 def record(
@@ -82,13 +80,13 @@ def _destination(own: RecordSettings) -> Path:
     return path
 
 
-def _sight(played: Round) -> Sight:
+def _sight(played: VectorStep) -> RecordedStep:
     outcomes, call = played.outcomes, played.asked.calls[0]
     if played.finished:
-        call = Call.END if outcomes.terminal[0] == 1 else Call.CUT_OFF
+        call = Call.END if outcomes.terminal[0] == 1 else Call.TRUNCATED
     actions = {} if played.finished else played.choices.actions
     mask = outcomes.info.get(ACTION_MASK)
-    return Sight(
+    return RecordedStep(
         call,
         {leaf: column[0].copy() for leaf, column in outcomes.observations.items()},
         outcomes.rewards[0] if played.steps else 0.0,

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterator
 
 from glueq.analysis.moments import Moment, Valuation
+from glueq.common.errors import BadInputError
 from glueq.environment import tasks
-from glueq.glue.actions import NumberedActions
-from glueq.glue.errors import BadInputError
 from glueq.glue.messages import Q_VALUES
-from glueq.glue.spaces import Discrete
+from glueq.glue.spaces import Discrete, NumberedActions
 from glueq.playing import Games, Play
 
 _MOVES = {(-1, 0): "up", (1, 0): "down", (0, 1): "right", (0, -1): "left"}

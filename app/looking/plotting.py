@@ -12,9 +12,9 @@ from glueq.analysis import episode_plots, filters, heat_map, style
 from glueq.analysis.moments import Moment
 from glueq.analysis.outputs import check_output
 from glueq.api import load_network
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
 from glueq.environment import tasks
-from glueq.glue.errors import BadInputError
-from glueq.glue.settings import flag
 from glueq.looking import notices
 from glueq.looking.moments import moments, valuation_of
 from glueq.looking.settings import (

@@ -12,9 +12,9 @@ from glueq import old_networks
 from glueq.agent.config import ComputeSettings
 from glueq.analysis.arms import Arm, group_runs, listed, renamed
 from glueq.analysis.runs import LEARNING_COLUMNS, RESULT_COLUMNS, SCORE, RunData, thinned
-from glueq.experiment.scores import reference_scores
+from glueq.common.errors import BadInputError
+from glueq.experiment.evaluation import reference_scores
 from glueq.experiment.settings import OutputSettings
-from glueq.glue.errors import BadInputError
 from glueq.options import OPTIONS, names_in, pick
 from glueq.protocols import PROTOCOLS, plays_the_published_game, protocol_name
 from glueq.settings import PlaceSettings, ProcessSettings
@@ -22,8 +22,7 @@ from glueq.storage import run_folder
 from glueq.storage.config_file import read_config
 from glueq.storage.files import with_home
 from glueq.storage.log_reader import Log, read_log
-from glueq.storage.logs import InfoRow, LogFile, MetricRow, plain_text, rows_of
-from glueq.storage.run_metrics import metrics_in
+from glueq.storage.logs import InfoRow, LogFile, MetricRow, metrics_in, plain_text, rows_of
 from glueq.sweeps import arm_names
 from glueq.sweeps.folder import SweepFolder
 

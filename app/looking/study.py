@@ -13,7 +13,7 @@ from glueq.analysis.baselines import Baseline, choose_baselines
 from glueq.analysis.comparison import Comparison, compare
 from glueq.analysis.curves import CurveOptions, LearningCurves
 from glueq.analysis.style import Look
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.looking import notices
 from glueq.looking.run_reading import read_arms
 from glueq.looking.settings import ComparisonSettings, CurveSettings, FigureSettings

@@ -14,9 +14,8 @@ import numpy as np
 from glueq.analysis.dashboard import Dashboard
 from glueq.analysis.video import VideoWriter
 from glueq.analysis.window import Window
-from glueq.glue.errors import BadInputError, StoppedError
-from glueq.glue.pictures import as_picture
-from glueq.glue.spaces import Box, leaves
+from glueq.common.errors import BadInputError, StoppedError
+from glueq.glue.spaces import Box, image_layout, leaves
 from glueq.looking.moments import action_names, moments
 from glueq.looking.settings import WatchSettings
 from glueq.playing import Games, Play, playing
@@ -104,7 +103,7 @@ def natural_rate(play: Games) -> float:
     if task.kind == "atari":
         return _ATARI_FRAMES_PER_SECOND / play.started.settings["frame_skip"]
     for leaf in leaves(task.observations).values():
-        picture = as_picture(leaf)
+        picture = image_layout(leaf)
         if (
             picture.is_large
             if picture

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage import log_layout
 from glueq.storage.logs import CsvLog, LogFile, plain_text
 from glueq.sweeps.folder import SweepFolder

@@ -7,15 +7,15 @@ from typing import Annotated, Any, TypeAlias
 
 from msgspec import inspect as types
 
-from glueq.glue.errors import BadInputError
-from glueq.glue.settings import Settings, about
-from glueq.glue.signs import plain_signs
+from glueq.common.errors import BadInputError
+from glueq.common.settings import Settings, about
 from glueq.options import OPTIONS, Option, options_of
 from glueq.settings import AGENT_CODE, PlaceSettings
+from glueq.storage.files import plain_signs
 
 MAX_RUNS = 10_000
 
-Choices: TypeAlias = dict[str, list[Any]]
+Actions: TypeAlias = dict[str, list[Any]]
 """The values to try, by the setting's name."""
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from glueq.agent.resources import available_memory_bytes, usable_cores
-from glueq.glue.errors import BadInputError
-from glueq.glue.variables import variables_set
+from glueq.common.errors import BadInputError
+from glueq.common.isolation import variables_set
 from glueq.storage.temporary import temporary_folder
 
 _OBJECT_STORE_BYTES = 80 * 2**20  # about Ray's least: only exit statuses pass through it

@@ -11,8 +11,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from glueq.children import STOP_GRACE_SECONDS
-from glueq.glue.errors import BadInputError
-from glueq.glue.stopping import StopRequest
+from glueq.common.errors import BadInputError
+from glueq.common.stopping import StopRequest
 from glueq.sweeps import worker
 from glueq.sweeps.display import Silent
 from glueq.sweeps.needs import Needs, least_gpu_share

@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage.config_file import write_config
 from glueq.storage.files import check_version, write_atomically, writing
 from glueq.storage.run_folder import RECORD_NAME

@@ -4,7 +4,7 @@ import csv
 import re
 from importlib import resources
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 _ATARI_5 = ("battle_zone", "double_dunk", "name_this_game", "phoenix", "qbert")
 _ATARI_100K = (

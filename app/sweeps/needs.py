@@ -10,12 +10,11 @@ from glueq.agent.config import MODULE_SETTINGS, NetworkSettings, ReplaySettings
 from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.registry import DEFAULT, entry_of
 from glueq.agent.replay import memory
+from glueq.common.errors import BadInputError
+from glueq.common.user_code import names_code
 from glueq.environment.atari import Atari
-from glueq.glue.actions import NumberedActions
-from glueq.glue.errors import BadInputError
 from glueq.glue.messages import EnvironmentSetup, Task
-from glueq.glue.spaces import Space
-from glueq.glue.user_code import names_code
+from glueq.glue.spaces import NumberedActions, Space
 from glueq.storage.action_layout import ActionLayout
 from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS, Architecture
 from glueq.sweeps.gpu_shares import GpuMemory, gpu_memory, one_in

@@ -9,17 +9,18 @@ from typing import Any, Literal
 
 from glueq import peers, resuming
 from glueq.agent.registry import AGENTS, AUTO
+from glueq.common import user_code
+from glueq.common.errors import BadInputError, RoleFailedError
+from glueq.common.settings import flag
 from glueq.experiment.settings import MAX_EPOCHS
-from glueq.glue import user_code
-from glueq.glue.errors import BadInputError, RoleFailedError
 from glueq.glue.messages import AgentDescription, Task
-from glueq.glue.settings import flag
 from glueq.options import OPTIONS, names_in, read_settings
 from glueq.protocols import plays_the_published_game
 from glueq.request import Request, anchor_paths, make_request
 from glueq.resolution import resolve
 from glueq.settings import PlaceSettings
-from glueq.storage import kept_code, run_folder
+from glueq.storage import run_folder
+from glueq.storage import run_folder as kept_code
 from glueq.storage.config_file import read_config
 from glueq.sweeps.choices import SweepSettings
 from glueq.sweeps.folder import SweepFolder

@@ -11,10 +11,10 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.options import names_in
 from glueq.settings import PlaceSettings
-from glueq.sweeps.choices import Choices, Range
+from glueq.sweeps.choices import Actions, Range
 from glueq.sweeps.grid import REPEATS, SweepRun, as_text, list_runs
 from glueq.sweeps.sweep_file import SweepFile
 
@@ -26,7 +26,7 @@ ARM = "arm"
 class SearchSpace:
     """Each range or list is one of Optuna's parameters. Every trial plays all games and seeds."""
 
-    arms: dict[str, Choices]
+    arms: dict[str, Actions]
 
     def __post_init__(self) -> None:
         first, *others = self.arms
@@ -52,7 +52,7 @@ class SearchSpace:
             if name not in names_in(PlaceSettings)
         }
 
-    def draw(self, suggest: Callable[[str, BaseDistribution], Any]) -> Choices:
+    def draw(self, suggest: Callable[[str, BaseDistribution], Any]) -> Actions:
         """One value for each setting, but for the games and seeds."""
         arm = next(iter(self.arms))
         if len(self.arms) > 1:
@@ -70,7 +70,7 @@ class SearchSpace:
                 drawn[name] = [by_label[suggest(parameter, labels)]]
         return drawn
 
-    def examples(self) -> Iterator[tuple[str, Choices]]:
+    def examples(self) -> Iterator[tuple[str, Actions]]:
         """To check before any trial: each arm at its ranges' middles, with each listed value."""
         for arm, choices in self.arms.items():
             varied = self._varied(arm)
@@ -82,7 +82,7 @@ class SearchSpace:
             for name, values in varied.items():
                 yield from ((arm, middle | {name: [value]}) for value in values[1:])
 
-    def _varied(self, arm: str) -> Choices:
+    def _varied(self, arm: str) -> Actions:
         return {
             name: values
             for name, values in sorted(self.arms[arm].items())
@@ -90,7 +90,7 @@ class SearchSpace:
         }
 
 
-def runs_of(label: str, drawn: Choices) -> list[SweepRun]:
+def runs_of(label: str, drawn: Actions) -> list[SweepRun]:
     return list_runs(SweepFile(arms={label: drawn}), {})
 
 

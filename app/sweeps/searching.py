@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 from optuna.trial import FrozenTrial, TrialState
 
-from glueq.experiment import scores
-from glueq.glue.errors import BadInputError, GlueqError
-from glueq.glue.stopping import StopRequest
+from glueq.common.errors import BadInputError, GlueqError
+from glueq.common.stopping import StopRequest
+from glueq.experiment import evaluation
 from glueq.request import anchor_paths
 from glueq.storage.config_file import write_config
 from glueq.storage.files import write_atomically
 from glueq.storage.logs import CsvLog, LogInMemory
 from glueq.sweeps import summary, sweeping
-from glueq.sweeps.choices import Choices, SweepSettings
+from glueq.sweeps.choices import Actions, SweepSettings
 from glueq.sweeps.display import open_display
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import REPEATS, check_count
@@ -27,7 +27,7 @@ _BEST_SHOWN = 5
 _STATES = {"COMPLETE": "finished", "PRUNED": "pruned", "FAIL": "failed", "RUNNING": "stopped"}
 
 
-def dry_run(arms: dict[str, Choices], folder: SweepFolder, sweep: SweepSettings) -> None:
+def dry_run(arms: dict[str, Actions], folder: SweepFolder, sweep: SweepSettings) -> None:
     first, *_ = _checked_examples(SearchSpace(arms), folder, sweep, {})
     say(f"{summary.needs_table(first)}\n")
     say(
@@ -36,7 +36,7 @@ def dry_run(arms: dict[str, Choices], folder: SweepFolder, sweep: SweepSettings)
     )
 
 
-def run_search(arms: dict[str, Choices], folder: SweepFolder, sweep: SweepSettings) -> None:
+def run_search(arms: dict[str, Actions], folder: SweepFolder, sweep: SweepSettings) -> None:
     space, stop, tasks = SearchSpace(arms), StopRequest(), Tasks()
     examples = _checked_examples(space, folder, sweep, tasks)
     plan = functools.partial(plan_runs, folder=folder, sweep=sweep, tasks=tasks)
@@ -70,7 +70,7 @@ def _checked_examples(
     for plan in (plan for example in examples for plan in example):
         if plan.request.get("test_length") == 0:
             raise BadInputError("a search compares test scores, but --test-length is 0")
-        if has_games and scores.human_normalised(plan.published_game, 0.0) is None:
+        if has_games and evaluation.human_normalised(plan.published_game, 0.0) is None:
             raise BadInputError(
                 f"a search on several games compares human-normalised scores, and {plan.run.game} "
                 "has none; search on it alone"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from glueq.experiment import scores
+from glueq.experiment import evaluation
 from glueq.storage.files import write_atomically
 from glueq.storage.logs import CsvLog, LogInMemory
 from glueq.sweeps.needs import Needs, gigabytes
@@ -42,7 +42,7 @@ def score_table(statuses: Sequence[Status]) -> str:
     for group in _by_arm_and_game(statuses):
         last = [each.scores[-1] for each in group if each.state == "finished" and each.scores]
         if last:
-            error, run = scores.standard_error(last), group[0].plan.run
+            error, run = evaluation.standard_error(last), group[0].plan.run
             mean = f"{statistics.fmean(last):.2f}" + ("" if error is None else f" ± {error:.2f}")
             mean += " (truncated games)" * any(each.truncated_games for each in group)
             rows.append((run.arm, run.game, str(len(last)), mean))
@@ -75,7 +75,7 @@ def _row(status: Status) -> SummaryRow:
         steps=status.steps,
         last_score=last,
         best_score=max(status.scores, default=None),
-        human_normalised=None if last is None else scores.human_normalised(game, last),
+        human_normalised=None if last is None else evaluation.human_normalised(game, last),
         seconds=status.seconds,
         folder=status.path.relative_to(status.folder.path).as_posix(),
         error=status.error,

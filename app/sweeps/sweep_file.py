@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from glueq.glue.errors import BadInputError, did_you_mean
+from glueq.common.errors import BadInputError, did_you_mean
 from glueq.storage.config_file import by_setting_name, read_config
-from glueq.sweeps.choices import NOT_IN_A_SWEEP, SWEEP_OPTIONS, Choices, swept_options
+from glueq.sweeps.choices import NOT_IN_A_SWEEP, SWEEP_OPTIONS, Actions, swept_options
 
 MAX_NAME_CHARACTERS = 100
 
@@ -17,8 +17,8 @@ _PLURALS = {"seeds": "seed", "roms": "rom", "games": "rom", "envs": "env"}
 @dataclasses.dataclass
 class SweepFile:
     own: dict[str, Any] = dataclasses.field(default_factory=dict)  # of `SweepSettings`
-    common: Choices = dataclasses.field(default_factory=dict)
-    arms: dict[str, Choices] = dataclasses.field(default_factory=dict)
+    common: Actions = dataclasses.field(default_factory=dict)
+    arms: dict[str, Actions] = dataclasses.field(default_factory=dict)
 
 
 def read_sweep_file(path: Path) -> SweepFile:
@@ -40,7 +40,7 @@ def read_sweep_file(path: Path) -> SweepFile:
     )
 
 
-def _read_arm(name: str, table: Any, path: Path) -> Choices:
+def _read_arm(name: str, table: Any, path: Path) -> Actions:
     if not isinstance(table, dict):
         raise BadInputError(f"{name!r} under [arms] in {path} is no arm; head each [arms.NAME]")
     if not (name.strip() and name.isprintable() and len(name) <= MAX_NAME_CHARACTERS):
@@ -52,7 +52,7 @@ def _read_arm(name: str, table: Any, path: Path) -> Choices:
     return _read_choices(by_setting_name(table, source), source)
 
 
-def _read_choices(table: Mapping[str, Any], source: str) -> Choices:
+def _read_choices(table: Mapping[str, Any], source: str) -> Actions:
     options, choices = swept_options(in_file=True), {}
     for key, value in table.items():
         name = _PLURALS.get(key, key)

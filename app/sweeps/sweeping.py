@@ -5,10 +5,10 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from glueq.glue.errors import BadInputError, GlueqError, StoppedError
-from glueq.glue.extras import has_extra, how_to_install, require_extra
-from glueq.glue.stopping import StopRequest
-from glueq.glue.variables import variables_set
+from glueq.common.errors import BadInputError, GlueqError, StoppedError
+from glueq.common.extras import has_extra, how_to_install, require_extra
+from glueq.common.isolation import variables_set
+from glueq.common.stopping import StopRequest
 from glueq.sweeps import arm_names, cluster, summary
 from glueq.sweeps.choices import SweepSettings
 from glueq.sweeps.display import Silent, count_states, open_display

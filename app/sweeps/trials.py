@@ -12,9 +12,9 @@ from optuna.distributions import CategoricalDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from glueq.experiment import scores
-from glueq.glue.errors import BadInputError
-from glueq.sweeps.choices import Choices, SweepSettings
+from glueq.common.errors import BadInputError
+from glueq.experiment import evaluation
+from glueq.sweeps.choices import Actions, SweepSettings
 from glueq.sweeps.display import Silent
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import SweepRun
@@ -92,7 +92,7 @@ class Trials:
                 for status in each.statuses:
                     status.is_pruned = True
 
-    def settings_of(self, trial: FrozenTrial) -> Choices:
+    def settings_of(self, trial: FrozenTrial) -> Actions:
         return self._space.draw(lambda name, _: trial.params[name])
 
     def _begin(self, trial: optuna.Trial, tests_reported: int = 0) -> None:
@@ -107,7 +107,7 @@ class Trials:
                 is_whole = trial.state == TrialState.COMPLETE or status.state == "finished"
                 status.state = "finished" if is_whole else "pruned"
 
-    def _add_runs(self, number: int, drawn: Choices) -> list[Status]:
+    def _add_runs(self, number: int, drawn: Actions) -> list[Status]:
         planned = self._plan(runs_of(label_of(number), drawn))
         if changed := [file for plan in planned for file in plan.changed_files]:
             raise BadInputError(
@@ -170,7 +170,7 @@ def objective(statuses: Sequence[Status], test: int) -> float:
     if len({each.plan.run.game for each in statuses}) == 1:
         return statistics.fmean(values)
     games = (each.plan.published_game for each in statuses)
-    return float(scipy.stats.trim_mean([*map(scores.human_normalised, games, values)], 0.25))
+    return float(scipy.stats.trim_mean([*map(evaluation.human_normalised, games, values)], 0.25))
 
 
 def _fault_of(status: Status) -> str:

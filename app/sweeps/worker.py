@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 
 from glueq.children import STOP_GRACE_SECONDS
-from glueq.glue.errors import GlueqError
+from glueq.common.errors import GlueqError
 from glueq.storage import run_folder
 from glueq.sweeps.folder import SweepFolder
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage.files import read_limited, write_atomically
 from glueq.trackers.tracker import Address, Ending, Point, Tracker
 

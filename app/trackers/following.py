@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from glueq.glue.errors import StoppedError
-from glueq.glue.extras import require_extra
-from glueq.glue.settings import flag
+from glueq.common.errors import StoppedError
+from glueq.common.extras import require_extra
+from glueq.common.settings import flag
 from glueq.run import Run
-from glueq.storage.run_folder import RunFolder, read_record
-from glueq.storage.run_metrics import LOGS_WITH_METRICS, MAIN_LOGS, metrics_in
-from glueq.storage.run_store import RunStore
+from glueq.storage.logs import LOGS_WITH_METRICS, MAIN_LOGS, metrics_in
+from glueq.storage.run_folder import RunFolder, RunStore, read_record
 from glueq.terminal import command_line
 from glueq.trackers.feeds import BackgroundFeed, Feed, Receipt, failure
 from glueq.trackers.tracker import Ending, Point, TrackedRun

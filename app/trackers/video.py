@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from glueq.glue.errors import StoppedError
-from glueq.glue.extras import has_extra
+from glueq.common.errors import StoppedError
+from glueq.common.extras import has_extra
 from glueq.looking.settings import WatchSettings
 from glueq.looking.watching import film
 from glueq.storage.network_file import BEST_NAME

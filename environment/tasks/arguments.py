@@ -4,7 +4,7 @@ import math
 import numbers
 from typing import Any
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 
 def real(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:

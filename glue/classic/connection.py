@@ -1,17 +1,54 @@
-"""One classic socket. A slow peer is waited for; a dead or garbled one is named."""
+"""Classic sockets: addresses, one connection, and a client's end of it."""
 
 import contextlib
+import os
 import socket
-from collections.abc import Mapping, Sequence
-from typing import Any
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from glueq.common.errors import (
+    BadInputError,
+    GlueqError,
+    PeerLostError,
+    ProtocolError,
+    StoppedError,
+)
+from glueq.common.stopping import RoleCall, StopRequest
 from glueq.glue.classic import wire
-from glueq.glue.classic.wire import HEADER, Op
-from glueq.glue.errors import GlueqError, PeerLostError, ProtocolError, StoppedError
-from glueq.glue.stalls import RoleCall
-from glueq.glue.stopping import StopRequest
+from glueq.glue.classic.wire import HEADER, Callee, Op
+
+LOOPBACK = "127.0.0.1"
+DEFAULT_PORT = 4096
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+def listening_address(host: str = "", port: int | None = None) -> Address:
+    """RLGLUE_HOST is for clients: a variable left in a shell must not open a port to others."""
+    return Address(host or LOOPBACK, _port_variable() if port is None else port)
+
+
+def dialling_address(host: str = "", port: int | None = None) -> Address:
+    if port == 0:
+        raise BadInputError("--glue-port 0 is for listening; name the port that the glue is on")
+    return listening_address(host or os.environ.get("RLGLUE_HOST", "").strip(), port)
+
+
+def _port_variable() -> int:
+    text = os.environ.get("RLGLUE_PORT", "").strip() or "0"
+    if not (text.isdecimal() and len(text) <= 5 and int(text) <= 65_535):
+        raise BadInputError(f"RLGLUE_PORT must be a port number up to 65535, not {text!r:.40}")
+    return int(text) or DEFAULT_PORT  # as in the C codec, so that both ends agree
+
 
 POLL_SECONDS = 0.1
 STALL_SECONDS = 5.0
@@ -200,3 +237,48 @@ def _unsent(parts: list[Any], sent: int) -> list[Any]:
 def _is_pause(error: OSError) -> bool:
     """Our own timeout. The system's, for a vanished host, has an error number."""
     return isinstance(error, TimeoutError) and error.errno is None
+
+
+_ATTEMPT_SECONDS = 2.0
+
+
+def open_socket(address: Address, stop: StopRequest) -> socket.socket:
+    """Keeps trying until the glue is there, since the roles may start in any order."""
+    try:
+        target = socket.gethostbyname(address.host), address.port
+    except (OSError, UnicodeError):
+        raise BadInputError(
+            f"the glue's host {address.host} is no IPv4 address or host name"
+        ) from None
+    while True:
+        stop.raise_if_requested()
+        with contextlib.suppress(OSError):
+            link = socket.create_connection(target, _ATTEMPT_SECONDS)
+            # TCP lets a socket that dials an idle port of its own host connect to itself.
+            if link.getsockname() != link.getpeername():
+                return link
+            link.close()
+        time.sleep(POLL_SECONDS)
+
+
+def dial(address: Address, role: str, stop: StopRequest) -> Connection:
+    connection = Connection(open_socket(address, stop), "glue", stop)
+    connection.send(wire.encode_parts(wire.HELLOS[role]))
+    return connection
+
+
+def serve(
+    connection: Connection,
+    role: str,
+    callee: Callee,
+    after_reply: Callable[[], None] = lambda: None,
+) -> None:
+    """Answer as the agent, the environment or the glue, until the peer ends the run."""
+    while request := connection.next_request(wire.REQUESTS[role]):
+        op, arguments = request
+        if op is Op.TERMINATE:
+            return
+        connection.send(wire.encode_parts(op, op.reply, callee.call(op, *arguments)))
+        after_reply()
+    if role != "glue":  # closing is how an experiment ends
+        raise PeerLostError(f"{connection.peer} is gone: its connection closed")

@@ -5,17 +5,16 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from glueq.glue.checks import BatchChecks
+from glueq.common.errors import ProtocolError
 from glueq.glue.classic import views
 from glueq.glue.classic.remote import ClassicEnvironment
 from glueq.glue.classic.wire import Op, Value
-from glueq.glue.errors import ProtocolError
-from glueq.glue.machine import Glue, Round
-from glueq.glue.messages import Call, Choices, EnvironmentCalls, EnvironmentSetup, Task
+from glueq.glue.machine import BatchChecks, Glue, VectorStep
+from glueq.glue.messages import Actions, Call, EnvironmentCalls, EnvironmentSetup, Task
 from glueq.glue.roles import BatchAgent, BatchEnvironment
 from glueq.glue.spaces import Columns, row_of, stack_rows
 
-CUT_OFF_FLAG = 2
+TRUNCATED_FLAG = 2
 """For a time limit. It stops RL_episode, but unlike 1 it tells the agent of no terminal state."""
 
 _ENDING_MESSAGES = ("episode_end", "start_testing", "finish_testing")
@@ -58,7 +57,7 @@ class ExposedEnvironment:
         if not self._started:
             raise _out_of_order(op, Op.ENV_START)
         actions = stack_rows([self._view.read_action(*arguments)])
-        self._checks.check_choices(Choices(actions), 1)
+        self._checks.check_actions(Actions(actions), 1)
         return self._play(self._view, Call.STEP, actions)
 
     def _initialise(self) -> views.AgentView:
@@ -72,10 +71,10 @@ class ExposedEnvironment:
         self, view: views.AgentView, call: Call, actions: Columns
     ) -> tuple[int, float, Value]:
         outcomes = self._environment.step(EnvironmentCalls([0], [call], actions))
-        self._checks.check_outcomes(outcomes, 1)
+        self._checks.check_time_steps(outcomes, 1)
         if self._show_copy is not None:
             self._show_copy(0)
-        flag = outcomes.terminal[0] or CUT_OFF_FLAG * outcomes.truncated[0]
+        flag = outcomes.terminal[0] or TRUNCATED_FLAG * outcomes.truncated[0]
         return flag, outcomes.rewards[0], view.write_observation(row_of(outcomes.observations, 0))
 
 
@@ -91,14 +90,14 @@ class ExposedAgent(abc.ABC):
         self.glue = Glue(agent, self._environment, catches_up=False)
         self._initialised = False
         self._observation = Value()
-        self._latest: Round | None = None
+        self._latest: VectorStep | None = None
         self._unreported = False
 
     @abc.abstractmethod
     def initialise(self) -> None:
         """Call both halves of `self.glue`'s init."""
 
-    def played(self, played: Round) -> None:  # noqa: B027 (only logs need it)
+    def played(self, played: VectorStep) -> None:  # noqa: B027 (only logs need it)
         """A round, once the agent has learnt from it. A cut-off is a round of no steps."""
 
     def message(self, text: str) -> str:

@@ -8,11 +8,10 @@ import socket
 from collections.abc import Callable, Collection
 from typing import Self
 
+from glueq.common.errors import BadInputError
+from glueq.common.stopping import StopRequest
 from glueq.glue.classic import wire
-from glueq.glue.classic.address import Address
-from glueq.glue.classic.connection import POLL_SECONDS, Connection
-from glueq.glue.errors import BadInputError
-from glueq.glue.stopping import StopRequest
+from glueq.glue.classic.connection import POLL_SECONDS, Address, Connection
 
 MAX_SILENT_CONNECTIONS = 64
 

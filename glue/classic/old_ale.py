@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from glueq.glue import frames
-from glueq.glue.classic.packing import check_sizes
+from glueq.common import frames
 from glueq.glue.classic.task_spec import Range, TaskSpec
+from glueq.glue.classic.views import check_sizes
 from glueq.glue.classic.wire import Value
 from glueq.glue.spaces import Discrete, Row
 

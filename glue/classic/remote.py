@@ -1,26 +1,31 @@
-"""Classic agents and environments, as the glue sees them: batches of one row, and no saving.
+"""Classic peers as the glue sees them, and rl_glue's service to a classic experiment.
 
 With `relay`, for a glue that stands in for rl_glue, each call is passed on just as it comes.
 """
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import msgspec
 
-from glueq.glue.classic import views, wire
-from glueq.glue.classic.views import CLASSIC
-from glueq.glue.classic.wire import Callee, Op
+from glueq.glue.classic import connection, views, wire
+from glueq.glue.classic.connection import Connection
+from glueq.glue.classic.views import CLASSIC, verbatim_row, verbatim_value
+from glueq.glue.classic.wire import Callee, Op, Value
+from glueq.glue.machine import Glue
 from glueq.glue.messages import (
+    Actions,
     AgentCalls,
     AgentDescription,
     AgentReport,
     AgentSetup,
     Call,
-    Choices,
     EnvironmentCalls,
     EnvironmentSetup,
-    Outcomes,
     Restored,
     State,
     Task,
+    TimeSteps,
 )
 from glueq.glue.roles import BatchAgent, BatchEnvironment
 from glueq.glue.spaces import Columns, Row, row_of, stack_rows
@@ -53,7 +58,7 @@ class ClassicEnvironment(BatchEnvironment):
             self._repeats = setup.settings.get("frame_skip", 1)  # the old ALE skips by itself
         return _as_single_instance(self.view.task)
 
-    def step(self, batch: EnvironmentCalls) -> Outcomes:
+    def step(self, batch: EnvironmentCalls) -> TimeSteps:
         (call,), applied = batch.calls, self.view.task.applied
         if call == Call.START:
             flag, reward, frames = 0, 0.0, 0
@@ -68,7 +73,7 @@ class ClassicEnvironment(BatchEnvironment):
         # Any other flag stops RL_episode without being terminal, which is what a cut-off is.
         truncated = flag not in (0, 1) and not self._relay
         observations = _columns(self.view.read_observation(observation), self._relay)
-        return Outcomes(observations, [reward], [flag], [truncated], [False], [frames])
+        return TimeSteps(observations, [reward], [flag], [truncated], [False], [frames])
 
     def message(self, text: str) -> str:
         (reply,) = self._callee.call(Op.ENV_MESSAGE, text)
@@ -105,20 +110,20 @@ class ClassicAgent(BatchAgent):
         self._initialised = True
         return AgentReport()
 
-    def step(self, batch: AgentCalls) -> Choices:
+    def step(self, batch: AgentCalls) -> Actions:
         (call,), (reward,) = batch.calls, batch.rewards
         if call == Call.END:
             self._callee.call(Op.AGENT_END, reward)
-            return Choices({})
+            return Actions({})
         observation = self._view.write_observation(row_of(batch.observations, 0))
         if call == Call.START:
             (action,) = self._callee.call(Op.AGENT_START, observation)
         else:
             (action,) = self._callee.call(Op.AGENT_STEP, reward, observation)
-        if call == Call.CUT_OFF:
+        if call == Call.TRUNCATED:
             self.message("episode_end")  # as deep_q_rl's experiment says it
-            return Choices({})
-        return Choices(_columns(self._view.read_action(action), self._relay))
+            return Actions({})
+        return Actions(_columns(self._view.read_action(action), self._relay))
 
     def message(self, text: str) -> str:
         (reply,) = self._callee.call(Op.AGENT_MESSAGE, text)
@@ -142,3 +147,88 @@ def _columns(row: Row, relay: bool) -> Columns:
     if not relay:
         row = {n: each.astype(each.dtype.newbyteorder("="), copy=False) for n, each in row.items()}
     return stack_rows([row])
+
+
+def relay(connections: Mapping[str, Connection]) -> None:
+    """Serve the experiment until it closes its connection or asks to end."""
+    glue = Glue(
+        ClassicAgent(connections["agent"], relay=True),
+        ClassicEnvironment(connections["environment"], relay=True),
+    )
+    connection.serve(connections["experiment"], "glue", GlueService(glue))
+
+
+class GlueService:
+    def __init__(self, glue: Glue) -> None:
+        self._glue = glue
+
+    def call(self, op: Op, *arguments: Any) -> Sequence[Any]:
+        glue = self._glue
+        match op:
+            case Op.RL_STEP:
+                outcomes = glue.play([0], [Call.STEP]).outcomes
+                observation = _value(outcomes.observations)
+                return outcomes.terminal[0], outcomes.rewards[0], observation, self._last_action()
+            case Op.RL_START:
+                outcomes = glue.play([0], [Call.START]).outcomes
+                return _value(outcomes.observations), self._last_action()
+            case Op.RL_EPISODE:
+                return [glue.episode(*arguments)]
+            case Op.RL_INIT:
+                task = glue.init_environment(EnvironmentSetup({}, 0, [0]))
+                glue.init_agent(AgentSetup({}, 0, task, 1))
+                return [task.text]
+            case Op.RL_CLEANUP:
+                glue.cleanup()
+                return []
+            case Op.RL_RETURN:
+                return [glue.counters[0].total_reward]
+            case Op.RL_NUM_STEPS:
+                return [_wrapped(glue.counters[0].steps)]
+            case Op.RL_NUM_EPISODES:
+                return [_wrapped(glue.episodes)]
+            case Op.RL_AGENT_MESSAGE:
+                return [glue.agent.message(*arguments)]
+            case Op.RL_ENV_MESSAGE:
+                return [glue.environment.message(*arguments)]
+        return self._call_one_peer(op, *arguments)
+
+    def _call_one_peer(self, op: Op, *arguments: Any) -> Sequence[Any]:
+        """The halves of a start or step, which Java experiments can ask for apart."""
+        match op:
+            case Op.RL_ENV_START:
+                outcomes = self._glue.call_environment(EnvironmentCalls([0], [Call.START], {}))
+                return [_value(outcomes.observations)]
+            case Op.RL_ENV_STEP:
+                batch = EnvironmentCalls([0], [Call.STEP], _verbatim_columns(*arguments))
+                outcomes = self._glue.call_environment(batch)
+                return outcomes.terminal[0], outcomes.rewards[0], _value(outcomes.observations)
+            case Op.RL_AGENT_START:
+                self._call_agent(Call.START, 0.0, *arguments)
+            case Op.RL_AGENT_STEP:
+                self._call_agent(Call.STEP, *arguments)
+            case _:
+                self._call_agent(Call.END, arguments[0], Value())
+                return []
+        return [self._last_action()]
+
+    def _call_agent(self, call: Call, reward: float, observation: Value) -> None:
+        self._glue.call_agent(
+            AgentCalls([0], [call], _verbatim_columns(observation), [reward], [False])
+        )
+
+    def _last_action(self) -> Value:
+        return verbatim_value(self._glue.counters[0].last_action)
+
+
+def _value(columns: Columns) -> Value:
+    return verbatim_value(row_of(columns, 0))
+
+
+def _verbatim_columns(value: Value) -> Columns:
+    return stack_rows([verbatim_row(value)])
+
+
+def _wrapped(count: int) -> int:
+    """As a 32-bit counter holds it."""
+    return (count + 2**31) % 2**32 - 2**31

@@ -8,8 +8,8 @@ import math
 import re
 from typing import NamedTuple, TypeAlias
 
+from glueq.common.errors import BadInputError
 from glueq.glue.classic.wire import MAX_ELEMENTS
-from glueq.glue.errors import BadInputError
 
 VERSION = "RL-Glue-3.0"
 NEGINF, POSINF, UNSPEC = "NEGINF", "POSINF", "UNSPEC"

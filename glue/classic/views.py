@@ -1,17 +1,170 @@
-"""How a classic environment looks to our agents, and how a task looks to a classic agent."""
+"""How a classic environment looks to glueq's agents, and how a task looks to a classic agent."""
 
 import contextlib
+import itertools
+import math
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from glueq.common.errors import BadInputError
 from glueq.glue.classic import task_spec, wire
-from glueq.glue.classic.packing import Packing
-from glueq.glue.classic.task_spec import TaskSpec
+from glueq.glue.classic.task_spec import NEGINF, POSINF, Bound, Dimensions, Range, TaskSpec
 from glueq.glue.classic.wire import Value
-from glueq.glue.errors import BadInputError
 from glueq.glue.messages import Applied, Task
-from glueq.glue.spaces import UNDECLARED, Box, Row
+from glueq.glue.spaces import (
+    FRAME_SPACE,
+    UNDECLARED,
+    Box,
+    Dict,
+    Discrete,
+    Leaf,
+    MultiDiscrete,
+    Row,
+    Space,
+    leaves,
+    to_row,
+)
+
+_INTS, _DOUBLES, _CHARS = range(3)
+_INT32 = np.iinfo(np.int32)
+
+
+class Packing:
+    """Each leaf is flattened, in C order, onto the end of one of the three arrays."""
+
+    def __init__(self, space: Space, what: str, array_of_leaf: Mapping[str, int]) -> None:
+        self.space = space
+        self._what = what
+        self._sizes = [0, 0, 0]
+        self._places: list[tuple[str, Leaf, int, slice]] = []
+        for name, leaf in leaves(space).items():
+            array = array_of_leaf[name]
+            start = self._sizes[array]
+            self._sizes[array] += math.prod(leaf.shape)
+            self._places.append((name, leaf, array, slice(start, self._sizes[array])))
+
+    @classmethod
+    def of_space(cls, space: Space, what: str) -> Self:
+        is_real = {name: np.dtype(leaf.dtype).kind == "f" for name, leaf in leaves(space).items()}
+        return cls(space, what, {n: _DOUBLES if real else _INTS for n, real in is_real.items()})
+
+    @classmethod
+    def of_dimensions(
+        cls,
+        dimensions: Dimensions,
+        what: str,
+        shape: tuple[int, ...] = (),
+        max_categories: int = _INT32.max,
+    ) -> Self:
+        """`shape` applies if the value is just one array, of that many elements.
+
+        Bounded ints are discrete, unless they take more than `max_categories` values all told.
+        """
+        sizes = dimensions.sizes
+        present = [array for array, size in enumerate(sizes) if size] or [_INTS]
+        if len(present) > 1 or math.prod(shape) != sizes[present[0]]:
+            shape = ()
+        parts = {
+            Value._fields[array]: _leaf(dimensions, array, shape, max_categories)
+            for array in present
+        }
+        if len(parts) == 1:
+            return cls(parts.popitem()[1], what, {"": present[0]})
+        return cls(Dict(dict(parts)), what, dict(zip(parts, present, strict=True)))
+
+    def dimensions(self) -> Dimensions:
+        ints, doubles = (
+            _joined(
+                each
+                for _, leaf, array, _ in self._places
+                if array == wanted
+                for each in _ranges(leaf, whole=wanted == _INTS)
+            )
+            for wanted in (_INTS, _DOUBLES)
+        )
+        return Dimensions(ints, doubles, self._sizes[_CHARS])
+
+    def pack(self, row: Row) -> Value:
+        arrays = [
+            np.empty(size, each.dtype) for size, each in zip(self._sizes, Value(), strict=True)
+        ]
+        for name, _, array, place in self._places:
+            arrays[array][place] = elements = row[name].ravel()
+            may_overflow = array == _INTS and not np.can_cast(elements.dtype, np.int32)
+            if may_overflow and (arrays[array][place] != elements).any():
+                raise BadInputError(
+                    f"the {self._what} holds a number beyond the classic protocol's 32-bit ints"
+                )
+        return Value(*arrays)
+
+    def unpack(self, value: Value) -> Row:
+        check_sizes(value, self._sizes, self._what)
+        return {
+            name: to_row(leaf, value[array][place].reshape(leaf.shape), self._what)[""]
+            for name, leaf, array, place in self._places
+        }
+
+
+def check_sizes(value: Value, sizes: Sequence[int], what: str) -> None:
+    found = [len(array) for array in value]
+    if found != list(sizes):
+        raise BadInputError(
+            f"the {what} has {found[0]} ints, {found[1]} doubles and {found[2]} chars, but the "
+            f"task spec says {sizes[0]}, {sizes[1]} and {sizes[2]}"
+        )
+
+
+def _leaf(dimensions: Dimensions, array: int, shape: tuple[int, ...], max_categories: int) -> Leaf:
+    size = dimensions.sizes[array]
+    if array == _CHARS:
+        return Box(shape or (size,), "uint8", (0.0,), (255.0,))
+    ranges = dimensions.ints if array == _INTS else dimensions.doubles
+    repeats = np.array([each.repeat for each in ranges], int)
+    lows = np.repeat([_number(each.low, -math.inf) for each in ranges], repeats)
+    highs = np.repeat([_number(each.high, math.inf) for each in ranges], repeats)
+    fit_ints = array == _INTS and size and _INT32.min <= lows.min() and highs.max() <= _INT32.max
+    if fit_ints and not shape and (counts := highs - lows + 1).sum() <= max_categories:
+        if size == 1:
+            return Discrete(int(counts[0]), int(lows[0]))
+        return MultiDiscrete((size,), tuple(map(int, counts)), tuple(map(int, lows)))
+    low, high = (
+        tuple((bounds[:1] if (bounds == bounds[:1]).all() else bounds).tolist()) or (0.0,)
+        for bounds in (lows, highs)
+    )
+    return Box(shape or (size,), "int32" if array == _INTS else "float64", low, high)
+
+
+def _number(bound: Bound, unbounded: float) -> float:
+    return unbounded if isinstance(bound, str) else float(bound)
+
+
+def _ranges(leaf: Leaf, whole: bool) -> list[Range]:
+    def bound(number: float, word: str) -> Bound:
+        if whole:
+            return int(number) if _INT32.min <= number <= _INT32.max else word
+        return float(number) if math.isfinite(number) else word
+
+    if not isinstance(leaf, Box):
+        pairs = zip(leaf.firsts, leaf.counts, strict=True)
+        return [Range(1, first, first + count - 1) for first, count in pairs]
+    lows, highs = np.broadcast_arrays(np.array(leaf.low), np.array(leaf.high))
+    repeat = math.prod(leaf.shape) // len(lows)
+    return [
+        Range(repeat, bound(low, NEGINF), bound(high, POSINF))
+        for low, high in zip(lows.tolist(), highs.tolist(), strict=True)
+        if repeat
+    ]
+
+
+def _joined(ranges: Iterable[Range]) -> tuple[Range, ...]:
+    return tuple(
+        Range(sum(each.repeat for each in alike), low, high)
+        for (low, high), alike in itertools.groupby(ranges, lambda each: (each.low, each.high))
+    )
+
 
 CLASSIC = "classic"
 """The SPEC, and the name, of a peer that connects over the classic protocol."""
@@ -60,7 +213,6 @@ def plain_view(text: str, name: str) -> EnvironmentView:
 
 def learning_view(text: str, name: str, settings: Mapping[str, Any]) -> EnvironmentView:
     """For our agents: as `plain_view`, but the old ALE's screens become Atari frames."""
-    from glueq.glue import frames  # OpenCV, which a glue that only relays never needs
     from glueq.glue.classic import old_ale
 
     spec = _standard_spec(text)
@@ -69,7 +221,7 @@ def learning_view(text: str, name: str, settings: Mapping[str, Any]) -> Environm
     # The emulator skips the frames, as its own flag says. Ours only records how many.
     applied = Applied(settings.get("frame_skip", 1), "none", settings.get("resize_method", "scale"))
     ale = old_ale.OldAle(spec, applied.resize_method)
-    task = Task("atari", name, frames.FRAME_SPACE, ale.actions, applied, text=wire.printable(text))
+    task = Task("atari", name, FRAME_SPACE, ale.actions, applied, text=wire.printable(text))
     return EnvironmentView(task, ale.read_observation, ale.write_action)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from glueq.glue.errors import BadInputError, ProtocolError
+from glueq.common.errors import BadInputError, ProtocolError
 
 MAX_ELEMENTS = 1_000_000
 """Of each of a value's three arrays. The limit is rl_glue's own."""

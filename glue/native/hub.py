@@ -10,21 +10,28 @@ from typing import Any
 import msgspec
 import zmq
 
-from glueq.glue.errors import BadInputError, PeerLostError, ProtocolError
+from glueq.common.errors import BadInputError, PeerLostError, ProtocolError
+from glueq.common.stopping import RoleCall, StopRequest
 from glueq.glue.messages import RoleName
-from glueq.glue.native import keys as curve
-from glueq.glue.native.calls import SIGNATURES, VERSION, Failure, Goodbye, Hello
-from glueq.glue.native.codec import MAX_FRAME_BYTES, Codec
+from glueq.glue.native.protocol import (
+    MAX_FRAME_BYTES,
+    SIGNATURES,
+    VERSION,
+    Codec,
+    Failure,
+    Goodbye,
+    Hello,
+)
 from glueq.glue.native.sockets import (
     TICK_MILLISECONDS,
     check_vacant,
     end_if_silent,
+    guard_server,
     open_socket,
     receive_frames,
+    require_if_remote,
     send_frames,
 )
-from glueq.glue.stalls import RoleCall
-from glueq.glue.stopping import StopRequest
 
 
 @dataclasses.dataclass
@@ -53,7 +60,7 @@ class Hub:
         stop: StopRequest,
         keys: str = "",
     ) -> None:
-        curve.require_if_remote(address, keys)
+        require_if_remote(address, keys)
         self._expected, self._expected_peers = expected, sum(expected.values())
         self._stop = stop
         self._codec = Codec()
@@ -65,7 +72,7 @@ class Hub:
         self._stop_authenticating: Callable[[], None] = lambda: None
         try:
             if keys:
-                self._stop_authenticating = curve.guard_server(self._socket, keys)
+                self._stop_authenticating = guard_server(self._socket, keys)
             check_vacant(address)
             self._socket.bind(address.replace("//localhost:", "//127.0.0.1:"))
         except (zmq.ZMQError, OSError) as error:

@@ -1,20 +1,57 @@
-"""A client's connection to a policy server. The server keeps one history for it."""
+"""A client's connection to a policy server, which keeps one frame stack for it."""
 
 import time
 import uuid
 import weakref
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from glueq.glue.errors import BadInputError, PeerLostError, ProtocolError
-from glueq.glue.native import keys as curve
-from glueq.glue.native.calls import VERSION, Failure, Goodbye
-from glueq.glue.native.codec import Codec
-from glueq.glue.native.policy_calls import CLIENT, Act, ClientHello, Welcome, check_size
-from glueq.glue.native.policy_values import in_form_of, plain
-from glueq.glue.native.sockets import Socket, open_socket, receive_frames, send_frames
+from glueq.common.errors import BadInputError, PeerLostError, ProtocolError
+from glueq.glue.native.protocol import (
+    CLIENT,
+    VERSION,
+    Act,
+    ClientHello,
+    Codec,
+    Failure,
+    Goodbye,
+    Welcome,
+    check_size,
+)
+from glueq.glue.native.sockets import (
+    Socket,
+    open_socket,
+    receive_frames,
+    require_if_remote,
+    secure_client,
+    send_frames,
+)
+from glueq.glue.spaces import Dict, Discrete, Space, Tuple, as_array
+
+
+def plain(value: Any) -> Any:
+    """Maps, lists, numbers and arrays, in place of whatever is like them."""
+    if isinstance(value, np.ndarray | np.generic | int | float | None):
+        return value
+    if isinstance(value, Mapping):
+        return {key: plain(part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return [plain(part) for part in value]
+    return as_array(value)
+
+
+def in_form_of(space: Space, value: Any) -> Any:
+    """Tuples travel as lists, and arrays arrive read-only."""
+    if isinstance(space, Dict):
+        return {key: in_form_of(part, value[key]) for key, part in space.parts.items()}
+    if isinstance(space, Tuple):
+        return tuple(map(in_form_of, space.parts, value))
+    return value if isinstance(space, Discrete) else np.array(value)
+
 
 _REFUSALS = (
     zmq.EVENT_HANDSHAKE_FAILED_AUTH
@@ -29,7 +66,7 @@ class ServerLostError(PeerLostError, ConnectionError):
 
 class Connection:
     def __init__(self, address: str, keys: str, copy: int, timeout_seconds: float) -> None:
-        curve.require_if_remote(address, keys)
+        require_if_remote(address, keys)
         self._address, self._timeout_seconds = address, timeout_seconds
         self._codec = Codec()
         self._is_welcome = False
@@ -43,7 +80,7 @@ class Connection:
         self.close = weakref.finalize(self, _close, socket, self._events)
         try:
             if keys:
-                curve.secure_client(socket, keys, CLIENT)
+                secure_client(socket, keys, CLIENT)
             socket.connect(address)
         except zmq.ZMQError as error:
             self.close()

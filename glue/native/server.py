@@ -8,21 +8,20 @@ import msgspec
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from glueq.glue.errors import BadInputError, PeerLostError, ProtocolError
+from glueq.common.errors import BadInputError, PeerLostError, ProtocolError
+from glueq.common.stopping import RoleCall, StopRequest
 from glueq.glue.messages import RoleName
-from glueq.glue.native import keys as curve
-from glueq.glue.native.calls import SIGNATURES, VERSION, Failure, Goodbye, Hello
-from glueq.glue.native.codec import Codec
+from glueq.glue.native.protocol import SIGNATURES, VERSION, Codec, Failure, Goodbye, Hello
 from glueq.glue.native.sockets import (
     Socket,
     end_if_silent,
     open_socket,
     receive_frames,
+    require_if_remote,
+    secure_client,
     send_frames,
 )
 from glueq.glue.roles import BatchAgent, Role
-from glueq.glue.stalls import RoleCall
-from glueq.glue.stopping import StopRequest
 
 _REFUSALS = (
     zmq.EVENT_HANDSHAKE_FAILED_AUTH
@@ -39,7 +38,7 @@ def serve(
     keys: str = "",
 ) -> Goodbye:
     """Play the role for the experiment at `address`, which need not be listening yet."""
-    curve.require_if_remote(address, keys)
+    require_if_remote(address, keys)
     context: zmq.Context[Socket] = zmq.Context()
     try:
         socket = open_socket(context, zmq.DEALER, address)
@@ -47,7 +46,7 @@ def serve(
         socket.reconnect_ivl = 20
         socket.reconnect_ivl_max = 500
         if keys:
-            curve.secure_client(socket, keys, name)
+            secure_client(socket, keys, name)
         events = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | _REFUSALS)
         try:
             socket.connect(address)

@@ -4,12 +4,11 @@ import io
 import socket
 from typing import Any
 
-from glueq.glue.classic import address, client, wire
-from glueq.glue.classic.codec_types import to_value
-from glueq.glue.classic.objects import as_text
+from glueq.common.errors import PeerLostError
+from glueq.common.stopping import StopRequest
+from glueq.glue.classic import connection, wire
+from glueq.glue.classic.python_codec import as_text, to_value
 from glueq.glue.classic.wire import Op
-from glueq.glue.errors import PeerLostError
-from glueq.glue.stopping import StopRequest
 from rlglue.types import Action, Observation, Reward_observation_terminal, RL_Abstract_Type
 
 kExperimentConnection = Op.HELLO_EXPERIMENT.value
@@ -41,8 +40,8 @@ kRLAgentMessage = Op.RL_AGENT_MESSAGE.value
 kRLEnvMessage = Op.RL_ENV_MESSAGE.value
 kRLTerm = Op.TERMINATE.value
 
-kLocalHost = address.LOOPBACK
-kDefaultPort = address.DEFAULT_PORT
+kLocalHost = connection.LOOPBACK
+kDefaultPort = connection.DEFAULT_PORT
 kRetryTimeout = 2
 kDefaultBufferSize = 4096
 kIntSize, kDoubleSize, kCharSize = 4, 8, 1
@@ -58,7 +57,7 @@ class Network:
     def connect(
         self, host: str = kLocalHost, port: int = kDefaultPort, retryTimeout: float = kRetryTimeout
     ) -> None:
-        self.sock = client.open_socket(address.Address(host, port), StopRequest())
+        self.sock = connection.open_socket(connection.Address(host, port), StopRequest())
         self.sock.settimeout(None)
         self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 

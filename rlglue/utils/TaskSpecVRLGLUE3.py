@@ -4,9 +4,9 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from glueq.common.errors import BadInputError
 from glueq.glue.classic import task_spec
 from glueq.glue.classic.task_spec import Bound, Dimensions, Range, TaskSpec
-from glueq.glue.errors import BadInputError
 
 _ABSENT = (Range(0, 0, 0),)
 

@@ -14,10 +14,9 @@ import glueq
 from glueq.agent.dqn.agent import QAgent
 from glueq.agent.dqn.learner import QLearner
 from glueq.agent.trees import tree_map
-from glueq.glue.errors import BadInputError
-from glueq.glue.frames import FRAME_SPACE
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import AgentCalls, AgentSetup, Call, Task
-from glueq.glue.spaces import Discrete
+from glueq.glue.spaces import FRAME_SPACE, Discrete
 from glueq.storage.demonstrations import SIGNATURE, Block, DemonstrationFile, Header, pack
 
 from support import ROOT, flags, outcome, read_csv, run_glueq, train_in_process

@@ -5,10 +5,10 @@ import psutil
 import pytest
 import torch
 
-import glueq.glue.frames  # noqa: F401 (sets OpenCV's threads)
+import glueq.common.frames  # noqa: F401 (sets OpenCV's threads)
 from glueq.agent import compute, resources
 from glueq.agent.config import ComputeSettings
-from glueq.glue.notices import collected_notices
+from glueq.common.notices import collected_notices
 
 NATURE_MULTIPLICATIONS = 9_000_000
 GIB = 2**30

@@ -16,7 +16,7 @@ import pytest
 
 import glueq
 from glueq.cli import main
-from glueq.glue.errors import RoleFailedError
+from glueq.common.errors import RoleFailedError
 
 from support import (
     ROOT,

@@ -18,9 +18,8 @@ from glueq.agent.networks.network import Network
 from glueq.agent.normalization import Moments, ReturnScale
 from glueq.agent.optimizers import Optimizer
 from glueq.agent.replay.frame_buffer import Transitions
-from glueq.glue.errors import DivergedError
-from glueq.glue.frames import FRAME_SPACE
-from glueq.glue.spaces import Discrete
+from glueq.common.errors import DivergedError
+from glueq.glue.spaces import FRAME_SPACE, Discrete
 
 
 def make_learner(device, space, network, precision="fp32", **settings):

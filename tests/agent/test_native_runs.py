@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from glueq.agent.backends.native import kernels as native
-from glueq.glue.errors import BadInputError, DivergedError
+from glueq.common.errors import BadInputError, DivergedError
 
 from support import CATCH, TINY_ATARI, needs_compiler, outcome, train_in_process
 

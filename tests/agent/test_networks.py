@@ -10,7 +10,7 @@ from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.networks.network import Network
-from glueq.glue.frames import FRAME_SPACE
+from glueq.glue.spaces import FRAME_SPACE
 
 
 def build(network_type, **settings):

@@ -12,7 +12,7 @@ from glueq.agent.backends.native.encoder import NativeEncoder
 from glueq.agent.replay.frame_buffer import FrameBuffer, Records
 from glueq.agent.replay.storage import Field
 from glueq.cli import main
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 from support import CATCH, ROOT, needs_compiler, outcome, read_csv, train_in_process
 

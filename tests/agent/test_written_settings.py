@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from glueq.agent.networks.listed_layers import ListedLayer, read_layers
 from glueq.agent.schedules import read_schedule
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.options import read_settings
 
 SIZES = st.floats(0, 10)

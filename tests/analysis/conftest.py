@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from glueq.experiment.scores import reference_scores
+from glueq.experiment.evaluation import reference_scores
 from glueq.resolution import preset_values
 from glueq.storage.config_file import write_config
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glueq.analysis.runs import RESULT_COLUMNS, SCORE, thinned
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage.config_file import read_config
 from glueq.storage.log_reader import read_log
 

@@ -8,8 +8,8 @@ from glueq.analysis.episode_plots import plot_episode, plot_returns
 from glueq.analysis.heat_map import Grid
 from glueq.analysis.moments import Moment, Valuation, returns_that_followed
 from glueq.cli import main
+from glueq.common.errors import BadInputError
 from glueq.environment.tasks import layout_of
-from glueq.glue.errors import BadInputError
 from glueq.storage.network_file import read_network
 
 from support import TINY, train_in_process

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 from glueq.analysis.video import VideoWriter
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 
 def ball(position, rows=31, columns=45):

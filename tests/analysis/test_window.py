@@ -5,7 +5,7 @@ import pygame
 import pytest
 
 from glueq.analysis.window import Window
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (210, 160, 3), dtype=np.uint8)
 

@@ -6,7 +6,7 @@ import gymnasium
 import pytest
 
 from glueq.cli import main
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import EnvironmentSetup
 from glueq.options import read_settings
 from glueq.request import make_request

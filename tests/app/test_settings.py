@@ -6,12 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from glueq.common.errors import BadInputError
+from glueq.common.settings import flag
 from glueq.flags import Parser
-from glueq.glue.errors import BadInputError
-from glueq.glue.frames import FRAME_SPACE
 from glueq.glue.messages import AgentDescription, Task
-from glueq.glue.settings import flag
-from glueq.glue.spaces import Discrete
+from glueq.glue.spaces import FRAME_SPACE, Discrete
 from glueq.options import OPTIONS
 from glueq.protocols import protocol_name
 from glueq.request import make_request

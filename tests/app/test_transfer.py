@@ -9,9 +9,8 @@ from glueq.agent.config import NetworkSettings
 from glueq.agent.networks import layouts, transfer
 from glueq.agent.networks.initialization import initial_weights
 from glueq.cli import main
-from glueq.glue.errors import BadInputError
-from glueq.glue.frames import FRAME_SPACE
-from glueq.glue.spaces import Box
+from glueq.common.errors import BadInputError
+from glueq.glue.spaces import FRAME_SPACE, Box
 from glueq.storage.network_file import NetworkFile, read_network
 
 import old_pickles as old

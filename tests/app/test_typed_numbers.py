@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.agent.schedules import read_schedule
 from glueq.cli import main
+from glueq.common.errors import BadInputError
+from glueq.common.user_arguments import parse_argument
 from glueq.flags import Parser
-from glueq.glue.errors import BadInputError
-from glueq.glue.user_arguments import parse_argument
 from glueq.options import OPTIONS, read_settings
 from glueq.request import make_request
 from glueq.sweeps.choices import swept_options

@@ -10,10 +10,9 @@ from pathlib import Path
 import pytest
 
 from glueq import cli
-from glueq.glue.classic.address import LOOPBACK
-from glueq.glue.classic.connection import Connection
+from glueq.common.stopping import StopRequest
+from glueq.glue.classic.connection import LOOPBACK, Connection
 from glueq.glue.classic.wire import Op, Value
-from glueq.glue.stopping import StopRequest
 
 from classic_peers import spec
 from support import flags, read_csv, weights_digest

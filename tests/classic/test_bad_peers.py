@@ -9,12 +9,12 @@ import types
 
 import pytest
 
+from glueq.common.errors import GlueqError, PeerLostError, ProtocolError
+from glueq.common.stopping import StopRequest
 from glueq.glue.classic import connection, listener
-from glueq.glue.classic.address import LOOPBACK, Address
-from glueq.glue.classic.service import relay
+from glueq.glue.classic.connection import LOOPBACK, Address
+from glueq.glue.classic.remote import relay
 from glueq.glue.classic.wire import Op
-from glueq.glue.errors import GlueqError, PeerLostError, ProtocolError
-from glueq.glue.stopping import StopRequest
 
 from classic_peers import HELLOS, Wire, ints, message, text
 from support import wait_until

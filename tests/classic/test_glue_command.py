@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from glueq import cli
-from glueq.glue.classic.address import dialling_address, listening_address
+from glueq.glue.classic.connection import dialling_address, listening_address
 
 from classic_peers import DATA, HELLOS, Wire, glue_process, message
 

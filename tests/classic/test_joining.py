@@ -11,12 +11,11 @@ import pytest
 
 import glueq
 from glueq import cli
-from glueq.glue.classic import client
-from glueq.glue.classic.address import LOOPBACK
-from glueq.glue.classic.connection import Connection
+from glueq.common.errors import PeerLostError
+from glueq.common.stopping import StopRequest
+from glueq.glue.classic import connection as client
+from glueq.glue.classic.connection import LOOPBACK, Connection
 from glueq.glue.classic.wire import Op, Value
-from glueq.glue.errors import PeerLostError
-from glueq.glue.stopping import StopRequest
 
 from classic_peers import EXAMPLES, dialling, finish, glue_process, spec
 from support import GLUEQ, flags, read_csv

@@ -9,10 +9,9 @@ import types
 import numpy as np
 import pytest
 
-from glueq.glue.classic.codec_types import to_value
-from glueq.glue.classic.objects import CodecObject
+from glueq.common.errors import BadInputError
+from glueq.glue.classic.python_codec import CodecObject, to_value
 from glueq.glue.classic.wire import Op, Value
-from glueq.glue.errors import BadInputError
 from rlglue import versions
 from rlglue.agent import AgentLoader
 from rlglue.agent.Agent import Agent

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from glueq.common.errors import BadInputError
 from glueq.glue.classic.task_spec import Dimensions, Range, TaskSpec, parse, write
-from glueq.glue.errors import BadInputError
 from rlglue.utils.TaskSpecVRLGLUE3 import TaskSpecParser
 
 from classic_peers import DATA, spec

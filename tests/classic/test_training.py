@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from glueq import cli
-from glueq.glue.classic.objects import CodecObject
-from glueq.glue.errors import BadInputError, RoleFailedError
+from glueq.common.errors import BadInputError, RoleFailedError
+from glueq.glue.classic.python_codec import CodecObject
 from rlglue.types import Action, Observation, Reward_observation_terminal
 
 from classic_peers import EXAMPLES, announced_port, answer_as, dialling, finish, spec

@@ -8,12 +8,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glueq.glue import frames
+from glueq.common import frames
+from glueq.common.errors import BadInputError
 from glueq.glue.classic import views
 from glueq.glue.classic.wire import Value
-from glueq.glue.errors import BadInputError
 from glueq.glue.messages import Applied, Task
-from glueq.glue.spaces import UNDECLARED, Box, Dict, Discrete, MultiDiscrete, Tuple, leaves
+from glueq.glue.spaces import (
+    FRAME_SPACE,
+    UNDECLARED,
+    Box,
+    Dict,
+    Discrete,
+    MultiDiscrete,
+    Tuple,
+    leaves,
+)
 
 from classic_peers import spec
 
@@ -60,7 +69,7 @@ def test_dimensions_become_spaces(observations, space):
 
 
 def test_a_picture_keeps_its_shape_across_the_protocol():
-    ours = views.agent_view(Task("atari", "pong", frames.FRAME_SPACE, Discrete(6)), 0.99)
+    ours = views.agent_view(Task("atari", "pong", FRAME_SPACE, Discrete(6)), 0.99)
     assert ours.text == (
         "VERSION RL-Glue-3.0 PROBLEMTYPE episodic DISCOUNTFACTOR 0.99 OBSERVATIONS INTS "
         "(7056 0 255) ACTIONS INTS (0 5) REWARDS (UNSPEC UNSPEC) EXTRA Name: pong Shape: 84x84"

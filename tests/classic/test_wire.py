@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from glueq.common.errors import BadInputError, ProtocolError
 from glueq.glue.classic import wire
 from glueq.glue.classic.wire import Op, Value
-from glueq.glue.errors import BadInputError, ProtocolError
 
 INTS = st.integers(-(2**31), 2**31 - 1)
 FIELDS = {

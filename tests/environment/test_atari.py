@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 import pytest
 
+from glueq.common import frames
+from glueq.common.errors import BadInputError
 from glueq.environment.atari import Atari, AtariGame
 from glueq.environment.roms import find_rom
 from glueq.environment.settings import AtariSettings
-from glueq.glue import frames
-from glueq.glue.errors import BadInputError
 from glueq.glue.messages import Call, EnvironmentCalls, EnvironmentSetup
 
 from support import ROOT

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from glueq.environment import checker, checker_repeats
+from glueq.environment import checker
 
 from plugin_support import command, refusal, write
 from support import ROOT
@@ -15,8 +15,8 @@ from user_environments import spec
 
 @pytest.fixture(autouse=True)
 def play_briefly(monkeypatch):
-    monkeypatch.setattr(checker, "_MOVES", 200)
-    monkeypatch.setattr(checker_repeats, "_SHORT_TRIALS", 40)
+    monkeypatch.setattr(checker, "_RANDOM_PLAY_MOVES", 200)
+    monkeypatch.setattr(checker, "_SHORT_TRIALS", 40)
 
 
 def check(env, *arguments):

@@ -6,9 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from glueq.glue.actions import NumberedActions
 from glueq.glue.messages import ACTION_MASK, Call, EnvironmentCalls, EnvironmentSetup
-from glueq.glue.spaces import Dict, Discrete, MultiDiscrete
+from glueq.glue.spaces import Dict, Discrete, MultiDiscrete, NumberedActions
 from glueq.roles import make_environment
 from glueq.storage import user_state
 

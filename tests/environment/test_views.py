@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import glueq
+from glueq.common.errors import BadInputError
 from glueq.environment.atari import Atari
 from glueq.glue.classic.remote import ClassicEnvironment
 from glueq.glue.classic.wire import Op, Value
-from glueq.glue.errors import BadInputError
 from glueq.glue.messages import Call, EnvironmentCalls, EnvironmentSetup
 from glueq.glue.spaces import describe
 from glueq.roles import make_environment

@@ -1,6 +1,6 @@
 import pytest
 
-from glueq.experiment.schedule import Experiment
+from glueq.experiment.loop import Experiment
 
 from support import train_in_process
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import glueq
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 from support import ROOT, outcome, train_in_process
 

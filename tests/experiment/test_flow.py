@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from glueq.cli import main
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 from support import CATCH, ROOT, flags, outcome, read_csv, train_in_process
 

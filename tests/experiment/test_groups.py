@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from glueq.experiment.records import Position
+from glueq.experiment.loop import VectorStepper
+from glueq.experiment.progress import Position
 from glueq.experiment.settings import ScheduleSettings
-from glueq.experiment.turns import Turns
 from glueq.glue.machine import Glue
 
 from peers import Counter, Enumerator, initialised, over_zeromq
@@ -23,7 +23,9 @@ GROUPED = TINY | {
 
 
 def play(glue, steps, groups, copies=5):
-    turns = Turns(initialised(glue, copies), ScheduleSettings(num_envs=copies, copy_groups=groups))
+    turns = VectorStepper(
+        initialised(glue, copies), ScheduleSettings(num_envs=copies, copy_groups=groups)
+    )
     turns.last_step, position, rounds = steps, Position(), []
     while turns.has_more(position):
         turns.send_ahead(position)
@@ -61,7 +63,7 @@ def test_one_group_steps_while_the_agent_chooses_for_the_other():
             return super().step(batch)
 
     with over_zeromq(Agent(), Environment()) as glue:
-        turns = Turns(initialised(glue, 2), ScheduleSettings(num_envs=2, copy_groups=2))
+        turns = VectorStepper(initialised(glue, 2), ScheduleSettings(num_envs=2, copy_groups=2))
         turns.send_ahead(position := Position())
         assert [turns.finish_round(position).copies for _ in range(2)] == [[0], [1]]
 
@@ -84,7 +86,7 @@ def test_atari_groups_with_ram_resume_exactly(interrupted, monkeypatch):
 def test_a_save_in_any_round_changes_no_epochs_end(monkeypatch):
     settings = GROUPED | {"episodes_per_epoch": 2, "epochs": 4, "replay_start_size": 1000}
     expected = outcome(train_in_process(**settings))
-    monkeypatch.setattr("glueq.experiment.saving.save_checkpoint", lambda *_: None)
+    monkeypatch.setattr("glueq.experiment.checkpointing.save_checkpoint", lambda *_: None)
     assert outcome(train_in_process(**settings, checkpoint_minutes=1e-9)) == expected
 
 

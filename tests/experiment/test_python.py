@@ -7,7 +7,7 @@ import pytest
 
 import glueq
 from glueq.agent.user_agent import UserAgent
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 from support import CATCH, outcome, read_csv, train_in_process
 from toys import Dice

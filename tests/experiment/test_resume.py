@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from glueq.cli import main
-from glueq.experiment.schedule import Experiment
-from glueq.glue.errors import BadInputError, GlueqError
+from glueq.common.errors import BadInputError, GlueqError
+from glueq.experiment.loop import Experiment
 from glueq.storage import checkpoints
 from glueq.storage.run_folder import RunFolder
 

@@ -5,8 +5,7 @@ import pytest
 
 import glueq
 from glueq.cli import main
-from glueq.experiment.scores import human_normalised, standard_error
-from glueq.experiment.testing import Trial
+from glueq.experiment.evaluation import EvaluationPhase, human_normalised, standard_error
 from glueq.glue.machine import Glue
 from glueq.storage.network_file import read_network, write_network
 
@@ -18,7 +17,7 @@ REFERENCE_NETWORK = ROOT / "results" / "reference" / "pong.pkl"
 
 def played(**budget):
     """Copy 7's games take 10 steps, and copy 96's take 99."""
-    trial = Trial(initialised(Glue(Enumerator(), Counter())), [96, 7], 10_000, **budget)
+    trial = EvaluationPhase(initialised(Glue(Enumerator(), Counter())), [96, 7], 10_000, **budget)
     while trial.play_round():
         pass
     return [game.steps for game in trial.games]

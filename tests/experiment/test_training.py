@@ -12,7 +12,7 @@ import glueq
 from glueq.agent import resources
 from glueq.agent.backends import eager
 from glueq.agent.dqn.agent import QAgent
-from glueq.glue.errors import DivergedError, GlueqError
+from glueq.common.errors import DivergedError, GlueqError
 
 from support import CATCH, TINY, TINY_ATARI, outcome, read_csv, train_in_process, weights_digest
 from toys import Dice, Noise, Treadmill

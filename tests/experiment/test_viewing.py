@@ -12,8 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import glueq
 from glueq.analysis.window import Window
-from glueq.experiment.viewing import Reel
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
+from glueq.experiment.visualisation import Clip
 
 from support import CATCH, ROOT, TINY_ATARI, outcome, train_in_process
 from toys import Dice
@@ -67,7 +67,7 @@ def test_filming_atari_changes_nothing_and_falls_back_on_a_gif(monkeypatch):
 
 
 def test_a_long_game_is_thinned_evenly_to_fit_its_memory():
-    reel, noise = Reel(), np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8)
+    reel, noise = Clip(), np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8)
     for step in range(250):
         if step % reel.rounds_a_picture == 0:
             noise[0, 0, 0] = step
@@ -78,7 +78,7 @@ def test_a_long_game_is_thinned_evenly_to_fit_its_memory():
 
 def test_the_window_shows_any_environment_until_it_is_closed(monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    monkeypatch.setattr("glueq.experiment.viewing._SCREEN_SECONDS", 0)
+    monkeypatch.setattr("glueq.experiment.visualisation._SCREEN_SECONDS", 0)
     show, shown = Window.show, []
 
     def show_forty(self, picture):

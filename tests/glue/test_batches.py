@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from glueq.glue.errors import BadInputError, ProtocolError
+from glueq.common.errors import BadInputError, ProtocolError
 from glueq.glue.machine import Glue
 from glueq.glue.messages import Call
 

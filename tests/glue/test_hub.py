@@ -11,14 +11,13 @@ import time
 import pytest
 import zmq
 
-from glueq.glue.errors import BadInputError, PeerLostError, ProtocolError, RoleFailedError
+from glueq.common.errors import BadInputError, PeerLostError, ProtocolError, RoleFailedError
+from glueq.common.stopping import StopRequest
 from glueq.glue.native import hub as hub_module
-from glueq.glue.native import keys, sockets
-from glueq.glue.native.calls import VERSION, Goodbye, Hello
-from glueq.glue.native.codec import Codec
+from glueq.glue.native import sockets
 from glueq.glue.native.hub import Hub
+from glueq.glue.native.protocol import VERSION, Codec, Goodbye, Hello
 from glueq.glue.native.remote import RemoteAgent
-from glueq.glue.stopping import StopRequest
 
 from peers import Counter, Enumerator, initialised, over_loopback_tcp, over_zeromq
 from support import ROOT, started
@@ -149,7 +148,7 @@ def test_a_failure_between_calls_answers_the_next_one():
 @pytest.mark.parametrize("address", ["tcp://0.0.0.0:5555", "tcp://*:5555", "tcp://example:1"])
 def test_an_address_beyond_loopback_needs_keys_before_any_socket_opens(address):
     with pytest.raises(BadInputError, match="needs --keys"):
-        keys.require_if_remote(address, "")
+        sockets.require_if_remote(address, "")
 
 
 def test_without_ipc_the_private_address_is_a_loopback_port(monkeypatch, tmp_path):
@@ -160,9 +159,9 @@ def test_without_ipc_the_private_address_is_a_loopback_port(monkeypatch, tmp_pat
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no permission bits")
 def test_keys_are_private_and_never_overwritten(tmp_path):
-    assert keys.create(tmp_path / "keys", "agent")
+    assert sockets.create_keys(tmp_path / "keys", "agent")
     secret = tmp_path / "keys" / "agent.key_secret"
     before = secret.read_bytes()
-    assert not keys.create(tmp_path / "keys", "agent")
+    assert not sockets.create_keys(tmp_path / "keys", "agent")
     assert secret.read_bytes() == before
     assert stat.S_IMODE(secret.stat().st_mode) == 0o600

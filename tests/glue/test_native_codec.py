@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from glueq.glue.errors import ProtocolError
-from glueq.glue.messages import Outcomes, State
-from glueq.glue.native import codec
-from glueq.glue.native.codec import Codec
+from glueq.common.errors import ProtocolError
+from glueq.glue.messages import State, TimeSteps
+from glueq.glue.native import protocol
+from glueq.glue.native.protocol import Codec
 
 numeric_arrays = arrays.arrays(
     st.sampled_from(["?", "u1", "i2", ">i4", "i8", "f2", "f4", ">f8"]),
@@ -21,7 +21,9 @@ plain_data = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
     max_leaves=8,
 )
-OUTCOMES = Outcomes({"": np.ones((2, 3), "f4")}, [0.5, 1], [0, 1], [False] * 2, [False] * 2, [4, 4])
+OUTCOMES = TimeSteps(
+    {"": np.ones((2, 3), "f4")}, [0.5, 1], [0, 1], [False] * 2, [False] * 2, [4, 4]
+)
 
 
 def read(frames, body_type):
@@ -50,7 +52,7 @@ def test_damage_gives_a_refusal_or_a_well_typed_message(data):
     for _ in range(data.draw(st.integers(1, 3))):
         header[data.draw(st.integers(0, len(header) - 1))] = data.draw(st.integers(0, 255))
     with contextlib.suppress(ProtocolError):
-        outcomes = read([bytes(header), *frames[1:]], Outcomes)[1]
+        outcomes = read([bytes(header), *frames[1:]], TimeSteps)[1]
         assert all(type(reward) is float for reward in outcomes.rewards)
         assert all(isinstance(column, np.ndarray) for column in outcomes.observations.values())
 
@@ -60,7 +62,7 @@ def test_every_cut_off_message_is_refused():
     cuts = [[header[:size], array] for size in range(len(header))]
     for frames in [*cuts, [header], [header, array[:-1]], [header, array, array]]:
         with pytest.raises(ProtocolError):
-            read(frames, Outcomes)
+            read(frames, TimeSteps)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +80,7 @@ def test_a_bottomless_header_is_refused():
 
 
 def test_an_array_that_outgrows_a_frame_takes_several(monkeypatch):
-    monkeypatch.setattr(codec, "MAX_FRAME_BYTES", 2000)
+    monkeypatch.setattr(protocol, "MAX_FRAME_BYTES", 2000)
     state = {"large": np.arange(999.0).reshape(3, -1), "empty": np.zeros(0), "small": np.ones(2)}
     frames = Codec().encode("save", state)
     assert max(map(len, frames)) < 2000
@@ -86,7 +88,7 @@ def test_an_array_that_outgrows_a_frame_takes_several(monkeypatch):
 
 
 def test_the_sender_keeps_the_limits_too(monkeypatch):
-    monkeypatch.setattr(codec, "MAX_FRAME_BYTES", 100)
+    monkeypatch.setattr(protocol, "MAX_FRAME_BYTES", 100)
     with pytest.raises(ProtocolError, match="header of 108 bytes; the limit is 100"):
         Codec().encode("step", "x" * 100)
     with pytest.raises(ProtocolError, match="not plain data"):

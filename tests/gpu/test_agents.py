@@ -13,7 +13,7 @@ from simulated_gpu import CARTPOLE, CATCH, REPLAYING, SHORT, TAXI
 import glueq
 from glueq.agent.registry import AGENTS
 from glueq.cli import main
-from glueq.glue.errors import RoleFailedError
+from glueq.common.errors import RoleFailedError
 
 from support import ROOT, flags, outcome, train_in_process
 

@@ -11,7 +11,7 @@ import glueq
 from glueq.agent.compute import choose_compute
 from glueq.agent.config import ComputeSettings
 from glueq.cli import main
-from glueq.glue.notices import collected_notices
+from glueq.common.notices import collected_notices
 
 from support import flags, train_in_process
 

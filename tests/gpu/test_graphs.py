@@ -13,7 +13,7 @@ from simulated_gpu.streams import POOL_SIZE
 
 from glueq.agent.backends.cuda_graph import CudaGraph
 from glueq.agent.config import LearnerSettings
-from glueq.glue.errors import RoleFailedError
+from glueq.common.errors import RoleFailedError
 
 from support import TINY_ATARI, outcome, train_in_process
 

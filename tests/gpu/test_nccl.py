@@ -13,7 +13,7 @@ from torch import distributed
 
 import glueq
 from glueq.agent.backends.distributed import collectives
-from glueq.glue.errors import RoleFailedError
+from glueq.common.errors import RoleFailedError
 
 from support import ROOT, train_in_process
 

@@ -9,7 +9,7 @@ from simulated_gpu import CATCH
 from simulated_gpu.device import TOTAL_BYTES
 
 from glueq.agent.compute import smallest_gpu_bytes
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage.config_file import write_config
 from glueq.sweeps.choices import SweepSettings
 from glueq.sweeps.folder import SweepFolder

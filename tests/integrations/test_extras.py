@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from glueq.cli import main
-from glueq.glue.extras import EXTRAS, has_extra
+from glueq.common.extras import EXTRAS, has_extra
 
 from support import ROOT
 

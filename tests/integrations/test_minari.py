@@ -11,11 +11,11 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 from glueq.cli import main
+from glueq.common import frames
 from glueq.environment.atari import Atari
-from glueq.glue import frames
 from glueq.glue.messages import Call, EnvironmentSetup
 from glueq.storage.demonstrations import DemonstrationFile
-from glueq.storage.minari_reader import as_demonstrations
+from glueq.storage.minari import as_demonstrations
 
 from support import TINY_ATARI, outcome, train_in_process
 
@@ -70,7 +70,7 @@ def record_both(*arguments, dataset_id="mine/play-v0", frame_skip=1):
     read = as_demonstrations(Path("datasets", dataset_id), task, {"frame_skip": frame_skip})
     direct, through_minari = arrays(content), arrays(read)
     if direct["calls"][-1] == Call.STEP:  # the recording ended before this action was taken
-        direct["calls"][-1], direct["actions"][-1] = Call.CUT_OFF, 0
+        direct["calls"][-1], direct["actions"][-1] = Call.TRUNCATED, 0
     np.testing.assert_equal(through_minari, direct)
     return minari.load_dataset(dataset_id), direct
 

@@ -7,10 +7,9 @@ from pathlib import Path
 import gymnasium
 import pytest
 
-from glueq.glue.errors import BadInputError
-from glueq.glue.frames import FRAME_SPACE
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import AgentDescription, Task
-from glueq.glue.spaces import Box, Dict, Discrete, MultiDiscrete
+from glueq.glue.spaces import FRAME_SPACE, Box, Dict, Discrete, MultiDiscrete
 from glueq.options import read_settings
 from glueq.resolution import resolve
 

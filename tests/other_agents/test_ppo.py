@@ -13,10 +13,9 @@ import glueq
 from glueq.agent.ppo import losses
 from glueq.agent.ppo.learner import PpoLearner
 from glueq.agent.ppo.policy import Distribution
-from glueq.glue.actions import NumberedActions
-from glueq.glue.errors import DivergedError
+from glueq.common.errors import DivergedError
 from glueq.glue.gymnasium_spaces import to_gymnasium
-from glueq.glue.spaces import Box, Dict, Discrete, MultiDiscrete, from_row, row_of
+from glueq.glue.spaces import Box, Dict, Discrete, MultiDiscrete, NumberedActions, from_row, row_of
 from glueq.storage.action_layout import ActionLayout
 
 from support import train_in_process

@@ -13,8 +13,8 @@ import glueq
 import glueq.tasks
 from glueq.agent.compute import Compute
 from glueq.agent.deploy.stored import open_player
-from glueq.experiment.schedule import Experiment
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
+from glueq.experiment.loop import Experiment
 from glueq.glue.messages import AgentCalls, Call
 from glueq.glue.spaces import leaves
 from glueq.storage.network_file import NetworkFile, read_network

@@ -15,9 +15,9 @@ from glueq.agent.tabular.agent import Rates, TableLearner, Totals
 from glueq.agent.tabular.controller import Controller
 from glueq.analysis.policy_returns import forward_average
 from glueq.cli import main
+from glueq.common.stopping import StopRequest
 from glueq.glue.messages import AgentCalls, Call
 from glueq.glue.spaces import Discrete
-from glueq.glue.stopping import StopRequest
 from glueq.storage.demonstrations import DemonstrationFile
 
 from support import ROOT, train_in_process
@@ -50,7 +50,7 @@ def test_updates_by_hand():
     controller = Controller(table, Discrete(2), Discrete(1), 0)
     learner = TableLearner(controller, Rates(1.0, 0.5, math.log(2), 0.5), Totals())
     values = []
-    for ending in (Call.CUT_OFF, Call.END):
+    for ending in (Call.TRUNCATED, Call.END):
         learner.step(call(Call.START, 0))
         learner.step(call(ending, 1, reward=2.0))
         values.append(table[0, 0, 0])

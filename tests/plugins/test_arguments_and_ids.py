@@ -13,8 +13,8 @@ from hypothesis.extra import numpy as st_numpy
 from unruly import TABLE, Coin, Configured
 
 import glueq
-from glueq.glue import user_arguments
-from glueq.glue.user_arguments import parse_argument
+from glueq.common import user_arguments
+from glueq.common.user_arguments import parse_argument
 from glueq.options import read_settings
 
 from plugin_support import column, evaluate, write

@@ -8,7 +8,7 @@ import gymnasium
 import pytest
 
 import glueq
-from glueq.glue.user_arguments import parse_argument
+from glueq.common.user_arguments import parse_argument
 
 from plugin_support import (
     ONE_COPY,

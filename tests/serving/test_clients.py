@@ -13,7 +13,7 @@ import zmq
 
 import glueq
 from glueq.glue.native import policy_hub
-from glueq.glue.native.codec import Codec
+from glueq.glue.native.protocol import Codec
 
 from plugin_support import command, refusal, train
 from serving_support import RawClient, serving, trained

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import glueq
-from glueq.glue.frames import resize
+from glueq.common.frames import resize
 from glueq.playing import playing
 
 from serving_support import KINDS, MODULE, RawClient, environment_of, old_file, serving, trained

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from glueq.agent.deploy.api import Policy
 from glueq.agent.networks import compatibility
 from glueq.cli import main
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.glue.spaces import Box, from_row, leaves
 from glueq.storage.network_file import read_network, write_network
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import glueq
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage import inert_pickle
 from glueq.storage.network_file import read_network
 
@@ -131,7 +131,7 @@ def test_the_nature_shape_implies_the_nature_script():
 
 
 def test_a_policy_crops_screens_for_the_nips_shape():
-    from glueq.glue import frames
+    from glueq.common import frames
 
     output = old.nips_network(18)
     policy = glueq.load_policy(saved(old.learner(output)))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import glueq
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.storage import inert_pickle, network_file
 from glueq.storage.network_file import read_network, write_network
 

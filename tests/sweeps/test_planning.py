@@ -14,7 +14,7 @@ from hypothesis import strategies
 from glueq import cli, reporting
 from glueq.agent import resources
 from glueq.agent.replay.memory import RESERVE_BYTES
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 from glueq.options import OPTIONS
 from glueq.storage.config_file import write_config
 from glueq.sweeps import sweeping

@@ -15,7 +15,7 @@ from sweeps import namespaces
 
 import glueq
 from glueq import cli, reporting
-from glueq.glue.errors import GlueqError
+from glueq.common.errors import GlueqError
 from glueq.sweeps import sweeping
 from glueq.sweeps.choices import Range, swept_options
 from glueq.sweeps.trials import objective

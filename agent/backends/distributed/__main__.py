@@ -7,8 +7,8 @@ import sys
 import threading
 from pathlib import Path
 
-from glueq.glue.isolation import hidden_arguments
-from glueq.glue.stopping import StopRequest
+from glueq.common.isolation import hidden_arguments
+from glueq.common.stopping import StopRequest
 
 
 def _end_with_agent(pipe: int, folder: str) -> None:

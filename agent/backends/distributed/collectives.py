@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, distributed
 
 from glueq.agent.backends.distributed import messages
-from glueq.glue.variables import variables_set
+from glueq.common.isolation import variables_set
 
 _ALIGNMENT_ELEMENTS = 64
 

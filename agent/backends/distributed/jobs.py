@@ -19,8 +19,7 @@ from glueq.agent.parts import UserParts, seeded_torch
 from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.ppo.learner import FIGURES, PpoLearner
 from glueq.agent.ppo.policy import Distribution
-from glueq.storage.action_layout import ActionLayout
-from glueq.storage.agent_arrays import PPO
+from glueq.storage.action_layout import PPO, ActionLayout
 from glueq.storage.network_file import NetworkFile
 
 # Only the agent applies gradients, so the others need no memory for that.

@@ -26,10 +26,10 @@ from glueq.agent.dqn.batch import Batch, StepInputs
 from glueq.agent.dqn.learner import QLearner, UpdateResult
 from glueq.agent.ppo.learner import FIGURES, PpoLearner
 from glueq.agent.trees import slice_rows, tree_leaves
-from glueq.glue.errors import BadInputError, GlueqError, RoleFailedError
+from glueq.common.errors import BadInputError, GlueqError, RoleFailedError
+from glueq.common.seeding import generator
+from glueq.common.settings import flag
 from glueq.glue.messages import AgentSetup
-from glueq.glue.seeding import generator
-from glueq.glue.settings import flag
 from glueq.storage.network_file import NetworkFile
 
 _ROLL_CALL_SECONDS = 1.0

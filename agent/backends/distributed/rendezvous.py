@@ -13,8 +13,8 @@ from typing import Self
 import msgspec
 from torch import distributed
 
-from glueq.glue.errors import BadInputError, GlueqError
-from glueq.glue.native.calls import Failure
+from glueq.common.errors import BadInputError, GlueqError
+from glueq.glue.native.protocol import Failure
 from glueq.storage.temporary import temporary_folder
 
 # torch.distributed does not declare what it exports.

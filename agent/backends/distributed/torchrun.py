@@ -2,7 +2,7 @@
 
 import os
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 # Rank 0's command sets it for its children. Without it, as in a script that trains a seed on
 # each rank, the other ranks are no learners.

@@ -16,9 +16,9 @@ from glueq.agent.backends.distributed.rendezvous import POLL_SECONDS, Place, Ren
 from glueq.agent.backends.native.kernels import TORCH, choose_kernels
 from glueq.agent.compute import Compute, choose_device
 from glueq.agent.config import ComputeSettings
-from glueq.glue.errors import PeerLostError, StoppedError
-from glueq.glue.native.calls import Failure
-from glueq.glue.stopping import StopRequest
+from glueq.common.errors import PeerLostError, StoppedError
+from glueq.common.stopping import StopRequest
+from glueq.glue.native.protocol import Failure
 
 
 @dataclasses.dataclass

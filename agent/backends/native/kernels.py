@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING
 
-from glueq.glue.errors import BadInputError
+from glueq.common.errors import BadInputError
 
 if TYPE_CHECKING:
     from glueq.agent.backends.native._kernels import Kernels as Kernels

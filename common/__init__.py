@@ -1,0 +1,1 @@
+"""What every other package needs: errors, logging, seeding, settings, users' code, stopping."""

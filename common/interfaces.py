@@ -1,0 +1,153 @@
+"""The classes that users extend. `import glueq` loads this module, so it imports nothing heavy."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Environment(abc.ABC):
+    """Set both spaces, as Gymnasium spaces, by the end of `init`.
+
+    Add `get_state()` and `set_state(state)`, with plain data, to be saved in checkpoints, and
+    `action_masks()` to say which actions are legal.
+    """
+
+    observation_space: Any
+    action_space: Any
+
+    def init(self) -> None:  # noqa: B027
+        """Called once, before anything else."""
+
+    @abc.abstractmethod
+    def start(self, seed: int) -> Any:
+        """Begin an episode and return its first observation. Draw all chance from `seed`."""
+
+    @abc.abstractmethod
+    def step(self, action: Any) -> tuple[float, Any, bool]:
+        """Return the reward, the next observation, and whether that is terminal."""
+
+    def message(self, text: str) -> str:
+        return ""
+
+    def cleanup(self) -> None:  # noqa: B027
+        """Called once, after everything else."""
+
+
+class Agent(abc.ABC):
+    """An episode that is cut off ends with a `step` whose action is never taken.
+
+    The messages `start_testing` and `finish_testing N` surround each test. Add `get_state()` and
+    `set_state(state)`, with plain data, to be saved in checkpoints.
+    """
+
+    action_mask: Any = None
+    """Set before each `start` and `step`: a boolean for each action, or None if all are legal."""
+
+    def init(self, observation_space: Any, action_space: Any, seed: int) -> None:  # noqa: B027
+        """Called once, with Gymnasium spaces."""
+
+    @abc.abstractmethod
+    def start(self, observation: Any) -> Any:
+        """Return an episode's first action."""
+
+    @abc.abstractmethod
+    def step(self, reward: float, observation: Any) -> Any:
+        """Return the next action."""
+
+    def end(self, reward: float) -> None:  # noqa: B027
+        """The last action led to a terminal state."""
+
+    def message(self, text: str) -> str:
+        return ""
+
+    def cleanup(self) -> None:  # noqa: B027
+        """Called once, after everything else."""
+
+
+class ReplaySample(NamedTuple):
+    """Transitions of one step each, as NumPy arrays with the batch on the first axis.
+
+    A space with parts gives a dictionary or tuple of arrays.
+    """
+
+    observations: Any  # stacks, where the agent stacks frames; an image is as the network reads it
+    actions: Any
+    rewards: Any  # clipped, where the run clips them
+    next_observations: Any
+    terminal: Any  # where the future is worth nothing: so not where an episode was truncated
+
+
+@dataclasses.dataclass
+class Progress:
+    """How far training has got. Counts are totals over all copies.
+
+    `load_policy`, `load_network` and `load_module` take it, and copy the agent's present network.
+    """
+
+    metrics: Callable[[], dict[str, float]] = dataclasses.field(repr=False)  # asks the agent
+    _sample: Callable[[int, int], ReplaySample | None] = dataclasses.field(repr=False)
+    _network: Callable[[], Any] = dataclasses.field(repr=False)  # a NetworkFile, or None
+    epoch: int = 0
+    step: int = 0
+    frames: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    stopping: bool = False
+
+    def stop(self) -> None:
+        """End the run once this round is over. It is saved, and can be resumed."""
+        self.stopping = True
+
+    def sample_replay(self, count: int, seed: int | None = None) -> ReplaySample | None:
+        """Draw uniformly from the replay buffer, by `seed` or else by the step.
+
+        None while the buffer is empty, and for an agent that has none.
+        """
+        return self._sample(count, self.step if seed is None else seed)
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    copy: int
+    action: Any
+    reward: float
+    observation: Any  # the one that followed
+    terminal: bool
+    cut_off: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    copy: int
+    score: float
+    steps: int
+    frames: int
+
+
+class Callback:
+    """Override any of these. Steps and episodes are those of training, not of tests.
+
+    Add `get_state()` and `set_state(state)`, with plain data, to be saved in checkpoints.
+    """
+
+    def on_training_start(self, progress: Progress) -> None:
+        """Called again by a resumed run."""
+
+    def on_epoch_start(self, progress: Progress) -> None:
+        pass
+
+    def on_episode_start(self, progress: Progress, copy: int) -> None:
+        pass
+
+    def on_step(self, progress: Progress, step: Step) -> None:
+        pass
+
+    def on_episode_end(self, progress: Progress, episode: Episode) -> None:
+        pass
+
+    def on_epoch_end(self, progress: Progress, result: dict[str, Any] | None) -> None:
+        """`result` is the epoch's row of `results.csv`, or None if it had no test."""
+
+    def on_training_end(self, progress: Progress) -> None:
+        """Not called where a signal or an error ends the run."""

@@ -1,0 +1,115 @@
+"""Keeping other code from glueq's working folder, arguments, variables and signals."""
+
+import contextlib
+import contextvars
+import functools
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+_NO_CONSOLE_CTRL_C = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)  # Windows
+
+# Where each role's code has moved to, while `separate_folders` is in force.
+_folders: contextvars.ContextVar[dict[str, str] | None] = contextvars.ContextVar(
+    "folders", default=None
+)
+
+
+@contextlib.contextmanager
+def separate_folders() -> Iterator[None]:
+    """A role's code that changes the working folder changes it only for its own later calls."""
+    token = _folders.set({})
+    try:
+        yield
+    finally:
+        _folders.reset(token)
+
+
+def call_in_own_folder(
+    role: str, function: Callable[..., _Result], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> _Result:
+    folders = _folders.get()
+    ours = None if folders is None else _working_folder()
+    if folders is None or ours is None:
+        return function(*args, **kwargs)
+    if role in folders:
+        with contextlib.suppress(OSError):  # it may have been a temporary one
+            os.chdir(folders[role])
+    try:
+        return function(*args, **kwargs)
+    finally:
+        theirs = _working_folder()
+        if theirs == ours:
+            folders.pop(role, None)
+        else:
+            with contextlib.suppress(OSError):  # our folder was renamed, and nobody has moved
+                os.chdir(ours)
+                folders[role] = theirs or ours
+
+
+def _working_folder() -> str | None:
+    try:
+        return os.getcwd()  # noqa: PTH109 (a Path costs more than the call, on every step)
+    except OSError:
+        return None
+
+
+@contextlib.contextmanager
+def hidden_arguments() -> Iterator[None]:
+    """A user's code that parses the command line finds none of glueq's flags on it."""
+    original, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        yield
+    finally:
+        sys.argv = original
+
+
+def own_process_group() -> dict[str, Any]:
+    """`Popen`'s keywords for a child that signals to our process group do not reach."""
+    return {"creationflags": _NO_CONSOLE_CTRL_C} if _NO_CONSOLE_CTRL_C else {"process_group": 0}
+
+
+@contextlib.contextmanager
+def shielded_subprocesses() -> Iterator[None]:
+    """Keep a terminal's Ctrl-C from the simulators that a role's code starts in this process.
+
+    The run needs them until it has saved. Ignoring or blocking the signal would be inherited too,
+    but then `close()` could not end a simulator with it. A new session, unlike a new group, may
+    still read the terminal.
+    """
+    original = subprocess.Popen.__init__
+    if hasattr(original, "is_shield"):  # a run in another thread has put it in
+        yield
+        return
+
+    @functools.wraps(original)
+    def start(*args: Any, **kwargs: Any) -> None:
+        if _NO_CONSOLE_CTRL_C:
+            kwargs["creationflags"] = kwargs.get("creationflags", 0) | _NO_CONSOLE_CTRL_C
+        elif kwargs.get("process_group") is None and not kwargs.get("preexec_fn"):
+            kwargs["start_new_session"] = True
+        original(*args, **kwargs)
+
+    start.is_shield = True  # type: ignore[attr-defined]
+    subprocess.Popen.__init__ = start  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        subprocess.Popen.__init__ = original  # type: ignore[method-assign]
+
+
+@contextlib.contextmanager
+def variables_set(variables: Mapping[str, str]) -> Iterator[dict[str, str | None]]:
+    """Yields what they were, which is put back afterwards. None is a variable that was unset."""
+    originals = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield originals
+    finally:
+        for name, value in originals.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value

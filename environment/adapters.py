@@ -1,0 +1,279 @@
+"""One interface over Gymnasium's, the older gym's, `glueq.Environment` and the classic codec's."""
+
+import abc
+import inspect
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from glueq.common.errors import BadInputError
+from glueq.common.interfaces import Environment
+from glueq.common.user_code import call_user, hook
+from glueq.environment.vector import unknown_message
+from glueq.glue.classic import views
+from glueq.glue.classic.python_codec import CodecObject
+from glueq.glue.classic.wire import Op, Value
+from glueq.glue.gymnasium_spaces import from_gymnasium, in_own_types
+from glueq.glue.messages import EnvironmentSetup, Task
+from glueq.glue.spaces import Row, Space, as_array, from_row, image_layout, leaves, to_row
+
+TIMED_OUT = "TimeLimit.truncated"
+"""The key in `info` by which the older gym tells a time limit from a terminal state."""
+
+
+class Step(NamedTuple):
+    observation: Any
+    reward: Any = 0.0
+    terminal: Any = False
+    truncated: Any = False
+    info: Any = None
+
+
+def layers_of(instance: Any) -> list[Any]:
+    """The wrappers from the outside in, and last the environment itself."""
+    layers = [instance]
+    while (inner := getattr(layers[-1], "__dict__", {}).get("env")) is not None and (
+        getattr(layers[-1], "unwrapped", layers[-1]) is not layers[-1]
+    ):
+        layers.append(inner)
+    return layers
+
+
+class Adapter(abc.ABC):
+    def __init__(self, instance: Any) -> None:
+        self.instance = instance
+
+    def task(self, name: str, setup: EnvironmentSetup | None) -> Task:
+        """The raw spaces, or with a `setup` the final ones."""
+        spaces = []
+        for what in ("observation", "action"):
+            space = getattr(self.instance, f"{what}_space", None)
+            if space is None:
+                raise BadInputError(f"the environment {name} has no {what}_space")
+            spaces.append(from_gymnasium(space, what))
+        return Task("gymnasium", name, spaces[0], spaces[1])
+
+    @abc.abstractmethod
+    def reset(self, seed: int) -> Step: ...
+
+    @abc.abstractmethod
+    def step(self, action: Any) -> Step: ...
+
+    def close(self) -> None:
+        self.call_if_present("close")
+
+    def message(self, text: str) -> str:
+        if self.method("message", 1) is None:
+            return unknown_message(text)
+        return str(self.call_if_present("message", text) or "")
+
+    def layers(self) -> list[Any]:
+        return layers_of(self.instance)
+
+    def method(self, name: str, arguments: int = 0) -> Callable[..., Any] | None:
+        """The outermost layer's hook of this name. Gymnasium's wrappers forward none."""
+        return next(filter(None, (hook(layer, name, arguments) for layer in self.layers())), None)
+
+    def call_if_present(self, name: str, *arguments: Any) -> Any:
+        method = self.method(name, len(arguments))
+        return None if method is None else call_user("environment", method, *arguments)
+
+    def _call_step(self, action: Any) -> Any:
+        if not isinstance(action, int):
+            action = in_own_types(self.instance.action_space, action)
+        return call_user("environment", self.instance.step, action)
+
+
+class GymAdapter(Adapter):
+    """Gymnasium, and the older gym with its `seed()`, bare `reset()` and four-value `step`."""
+
+    def __init__(self, instance: Any) -> None:
+        super().__init__(instance)
+        for method in ("reset", "step"):
+            if not callable(getattr(instance, method, None)):
+                raise BadInputError(f"the environment {type(instance).__name__} has no {method}()")
+        *wrappers, core = (_seed_parameter(layer.reset) for layer in self.layers())
+        self._seed = self.method("seed", 1)
+        self._reset_takes_seed = all(wrappers) and (
+            core == "named" or (core == "any" and self._seed is None)
+        )
+
+    def reset(self, seed: int) -> Step:
+        if self._reset_takes_seed:
+            result = call_user("environment", self.instance.reset, seed=seed)
+        else:
+            if self._seed is not None:
+                call_user("environment", self._seed, seed)
+            result = call_user("environment", self.instance.reset)
+        if isinstance(result, tuple) and len(result) == 2 and self._is_info(result[1]):
+            return Step(result[0], info=result[1])
+        return Step(result)
+
+    def step(self, action: Any) -> Step:
+        result = self._call_step(action)
+        if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+            raise BadInputError(
+                "the environment's step must return (observation, reward, terminated, truncated, "
+                f"info) or (observation, reward, done, info), not {result!r:.80}"
+            )
+        if len(result) == 5:
+            return Step(*result)
+        observation, reward, done, info = result
+        timed_out = isinstance(info, dict) and bool(info.get(TIMED_OUT))
+        return Step(observation, reward, False if timed_out else done, timed_out, info)
+
+    def _is_info(self, value: Any) -> bool:
+        """Not so if it is the second half of an old-style observation that is a pair."""
+        parts = getattr(self.instance.observation_space, "spaces", None)
+        second = (
+            getattr(parts[1], "spaces", None)
+            if isinstance(parts, tuple) and len(parts) == 2
+            else None
+        )
+        return isinstance(value, dict) and not (
+            isinstance(second, dict) and second.keys() == value.keys()
+        )
+
+
+def _seed_parameter(reset: Callable[..., Any]) -> Literal["named", "any", ""]:
+    try:
+        parameters = inspect.signature(reset).parameters
+    except ValueError:  # compiled code may not say
+        return "any"
+    if "seed" in parameters:
+        return "named"
+    return "any" if any(each.kind == each.VAR_KEYWORD for each in parameters.values()) else ""
+
+
+class GlueqAdapter(Adapter):
+    """`glueq.Environment`."""
+
+    def __init__(self, instance: Any) -> None:
+        super().__init__(instance)
+        self.call_if_present("init")
+
+    def reset(self, seed: int) -> Step:
+        return Step(call_user("environment", self.instance.start, seed))
+
+    def step(self, action: Any) -> Step:
+        result = self._call_step(action)
+        if not isinstance(result, tuple | list) or len(result) != 3:
+            raise BadInputError(
+                "the environment's step must return (reward, observation, terminal), "
+                f"not {result!r:.80}"
+            )
+        return Step(result[1], result[0], result[2])
+
+    def close(self) -> None:
+        self.call_if_present("cleanup")
+
+
+class ClassicAdapter(Adapter):
+    def __init__(self, instance: Any) -> None:
+        super().__init__(instance)
+        self._callee = CodecObject(instance, "environment")
+        (self._text,) = self._callee.call(Op.ENV_INIT)
+
+    def task(self, name: str, setup: EnvironmentSetup | None) -> Task:
+        if setup is not None and setup.verbatim:
+            self._view = views.plain_view(self._text, name)
+        else:
+            self._view = views.learning_view(self._text, name, setup.settings if setup else {})
+        return self._view.task
+
+    def reset(self, seed: int) -> Step:
+        """The classic calls have no place for a seed."""
+        return Step(self._observation(*self._callee.call(Op.ENV_START)))
+
+    def step(self, action: Any) -> Step:
+        value = self._view.write_action(to_row(self._view.task.actions, action, "agent's action"))
+        flag, reward, observation = self._callee.call(Op.ENV_STEP, value)
+        return Step(self._observation(observation), reward, flag == 1, flag not in (0, 1))
+
+    def close(self) -> None:
+        self._callee.call(Op.ENV_CLEANUP)
+
+    def message(self, text: str) -> str:
+        return self._callee.call(Op.ENV_MESSAGE, text)[0]
+
+    def _observation(self, value: Value) -> Any:
+        return from_row(self._view.task.observations, self._view.read_observation(value))
+
+
+_DIALECT_BY_METHOD: dict[str, type[Adapter]] = {
+    "env_start": ClassicAdapter,  # first, since such a class may have a reset() of its own
+    "reset": GymAdapter,
+    "start": GlueqAdapter,
+}
+
+
+def is_environment(value: Any) -> bool:
+    """An instance, as opposed to a class or a function that makes one."""
+    return not isinstance(value, type) and any(hasattr(value, name) for name in _DIALECT_BY_METHOD)
+
+
+def adapter_for(instance: Any, name: str) -> Adapter:
+    if isinstance(instance, Environment):  # whatever its other methods are called
+        return GlueqAdapter(instance)
+    for method, dialect in _DIALECT_BY_METHOD.items():
+        if callable(getattr(instance, method, None)):
+            return dialect(instance)
+    raise BadInputError(
+        f"{name} gave {instance!r:.60}, which is no environment: it has none of the methods "
+        + ", ".join(_DIALECT_BY_METHOD)
+    )
+
+
+RENDER_MODE = "rgb_array"
+
+
+def rendered_image(dialect: Adapter) -> np.ndarray | None:
+    """`render` is called only where it is known to return an array, and not to open a window."""
+    render = dialect.method("render") or dialect.method("render", 1)
+    if render is None:
+        return None
+    keywords = {}
+    if getattr(dialect.instance, "render_mode", None) != RENDER_MODE:
+        if "mode" in inspect.signature(render).parameters:  # the older gym
+            keywords["mode"] = RENDER_MODE
+        elif isinstance(dialect, GymAdapter):
+            return None
+
+    def draw() -> object:
+        try:
+            return render(**keywords)
+        except NotImplementedError:
+            return None
+        except gymnasium.error.DependencyNotInstalled as missing:
+            raise BadInputError(f"the environment cannot draw itself: {missing}") from None
+
+    drawn = call_user("environment", draw)
+    if drawn is None:
+        return None
+    picture = as_array(drawn)
+    brightest = {"f": 1, "i": 255, "u": 255}.get(picture.dtype.kind)
+    is_grid = picture.ndim >= 2 and picture.size and picture.shape[2:] in ((), (3,), (4,))
+    if not (brightest and is_grid and picture.min() >= 0 and picture.max() <= brightest):
+        raise BadInputError(
+            f"the environment's render() gave {picture.dtype} {picture.shape}, not rows × columns "
+            "× 3 bytes, or floats from 0 to 1"
+        )
+    if brightest == 1:
+        picture = (picture * 255).round()
+    return _in_colour(picture[..., :3] if picture.ndim == 3 else picture[..., np.newaxis])
+
+
+def observed_image(space: Space, observation: Row) -> np.ndarray | None:
+    """The first part of the observation that is a picture."""
+    for name, leaf in leaves(space).items():
+        if picture := image_layout(leaf):
+            planes = picture.channels_last(observation[name][np.newaxis])[0, :, :, -1]
+            planes = planes if picture.channels == 3 else planes.max(axis=2, keepdims=True)
+            return _in_colour((planes * (255 / picture.brightest)).round().clip(0, 255))
+    return None
+
+
+def _in_colour(planes: np.ndarray) -> np.ndarray:
+    return np.array(np.broadcast_to(planes, (*planes.shape[:2], 3)), np.uint8, order="C")

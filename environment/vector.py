@@ -1,0 +1,142 @@
+"""The batched interface, over any number of one-copy simulators."""
+
+import abc
+import contextlib
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from glueq.glue.messages import (
+    ACTION_MASK,
+    Call,
+    EnvironmentCalls,
+    EnvironmentSetup,
+    Restored,
+    Snapshot,
+    State,
+    Task,
+    TimeSteps,
+)
+from glueq.glue.roles import BatchEnvironment
+from glueq.glue.spaces import Columns, Row, row_of, stack_rows
+
+Info = Mapping[str, float | np.ndarray]
+
+
+class TimeStep(NamedTuple):
+    observation: Row
+    reward: float = 0.0
+    terminal: bool = False
+    truncated: bool = False
+    life_lost: bool = False
+    frames: int = 1
+    info: Info = {}  # numbers, and the action mask
+
+
+class Simulator(abc.ABC):
+    """One copy of an environment, with its own random generator."""
+
+    @abc.abstractmethod
+    def start(self) -> TimeStep: ...
+
+    @abc.abstractmethod
+    def step(self, action: Row) -> TimeStep: ...
+
+    @abc.abstractmethod
+    def get_state(self) -> State: ...
+
+    @abc.abstractmethod
+    def set_state(self, state: State) -> str | None:
+        """Returns None if the copy goes on exactly, else why it must start a new episode."""
+
+    def render(self) -> np.ndarray | None:
+        return None
+
+    def message(self, text: str) -> str:
+        return unknown_message(text)
+
+    def close(self) -> None:  # noqa: B027 (most have nothing to release)
+        pass
+
+
+class VectorEnvironment(BatchEnvironment, abc.ABC):
+    """Makes each copy when it is first used, so that test copies cost nothing until then."""
+
+    def __init__(self) -> None:
+        self._simulators: dict[int, Simulator] = {}
+        self._first_copy = 0
+
+    @abc.abstractmethod
+    def configure(self, setup: EnvironmentSetup) -> Task:
+        """Take the settings, so that `make_simulator` can be called."""
+
+    @abc.abstractmethod
+    def make_simulator(self, copy: int) -> Simulator: ...
+
+    def init(self, setup: EnvironmentSetup) -> Task:
+        self.cleanup()
+        self._first_copy = min(setup.copies, default=0)
+        return self.configure(setup)
+
+    def step(self, batch: EnvironmentCalls) -> TimeSteps:
+        outcomes, stepped = [], 0
+        for copy, call in zip(batch.copies, batch.calls, strict=True):
+            if call == Call.START:
+                outcomes.append(self.simulator(copy).start())
+            else:
+                outcomes.append(self.simulator(copy).step(row_of(batch.actions, stepped)))
+                stepped += 1
+        observations, rewards, terminal, truncated, life_lost, frames, infos = zip(
+            *outcomes, strict=True
+        )
+        return TimeSteps(
+            stack_rows(observations),
+            list(rewards),
+            list(map(int, terminal)),
+            list(truncated),
+            list(life_lost),
+            list(frames),
+            _info_columns(infos) if any(infos) else {},
+        )
+
+    def message(self, text: str) -> str:
+        simulators = list(self._simulators.values()) or [self.simulator(self._first_copy)]
+        return [simulator.message(text) for simulator in simulators][0]  # noqa: RUF015 (all hear it)
+
+    def render(self, copy: int) -> np.ndarray | None:
+        return self.simulator(copy).render()
+
+    def cleanup(self) -> None:
+        with contextlib.ExitStack() as closing:  # one that fails keeps no other open
+            for simulator in self._simulators.values():
+                closing.callback(simulator.close)
+            self._simulators.clear()
+
+    def save(self) -> Snapshot:
+        return Snapshot({str(copy): each.get_state() for copy, each in self._simulators.items()})
+
+    def restore(self, state: State) -> Restored:
+        reasons = {int(c): self.simulator(int(c)).set_state(each) for c, each in state.items()}
+        restarted = {copy: reason for copy, reason in reasons.items() if reason is not None}
+        return Restored(list(restarted), list(dict.fromkeys(restarted.values())))
+
+    def simulator(self, copy: int) -> Simulator:
+        if copy not in self._simulators:
+            self._simulators[copy] = self.make_simulator(copy)
+        return self._simulators[copy]
+
+
+def unknown_message(text: str) -> str:
+    return f"the environment does not know the message {text!r:.100}"
+
+
+def _info_columns(infos: tuple[Info, ...]) -> Columns:
+    """A row that lacks a number gets NaN; one that lacks the mask may take any action."""
+    examples = {name: value for info in infos for name, value in info.items()}
+    columns = {}
+    for name, example in examples.items():
+        absent = np.ones_like(example) if name == ACTION_MASK else math.nan
+        columns[name] = np.array([info.get(name, absent) for info in infos])
+    return columns

@@ -1,0 +1,228 @@
+"""What a run records: the rows of its logs, and its network files."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from glueq.common.errors import BadInputError
+from glueq.experiment import evaluation
+from glueq.experiment.progress import Observer, Position
+from glueq.experiment.wrappers import SharedWrappers
+from glueq.glue.machine import Episode, VectorStep
+from glueq.glue.messages import ACTION_MASK, State
+from glueq.glue.roles import BatchAgent
+from glueq.glue.spaces import Discrete, NumberedActions, Space
+from glueq.storage.logs import CsvLog, EpisodeRow, EpochRow, InfoRow, MetricRow, action_columns
+from glueq.storage.network_file import NetworkFile
+from glueq.storage.run_folder import RunStore
+
+
+@dataclasses.dataclass
+class EpochRecords:
+    agent: BatchAgent
+    store: RunStore
+    observer: Observer
+    protocol: str = ""
+    wrappers: SharedWrappers | None = None
+
+    def add_network(self, position: Position) -> bool:
+        """Says whether the agent has one."""
+        if (network := self.network()) is not None:
+            self.store.write_epoch_network(position.epoch, network)
+            if position.best_score is None:
+                self.store.write_best_network(network)  # untested, the latest is the best guess
+        return network is not None
+
+    def add_test(self, games: Sequence[Episode], position: Position) -> EpochRow:
+        mean_q = self.agent.metrics().get("mean_q")
+        result = summarise(games, position, mean_q, self.protocol)
+        self.store.results.append(result)
+        self.observer.tested(result)
+        if position.best_score is None or result.reward_per_epoch >= position.best_score:
+            position.best_score = result.reward_per_epoch
+            if (network := self.network()) is not None:
+                self.store.write_best_network(network)
+        return result
+
+    def network(self) -> NetworkFile | None:
+        """The agent's present one, with what the wrappers have learnt."""
+        state = self.agent.network()
+        if state is None:
+            return None
+        network = NetworkFile.from_state(state, "the agent's network")
+        learnt = self.wrappers.trained if self.wrappers else None
+        network.wrapper_state = learnt if learnt and (learnt.moments or learnt.attributes) else None
+        return network
+
+
+def summarise(
+    games: Sequence[Episode], position: Position, mean_q: float | None, protocol: str
+) -> EpochRow:
+    game_scores = [game.score for game in games]
+    return EpochRow(
+        epoch=position.epoch,
+        num_episodes=len(games),
+        total_reward=sum(game_scores),
+        reward_per_epoch=sum(game_scores) / len(games),
+        mean_q=mean_q,
+        step=position.step,
+        frames=position.frames,
+        best_reward=max(game_scores),
+        standard_error=evaluation.standard_error(game_scores),
+        capped_episodes=sum(game.capped for game in games),
+        protocol=protocol,
+        seconds=round(position.seconds, 3),
+    )
+
+
+TOTAL = "total:"
+"""Begins the name of a sum over the agent's `updates`. Its mean over each episode is logged."""
+
+_LOGGED_ELSEWHERE = {"step", "updates", "loss_total", "epsilon", "mean_q", "replay_bytes"}
+_MAX_NAMES = 256
+
+
+class MetricLog:
+    def __init__(self, log: CsvLog) -> None:
+        self._log = log
+        self._marks: dict[int, dict[str, float]] = {}  # by copy, from when its episode began
+
+    def add(self, episodes: Sequence[Episode], metrics: Mapping[str, float], step: int) -> None:
+        names = sorted(metrics.keys() - _LOGGED_ELSEWHERE)[:_MAX_NAMES]
+        if not names:
+            return
+        mark, rows = {name: metrics.get(name, 0.0) for name in ("updates", *names)}, []
+        for episode in episodes:
+            before, self._marks[episode.copy] = self._marks.get(episode.copy, {}), mark
+            updates = mark["updates"] - before.get("updates", 0.0)
+            for name in names:
+                if not name.startswith(TOTAL):
+                    rows.append(MetricRow(step, name, float(mark[name])))
+                elif updates:
+                    mean = (mark[name] - before.get(name, 0.0)) / updates
+                    rows.append(MetricRow(step, name.removeprefix(TOTAL), mean))
+        if rows:
+            self._log.append(*rows)
+
+    def get_state(self) -> State:
+        return {str(copy): dict(mark) for copy, mark in self._marks.items()}
+
+    def set_state(self, state: State) -> None:
+        self._marks = {int(copy): mark for copy, mark in state.items()}
+
+
+_RECENT_EPISODES = 20
+_MAX_INFO_NAMES = 256
+
+
+class EpisodeLog:
+    def __init__(self, store: RunStore, agent: BatchAgent) -> None:
+        self._store = store
+        self._agent = agent
+        self._metrics = MetricLog(store.metrics)
+        self._recent_scores: list[float] = []
+        # By copy: the agent's updates and loss total when the episode began.
+        self._marks: dict[int, tuple[float, float]] = {}
+        # By copy and name: the sum, the count and the last value.
+        self._info: dict[int, dict[str, tuple[float, int, float]]] = {}
+
+    @property
+    def recent_score(self) -> float | None:
+        scores = self._recent_scores
+        return sum(scores) / len(scores) if scores else None
+
+    def add_training(self, played: VectorStep, position: Position) -> None:
+        self.add_info(played, position.step, "train")
+        if not played.finished:
+            return
+        step, frames, seconds = position.step, position.frames, round(position.seconds, 3)
+        metrics = self._agent.metrics()
+        mark, rows = (metrics.get("updates", 0.0), metrics.get("loss_total", 0.0)), []
+        for episode in played.finished:
+            updates_before, loss_before = self._marks.get(episode.copy, (0.0, 0.0))
+            updates = mark[0] - updates_before
+            mean_loss = (mark[1] - loss_before) / updates if updates else None
+            epsilon = metrics.get("epsilon")
+            rows.append(
+                EpisodeRow(mean_loss, epsilon, step, episode.score, episode.steps, seconds, frames)
+            )
+            self._marks[episode.copy] = mark
+            self._recent_scores.append(episode.score)
+        del self._recent_scores[:-_RECENT_EPISODES]
+        self._store.learning.append(*rows)
+        self._metrics.add(played.finished, metrics, step)
+
+    def add_info(self, played: VectorStep, step: int, phase: str) -> None:
+        if not played.outcomes.info and not self._info:
+            return
+        for name, column in played.outcomes.info.items():
+            if name == ACTION_MASK or column.ndim != 1:
+                continue
+            for copy, value in zip(played.copies, column.tolist(), strict=True):
+                totals = self._info.setdefault(copy, {})
+                if not math.isnan(value) and (name in totals or len(totals) < _MAX_INFO_NAMES):
+                    total, count, _ = totals.get(name, (0.0, 0, 0.0))
+                    totals[name] = total + value, count + 1, value
+        rows = [
+            InfoRow(step, phase, name, total / count, last)
+            for episode in played.finished
+            for name, (total, count, last) in sorted(self._info.pop(episode.copy, {}).items())
+        ]
+        if rows:
+            self._store.info.append(*rows)
+
+    def get_state(self) -> State:
+        return {
+            "recent_scores": self._recent_scores,
+            "marks": self._marks,
+            "info": self._info,
+            "metrics": self._metrics.get_state(),
+        }
+
+    def set_state(self, state: State) -> None:
+        self._recent_scores, self._marks = state["recent_scores"], state["marks"]
+        self._info = state["info"]
+        self._metrics.set_state(state.get("metrics", {}))
+
+
+MAX_COUNTED_ACTIONS = 256
+
+
+class ActionLog:
+    """Does nothing where the actions are real numbers, or too many for a column each."""
+
+    def __init__(self, log: CsvLog, actions: Space) -> None:
+        self._log = log
+        self._numbered: NumberedActions | None = None
+        with contextlib.suppress(BadInputError):
+            numbered = NumberedActions(actions)
+            self._numbered = numbered if numbered.count <= MAX_COUNTED_ACTIONS else None
+        count = self._numbered.count if self._numbered else 0
+        self._are_numbers = actions == Discrete(count)
+        self._counts = [[0] * count, [0] * count]  # in training, and in the test
+        log.columns = action_columns(count)
+
+    def add(self, played: VectorStep, testing: bool) -> None:
+        actions = played.choices.actions
+        if self._numbered is None or len(played.finished) == len(played.copies):
+            return
+        numbers: np.ndarray = (
+            actions[""] if self._are_numbers else self._numbered.to_numbers(actions)
+        )
+        counts = self._counts[testing]
+        for number in numbers.tolist():
+            counts[number] += 1
+
+    def end_epoch(self, epoch: int) -> None:
+        if self._numbered is not None:
+            self._log.append((epoch, *self._counts[0], *self._counts[1]))
+            self._counts = [[0] * self._numbered.count for _ in self._counts]
+
+    def get_state(self) -> State:
+        return {"counts": self._counts}
+
+    def set_state(self, state: State) -> None:
+        self._counts = state["counts"]

@@ -1,0 +1,98 @@
+"""Where a run stands, where its settings say that it ends, and who is told of it."""
+
+import dataclasses
+import math
+
+from glueq.experiment.settings import LimitSettings, ScheduleSettings
+from glueq.storage.logs import EpochRow
+
+
+@dataclasses.dataclass
+class Position:
+    first_step: int = 0  # above 0 in a run that began from a network file
+    step: int = 0
+    epoch: int = 1
+    frames: int = 0  # emulated in training, in this run
+    episodes: int = 0  # ended in training
+    episodes_before_epoch: int = 0
+    epoch_has_begun: bool = False
+    seconds: float = 0.0
+    best_score: float | None = None
+    # The epochs and target score with which a test ended the run. Changing either reopens it.
+    target_met_with: tuple[int, float | None] | None = None
+
+    def begin_next_epoch(self) -> None:
+        self.epoch += 1
+        self.episodes_before_epoch, self.epoch_has_begun = self.episodes, False
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    schedule: ScheduleSettings
+    limits: LimitSettings
+
+    def epoch_ends_at(self, position: Position) -> tuple[float, float]:
+        """A step and a count of episodes, of which one is infinite."""
+        if episodes := self.schedule.episodes_per_epoch:
+            # Copies can end several episodes in a round. No epoch is empty, and none drifts.
+            return math.inf, (position.episodes_before_epoch // episodes + 1) * episodes
+        return position.first_step + position.epoch * self.schedule.steps_per_epoch, math.inf
+
+    def run_ends_at(self, position: Position) -> tuple[float, float]:
+        limits = self.limits
+        return position.first_step + (limits.max_steps or math.inf), limits.max_episodes or math.inf
+
+    def tests_after(self, epoch: int) -> bool:
+        schedule = self.schedule
+        return bool(schedule.test_length) and _is_due(
+            epoch, schedule.test_every, schedule.test_after
+        )
+
+    def saves_after(self, epoch: int) -> bool:
+        schedule = self.schedule
+        return epoch == schedule.epochs or _is_due(epoch, schedule.save_every, schedule.save_after)
+
+    def last_step(self, position: Position) -> tuple[int, bool]:
+        """Where the run will end, and whether that is only an estimate."""
+        schedule, limits = self.schedule, self.limits
+        steps, estimate = position.step - position.first_step, math.inf
+        by_epochs = (
+            math.inf if schedule.episodes_per_epoch else schedule.epochs * schedule.steps_per_epoch
+        )
+        certain = min(by_epochs, limits.max_steps or math.inf)
+        for done, most in (
+            (position.episodes, schedule.epochs * schedule.episodes_per_epoch),
+            (position.episodes, limits.max_episodes),
+            (position.seconds, 60 * limits.max_minutes),
+        ):
+            if most:
+                estimate = min(estimate, max(steps, 1) * max(most / (done or 1), 1))
+        return position.first_step + round(min(certain, estimate)), estimate < certain
+
+
+def _is_due(epoch: int, every: int, after: int) -> bool:
+    return epoch > after and epoch % every == 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Status:
+    epoch: int
+    testing: bool
+    step: int
+    last_step: int
+    frames: int
+    recent_score: float | None
+    last_step_is_estimate: bool = False
+    test_steps: int = 0  # of the test that is under way
+    test_games: int = 0  # that have ended in it
+
+
+class Observer:
+    def notice(self, text: str) -> None:
+        pass
+
+    def progress(self, status: Status) -> None:
+        """Called a few times a second."""
+
+    def tested(self, result: EpochRow) -> None:
+        pass
