@@ -224,4 +224,4 @@ def _unstacked(batch: np.ndarray, leaf: Leaf, history: int) -> np.ndarray:
     if np.dtype(leaf.dtype).kind != "f" and (column != column.astype(leaf.dtype)).any():
         raise BadInputError(f"the network takes {leaf.dtype} values, unscaled, not {batch.dtype}")
     check_values(column, leaf, "batch")
-    return column.astype(leaf.dtype, env_id=False)
+    return column.astype(leaf.dtype, copy=False)

@@ -42,7 +42,7 @@ def _converter(leaf: Leaf, branch: Branch) -> Callable[[np.ndarray], np.ndarray]
         return lambda column: (column.reshape(len(column), -1) - firsts).astype(dtype)
     picture = image_layout(leaf)
     if branch.kind == "vector" or picture is None:
-        return lambda column: column.reshape(len(column), -1).astype(dtype, env_id=False)
+        return lambda column: column.reshape(len(column), -1).astype(dtype, copy=False)
 
     rows, columns = branch.frame_shape[:2]
     is_greyed = math.prod(branch.frame_shape[2:]) < picture.frames * picture.channels
