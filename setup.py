@@ -46,7 +46,7 @@ setup(
     package_data={
         "glueq": ["py.typed", "*.pkl"],
         "glueq.agent.backends.native": ["*.pyi"],
-        "glueq.presets": ["*.toml"],
+        "glueq.config.presets": ["*.toml"],
         "glueq.experiment": ["*.csv"],
         "glueq.analysis": ["*.html", "*.css"],
         "glueq.analysis.published": ["*.csv", "*.md", "*.toml"],

@@ -26,7 +26,7 @@ def train(*, callbacks: Callback | Sequence[Callback] = (), **settings: Any) -> 
     `env`, `agent` and each `wrapper` may be a SPEC, a class or a function, and `env` and `agent`
     an instance too. Bad input raises ValueError. Ctrl-C saves, then raises KeyboardInterrupt.
     """
-    from glueq.training import train_from_python
+    from glueq.launch.training import train_from_python
 
     return train_from_python(settings, callbacks)
 
@@ -85,8 +85,7 @@ def load_policy(
     softmax.
     """
     from glueq.agent.deploy.api import Policy
-    from glueq.inheritance import behaviour_beta
-    from glueq.wrapped_networks import behind_own_wrappers, check_wrappers
+    from glueq.config.inheritance import behaviour_beta, behind_own_wrappers, check_wrappers
 
     stored = _read_network(path)
     if env is None:
@@ -103,10 +102,11 @@ def plot(*runs: Runs, **options: Any) -> "Figure":
     Returns the matplotlib figure, and writes a file only if `out` is given. `label` may be a
     dictionary from arms' names to their labels.
     """
-    from glueq.looking import keywords, plotting, settings
+    from glueq.cli.flags import read_keywords, read_paths
+    from glueq.config.commands import PLOT_OPTIONS
+    from glueq.reports.plot import make_plot
 
-    flags = keywords.read_keywords(options, settings.PLOT_OPTIONS)
-    return plotting.plot(keywords.read_paths(runs), flags)
+    return make_plot(read_paths(runs), read_keywords(options, PLOT_OPTIONS))
 
 
 def report(*runs: Runs, **options: Any) -> dict[str, Any]:
@@ -114,16 +114,16 @@ def report(*runs: Runs, **options: Any) -> dict[str, Any]:
 
     It writes the page only if `out` is given, and the tables and figures only with `export`.
     """
-    from glueq.looking import keywords, settings
-    from glueq.reporting import make_report
+    from glueq.cli.flags import read_keywords, read_paths
+    from glueq.config.commands import REPORT_OPTIONS
+    from glueq.reports.report import make_report
 
-    flags = keywords.read_keywords(options, settings.REPORT_OPTIONS)
-    return make_report(keywords.read_paths(runs), flags)()
+    return make_report(read_paths(runs), read_keywords(options, REPORT_OPTIONS))()
 
 
 def _read_for_batches(path: _Source, unnormalised: bool) -> "NetworkFile":
     """Refuses a network that would normalise what its user has normalised already."""
-    from glueq.wrapped_networks import check_wrappers
+    from glueq.config.inheritance import check_wrappers
 
     stored = _read_network(path)
     if stored.wrapper_state and stored.wrapper_state.normaliser:

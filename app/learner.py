@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from glueq import combinations, inheritance
 from glueq.agent import config as agent
 from glueq.agent import registry
 from glueq.agent.dqn.own_loop import OwnLoopLearner
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
+from glueq.config import inheritance
+from glueq.config.options import OPTIONS, names_in, pick, read_settings
+from glueq.config.resolve import apply_implications, check_combinations
 from glueq.glue.gymnasium_spaces import from_gymnasium
 from glueq.glue.messages import AgentSetup, Task
-from glueq.options import OPTIONS, names_in, pick, read_settings
-from glueq.resolution import check_combinations
 from glueq.storage.network_file import NetworkFile, read_network
 
 # The user's loop decides these, so intervals count calls of `train`.
@@ -88,6 +88,6 @@ def _resolve(given: Mapping[str, Any], task: Task, stored: NetworkFile | None) -
     if stored is not None:  # its shape, but not its recipe, whose intervals count other things
         inherited = inheritance.inherited_settings(stored, {**given, "preset": "auto"})
     settings |= _DEFAULTS | pick(inherited, _TAKEN) | dict(given) | _FIXED
-    combinations.apply_implications(settings, given)
+    apply_implications(settings, given)
     check_combinations(settings)
     return pick(settings, sorted({*_TAKEN, *_FIXED}))

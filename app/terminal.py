@@ -1,10 +1,12 @@
 """Plain text for the user."""
 
+import functools
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TextIO
 
@@ -42,3 +44,11 @@ def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+def notice(text: str) -> None:
+    say(f"glueq: {text}", sys.stderr)
+
+
+def without_repeats() -> Callable[[str], None]:
+    return functools.cache(notice)

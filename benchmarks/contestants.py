@@ -192,9 +192,9 @@ def _learner(preset: str, hardware: dict[str, Any]) -> tuple[Any, ...]:
     from glueq.agent.backends import eager
     from glueq.agent.dqn.agent import QAgent
     from glueq.agent.replay.frame_buffer import Transitions
+    from glueq.config.resolve import preset_values
     from glueq.glue.messages import AgentSetup, Task
     from glueq.glue.spaces import FRAME_SPACE, Discrete
-    from glueq.resolution import preset_values
 
     settings = preset_values(preset) | hardware | {"max_history": 2, "replay_start_size": 0}
     agent = QAgent(owns_torch=False)

@@ -19,9 +19,8 @@ import numpy as np
 from glueq.experiment.evaluation import reference_scores
 from glueq.storage.config_file import read_config, write_config
 from glueq.storage.logs import EpisodeRow, EpochRow
-from glueq.sweeps.arm_names import record_arm
-from glueq.sweeps.folder import SweepFolder
-from glueq.sweeps.games import games_named
+from glueq.sweeps.folder import SweepFolder, record_arm
+from glueq.sweeps.grid import games_named
 
 REFERENCE = Path(__file__).parent.parent / "results" / "reference"
 ARMS = {"baseline": 7, "shorter returns": 3, "one step": 1}  # and the n_step of each

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from glueq.agent.resources import usable_cores
-from glueq.resolution import preset_values
+from glueq.config.resolve import preset_values
 
 GLUEQ = [sys.executable, "-P", "-m", "glueq"]
 COMMON = ["--rom=pong", "--device=cpu", "--threads=1", "--test-length=0", "--quiet"]

@@ -5,8 +5,8 @@ from pathlib import Path
 from msgspec import inspect as types
 
 from glueq.common.settings import flag
-from glueq.options import GROUPS, OPTIONS, Option
-from glueq.resolution import preset_values
+from glueq.config.options import GROUPS, OPTIONS, Option
+from glueq.config.resolve import preset_values
 
 PAGE = Path(__file__).with_name("settings.md")
 FIRST_HEADING = "## Values that differ between presets"

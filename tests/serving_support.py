@@ -14,8 +14,8 @@ from gymnasium import spaces
 from glueq.agent.config import ComputeSettings
 from glueq.agent.deploy.config import ServerSettings
 from glueq.agent.deploy.server import Server
+from glueq.cli.deploy import Source
 from glueq.common.stopping import StopRequest
-from glueq.deployment import Source
 from glueq.glue.native.policy_hub import listening
 from glueq.glue.native.protocol import Codec
 from glueq.glue.native.sockets import ANY_LOOPBACK_PORT

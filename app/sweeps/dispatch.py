@@ -10,13 +10,12 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from glueq.children import STOP_GRACE_SECONDS
 from glueq.common.errors import BadInputError
 from glueq.common.stopping import StopRequest
+from glueq.launch.processes import STOP_GRACE_SECONDS
 from glueq.sweeps import worker
-from glueq.sweeps.display import Silent
-from glueq.sweeps.needs import Needs, least_gpu_share
-from glueq.sweeps.status import Status
+from glueq.sweeps.resources import Needs, least_gpu_share
+from glueq.sweeps.status import Silent, Status
 
 MAX_RETRIES = 100
 """How often a run may lose its worker or node. Each retry goes on from its checkpoint."""

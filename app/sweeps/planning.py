@@ -7,27 +7,27 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from glueq import peers, resuming
 from glueq.agent.registry import AGENTS, AUTO
 from glueq.common import user_code
 from glueq.common.errors import BadInputError, RoleFailedError
 from glueq.common.settings import flag
+from glueq.config.options import OPTIONS, names_in, read_settings
+from glueq.config.protocols import plays_the_published_game
+from glueq.config.resolve import resolve
+from glueq.config.schema import PlaceSettings
 from glueq.experiment.settings import MAX_EPOCHS
 from glueq.glue.messages import AgentDescription, Task
-from glueq.options import OPTIONS, names_in, read_settings
-from glueq.protocols import plays_the_published_game
-from glueq.request import Request, anchor_paths, make_request
-from glueq.resolution import resolve
-from glueq.settings import PlaceSettings
+from glueq.launch import peers, resume
+from glueq.launch.request import Request, anchor_paths, make_request
 from glueq.storage import run_folder
 from glueq.storage import run_folder as kept_code
 from glueq.storage.config_file import read_config
-from glueq.sweeps.choices import SweepSettings
+from glueq.sweeps.config import SweepSettings
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import SweepRun
-from glueq.sweeps.needs import Needs, needs_of
+from glueq.sweeps.resources import Needs, needs_of
 from glueq.terminal import short_path
-from glueq.trackers.following import require_extras
+from glueq.trackers.tracking import require_extras
 
 Action = Literal["start", "resume", "skip", "redo"]
 
@@ -87,7 +87,7 @@ def _plan_run(run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: T
     action: Action = "start"
     if run_folder.holds_run(path):
         if not sweep.accept_changed_code:
-            changed = kept_code.changed_files(path, resuming.source_files(request.given))
+            changed = kept_code.changed_files(path, resume.source_files(request.given))
         if not changed:
             _check_same_request(run.name, given, folder)
         action = "redo" if changed else _how_to_go_on(path, request)
@@ -107,7 +107,7 @@ def _last_step(settings: Mapping[str, Any]) -> int | None:
 
 def _how_to_go_on(path: Path, request: Request) -> Action:
     try:
-        return "skip" if resuming.plan(path, request.given, True).finished else "resume"
+        return "skip" if resume.plan(path, request.given, True).finished else "resume"
     except BadInputError:
         if request.given.get("write") == "logs":  # it has no checkpoints
             return "redo"
@@ -137,10 +137,10 @@ def _check_same_request(name: str, given: Mapping[str, Any], folder: SweepFolder
     """Stricter than resuming one run, where a setting that is left out keeps its value."""
     path = folder.request(name)
     earlier = read_settings(read_config(path), str(path), stored=True) if path.exists() else {}
-    saved = resuming.saved_settings(folder.run(name))
+    saved = resume.saved_settings(folder.run(name))
     for setting in sorted({*earlier, *given} - set(names_in(PlaceSettings))):
         was, now = earlier.get(setting, saved.get(setting)), given.get(setting)
-        may_differ = now is not None and setting in resuming.CHANGEABLE
+        may_differ = now is not None and setting in resume.CHANGEABLE
         if not may_differ and _without_folders(now) != _without_folders(was):
             raise BadInputError(
                 f"{setting} is {'left out' if now is None else now}, but was "

@@ -1,15 +1,27 @@
-"""How each run is doing, from what Ray says and what its folder holds."""
+"""How each run is doing, from what Ray says and what its folder holds, and the view of that."""
 
+import collections
+import contextlib
 import csv
 import dataclasses
 import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, get_args
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
 
 from glueq.storage.logs import rows_of
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.planning import PlannedRun
 from glueq.sweeps.worker import Attempt
+from glueq.terminal import duration, say, short_path
 
 State = Literal["waiting", "running", "finished", "pruned", "failed", "stopped"]
 
@@ -98,3 +110,128 @@ def _tail(path: Path) -> list[str]:
     with path.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
         return file.read().decode(errors="replace").splitlines(keepends=True)
+
+
+_LINE_SECONDS = 60.0
+_TABLE_SECONDS = 1.0
+
+
+class Silent:
+    """Says only what went wrong."""
+
+    def __init__(self, statuses: Sequence[Status], runs: int) -> None:
+        self._statuses, self._runs = statuses, runs
+        self._began_at = self._shown_at = time.monotonic()
+
+    def say(self, text: str) -> None:
+        pass
+
+    def notice(self, text: str) -> None:
+        say(f"glueq: {text}", sys.stderr)
+
+    def ended(self, status: Status) -> None:
+        if status.state == "failed":
+            log = status.folder.log(status.name)
+            where = f" (see {short_path(log)})" if log.exists() else ""
+            self.notice(f"{status.name} failed{where}: {status.error}")
+        elif status.state == "finished":
+            score = f" with a test score of {status.scores[-1]:.2f}" if status.scores else ""
+            self.say(f"{status.name} finished{score}")
+
+    def refresh(self) -> None:
+        pass
+
+
+class PlainLines(Silent):
+    def say(self, text: str) -> None:
+        say(text)
+
+    def refresh(self) -> None:
+        if self._is_due(_LINE_SECONDS):
+            self.say(self._overview())
+
+    def _is_due(self, interval_seconds: float) -> bool:
+        if time.monotonic() - self._shown_at < interval_seconds:
+            return False
+        self._shown_at = time.monotonic()
+        for status in self._statuses:
+            if status.state == "running":
+                status.read_logs()
+        return True
+
+    def _overview(self) -> str:
+        share = sum(status.share_done for status in self._statuses) / self._runs
+        elapsed = duration(time.monotonic() - self._began_at)
+        return f"{count_states(self._statuses)}; {share:.0%} done after {elapsed}"
+
+
+class LiveTable(PlainLines):
+    def __init__(self, statuses: Sequence[Status], runs: int) -> None:
+        super().__init__(statuses, runs)
+        self._live = Live(
+            auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
+
+    def say(self, text: str) -> None:
+        with _terminal_may_be_closed():
+            self._live.console.print(Text(text), soft_wrap=True)
+
+    def notice(self, text: str) -> None:
+        self.say(f"glueq: {text}")
+
+    def refresh(self) -> None:
+        if self._is_due(_TABLE_SECONDS):
+            with _terminal_may_be_closed():
+                self._live.start()
+                self._live.console.show_cursor()  # or a kill would leave the terminal without one
+                self._live.update(self._table(self._live.console.height), refresh=True)
+
+    def close(self) -> None:
+        with _terminal_may_be_closed():
+            self._live.stop()
+
+    def _table(self, height: int) -> RenderableType:
+        running = [status for status in self._statuses if status.state == "running"]
+        shown = running[: max(height - 5, 1)]
+        table = Table(box=None, pad_edge=False)
+        table.add_column("run", overflow="fold")
+        table.add_column("node", no_wrap=True, max_width=12)
+        table.add_column(width=10)
+        for heading in ("steps", "test score", "left"):
+            table.add_column(heading, justify="right", no_wrap=True)
+        for status in shown:
+            share = status.share_done
+            table.add_row(
+                Text(status.name),
+                Text(status.attempt.host if status.attempt else ""),
+                ProgressBar(1, share),
+                f"{status.steps:,}",
+                f"{status.scores[-1]:.1f}" if status.scores else "",
+                duration(status.seconds * (1 - share) / share) if share else "",
+            )
+        more = [Text(f"and {len(running) - len(shown)} more")] * (len(running) > len(shown))
+        return Group(table, *more, Text(self._overview()))
+
+
+def count_states(statuses: Sequence[Status]) -> str:
+    counts = collections.Counter(status.state for status in statuses)
+    return ", ".join(f"{counts[state]} {state}" for state in get_args(State) if counts[state])
+
+
+@contextlib.contextmanager
+def open_display(statuses: Sequence[Status], quiet: bool, runs: int = 0) -> Iterator[Silent]:
+    """`runs` is how many there will be, where `statuses` is yet to grow."""
+    runs = runs or len(statuses)
+    if quiet or not sys.stdout.isatty():
+        yield (Silent if quiet else PlainLines)(statuses, runs)
+    else:
+        with contextlib.closing(LiveTable(statuses, runs)) as table:
+            yield table
+
+
+@contextlib.contextmanager
+def _terminal_may_be_closed() -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        say("")  # fails likewise, and sends all later output nowhere

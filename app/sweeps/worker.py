@@ -13,8 +13,8 @@ from typing import Any
 
 import filelock
 
-from glueq.children import STOP_GRACE_SECONDS
 from glueq.common.errors import GlueqError
+from glueq.launch.processes import STOP_GRACE_SECONDS
 from glueq.storage import run_folder
 from glueq.sweeps.folder import SweepFolder
 

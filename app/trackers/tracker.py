@@ -1,10 +1,19 @@
-"""What a tracker must do, and what it is given."""
+"""The interface of a tracker, and the feeds that keep its failures from stopping training."""
 
 import abc
+import collections
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import queue
+import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
+
+import msgspec
+
+from glueq.common.errors import BadInputError
+from glueq.storage.files import read_limited, write_atomically
 
 PROJECT = "glueq"
 """W&B's project and MLflow's experiment, unless their own variables name another."""
@@ -45,3 +54,137 @@ class Tracker(abc.ABC):
 
     def finish(self, ending: Ending, video: Path | None) -> None:  # noqa: B027 (optional)
         pass
+
+
+MAX_WAITING_POINTS = 5_000_000
+
+_BATCH_POINTS = 1000
+_SEND_SECONDS, _RETRY_SECONDS = 2.0, 60.0
+_MAX_RECEIPT_BYTES = 16 * 2**20
+
+
+class Receipt(msgspec.Struct):
+    """What a tracker has been given of a run, as the run folder records it."""
+
+    address: Address = {}
+    points: dict[str, int] = {}  # how many of each metric's, from its first
+    is_complete: bool = False
+
+    @classmethod
+    def read(cls, path: Path) -> "Receipt":
+        """One that is missing or damaged makes the tracker begin a new tracked run."""
+        with contextlib.suppress(BadInputError, msgspec.DecodeError):
+            return msgspec.json.decode(read_limited(path, _MAX_RECEIPT_BYTES), type=cls)
+        return cls()
+
+
+class Feed:
+    """Logs at once: for a tracker whose file is cut back with the run's logs."""
+
+    def __init__(self, tracker: Tracker, notice: Callable[[str], None]) -> None:
+        self._tracker, self._notice = tracker, notice
+        self._has_failed = False
+
+    def add(self, points: Sequence[Point]) -> None:
+        try:
+            self._tracker.log(points)
+        except Exception as error:
+            self._report(error)
+
+    def _report(self, error: Exception) -> None:
+        if not self._has_failed:
+            self._notice(failure(self._tracker.title, error))
+        self._has_failed = True
+
+
+class BackgroundFeed(Feed):
+    """Logs from a thread, and tries again after a failure: for a tracker that may be slow.
+
+    It is to be given all the run's points, from the first. Such a tracker cannot be cut back to a
+    checkpoint, so the points that its receipt counts are passed over.
+    """
+
+    def __init__(self, tracker: Tracker, notice: Callable[[str], None], receipt: Path) -> None:
+        super().__init__(tracker, notice)
+        self._receipt_path, self._receipt = receipt, Receipt.read(receipt)
+        self._waiting = queue.SimpleQueue[Point]()
+        self._batch: list[Point] = []  # taken from those, and not yet logged
+        self._seen = collections.Counter[str]()
+        self._is_started = self._has_overflowed = self._has_ended = self._is_given_up = False
+        self._ending: tuple[Ending, Path | None] | None = None
+        self._wake = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name=tracker.title, daemon=True)
+        self._thread.start()
+
+    def add(self, points: Sequence[Point]) -> None:
+        self._has_overflowed |= self._waiting.qsize() > MAX_WAITING_POINTS
+        for point in () if self._has_overflowed else points:
+            self._waiting.put(point)
+
+    def end(self, ending: Ending, video: Path | None) -> None:
+        self._ending = ending, video
+        self._wake.set()
+
+    def wait(self, patience_seconds: float, while_sending: bool) -> bool:
+        """Whether the tracker got everything. `while_sending` waits on, if it makes progress."""
+        left = None
+        while left != (left := self._waiting.qsize()):
+            self._thread.join(patience_seconds)
+            if not while_sending:
+                break
+        self._is_given_up = True  # or it could send the same points as a resume in this process
+        return self._has_ended and not self._has_overflowed
+
+    def _serve(self) -> None:
+        ending = None
+        while ending is None:
+            ending, pause_seconds = self._ending, _SEND_SECONDS
+            try:
+                self._send()
+                if ending is not None and not self._is_given_up:
+                    self._tracker.finish(*ending)
+                    self._receipt.is_complete = ending[0] == "finished" and not self._has_overflowed
+                    self._save_receipt()
+                    self._has_ended = True
+            except Exception as error:
+                self._report(error)
+                pause_seconds = _RETRY_SECONDS
+            self._wake.wait(pause_seconds)
+
+    def _send(self) -> None:
+        if not self._is_started:
+            self._start()
+        while not self._is_given_up and (batch := self._fill_batch()):
+            self._tracker.log(batch)
+            for point in batch:
+                self._receipt.points[point.name] = self._receipt.points.get(point.name, 0) + 1
+            self._batch = []
+            self._save_receipt()
+
+    def _start(self) -> None:
+        earlier = self._receipt
+        address = self._tracker.start(earlier.address)
+        is_same_run = address.get("id") == earlier.address.get("id")
+        if self._is_given_up and self._receipt_path.exists():
+            return
+        self._receipt = Receipt(address, earlier.points if is_same_run else {})
+        self._is_started = True
+        self._save_receipt()
+        if self._tracker.hint:
+            self._notice(f"{self._tracker.title}: {self._tracker.hint}")
+
+    def _fill_batch(self) -> list[Point]:
+        while len(self._batch) < _BATCH_POINTS and not self._waiting.empty():
+            point = self._waiting.get()
+            self._seen[point.name] += 1
+            if self._seen[point.name] > self._receipt.points.get(point.name, 0):
+                self._batch.append(point)
+        return self._batch
+
+    def _save_receipt(self) -> None:
+        write_atomically(self._receipt_path, msgspec.json.encode(self._receipt) + b"\n")
+
+
+def failure(title: str, error: Exception) -> str:
+    cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+    return f"{title} failed, which does not stop training ({cause})"

@@ -14,10 +14,10 @@ from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import to_arrays
 from glueq.agent.replay.memory import frame_fields
+from glueq.config.options import read_settings
 from glueq.glue.spaces import Box, Dict, Discrete
-from glueq.options import read_settings
-from glueq.peers import remote_peers
-from glueq.request import make_request
+from glueq.launch.peers import remote_peers
+from glueq.launch.request import make_request
 
 from support import CATCH, train_in_process
 
@@ -94,5 +94,5 @@ def test_staged_acting_pads_any_batch_and_follows_the_weights(device):
     ],
 )
 def test_emulators_spread_over_spare_cores(settings, cores, processes, monkeypatch):
-    monkeypatch.setattr("glueq.peers.usable_cores", lambda: cores)
+    monkeypatch.setattr("glueq.launch.peers.usable_cores", lambda: cores)
     assert remote_peers(make_request(read_settings(settings)))["environment"] == processes

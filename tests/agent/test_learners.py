@@ -19,7 +19,7 @@ from glueq.agent.backends.distributed.collectives import FlatBuffer, Link
 from glueq.agent.backends.distributed.rendezvous import ChildRanks, Ranks
 from glueq.agent.config import ComputeSettings
 from glueq.common.errors import BadInputError
-from glueq.sweeps.needs import needs_of
+from glueq.sweeps.resources import needs_of
 
 from support import ROOT, TINY_ATARI, outcome, read_csv, train_in_process
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from glueq.agent.networks.listed_layers import ListedLayer, read_layers
 from glueq.agent.schedules import read_schedule
 from glueq.common.errors import BadInputError
-from glueq.options import read_settings
+from glueq.config.options import read_settings
 
 SIZES = st.floats(0, 10)
 LAYERS = st.fixed_dictionaries(

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from glueq.config.resolve import preset_values
 from glueq.experiment.evaluation import reference_scores
-from glueq.resolution import preset_values
 from glueq.storage.config_file import write_config
 
 from support import CATCH, train_in_process

@@ -6,8 +6,8 @@ import pytest
 
 import glueq
 from glueq.cli import main
-from glueq.protocols import PROTOCOLS
-from glueq.sweeps.games import games_named
+from glueq.config.protocols import PROTOCOLS
+from glueq.sweeps.grid import games_named
 
 AT_100K = {"steps_per_epoch": 100_000}
 

@@ -5,9 +5,8 @@ import pytest
 
 import glueq
 from glueq.cli import main
-from glueq.looking.run_reading import read_arms
-from glueq.sweeps.arm_names import record_arm
-from glueq.sweeps.folder import SweepFolder
+from glueq.reports.study import read_arms
+from glueq.sweeps.folder import SweepFolder, record_arm
 
 OLD_LOG = "epoch,num_episodes,total_reward,reward_per_epoch,mean_q\n1,9,9,1,0.1\n2,9,27,3,0.2\n"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from glueq.cli import main
-from glueq.reporting import write_report
+from glueq.reports.report import write_report
 from glueq.storage.run_folder import RunFolder
 
 from support import CATCH, ROOT, train_in_process

@@ -7,9 +7,9 @@ import pytest
 
 from glueq.cli import main
 from glueq.common.errors import BadInputError
+from glueq.config.options import read_settings
 from glueq.glue.messages import EnvironmentSetup
-from glueq.options import read_settings
-from glueq.request import make_request
+from glueq.launch.request import make_request
 
 from support import TINY_ATARI, outcome, train_in_process
 
@@ -72,9 +72,7 @@ def test_what_the_atari_path_cannot_take_is_left_to_gymnasium_and_said():
 
 def test_an_environment_started_by_hand_holds_the_experiment_to_its_id(monkeypatch):
     made = []
-    monkeypatch.setattr(
-        "glueq.commands.environment.serve_role", lambda _, make, *rest: made.append(make())
-    )
+    monkeypatch.setattr("glueq.cli.roles.serve_role", lambda _, make, *rest: made.append(make()))
     main(["environment", "--env=ALE/Pong-v5"])
     settings = {"rom": "pong", "repeat_action_probability": 0.25}
     assert made[0].init(EnvironmentSetup(settings, 0, [0])).kind == "atari"

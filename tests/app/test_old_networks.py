@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from glueq.cli import main
-from glueq.old_networks import game_of_folder
-from glueq.request import make_request
+from glueq.config.inheritance import game_of_folder
+from glueq.launch.request import make_request
 from glueq.storage.network_file import read_network
 
 import old_pickles as old

@@ -10,7 +10,7 @@ import pytest
 
 from glueq.analysis.window import Window
 from glueq.cli import main
-from glueq.demonstrating.controls import action_for, default_controls, read_controls
+from glueq.play.record import action_for, default_controls, read_controls
 from glueq.storage.demonstrations import DemonstrationFile, DemonstrationWriter
 
 from support import ROOT, TINY_ATARI, train_in_process

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from glueq.cli.flags import Parser
 from glueq.common.errors import BadInputError
 from glueq.common.settings import flag
-from glueq.flags import Parser
+from glueq.config.options import OPTIONS
+from glueq.config.protocols import protocol_name
+from glueq.config.resolve import resolve
 from glueq.glue.messages import AgentDescription, Task
 from glueq.glue.spaces import FRAME_SPACE, Discrete
-from glueq.options import OPTIONS
-from glueq.protocols import protocol_name
-from glueq.request import make_request
-from glueq.resolution import resolve
+from glueq.launch.request import make_request
 from glueq.storage.config_file import write_config
 
 from support import ROOT

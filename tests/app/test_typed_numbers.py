@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.agent.schedules import read_schedule
 from glueq.cli import main
+from glueq.cli.flags import Parser
 from glueq.common.errors import BadInputError
 from glueq.common.user_arguments import parse_argument
-from glueq.flags import Parser
-from glueq.options import OPTIONS, read_settings
-from glueq.request import make_request
-from glueq.sweeps.choices import swept_options
+from glueq.config.options import OPTIONS, read_settings
+from glueq.launch.request import make_request
+from glueq.sweeps.config import swept_options
 
 from support import ROOT
 

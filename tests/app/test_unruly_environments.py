@@ -22,7 +22,7 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX sig
 
 @pytest.fixture(autouse=True)
 def draw_no_figures(monkeypatch):
-    monkeypatch.setattr("glueq.policy_export.export_if_tabular", lambda *_: None)
+    monkeypatch.setattr("glueq.launch.policy_export.export_if_tabular", lambda *_: None)
 
 
 def unruly(name):
@@ -97,7 +97,7 @@ def test_a_failure_keeps_the_network_so_far_and_the_run_goes_on_exactly(
 
 
 def test_every_copy_is_closed_however_long_that_takes(count_closed, monkeypatch):
-    monkeypatch.setattr("glueq.children._IDLE_SECONDS", 3)
+    monkeypatch.setattr("glueq.launch.processes._IDLE_SECONDS", 3)
     arguments = {"how": "raises", "closing_seconds": 1}
     with pytest.raises(Exception, match="the simulator crashed"):
         glueq.train(env=unruly("Mishap"), env_arg=arguments, **TABLE | {"num_envs": 5})

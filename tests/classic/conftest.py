@@ -22,7 +22,7 @@ def when_listening(monkeypatch):
                     clients.extend(threads.submit(each, port) for each in in_threads)
                     clients.extend(processes.enter_context(each(port)) for each in in_processes)
 
-            monkeypatch.setattr("glueq.peers.say", hear)
+            monkeypatch.setattr("glueq.launch.peers.say", hear)
             return clients
 
         yield arrange

@@ -8,7 +8,7 @@ import pytest
 
 from glueq.glue.messages import ACTION_MASK, Call, EnvironmentCalls, EnvironmentSetup
 from glueq.glue.spaces import Dict, Discrete, MultiDiscrete, NumberedActions
-from glueq.roles import make_environment
+from glueq.launch.roles import make_environment
 from glueq.storage import user_state
 
 from user_environments import MaskMethod

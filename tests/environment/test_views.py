@@ -11,7 +11,7 @@ from glueq.glue.classic.remote import ClassicEnvironment
 from glueq.glue.classic.wire import Op, Value
 from glueq.glue.messages import Call, EnvironmentCalls, EnvironmentSetup
 from glueq.glue.spaces import describe
-from glueq.roles import make_environment
+from glueq.launch.roles import make_environment
 
 SPEC = (
     "VERSION RL-Glue-3.0 PROBLEMTYPE episodic DISCOUNTFACTOR 1 OBSERVATIONS INTS (0 4) "

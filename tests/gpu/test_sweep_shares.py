@@ -11,12 +11,11 @@ from simulated_gpu.device import TOTAL_BYTES
 from glueq.agent.compute import smallest_gpu_bytes
 from glueq.common.errors import BadInputError
 from glueq.storage.config_file import write_config
-from glueq.sweeps.choices import SweepSettings
+from glueq.sweeps.config import SweepSettings, read_sweep_file
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import list_runs
-from glueq.sweeps.needs import least_gpu_share
 from glueq.sweeps.planning import plan_runs
-from glueq.sweeps.sweep_file import read_sweep_file
+from glueq.sweeps.resources import least_gpu_share
 
 from support import ROOT, train_in_process
 

@@ -15,7 +15,7 @@ from sweeps import namespaces
 
 import glueq
 from glueq.cli import main
-from glueq.trackers import feeds, following
+from glueq.trackers import tracker, tracking
 from glueq.trackers.tracker import Tracker
 
 from support import CATCH, outcome, train_in_process
@@ -136,7 +136,7 @@ def test_a_tracker_that_fails_or_hangs_changes_nothing_and_can_catch_up(
     with monkeypatch.context() as patch:
         patch.setattr(flaky, "before", staticmethod(before))
         if broken == "hang":
-            patch.setitem(following._PATIENCE_SECONDS, "finished", 0.01)
+            patch.setitem(tracking._PATIENCE_SECONDS, "finished", 0.01)
         run = train_in_process(**DICE, mlflow=True)
     said = capsys.readouterr().err
     assert said.count("does not stop training (ConnectionError: no answer)") == (broken != "hang")
@@ -153,7 +153,7 @@ def test_a_tracker_that_fails_or_hangs_changes_nothing_and_can_catch_up(
 def test_a_tracker_that_comes_back_gets_what_it_missed_and_one_that_joins_late_gets_all(
     flaky, monkeypatch
 ):
-    monkeypatch.setattr(feeds, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(tracker, "_RETRY_SECONDS", 0)
     failures, recovered = [OSError(), OSError()], threading.Event()
 
     def before(call):
@@ -167,7 +167,7 @@ def test_a_tracker_that_comes_back_gets_what_it_missed_and_one_that_joins_late_g
             recovered.wait()
             progress.stop()
 
-    monkeypatch.setattr(feeds, "_SEND_SECONDS", 0.01)
+    monkeypatch.setattr(tracker, "_SEND_SECONDS", 0.01)
     flaky.before = staticmethod(before)
     run = train_in_process(**DICE)
     train_in_process(resume=run, agent=Dice, epochs=4, mlflow=True, callbacks=Wait())

@@ -10,7 +10,7 @@ from pathlib import Path
 import gymnasium
 
 import glueq
-from glueq.trackers import following
+from glueq.trackers import tracking
 
 
 class Oddly(gymnasium.Wrapper):
@@ -51,7 +51,7 @@ def read_mlflow(database):
 
 
 if __name__ == "__main__":
-    following._PATIENCE_SECONDS["failed"] = 120  # a busy machine is slow to make a database
+    tracking._PATIENCE_SECONDS["failed"] = 120  # a busy machine is slow to make a database
     here = Path.cwd()
     settings = {"transport": "in-process", "run_dir": here / "run", "wrapper": Oddly}
     with contextlib.suppress(SystemExit):

@@ -8,10 +8,10 @@ import gymnasium
 import pytest
 
 from glueq.common.errors import BadInputError
+from glueq.config.options import read_settings
+from glueq.config.resolve import resolve
 from glueq.glue.messages import AgentDescription, Task
 from glueq.glue.spaces import FRAME_SPACE, Box, Dict, Discrete, MultiDiscrete
-from glueq.options import read_settings
-from glueq.resolution import resolve
 
 from plugin_support import command, refusal
 from support import train_in_process

@@ -16,7 +16,7 @@ from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
 from glueq.agent.replay.frame_buffer import Transitions
 from glueq.glue.messages import Q_VALUES, AgentSetup, Task
 from glueq.glue.spaces import Box
-from glueq.playing import playing
+from glueq.play.evaluation import playing
 
 from support import train_in_process
 

@@ -15,7 +15,7 @@ from unruly import TABLE, Coin, Configured
 import glueq
 from glueq.common import user_arguments
 from glueq.common.user_arguments import parse_argument
-from glueq.options import read_settings
+from glueq.config.options import read_settings
 
 from plugin_support import column, evaluate, write
 from support import outcome, train_in_process
@@ -36,7 +36,7 @@ VALUES = st.recursive(
 
 @pytest.fixture(autouse=True)
 def draw_no_figures(monkeypatch):
-    monkeypatch.setattr("glueq.policy_export.export_if_tabular", lambda *_: None)
+    monkeypatch.setattr("glueq.launch.policy_export.export_if_tabular", lambda *_: None)
 
 
 @given(VALUES)

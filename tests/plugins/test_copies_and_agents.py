@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import glueq
-from glueq import peers
+from glueq.launch import peers
 
 from plugin_support import ONE_COPY, column, evaluate, refusal, train, train_command, write
 from support import ROOT, flags, outcome, read_csv, run_glueq, train_in_process

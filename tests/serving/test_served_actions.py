@@ -11,7 +11,7 @@ import pytest
 
 import glueq
 from glueq.common.frames import resize
-from glueq.playing import playing
+from glueq.play.evaluation import playing
 
 from serving_support import KINDS, MODULE, RawClient, environment_of, old_file, serving, trained
 from user_environments import Walk

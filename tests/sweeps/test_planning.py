@@ -11,19 +11,24 @@ import hypothesis
 import pytest
 from hypothesis import strategies
 
-from glueq import cli, reporting
+from glueq import cli
 from glueq.agent import resources
 from glueq.agent.replay.memory import RESERVE_BYTES
 from glueq.common.errors import BadInputError
-from glueq.options import OPTIONS
+from glueq.config.options import OPTIONS
+from glueq.reports import report
 from glueq.storage.config_file import write_config
-from glueq.sweeps import sweeping
-from glueq.sweeps.choices import NOT_IN_A_SWEEP, SWEEP_OPTIONS, SweepSettings, swept_options
+from glueq.sweeps import sweep
+from glueq.sweeps.config import (
+    NOT_IN_A_SWEEP,
+    SWEEP_OPTIONS,
+    SweepSettings,
+    read_sweep_file,
+    swept_options,
+)
 from glueq.sweeps.folder import SweepFolder
-from glueq.sweeps.games import games_named
-from glueq.sweeps.grid import SweepRun, list_runs
+from glueq.sweeps.grid import SweepRun, games_named, list_runs
 from glueq.sweeps.planning import plan_runs
-from glueq.sweeps.sweep_file import read_sweep_file
 
 from support import CATCH, ROOT, flags, read_csv, train_in_process
 
@@ -42,7 +47,7 @@ action_set = [0, 1, 3]
 
 @pytest.fixture(autouse=True)
 def never_start_ray(monkeypatch):
-    monkeypatch.setattr(sweeping, "run_on_ray", lambda *_: pytest.fail("Ray was wanted"))
+    monkeypatch.setattr(sweep, "run_on_ray", lambda *_: pytest.fail("Ray was wanted"))
 
 
 @pytest.fixture
@@ -305,7 +310,7 @@ class TestRunningAgain:
         self, monkeypatch, capsys
     ):
         shutil.move("out", "moved")
-        monkeypatch.setattr(reporting, "write_report", lambda *_: 1 / 0)
+        monkeypatch.setattr(report, "write_report", lambda *_: 1 / 0)
         assert cli.main(["sweep", *self.arguments(), "--run-dir=moved"]) == 0
         assert "the report failed (division by zero)" in capsys.readouterr().err
         assert [row["status"] for row in read_csv("moved/summary.csv")] == ["finished"]

@@ -14,10 +14,11 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from sweeps import namespaces
 
 import glueq
-from glueq import cli, reporting
+from glueq import cli
 from glueq.common.errors import GlueqError
-from glueq.sweeps import sweeping
-from glueq.sweeps.choices import Range, swept_options
+from glueq.reports import report
+from glueq.sweeps import sweep as sweeping
+from glueq.sweeps.config import Range, swept_options
 from glueq.sweeps.trials import objective
 
 from support import GLUEQ, flags, read_csv, train_in_process
@@ -88,7 +89,7 @@ def here_in_place_of_ray(monkeypatch, work_outside_the_checkout):
 
     Path("pays.py").write_text(PAYS)
     monkeypatch.setattr(sweeping, "run_on_ray", run_here)
-    monkeypatch.setattr(reporting, "write_report", lambda *_: None)
+    monkeypatch.setattr(report, "write_report", lambda *_: None)
     return control
 
 

@@ -1,1 +1,0 @@
-"""`--classic`: our three roles as clients of someone else's glue."""

@@ -1,0 +1,131 @@
+"""The commands that play a network: `glueq eval`, `watch` and `record`."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from glueq.cli.flags import Parser
+from glueq.common.errors import BadInputError
+from glueq.config.commands import (
+    NETWORK_HELP,
+    PLAY_FLAGS,
+    EvaluationSettings,
+    RecordSettings,
+    WatchSettings,
+)
+from glueq.config.options import names_in, options_of, pick
+from glueq.config.schema import ProcessSettings
+from glueq.terminal import notice, say
+
+if TYPE_CHECKING:
+    from glueq.play.evaluation import Evaluation
+
+_EVAL_FLAGS = (*PLAY_FLAGS, "test_envs", "pause", "display_screen", *names_in(ProcessSettings))
+
+
+def eval_command(arguments: Sequence[str]) -> int:
+    description = "Score a network on whole games, played as in its own tests unless flags differ."
+    parser = Parser("eval", description, [], usage="NETWORK ")
+    parser.add_argument("network", metavar="NETWORK", help=NETWORK_HELP)
+    for option in options_of(EvaluationSettings).values():
+        parser.add_option(option)
+    parser.add_settings(_EVAL_FLAGS)
+    flags = parser.read(arguments)
+    network, own = Path(flags.pop("network")), EvaluationSettings.take_from(flags)
+
+    from glueq.play.evaluation import evaluate
+
+    with contextlib.redirect_stdout(sys.stderr):  # what an environment prints is not the result
+        result = evaluate(
+            network, flags, own.episodes, lambda text: say(f"glueq: {text}", sys.stderr)
+        )
+    say(json.dumps(dataclasses.asdict(result)) if own.json else _as_text(result))
+    return 0
+
+
+def _as_text(result: "Evaluation") -> str:
+    protocol = f"protocol {result.protocol}, " if result.protocol else ""
+    if result.softmax_beta is not None:
+        protocol += f"the behaviour policy with β {result.softmax_beta:g}, "
+    error = (
+        "" if result.standard_error is None else f" ± {result.standard_error:.2f} (standard error)"
+    )
+    spread = f"from {min(result.scores):g} to {max(result.scores):g}"
+    lines = [
+        f"{result.environment}: {result.episodes} game{'s' * (result.episodes != 1)}, "
+        f"{protocol}ε {result.test_epsilon:g}, {result.frames:,} frames",
+        f"Mean score: {result.mean:.2f}{error}, {spread}",
+    ]
+    if result.human_normalised is not None:
+        lines.append(f"Human-normalised: {result.human_normalised:.1%}")
+    if result.capped_episodes:
+        lines.append(f"{result.capped_episodes} stopped at the cap of {result.frame_cap:,} frames")
+    return "\n".join(lines)
+
+
+def watch_command(arguments: Sequence[str]) -> int:
+    description = "Show a network at play, with its Q-values: in a window, or else as a video."
+    parser = Parser("watch", description, [], usage="NETWORK ")
+    parser.add_argument("network", metavar="NETWORK", help=NETWORK_HELP)
+    for option in options_of(WatchSettings).values():
+        parser.add_option(option)
+    parser.add_settings(PLAY_FLAGS)
+    flags = parser.read(arguments)
+    network, own = Path(flags.pop("network")), WatchSettings.take_from(flags)
+    flags = pick(flags, PLAY_FLAGS)
+
+    from glueq.analysis.video import can_write_mp4, check_video_path
+    from glueq.analysis.window import Window
+    from glueq.play import watch
+
+    with contextlib.ExitStack() as resources:
+        if not own.out:
+            try:
+                window = resources.enter_context(Window(f"glueq: {network}"))
+            except BadInputError as reason:
+                own = msgspec.structs.replace(
+                    own, out=_unused_name(network, ".mp4" if can_write_mp4() else ".gif")
+                )
+                notice(f"{reason}; writing {own.out} instead")
+            else:
+                watch.show(network, flags, own, window, notice)
+                return 0
+    check_video_path(Path(own.out))
+    seconds = watch.film(network, flags, own, notice)
+    say(f"Wrote {own.out}: {seconds:.1f} seconds")
+    return 0
+
+
+def _unused_name(network: Path, suffix: str) -> str:
+    stem = network.absolute().name.removesuffix(".gz").removesuffix(".pkl")
+    names = (f"{stem}{f'_{number}' * (number > 1)}{suffix}" for number in itertools.count(1))
+    return next(name for name in names if not Path(name).exists())
+
+
+def record_command(arguments: Sequence[str]) -> int:
+    description = (
+        "Save play for --demonstrations and --guide: a network's, or without one your own, "
+        "from the keyboard."
+    )
+    parser = Parser("record", description, [], usage="[NETWORK] ")
+    parser.add_argument("network", metavar="NETWORK", nargs="?", default=None, help=NETWORK_HELP)
+    for option in options_of(RecordSettings).values():
+        parser.add_option(option)
+    parser.add_settings(PLAY_FLAGS)
+    flags = parser.read(arguments)
+    if "out" in flags and "minari" in flags:
+        raise BadInputError("--out and --minari both say where to write; choose one")
+    network, own = flags.pop("network"), RecordSettings.take_from(flags)
+
+    from glueq.play.record import record
+
+    summary = record(Path(network) if network else None, pick(flags, PLAY_FLAGS), own, notice)
+    say(f"{'Added to' if own.append else 'Wrote'} {own.minari or own.out}: {summary}")
+    return 0

@@ -1,0 +1,75 @@
+"""`glueq sweep`"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from glueq.cli.flags import Parser
+from glueq.common.errors import BadInputError
+from glueq.common.extras import require_extra
+from glueq.common.settings import flag
+from glueq.storage.files import with_home
+from glueq.sweeps.config import (
+    NOT_IN_A_SWEEP,
+    SWEEP_OPTIONS,
+    Range,
+    SweepFile,
+    SweepSettings,
+    read_sweep_file,
+    swept_options,
+)
+
+_DESCRIPTION = (
+    "Train arms × games × seeds on Ray. Commas separate the values to try, as in --rom pong,boxing "
+    "--seeds 1,2,3 --learning-rate 1e-4,3e-4. A range, as in --n-step 1..10 or --learning-rate "
+    "log:1e-5..1e-3, makes it a search with Optuna. The same command goes on where it stopped."
+)
+
+
+def sweep_command(arguments: Sequence[str]) -> int:
+    for name, reason in NOT_IN_A_SWEEP.items():
+        if name != "config" and flag(name) in (word.partition("=")[0] for word in arguments):
+            raise BadInputError(f"a sweep takes no {flag(name)}: {reason}")
+    flags = _parser().read(arguments)
+    paths = [Path(with_home(flags.pop(name))) for name in ("file", "config") if name in flags]
+    if len(paths) > 1:
+        raise BadInputError("FILE and --config both name the sweep's file; choose one")
+    path = paths[0] if paths else None
+    file = read_sweep_file(path) if path else SweepFile()
+    is_dry_run = flags.pop("dry_run", False)
+    own = {name: flags.pop(name) for name in SWEEP_OPTIONS if name in flags}
+    sweep = SweepSettings.take_from(file.own | own)
+    if "seeds" in flags:
+        flags["seed"] = swept_options()["seed"].read(flags.pop("seeds"), "--seeds")
+
+    from glueq.sweeps import grid
+    from glueq.sweeps import sweep as sweeping
+    from glueq.sweeps.folder import SweepFolder
+
+    prefix = (file.common | flags).get("experiment_prefix", [""])[0]
+    folder = SweepFolder(Path(sweep.run_dir or grid.default_folder(path, prefix, flags)).absolute())
+    arms = grid.arms_of(file, flags)
+    has_range = any(isinstance(each[0], Range) for arm in arms.values() for each in arm.values())
+    if has_range or sweep.trials:
+        require_extra("optuna", "a search")
+        from glueq.sweeps import search
+
+        (search.dry_run if is_dry_run else search.run_search)(arms, folder, sweep)
+    elif unused := [name for name in ("parallel_trials", "prune") if name in file.own | own]:
+        raise BadInputError(f"{flag(unused[0])} is for a search, which needs a range or --trials")
+    else:
+        act = sweeping.dry_run if is_dry_run else sweeping.run_sweep
+        act(grid.list_runs(file, flags), folder, sweep)
+    return 0
+
+
+def _parser() -> Parser:
+    parser = Parser("sweep", _DESCRIPTION, [], usage="[FILE] ")
+    parser.add_argument(
+        "file", nargs="?", metavar="FILE", help="TOML: settings, then [arms.NAME] tables of more"
+    )
+    parser.add_argument("--config", metavar="FILE", help="the same as FILE")
+    parser.add_argument("--seeds", metavar="N,N", help="the same as --seed: 1,2,3 or 1-5")
+    parser.add_argument("--dry-run", action="store_true", help="list the runs and their needs")
+    for option in (*SWEEP_OPTIONS.values(), *swept_options().values()):
+        parser.add_option(option)
+    return parser

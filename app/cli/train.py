@@ -1,0 +1,71 @@
+"""`glueq train` and `glueq check-env`."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from glueq.cli.flags import Parser
+from glueq.common.errors import BadInputError, RoleFailedError
+from glueq.common.stopping import StopRequest
+from glueq.config.options import OPTIONS
+from glueq.terminal import say
+
+if TYPE_CHECKING:
+    from glueq.environment.checker import Finding
+
+
+def train_command(arguments: Sequence[str]) -> int:
+    description = "Train an agent. Later overrides earlier: preset, --protocol, --config, flags."
+    flags = Parser("train", description, OPTIONS).read(arguments)
+
+    from glueq.launch.peers import supervise
+    from glueq.launch.request import make_request
+
+    request = make_request(flags)
+    is_finished = request.resumed and request.resumed.finished
+    if is_finished or (
+        request.processes.transport == "in-process" and not request.place.max_restarts
+    ):
+        from glueq.launch.training import train_here
+
+        train_here(request)
+        return 0
+    return supervise(request, arguments)
+
+
+_CHECK_FLAGS = ("env_arg", "wrapper", "single_instance", "process_per_copy")
+_INDENT = " " * 18
+
+
+def check_env_command(arguments: Sequence[str]) -> int:
+    description = "Play an environment at random, and say what to change before training on it."
+    parser = Parser("check-env", description, _CHECK_FLAGS, usage="SPEC ")
+    parser.add_argument("env", metavar="SPEC", help="a Gymnasium id, file.py:Name or module:Name")
+    flags = parser.read(arguments)
+    if not flags["env"]:
+        raise BadInputError("check-env needs a SPEC, such as CartPole-v1 or file.py:Name")
+
+    from glueq.environment.checker import count
+    from glueq.launch.env_check import check_environment
+    from glueq.launch.request import make_request
+
+    levels = []
+    try:
+        with StopRequest().reporting_stalls():
+            for finding in check_environment(make_request(flags)):
+                levels.append(finding.level)
+                say(_as_text(finding))
+    except RoleFailedError as failure:  # it could not even be made, or closed
+        raise BadInputError(str(failure)) from None
+    if problems := levels.count("problem"):
+        say(f"\nIt cannot be trained as it is: {count(problems, 'problem')}.")
+        return BadInputError.exit_status
+    warnings = levels.count("warning")
+    caveat = f", with {count(warnings, 'warning')}" if warnings else ""
+    say(f"\nIt can be trained{caveat}.")
+    return 0
+
+
+def _as_text(finding: "Finding") -> str:
+    text = finding.text + (f"\n-> {finding.change}" if finding.change else "")
+    return f"{finding.level:<9}{finding.topic:<9}{textwrap.indent(text, _INDENT).lstrip()}"

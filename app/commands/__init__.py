@@ -1,1 +1,0 @@
-"""One module a command: each has `main(arguments)`, which returns the exit status."""

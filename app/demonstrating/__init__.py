@@ -1,1 +1,0 @@
-"""`glueq record`: play, by a network or from the keyboard, saved as demonstrations."""

@@ -1,0 +1,1 @@
+"""Running: from the user's request to connected roles, their processes, and resuming."""

@@ -1,0 +1,139 @@
+"""What a run says when it starts and when it ends."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from glueq.common.errors import DivergedError, GlueqError, StoppedError
+from glueq.common.settings import flag
+from glueq.config.options import names_in
+from glueq.experiment.loop import Experiment
+from glueq.experiment.progress import Position
+from glueq.experiment.settings import LimitSettings
+from glueq.glue.spaces import describe
+from glueq.launch.request import Request
+from glueq.launch.startup import Started
+from glueq.progress import Quiet
+from glueq.storage.network_file import BEST_NAME
+from glueq.storage.run_folder import RunFolder, RunStore, epoch_networks
+from glueq.terminal import command_line, duration, say, short_path
+
+
+def opening(
+    display: Quiet, started: Started, path: Path | None, position: Position, request: Request
+) -> None:
+    settings, task, facts = started.settings, started.task, started.report.facts
+    copies = f"{settings['num_envs']} {'copy' if settings['num_envs'] == 1 else 'copies'}"
+    if settings["copy_groups"] > 1:
+        copies += f" in {settings['copy_groups']} groups"
+    about_task = (
+        f"protocol {started.protocol}"
+        if started.protocol
+        else f"observations {describe(task.observations)}; actions {describe(task.actions)}"
+    )
+    lines = {"Environment": f"{task.name}, {copies}; {about_task}"}
+    agent_was_named = (request.inherited | request.given).get("agent", "auto") != "auto"
+    if "network" in facts:
+        was_named = (request.inherited | request.given).get("preset", "auto") != "auto"
+        preset = f"preset {settings['preset']}" + ("" if was_named else " (chosen to suit it)")
+        agent = settings["agent"] + ("" if agent_was_named or was_named else " (suits the actions)")
+        lines["Agent"] = f"{agent}, {preset}, network {facts['network']}, seed {settings['seed']}"
+        lines["Device"] = (
+            f"{facts['device']} ({facts['processor']}), {facts['precision']}, "
+            f"{facts.get('kernels', 'torch')} kernels, "
+            f"{facts['threads']} thread{'s' * (facts['threads'] != 1)}"
+        )
+        if settings["learners"] > 1:
+            lines["Device"] += f" among {settings['learners']} learners"
+    else:
+        lines["Agent"] = f"{settings['agent']}, seed {settings['seed']}"
+    going_on = f", going on from step {position.step:,}" if position.step else ""
+    lines["Run folder"] = (short_path(path) if path else "none") + going_on
+    for label, text in lines.items():
+        display.say(f"{label + ':':<13}{text}")
+
+
+def closing(request: Request, started: Started, store: RunStore, experiment: Experiment) -> None:
+    if request.place.quiet:
+        return
+    position, settings = experiment.position, started.settings
+    outcome = "Finished" if experiment.is_finished else "Stopped by a callback"
+    if experiment.reached_target:
+        outcome = f"Reached the target of {settings['target_score']:g}"
+    elif limit := experiment.limit_reached:
+        outcome = f"Reached {flag(limit)} {settings[limit]:.15g}"
+    best = "" if position.best_score is None else f" Best test score: {position.best_score:.2f}."
+    say(
+        f"\n{outcome} after {position.step:,} steps ({position.frames:,} frames) "
+        f"in {duration(position.seconds)}.{best}"
+    )
+    if request.objects or store.path is None:
+        return
+    suggestions: dict[str, list[object]] = {}
+    if (store.path / BEST_NAME).exists():
+        suggestions["watch the best network play"] = ["watch", store.path]
+        suggestions["score it"] = ["eval", store.path]
+    if position.episodes or position.best_score is not None:
+        curves = store.path / "curves.png"
+        suggestions["draw the learning curves"] = ["plot", store.path, "--out", curves]
+    if store.checkpoints is not None:
+        further = _flags_to_go_on(settings, experiment)
+        suggestions["train further"] = ["train", "--resume", store.path, *further]
+    if started.protocol:
+        other = "boxing" if started.task.name == "breakout" else "breakout"
+        suggestions["learn another game"] = ["train", "--rom", other]
+    if suggestions:
+        say("\nTry next:")
+    for purpose, words in suggestions.items():
+        say(f"  # {purpose}\n  {command_line(*words)}")
+
+
+def _flags_to_go_on(settings: Mapping[str, Any], experiment: Experiment) -> list[object]:
+    position, flags = experiment.position, list[object]()
+    if not experiment.is_finished:
+        return flags
+    if experiment.reached_target and position.best_score is not None:
+        flags += ["--epochs", position.epoch + 4, "--target-score", f"{position.best_score + 1:g}"]
+    elif not experiment.limit_reached:
+        flags += ["--epochs", 2 * max(settings["epochs"], position.epoch - 1)]
+    for name in names_in(LimitSettings):
+        flags += [flag(name), f"{2 * settings[name]:.15g}"] if settings[name] else []
+    return flags
+
+
+def already_finished(request: Request) -> None:
+    assert request.resumed is not None
+    if not request.place.quiet:
+        limits = [name for name in names_in(LimitSettings) if request.given.get(name)]
+        flags = " or ".join(map(flag, ["epochs", *limits]))
+        say(f"{short_path(request.resumed.path)} is finished; a larger {flags} extends it.")
+
+
+def explain_stop(
+    error: GlueqError, store: RunStore, request: Request, rescued_epoch: int | None
+) -> str:
+    """The error's message, with what is safe and how to go on."""
+    if not isinstance(store, RunFolder) or store.checkpoints is None:
+        return str(error)
+    resume = (
+        f"glueq.train(resume={str(store.path)!r}, ...)"
+        if request.objects
+        else command_line("train", "--resume", store.path)
+    )
+    if isinstance(error, StoppedError):
+        return f"{error}, and saved; go on with: {resume}"
+    separator = "\n" if "\n" in str(error) else ". "
+    if isinstance(error, DivergedError):
+        network = store.last_network()
+        kept = (
+            f"The last good network is {short_path(network)}" if network else "No epoch had ended"
+        )
+        return f"{error}{separator}{kept}"
+    safe = []
+    if rescued_epoch is not None:
+        safe.append(
+            f"The network so far is {short_path(epoch_networks(store.path)[rescued_epoch])}"
+        )
+    if store.checkpoints.is_whole():
+        safe.append(f"The last checkpoint is whole; go on with: {resume}")
+    return f"{error}{separator}{'. '.join(safe)}" if safe else str(error)

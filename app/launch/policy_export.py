@@ -1,0 +1,92 @@
+"""The end of a tabular run: scoring its two policies in the environment, and writing them."""
+
+import collections
+import math
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from glueq.agent.tabular.config import PLAY_POLICY, RETURN_METRIC, TabularSettings
+from glueq.common.stopping import StopRequest
+from glueq.experiment.evaluation import EvaluationPhase, standard_error
+from glueq.glue.machine import Glue
+from glueq.glue.messages import Call
+from glueq.launch.startup import Started
+from glueq.run import Run
+from glueq.storage import policy_files
+from glueq.storage.action_layout import TABLE, TABULAR
+from glueq.storage.network_file import NetworkFile
+
+_KEYS = {"final": "final", "behaviour": "baseline"}  # as the files name each policy
+_PROGRESS_SECONDS = 10.0
+_NEGLIGIBLE_WEIGHT = 1e-7  # of a reward: a game that has lasted so long is cut off
+
+
+def export_if_tabular(
+    glue: Glue, started: Started, folder: Path | None, stop: StopRequest, say: Callable[[str], None]
+) -> None:
+    """It follows the last checkpoint, so a run that is stopped here does it again on resuming."""
+    settings = started.settings
+    if settings["agent"] != TABULAR or folder is None:
+        return
+    own, means = TabularSettings.take_from(settings), {}
+    scores: dict[str, float | None] = {}
+    episodes = f"{own.evaluation_episodes:,} episode{'s' * (own.evaluation_episodes != 1)}"
+    say(f"Scoring each policy by its discounted return over {episodes}")
+    for policy, key in _KEYS.items():
+        glue.agent.message(f"{PLAY_POLICY} {policy}")
+        returns = _discounted_returns(glue, started, own.evaluation_episodes, stop, say)
+        mean, error = statistics.fmean(returns), standard_error(returns)
+        scores |= {f"{key}_performance": mean, f"{key}_standard_error": error}
+        means[f"{policy} policy"] = mean
+        say(f"  {policy} policy: {mean:.3f}" + ("" if error is None else f" ± {error:.3f}"))
+    glue.agent.message("finish_testing")
+
+    from glueq.analysis.policy_returns import plot_policy_returns  # Matplotlib is slow to import
+
+    name = started.task.name
+    table = NetworkFile.from_state(glue.agent.network(), "the agent's table").weights[TABLE]
+    policy_files.write_policies(folder, name, table, scores, settings)
+    trained = Run(folder).metrics().get(RETURN_METRIC)
+    for suffix in (".png", ".pdf"):
+        plot_policy_returns(
+            folder / policy_files.file_name(name, own.memory_length, suffix),
+            f"{name}, memory length {own.memory_length}",
+            trained.values if trained else [],
+            own.average_window,
+            means,
+        )
+    say(
+        f"  written as {policy_files.file_name(name, own.memory_length, '.pkl')}, .yaml, .png, .pdf"
+    )
+
+
+def _discounted_returns(
+    glue: Glue, started: Started, episodes: int, stop: StopRequest, say: Callable[[str], None]
+) -> list[float]:
+    settings, discount = started.settings, started.settings["discount"]
+    frame_cap = settings["test_frame_cap"]
+    if discount < 1:
+        steps = math.log(_NEGLIGIBLE_WEIGHT) / math.log(discount) if discount else 1
+        frame_cap = min(frame_cap, math.ceil(steps) * settings["frame_skip"])
+    for copy in started.test_copies:
+        glue.abandon(copy)  # a limit may have ended the run in the middle of a game
+    trial = EvaluationPhase(glue, started.test_copies, frame_cap, game_budget=episodes)
+    returns: list[float] = []
+    totals, weights = collections.defaultdict[int, float](float), dict[int, float]()
+    reported_at = time.monotonic()
+    while played := trial.play_round():
+        stop.raise_if_requested()
+        if time.monotonic() - reported_at > _PROGRESS_SECONDS:
+            reported_at = time.monotonic()
+            say(f"  {len(returns):,} episodes played, {trial.steps:,} steps")
+        rows = zip(played.copies, played.asked.calls, played.outcomes.rewards, strict=True)
+        for copy, call, reward in rows:
+            if call == Call.START:
+                weights[copy] = 1.0
+            else:
+                totals[copy] += weights[copy] * reward
+                weights[copy] *= discount
+        returns += [totals.pop(game.copy) for game in played.finished]
+    return returns

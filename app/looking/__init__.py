@@ -1,1 +1,0 @@
-"""What `glueq watch`, `plot` and `report` do between reading their flags and drawing."""

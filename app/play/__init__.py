@@ -1,0 +1,1 @@
+"""Playing a stored network, or the keyboard: evaluation, watching and recording."""

@@ -1,0 +1,146 @@
+"""Playing and scoring a stored network: an ordinary run with a frozen agent."""
+
+import contextlib
+import dataclasses
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from glueq.agent.tabular.config import TabularSettings
+from glueq.common.stopping import StopRequest
+from glueq.config import inheritance
+from glueq.config.protocols import plays_the_published_game
+from glueq.config.schema import PlaceSettings
+from glueq.experiment import evaluation
+from glueq.experiment.evaluation import EvaluationPhase
+from glueq.glue.machine import Episode, Glue, VectorStep
+from glueq.launch import peers, roles
+from glueq.launch.request import Request, anchor_paths, check_request, start_from_network
+from glueq.launch.startup import Started, start
+from glueq.launch.training import open_screen
+from glueq.storage.files import with_home
+from glueq.storage.network_file import NetworkFile
+
+_PROGRESS_SECONDS = 10.0
+
+
+@dataclasses.dataclass
+class Games:
+    glue: Glue
+    started: Started
+    stop: StopRequest
+    remark: Callable[[str], None]  # silent under --quiet
+    reports_progress: bool = True
+    games: list[Episode] = dataclasses.field(default_factory=list)  # once `rounds` has run out
+
+    def rounds(self, episodes: float, step_budget: float = math.inf) -> Iterator[VectorStep]:
+        """Whole games: none starts once either budget is spent."""
+        settings = self.started.settings
+        trial = EvaluationPhase(
+            self.glue,
+            self.started.test_copies,
+            settings["test_frame_cap"],
+            step_budget=step_budget,
+            game_budget=episodes,
+            pause_seconds=settings["pause"],
+        )
+        reported_at = time.monotonic()
+        while played := trial.play_round():
+            yield played
+            self.stop.raise_if_requested()
+            if self.reports_progress and time.monotonic() - reported_at > _PROGRESS_SECONDS:
+                reported_at = time.monotonic()
+                planned = f" of {episodes}" if math.isfinite(episodes) else ""
+                self.remark(f"{len(trial.games)}{planned} games played, {trial.steps:,} steps")
+        self.games = trial.games
+
+
+@dataclasses.dataclass(kw_only=True)
+class Play(Games):
+    network: NetworkFile
+
+
+@contextlib.contextmanager
+def playing(
+    network: Path,
+    flags: Mapping[str, Any],
+    notice: Callable[[str], None],
+    copies: int = 1,
+    renders: bool = False,
+) -> Iterator[Play]:
+    given = {"agent": roles.FROZEN, "transport": "in-process", **flags}
+    request = Request(given, PlaceSettings.take_from(flags))
+    anchor_paths(given)
+    start_from_network(request, Path(with_home(network)))
+    if given.get("env_processes", 1) > 1 or given.get("process_per_copy"):
+        given["transport"] = "zeromq"
+    request.inherited |= {"num_envs": 1, "test_envs": copies}
+    check_request(request)
+    assert request.network is not None
+    given |= inheritance.policy_to_play(request.network, given)
+
+    stop = StopRequest()
+    with stop.on_signals(), peers.connect_to_children(request, stop) as glue:
+        started = start(request, glue, training=False, renders=renders)
+        for text in (*request.notices, *started.report.notices):
+            notice(text)
+        remark = (lambda _: None) if request.place.quiet else notice
+        yield Play(glue, started, stop, remark, network=request.network)
+
+
+@dataclasses.dataclass
+class Evaluation:
+    mean: float
+    standard_error: float | None
+    human_normalised: float | None
+    environment: str
+    protocol: str | None
+    test_epsilon: float
+    softmax_beta: float | None  # where a table played its behaviour policy
+    seed: int
+    episodes: int
+    capped_episodes: int
+    frame_cap: int
+    frames: int
+    training_steps: int | None
+    evaluation: list[float]
+    lengths: list[int]
+
+
+def evaluate(
+    network: Path, flags: Mapping[str, Any], episodes: int, notice: Callable[[str], None]
+) -> Evaluation:
+    with (
+        playing(
+            network, flags, notice, min(episodes, 10), flags.get("display_screen", False)
+        ) as play,
+        open_screen(flags, play.glue.environment, notice) as screen,
+    ):
+        for played in play.rounds(episodes):
+            if screen is not None:
+                screen.update(played.copies[0])
+
+    started, settings = play.started, play.started.settings
+    games, compares = play.games, started.protocol and plays_the_published_game(settings)
+    game_scores = [game.score for game in games]
+    mean = statistics.fmean(game_scores)
+    return Evaluation(
+        mean=mean,
+        standard_error=evaluation.standard_error(game_scores),
+        human_normalised=evaluation.human_normalised(started.task.name, mean) if compares else None,
+        environment=started.task.name,
+        protocol=started.protocol or None,
+        test_epsilon=settings["test_epsilon"],
+        softmax_beta=TabularSettings.take_from(settings).test_beta,
+        seed=settings["seed"],
+        episodes=len(games),
+        capped_episodes=sum(game.capped for game in games),
+        frame_cap=settings["test_frame_cap"],
+        frames=sum(game.frames for game in games),
+        training_steps=play.network.step,
+        scores=game_scores,
+        lengths=[game.steps for game in games],
+    )

@@ -1,0 +1,88 @@
+"""The report on some runs: what `glueq report` and the end of a sweep write."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from glueq.analysis.arms import grouped
+from glueq.analysis.outputs import check_output
+from glueq.analysis.report import PAGE_SUFFIXES, Clip, Report
+from glueq.analysis.report_data import report_data
+from glueq.analysis.runs import SCORE, RunData
+from glueq.analysis.series import MAX_ROWS_OF_CURVES
+from glueq.analysis.video import can_write_mp4
+from glueq.common.errors import GlueqError, StoppedError
+from glueq.config.commands import ReportSettings, WatchSettings
+from glueq.play.watch import film
+from glueq.reports.study import Study
+from glueq.storage.files import with_home
+from glueq.storage.network_file import BEST_NAME
+from glueq.storage.temporary import temporary_folder
+
+MAX_CLIPS = 3
+
+_CLIP_PIXELS = 336
+
+
+def write_report(runs: Sequence[Path], out: Path, flags: Mapping[str, Any] = {}) -> None:
+    """`runs` are run folders, folders of them, or `results.csv` files."""
+    make_report(runs, {**flags, "out": str(out)})
+
+
+def make_report(runs: Sequence[Path], flags: Mapping[str, Any]) -> Callable[[], dict[str, Any]]:
+    """Writes the page and the exported files that the flags ask for. The result gives the data."""
+    own = ReportSettings.take_from(flags)
+    if own.out:
+        check_output(Path(own.out), PAGE_SUFFIXES)
+    study = Study(runs, flags)
+    shown = [b for each in study.comparisons for b in each.published]
+    if own.out or own.export:
+        shown += study.curves.baselines
+    warnings = study.warn(shown)
+    if own.out or own.export:
+        report = Report(
+            study.arms, study.comparisons, study.curves, study.plots, warnings, study.look
+        )
+        if own.export:
+            report.export(Path(own.export), own.figure_format)
+        if own.out:
+            report.write_page(Path(own.out), _clips(study.runs, runs, own.video_seconds))
+    return functools.partial(report_data, study.comparisons, warnings)
+
+
+def _clips(runs: Sequence[RunData], paths: Sequence[Path], seconds: float) -> list[Clip]:
+    named = {Path(with_home(path)).resolve() for path in paths}
+    playable = [run for run in runs if seconds and (run.path / BEST_NAME).is_file()]
+    games = list(grouped(playable, lambda run: run.environment).values())
+    most = MAX_CLIPS if len(games) <= MAX_ROWS_OF_CURVES else 1  # a large report is slow already
+    return [
+        _clip(best, seconds, may_load_code=best.path in named)
+        for rivals in games[:most]
+        for best in [
+            max(rivals, key=lambda run: (run.last(SCORE) is not None, run.last(SCORE) or 0))
+        ]
+    ]
+
+
+def _clip(run: RunData, seconds: float, may_load_code: bool) -> Clip:
+    """A video that cannot be made must not cost the report."""
+    if run.environment == "classic" or run.settings.get("single_instance"):
+        return Clip(f"No video of {run.name}: only one instance of its environment can exist.")
+    # A folder stands for its code too, and a network file never does.
+    network = run.path if may_load_code else run.path / BEST_NAME
+    suffix, media_type = (".mp4", "video/mp4") if can_write_mp4() else (".gif", "image/gif")
+    with temporary_folder() as folder, contextlib.redirect_stdout(sys.stderr):
+        path = folder / f"clip{suffix}"
+        try:
+            own = WatchSettings(out=str(path), seconds=seconds, height=_CLIP_PIXELS)
+            film(network, {"device": "cpu", "threads": 1}, own, lambda _: None)
+        except StoppedError as stop:
+            raise StoppedError(stop.signal_name) from None
+        except GlueqError as error:
+            reason = str(error).partition("\n")[0].rstrip(":")
+            return Clip(f"No video of {run.name}; glueq watch says: {reason}.")
+        caption = f"{run.environment}: the best network of {run.name}, from the start of a game."
+        return Clip(caption, media_type, path.read_bytes())

@@ -1,0 +1,304 @@
+"""From the paths that a user names to the runs and arms that plots and reports show."""
+
+import collections
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from glueq.agent.config import ComputeSettings
+from glueq.analysis import cautions
+from glueq.analysis.aggregate_plots import AggregatePlots, named_aggregates
+from glueq.analysis.arms import Arm, group_runs, listed, renamed
+from glueq.analysis.baselines import Baseline, choose_baselines
+from glueq.analysis.comparison import Comparison, compare
+from glueq.analysis.curves import CurveOptions, LearningCurves
+from glueq.analysis.runs import LEARNING_COLUMNS, RESULT_COLUMNS, SCORE, RunData, thinned
+from glueq.analysis.style import Look
+from glueq.common.errors import BadInputError
+from glueq.config.commands import ComparisonSettings, CurveSettings, FigureSettings
+from glueq.config.inheritance import game_of_folder
+from glueq.config.options import OPTIONS, names_in, pick
+from glueq.config.protocols import PROTOCOLS, plays_the_published_game, protocol_name
+from glueq.config.schema import PlaceSettings, ProcessSettings
+from glueq.experiment.evaluation import reference_scores
+from glueq.experiment.settings import OutputSettings
+from glueq.storage import run_folder
+from glueq.storage.config_file import read_config
+from glueq.storage.files import with_home
+from glueq.storage.log_reader import Log, read_log
+from glueq.storage.logs import InfoRow, LogFile, MetricRow, metrics_in, plain_text, rows_of
+from glueq.sweeps.folder import SweepFolder, arms_by_run
+from glueq.terminal import without_repeats
+
+MAX_RUNS = 5000
+MAX_LABEL_CHARACTERS = 100
+
+_RESULTS, _LEARNING = "results.csv", "learning.csv"
+_SEARCH_DEPTH = 3
+_OLD_FRAME_SKIP = 4  # of both deep_q_rl's scripts
+_HARDWARE = names_in(ComputeSettings, ProcessSettings)
+_NOT_OF_THE_SETTING = {
+    *names_in(PlaceSettings, OutputSettings),
+    *_HARDWARE,
+    *("seed", "deterministic", "rom", "env", "experiment_prefix"),
+    *("checkpoint_minutes", "save_every", "save_after", "pause"),
+    *("write", "tensorboard", "keep_video"),
+    # They end a curve, and change nothing before its end.
+    *("epochs", "target_score", "max_steps", "max_episodes", "max_minutes"),
+}
+_RULES = ("test_epsilon", "test_frame_cap", "env_arg", "wrapper")
+
+
+def read_arms(
+    paths: Sequence[Path], notice: Callable[[str], None], flags: Mapping[str, Any] = {}
+) -> list[Arm]:
+    """`flags` may have labels, and the `rom` and `steps_per_epoch` of runs that record none."""
+    runs, places = _read_runs(paths, notice, flags)
+    arms = group_runs(runs)
+    labels = flags.get("label") or {}
+    if not isinstance(labels, Mapping):
+        labels = _as_renaming(labels, arms) or labels
+    for label in labels.values() if isinstance(labels, Mapping) else labels:
+        if not (label.strip() and label.isprintable() and len(label) <= MAX_LABEL_CHARACTERS):
+            raise BadInputError(
+                f"a label is 1 to {MAX_LABEL_CHARACTERS} printable characters, not {label!r:.120}"
+            )
+    if isinstance(labels, Mapping):
+        return renamed(arms, labels)
+    if len(labels) != len(paths):
+        raise BadInputError(
+            f"give a label for each RUN, of which there are {len(paths)}, or else each label as "
+            f"ARM=LABEL; the arms are {listed((repr(arm.label) for arm in arms), 10)}"
+        )
+    for run, place in zip(runs, places, strict=True):
+        run.label = labels[place]
+    return group_runs(runs)
+
+
+def _as_renaming(labels: Sequence[str], arms: Sequence[Arm]) -> dict[str, str]:
+    """Empty unless each is ARM=LABEL. Either side may hold = too, so the arms' names decide."""
+    names, renaming = sorted((arm.label for arm in arms), key=len, reverse=True), {}
+    for text in labels:
+        old = next((name for name in names if text.startswith(f"{name}=")), None)
+        if old is None:
+            return {}
+        renaming[old] = text.removeprefix(f"{old}=")
+    return renaming
+
+
+def _read_runs(
+    paths: Sequence[Path], notice: Callable[[str], None], assumed: Mapping[str, Any]
+) -> tuple[list[RunData], list[int]]:
+    """Each run once, and the index of the first path that led to it."""
+    arms_of = functools.cache(lambda sweep: arms_by_run(SweepFolder(sweep)))
+    found: dict[Path, int] = {}
+    for index, path in enumerate(paths):
+        for log in _in_order_of_arms([log.resolve() for log in _find_logs(path)], arms_of):
+            found.setdefault(log, index)
+    if len(found) > MAX_RUNS:
+        raise BadInputError(f"that makes {len(found):,} runs, and the limit is {MAX_RUNS:,}")
+    places = [log.parent if log.name.lower() == _RESULTS else log for log in found]
+    runs = [
+        _read_run(name, place, log, notice, assumed)
+        for name, place, log in zip(_names(places), places, found, strict=True)
+    ]
+    for run in runs:
+        if arm := arms_of(run.path.parent.parent).get(run.path.name):
+            run.sweep, run.arm = run.path.parent.parent, _printable(arm)
+    return runs, list(found.values())
+
+
+def _in_order_of_arms(logs: list[Path], arms_of: Callable[[Path], dict[str, str]]) -> list[Path]:
+    """A sweep's first arm is the one that the others are compared with."""
+
+    def rank(log: Path) -> int:
+        arms = arms_of(log.parent.parent.parent)
+        return list(arms.values()).index(arms[log.parent.name]) if log.parent.name in arms else 0
+
+    return sorted(logs, key=rank)
+
+
+def _find_logs(path: Path) -> list[Path]:
+    path = Path(with_home(path))
+    try:
+        if path.is_file() and path.suffix.lower() in (".pkl", ".gz", ".toml", ".json"):
+            raise BadInputError(
+                f"{path} is no log, so it has no curves; name its run folder, or for a picture of "
+                "a network, give glueq plot a --kind"
+            )
+        if path.is_file():
+            return [path.with_name(_RESULTS) if path.name == _LEARNING else path]
+        if not path.is_dir():
+            raise BadInputError(f"{path} does not exist; name a run folder or a {_RESULTS}")
+        found = _logs_under(path, _SEARCH_DEPTH)
+    except OSError as error:
+        raise BadInputError(f"cannot read {path}: {error.strerror}") from None
+    if not found:
+        raise BadInputError(f"{path} holds no run: there is no {_RESULTS} in it or in its folders")
+    return found
+
+
+def _logs_under(folder: Path, depth: int) -> list[Path]:
+    entries = sorted(folder.iterdir())
+    if own := [entry for entry in entries if entry.name.lower() == _RESULTS]:
+        return own[:1]
+    if run_folder.holds_run(folder):  # it has only just begun
+        return [folder / _RESULTS]
+    inner = [entry for entry in entries if depth and entry.is_dir() and not _is_set_aside(entry)]
+    return [log for entry in inner for log in _logs_under(entry, depth - 1)]
+
+
+def _is_set_aside(folder: Path) -> bool:
+    return folder.name.startswith(".") or folder == SweepFolder(folder.parent).superseded
+
+
+def _names(places: list[Path]) -> list[str]:
+    """Each one's own name, with as many of its folders as tell it from the others."""
+    names = [place.name for place in places]
+    for length in range(2, max((len(place.parts) for place in places), default=0) + 1):
+        uses = collections.Counter(names)
+        names = [
+            "/".join(place.parts[-length:]) if uses[name] > 1 else name
+            for name, place in zip(names, places, strict=True)
+        ]
+    return [_printable(name) for name in names]
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _read_run(
+    name: str, place: Path, log: Path, notice: Callable[[str], None], assumed: Mapping[str, Any]
+) -> RunData:
+    results = read_log(log, SCORE, RESULT_COLUMNS, notice) if log.exists() else {}
+    if results and "epoch" not in results:
+        raise BadInputError(f"{log} has no column epoch")
+    run = RunData(name, place, "", results, read_metrics=lambda: _read_metrics(run))
+    if (learning := place / _LEARNING).exists():
+        run.read_learning = lambda: thinned(
+            read_log(learning, "mean_loss", LEARNING_COLUMNS, notice)
+        )
+
+    record = run_folder.read_record(place) if (place / run_folder.RECORD_NAME).exists() else {}
+    config = _read_settings(place / run_folder.CONFIG_NAME)
+    run.finished = bool(record["finished"]) if "finished" in record else None
+    environment = record.get("environment") or config.get("env") or config.get("rom")
+    run.environment = _printable(str(environment or _old_game(place, assumed)))
+    is_atari = "rom" in config or not config.get("env")
+    run.references = reference_scores(run.environment) if is_atari else {}
+    if config:
+        _add_settings(run, config, is_atari)
+    elif results and "step" not in results and "steps_per_epoch" in assumed:
+        results["step"] = results["epoch"] * assumed["steps_per_epoch"]
+        results["frames"] = results["step"] * _OLD_FRAME_SKIP
+    return run
+
+
+def _read_metrics(run: RunData) -> dict[str, Log]:
+    points = collections.defaultdict(list)
+    for name, columns in (("metrics.csv", MetricRow._fields), ("info.csv", InfoRow._fields)):
+        if (path := run.path / name).is_file():
+            for row in rows_of(path, LogFile(path).read(), columns):
+                for phase, metric, value in metrics_in(
+                    name, row | {"name": plain_text(row["name"])}
+                ):
+                    points[f"{phase}/{metric}"].append((float(row["step"]), value))
+    metrics = {}
+    for name, pairs in points.items():
+        steps, values = np.array(pairs).T
+        is_test = name.startswith("test/")
+        if is_test:  # an evaluation's episodes share one step
+            steps, index, counts = np.unique(steps, return_inverse=True, return_counts=True)
+            values = np.bincount(index, values) / counts
+        log = {"step": steps, "value": np.where(np.isfinite(values), values, np.nan)}
+        metrics[name] = log = log if is_test else thinned(log)
+        # These logs count only steps, so the other axes come from the phase's main log.
+        main = run.results if is_test else run.learning
+        for axis in main.keys() & {"frames", "seconds", "epoch"}:
+            if "step" in main:
+                log[axis] = np.interp(log["step"], main["step"], main[axis])
+    return metrics
+
+
+def _add_settings(run: RunData, saved: dict[str, Any], is_atari: bool) -> None:
+    # A setting that is newer than the run had, in effect, its default.
+    config = {name: option.default for name, option in OPTIONS.items()} | saved
+    run.seed = config["seed"]
+    run.hardware = pick(config, _HARDWARE)
+    run.settings = {name: each for name, each in config.items() if name not in _NOT_OF_THE_SETTING}
+    run.rules = pick(config, _RULES)
+    if is_atari:
+        run.protocol = run.settings["protocol"] = protocol_name(config)
+        run.rules |= pick(config, (*PROTOCOLS["nature"], "game_mode", "difficulty"))
+        if not plays_the_published_game(config):
+            run.references = {}
+    else:
+        # The skip that applies here by default is 1, not Atari's.
+        run.settings["frame_skip"] = run.rules["frame_skip"] = saved.get("frame_skip", 1)
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    """Each value as training reads it. A name from another version of glueq is kept as it is."""
+    settings = read_config(path) if path.exists() else {}
+    return {
+        name: OPTIONS[name].read_stored(value, f"{name} in {path}") if name in OPTIONS else value
+        for name, value in settings.items()
+    }
+
+
+def _old_game(place: Path, assumed: Mapping[str, Any]) -> str:
+    if "rom" in assumed:
+        from glueq.environment.roms import find_rom
+
+        return find_rom(assumed["rom"]).game
+    return game_of_folder(place.stem if place.is_file() else place.name) or ""
+
+
+class Study:
+    """Each part is worked out when it is first needed."""
+
+    def __init__(self, paths: Sequence[Path], flags: Mapping[str, Any]) -> None:
+        own = ComparisonSettings.take_from({**flags, "label": []})  # labels may be a mapping
+        self._notice = without_repeats()
+        self._at_frames = own.at_frames
+        self._choice = choose_baselines(own.baselines)
+        self._aggregates = named_aggregates(own.statistics)
+        self._curve_options = CurveOptions(**msgspec.structs.asdict(CurveSettings.take_from(flags)))
+        self.look = Look(**msgspec.structs.asdict(FigureSettings.take_from(flags)))
+        self.arms = read_arms(paths, self._notice, flags)
+        self.runs = [run for arm in self.arms for run in arm.runs]
+
+    @functools.cached_property
+    def curves(self) -> LearningCurves:
+        return LearningCurves(self.arms, self._curve_options, self._choice, self._notice)
+
+    @functools.cached_property
+    def comparisons(self) -> list[Comparison]:
+        found = compare(self.arms, self._choice, self._at_frames)
+        if self._at_frames and not any(each.frames and each.scores for each in found):
+            last = max(run.last_frames for run in self.runs)
+            raise BadInputError(
+                f"no run has a score at {self._at_frames:,} frames; the last evaluation was at "
+                f"{last:,.0f}"
+            )
+        return found
+
+    @functools.cached_property
+    def plots(self) -> AggregatePlots:
+        return AggregatePlots(self.arms, self.comparisons, self._aggregates, self.look)
+
+    def warn(self, shown: Sequence[Baseline], of_comparisons: bool = True) -> list[str]:
+        """Prints and returns the cautions that go with a result which shows those baselines."""
+        found = list(cautions.about_runs(self.arms))
+        if of_comparisons:
+            found += cautions.about_comparisons(self.arms, self.comparisons)
+        found += cautions.about_baselines(self.arms, self._choice, shown)
+        found = list(dict.fromkeys(found))
+        for text in found:
+            self._notice(text)
+        return found

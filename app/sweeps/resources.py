@@ -1,0 +1,174 @@
+"""The cores, memory and share of a GPU that a run asks Ray for."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from glueq.agent.config import MODULE_SETTINGS, NetworkSettings, ReplaySettings, TighteningSettings
+from glueq.agent.networks.layouts import plan_architecture
+from glueq.agent.registry import DEFAULT, entry_of
+from glueq.agent.replay import memory
+from glueq.agent.replay.memory import frame_fields, free_bytes_needed
+from glueq.common.errors import BadInputError
+from glueq.common.user_code import names_code
+from glueq.environment.atari import Atari
+from glueq.glue.messages import EnvironmentSetup, Task
+from glueq.glue.spaces import NumberedActions, Space
+from glueq.storage.action_layout import ActionLayout
+from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS, Architecture
+
+_RAY_FRACTIONS = 10_000  # Ray counts a resource in ten-thousandths
+
+# Generous estimates, since Ray does not hold a run to its share.
+_CONTEXT_BYTES = 2**30  # CUDA's own, and the workspaces of cuDNN and of each graph's cuBLAS
+_BYTES_PER_WEIGHT = 48  # in the networks, the gradients and the optimizer, in warm-up and graph
+_BYTES_PER_INPUT = 64  # of each state in a batch: queued batches, and the activations
+
+
+@dataclasses.dataclass(frozen=True)
+class GpuMemory:
+    working_bytes: int
+    mirror_bytes: int  # what must be free beside that, for the replay's frames to be mirrored
+
+    def share_of(self, gpu_bytes: int) -> float:
+        """Frames too many for the whole GPU stay on the host, and so take none of it."""
+        total_bytes = self.working_bytes + self.mirror_bytes
+        needed_bytes = total_bytes if total_bytes <= gpu_bytes else self.working_bytes
+        return min(math.ceil(needed_bytes / gpu_bytes * _RAY_FRACTIONS) / _RAY_FRACTIONS, 1.0)
+
+
+def one_in(runs: int) -> float:
+    """The largest share of which this many fit a GPU."""
+    return math.floor(_RAY_FRACTIONS / runs) / _RAY_FRACTIONS
+
+
+def gpu_memory(settings: Mapping[str, Any], architecture: Architecture) -> GpuMemory:
+    weights = sum(map(math.prod, architecture.weight_shapes().values()))
+    inputs = sum(each.frame_size * architecture.frames_read(each) for each in architecture.branches)
+    tightening = TighteningSettings.take_from(settings)
+    bounds = 0 if tightening.tightening == "off" else tightening.tightening_bounds
+    states = settings.get("batch_size", settings["num_envs"]) * 2 * (1 + bounds)
+    working_bytes = _CONTEXT_BYTES + weights * _BYTES_PER_WEIGHT
+    working_bytes += states * inputs * _BYTES_PER_INPUT
+
+    is_queued = entry_of(settings["agent"]).queues_updates and settings["updates"] != "direct"
+    if not is_queued or settings.get("demonstrations"):
+        return GpuMemory(working_bytes, 0)
+    replay = ReplaySettings.take_from(settings)
+    fields = frame_fields(architecture, replay)
+    return GpuMemory(working_bytes, free_bytes_needed(fields, replay.max_history))
+
+
+# What is in use before the agent's own check, which counts the replay and a reserve.
+_LEARNER_BYTES = 250 * 2**20
+_PROCESS_BYTES = 50 * 2**20
+_OTHER_PROCESSES = 3  # Ray's worker, the launcher and the experiment
+_CUDA_BYTES = 2**30  # of the host's memory, for CUDA's libraries in each learner: an estimate
+
+
+@dataclasses.dataclass(frozen=True)
+class Needs:
+    cores: int
+    memory_bytes: int
+    gpus: float
+    gpus_are_optional: bool  # --device auto
+    gpu_memory: GpuMemory | None = None  # where the share follows from it; `gpus` is then 1
+
+    def on_cluster(self, has_gpus: bool, gpu_bytes: int = 0, least_share: float = 0) -> "Needs":
+        """`gpu_bytes` is the memory of the smallest GPU that torch can use, or 0 for none."""
+        gpus = self.gpus
+        if self.gpu_memory and gpu_bytes:
+            gpus = max(self.gpu_memory.share_of(gpu_bytes), least_share)
+        elif self.gpus_are_optional and (self.gpu_memory or not has_gpus):
+            gpus = 0
+        return Needs(self.cores, self.memory_bytes + math.ceil(gpus) * _CUDA_BYTES, gpus, False)
+
+    def lacking_on(self, node: Mapping[str, float]) -> str:
+        """What the node, given as Ray lists its resources, has too little of."""
+        if self.cores > (cores := node.get("CPU", 0)):
+            return f"{self.cores} cores, not {cores:g}; lower --threads or --env-processes"
+        if self.memory_bytes > (free := node.get("memory", 0)):
+            sizes = f"{gigabytes(self.memory_bytes)} of memory, not {gigabytes(free)}"
+            return f"{sizes}; lower --max-history"
+        if self.gpus > (gpus := node.get("GPU", 0)):
+            return f"{self.gpus:g} GPU{'s' * (self.gpus > 1)}, not {gpus:g}; use --device cpu"
+        return ""
+
+
+def needs_of(settings: Mapping[str, Any], task: Task | None, runs_per_gpu: int) -> Needs:
+    """Without the `task`, the replay's size is unknown and is left out."""
+    device, learners = settings["device"], settings.get("learners", 1)
+    if device.startswith("cuda:"):
+        raise BadInputError(
+            f"Ray chooses each run's GPU, so use --device cuda in place of {device}; "
+            "CUDA_VISIBLE_DEVICES limits the choice"
+        )
+    architecture = _architecture(settings, task)
+    # The first environment process and the experiment mostly wait for the agent. So do processes
+    # that are apart only because a simulator has global state.
+    busy_environments = 0 if settings["process_per_copy"] else settings["env_processes"] - 1
+    memory_bytes = (
+        learners * _LEARNER_BYTES
+        + (settings["env_processes"] + _OTHER_PROCESSES) * _PROCESS_BYTES
+        + memory.RESERVE_BYTES
+        + (_replay_bytes(settings, task, architecture) if task and architecture else 0)
+    )
+    cores = max(settings["threads"], learners) + busy_environments
+    known = None if any(map(settings.get, MODULE_SETTINGS)) else architecture
+    is_small = known is not None and known.multiplications() < LARGE_NETWORK_MULTIPLICATIONS
+    is_optional = device == "auto"
+    if (
+        device == "cpu"
+        or not entry_of(settings.get("agent", "")).plan
+        or (is_optional and is_small)
+    ):
+        return Needs(cores, memory_bytes, 0, False)
+    if learners > 1:
+        return Needs(cores, memory_bytes, learners, is_optional)
+    if runs_per_gpu or known is None:
+        return Needs(cores, memory_bytes, one_in(runs_per_gpu or 1), is_optional)
+    return Needs(cores, memory_bytes, 1, is_optional, gpu_memory(settings, known))
+
+
+def least_gpu_share(sharing: Sequence[Needs], nodes: Sequence[Mapping[str, float]]) -> float:
+    """Ray fills one GPU before it turns to the next, so smaller shares would leave GPUs idle."""
+    gpus = sum(node["GPU"] for node in nodes)
+    if gpus <= 1:
+        return 0
+    cores = min(each.cores for each in sharing)
+    most_at_once = max(node.get("CPU", 0) // cores / node["GPU"] for node in nodes)
+    return one_in(max(math.ceil(min(len(sharing) / gpus, most_at_once)), 1))
+
+
+def _architecture(settings: Mapping[str, Any], task: Task | None) -> Architecture | None:
+    """That of a built-in agent's Q-network or, but for its last layer, of its actor."""
+    if task is None or names_code(agent := settings["agent"]) or not entry_of(agent).plan:
+        return None
+    observations = task.observations
+    if task.kind == "atari":
+        observations = _atari_observations(settings["atari_observation"])
+    outputs = NumberedActions(task.actions).count if entry_of(agent).family == DEFAULT else 1
+    return plan_architecture(observations, outputs, NetworkSettings.take_from(settings))
+
+
+def _replay_bytes(settings: Mapping[str, Any], task: Task, architecture: Architecture) -> int:
+    if "max_history" not in settings:
+        return 0
+    replay = ReplaySettings.take_from(settings)
+    fields = memory.frame_fields(architecture, replay)
+    action_reals = (
+        ActionLayout(task.actions).reals if entry_of(settings["agent"]).continuous_actions else 0
+    )
+    return replay.max_history * memory.transition_bytes(fields, replay, action_reals)
+
+
+@functools.cache
+def _atari_observations(kind: str) -> Space:
+    """They are the same in every game, and loading a game is slow."""
+    return Atari().init(EnvironmentSetup({"atari_observation": kind}, 0, [0])).observations
+
+
+def gigabytes(size_bytes: float) -> str:
+    return f"{size_bytes / 1e9:,.1f} GB"
