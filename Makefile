@@ -26,6 +26,7 @@ lint: .venv/installed-dev
 	rm -rf build/lint
 	$(BIN)/python setup.py --quiet build_py --no-compile --build-lib build/lint
 	cd build/lint && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p glueq -p rlglue
+	touch build/lint/glueq/$(NATIVE)/_kernels.py  # or import-linter reads its import as one of glueq
 	cd build/lint && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 
 # The kernels' tests under AddressSanitizer and UBSan, with every instruction set emulated.
