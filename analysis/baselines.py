@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from glueq.analysis.arms import as_text
-from glueq.analysis.runs import RunData, same_frames
+from glueq.analysis.runs import RunData, as_text, same_frames
 from glueq.common.errors import BadInputError, did_you_mean
 
 

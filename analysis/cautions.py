@@ -4,10 +4,19 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from glueq.analysis.arms import Arm, as_text, counted, differing_names, grouped, listed
 from glueq.analysis.baselines import Baseline, BaselineChoice
 from glueq.analysis.comparison import Comparison
-from glueq.analysis.runs import SCORE, RunData, same_frames
+from glueq.analysis.runs import (
+    SCORE,
+    Arm,
+    RunData,
+    as_text,
+    counted,
+    differing_names,
+    grouped,
+    listed,
+    same_frames,
+)
 
 
 def about_runs(arms: Sequence[Arm]) -> Iterator[str]:

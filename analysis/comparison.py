@@ -10,10 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from glueq.analysis import statistics
-from glueq.analysis.arms import Arm, counted, differing_names, grouped
 from glueq.analysis.baselines import Baseline, BaselineChoice
-from glueq.analysis.runs import SCORE, RunData, columns_of, same_frames
-from glueq.analysis.series import Series, shared_x
+from glueq.analysis.plots.series import Series, shared_x
+from glueq.analysis.runs import (
+    SCORE,
+    Arm,
+    RunData,
+    columns_of,
+    counted,
+    differing_names,
+    grouped,
+    same_frames,
+)
 from glueq.analysis.statistics import AGGREGATES, Estimate
 
 _MAX_ARMS_IN_ALL_PAIRS = 4

@@ -1,25 +1,41 @@
-"""The report on some arms: one HTML page, or its tables and figures as files."""
+"""The report on some arms: one HTML page, its tables and figures as files, or plain data."""
 
 import base64
 import contextlib
 import dataclasses
 import datetime
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 from matplotlib.figure import Figure
 
-from glueq.analysis import report_tables, style
-from glueq.analysis.aggregate_plots import AggregatePlots
-from glueq.analysis.arms import Arm, counted, environments_of
-from glueq.analysis.comparison import Comparison
-from glueq.analysis.curves import LearningCurves
-from glueq.analysis.outputs import write_output
-from glueq.analysis.tables import Table, as_csv, as_latex, as_markdown
+from glueq.analysis.comparison import Comparison, Pair, Standings
+from glueq.analysis.plots import style
+from glueq.analysis.plots.aggregates import AggregatePlots
+from glueq.analysis.plots.curves import LearningCurves
+from glueq.analysis.runs import Arm, counted, environments_of
+from glueq.analysis.statistics import Estimate
+from glueq.analysis.tables import (
+    CSV_FORMS,
+    RunRow,
+    Table,
+    aggregate_tables,
+    as_csv,
+    as_latex,
+    as_markdown,
+    difference_tables,
+    improvement_tables,
+    run_rows,
+    runs_table,
+    score_tables,
+    settings_table,
+)
 from glueq.common.errors import BadInputError
+from glueq.storage.files import write_output
 
 PAGE_SUFFIXES = (".html", ".htm")
 
@@ -68,8 +84,8 @@ class Report:
             curve_note=self.curves.note(),
             panels=list(self._panels()) if is_separate else [],
             grid=None if is_separate else style.rendered(self._curve_figure, "svg"),
-            runs=report_tables.runs_table(report_tables.run_rows(self.arms)),
-            settings=report_tables.settings_table(self.arms),
+            runs=runs_table(run_rows(self.arms)),
+            settings=settings_table(self.arms),
             clips=clips,
         )
         write_output(path, page.encode(errors="replace"))
@@ -84,20 +100,18 @@ class Report:
     @functools.cached_property
     def _tables(self) -> dict[str, list[Table]]:
         return {
-            "aggregates": report_tables.aggregate_tables(self.comparisons),
-            "scores": report_tables.score_tables(self.comparisons),
-            "improvement": report_tables.improvement_tables(self.comparisons),
-            "differences": report_tables.difference_tables(self.comparisons),
+            "aggregates": aggregate_tables(self.comparisons),
+            "scores": score_tables(self.comparisons),
+            "improvement": improvement_tables(self.comparisons),
+            "differences": difference_tables(self.comparisons),
         }
 
     @functools.cached_property
     def _table_files(self) -> dict[str, bytes]:
-        files = {
-            "runs.csv": as_csv(report_tables.RunRow._fields, report_tables.run_rows(self.arms))
-        }
+        files = {"runs.csv": as_csv(RunRow._fields, run_rows(self.arms))}
         for name, tables in self._tables.items():
             if tables:
-                files[f"{name}.csv"] = report_tables.CSV_FORMS[name](self.comparisons)
+                files[f"{name}.csv"] = CSV_FORMS[name](self.comparisons)
                 files[f"{name}.tex"] = as_latex(tables).encode(errors="replace")
                 files[f"{name}.md"] = as_markdown(tables).encode(errors="replace")
         return files
@@ -139,3 +153,71 @@ def _swatch(line: dict[str, Any]) -> bytes:
 
 def _data_address(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+_HEADLINES = ("iqm", "median", "mean", "optimality_gap")
+
+
+def report_data(comparisons: Sequence[Comparison], warnings: Sequence[str]) -> dict[str, Any]:
+    data: dict[str, Any] = {"aggregates": {}, "scores": {}, "raw_scores": {}}
+    for comparison in comparisons:
+        for arm, games in comparison.seeds.items():
+            if comparison.own:
+                data["aggregates"][arm.label] = _named(comparison.own.aggregates[arm])
+            for game in games:
+                raw = comparison.raw_scores(arm, game)
+                data["raw_scores"].setdefault(arm.label, {})[game] = raw.tolist()
+                if (normalised := comparison.normalised(game, raw)) is not None:
+                    data["scores"].setdefault(arm.label, {})[game] = normalised.tolist()
+    return data | {"comparisons": list(map(_comparison, comparisons)), "warnings": list(warnings)}
+
+
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    data: dict[str, Any] = {
+        "protocol": comparison.protocol or None,
+        "frames": comparison.frames,
+        "arms": [arm.label for arm in comparison.seeds],
+        "games": comparison.shared_games,
+        "probability_of_improvement": _pairs(comparison.improvements),
+        "differences": {game: _pairs(comparison.differences(game)) for game in comparison.games},
+    }
+    if own := comparison.own:
+        profiles = {arm.label: _listed(own.profile(arm, of_game_means=False)) for arm in own.arms}
+        data["aggregated_games"] = own.games
+        data["profiles"] = {"thresholds": own.thresholds.tolist(), "fractions": profiles}
+        data["against_frames"] = _curves(own, "frames")
+        data["against_time"] = _curves(own, "seconds")
+    for standings in (each for each in comparison.standings if each.baselines):
+        found = standings.aggregates
+        data["beside_published"] = {
+            "games": standings.games,
+            "arms": {arm.label: _named(found[arm], found[arm]) for arm in standings.arms},
+            "baselines": {b.name: _named(found[b], found[b]) for b in standings.baselines},
+        }
+    return data
+
+
+def _curves(standings: Standings, against: str) -> dict[str, Any]:
+    curves = {arm.label: standings.curve(arm, against, _HEADLINES) for arm in standings.arms}
+    return {
+        label: {against: curve.x.tolist(), **_named(curve.estimates)}
+        for label, curve in curves.items()
+        if len(curve.x)
+    }
+
+
+def _pairs(pairs: Sequence[Pair]) -> dict[str, dict[str, list[Any]]]:
+    found: dict[str, dict[str, list[Any]]] = {}
+    for pair in pairs:
+        found.setdefault(pair.arm.label, {})[pair.over.label] = _listed(pair.estimate)
+    return found
+
+
+def _named(
+    estimates: Mapping[str, Estimate], names: Iterable[str] = _HEADLINES
+) -> dict[str, list[Any]]:
+    return {name: _listed(estimates[name]) for name in names}
+
+
+def _listed(estimate: Estimate) -> list[Any]:
+    return [np.asarray(part).tolist() for part in estimate]

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import GifImagePlugin, Image
 
-from glueq.analysis.outputs import check_output, landing
 from glueq.common.extras import has_extra, require_extra
-from glueq.storage.files import writing
+from glueq.storage.files import check_output, landing, writing
 
 Rgb = NDArray[np.uint8]  # rows x columns x 3
 

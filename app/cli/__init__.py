@@ -65,7 +65,7 @@ def _dispatch(arguments: list[str]) -> int:
     module = importlib.import_module(f"glueq.cli.{COMMANDS[name][0]}")
     command = getattr(module, f"{name.replace('-', '_')}_command")
     if name in ("train", "agent") and "TORCHELASTIC_RUN_ID" in os.environ:
-        from glueq.cli import torchrun
+        pass
 
         return torchrun.run(name, command, arguments[1:])
     return command(arguments[1:])

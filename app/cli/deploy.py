@@ -10,7 +10,6 @@ import msgspec
 
 from glueq.agent.config import ComputeSettings
 from glueq.agent.deploy.config import ServerSettings
-from glueq.analysis.outputs import check_output, landing
 from glueq.cli.flags import Parser
 from glueq.common.errors import BadInputError
 from glueq.common.settings import Settings, about, flag
@@ -22,7 +21,7 @@ from glueq.config.options import options_of, pick
 from glueq.glue.spaces import describe
 from glueq.launch import resume
 from glueq.storage import run_folder
-from glueq.storage.files import with_home, writing
+from glueq.storage.files import check_output, landing, with_home, writing
 from glueq.storage.network_file import NetworkFile, read_network, resolve_network_path
 from glueq.terminal import notice, say
 

@@ -43,7 +43,7 @@ def export_if_tabular(
         say(f"  {policy} policy: {mean:.3f}" + ("" if error is None else f" ± {error:.3f}"))
     glue.agent.message("finish_testing")
 
-    from glueq.analysis.policy_returns import plot_policy_returns  # Matplotlib is slow to import
+    from glueq.analysis.plots.returns import plot_policy_returns
 
     name = started.task.name
     table = NetworkFile.from_state(glue.agent.network(), "the agent's table").weights[TABLE]

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from glueq.analysis.dashboard import Dashboard
-from glueq.analysis.moments import Moment, Valuation
+from glueq.analysis.dashboard import Dashboard, Moment, Valuation
 from glueq.analysis.video import VideoWriter
 from glueq.analysis.window import Window
 from glueq.common.errors import BadInputError, StoppedError

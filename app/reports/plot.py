@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from glueq.analysis import episode_plots, filters, heat_map, style
-from glueq.analysis.moments import Moment
-from glueq.analysis.outputs import check_output
+from glueq.analysis.dashboard import Moment
+from glueq.analysis.plots import returns, style
+from glueq.analysis.plots.network import Grid, plot_first_layer, plot_heat_map
 from glueq.api import load_network
 from glueq.common.errors import BadInputError
 from glueq.common.settings import flag
@@ -27,7 +27,7 @@ from glueq.play.evaluation import playing
 from glueq.play.watch import moments, valuation_of
 from glueq.reports.study import Study
 from glueq.storage import run_folder
-from glueq.storage.files import with_home
+from glueq.storage.files import check_output, with_home
 from glueq.storage.network_file import NetworkFile, read_network
 from glueq.terminal import notice
 
@@ -124,7 +124,7 @@ def _plot_filters(network: NetworkFile) -> Figure:
     if weights.ndim == 2 and branch.kind == "picture" and weights.shape[1] == math.prod(picture):
         planes = weights.reshape(len(weights), *picture[:3], -1)
         weights = np.moveaxis(planes, -1, 2).reshape(len(weights), -1, *picture[1:3])
-    return filters.plot_first_layer(_subject(network), weights, history)
+    return plot_first_layer(_subject(network), weights, history)
 
 
 def _plot_heat_map(file: Path) -> Figure:
@@ -137,8 +137,8 @@ def _plot_heat_map(file: Path) -> Figure:
             f"a heat map needs one of glueq's grid worlds or mazes, but the network plays {played}"
         )
     history, frame_skip = network.architecture.history_frames, network.settings.get("frame_skip", 1)
-    grid = heat_map.Grid(layout, load_network(file).q_values, history, frame_skip)
-    return heat_map.plot_heat_map(_subject(network), grid)
+    grid = Grid(layout, load_network(file).q_values, history, frame_skip)
+    return plot_heat_map(_subject(network), grid)
 
 
 def _plot_play(file: Path, own: PlotSettings, flags: Mapping[str, Any]) -> Figure:
@@ -155,5 +155,5 @@ def _plot_play(file: Path, own: PlotSettings, flags: Mapping[str, Any]) -> Figur
             games[-1].append(moment)
     subject, valuation = _subject(play.network), valuation_of(play)
     if own.kind == "episode":
-        return episode_plots.plot_episode(subject, games[0], valuation)
-    return episode_plots.plot_returns(subject, games, valuation)
+        return returns.plot_episode(subject, games[0], valuation)
+    return returns.plot_returns(subject, games, valuation)

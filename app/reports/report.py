@@ -7,18 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from glueq.analysis.arms import grouped
-from glueq.analysis.outputs import check_output
-from glueq.analysis.report import PAGE_SUFFIXES, Clip, Report
-from glueq.analysis.report_data import report_data
-from glueq.analysis.runs import SCORE, RunData
-from glueq.analysis.series import MAX_ROWS_OF_CURVES
+from glueq.analysis.plots.series import MAX_ROWS_OF_CURVES
+from glueq.analysis.report import PAGE_SUFFIXES, Clip, Report, report_data
+from glueq.analysis.runs import SCORE, RunData, grouped
 from glueq.analysis.video import can_write_mp4
 from glueq.common.errors import GlueqError, StoppedError
 from glueq.config.commands import ReportSettings, WatchSettings
 from glueq.play.watch import film
 from glueq.reports.study import Study
-from glueq.storage.files import with_home
+from glueq.storage.files import check_output, with_home
 from glueq.storage.network_file import BEST_NAME
 from glueq.storage.temporary import temporary_folder
 

@@ -11,13 +11,22 @@ import numpy as np
 
 from glueq.agent.config import ComputeSettings
 from glueq.analysis import cautions
-from glueq.analysis.aggregate_plots import AggregatePlots, named_aggregates
-from glueq.analysis.arms import Arm, group_runs, listed, renamed
 from glueq.analysis.baselines import Baseline, choose_baselines
 from glueq.analysis.comparison import Comparison, compare
-from glueq.analysis.curves import CurveOptions, LearningCurves
-from glueq.analysis.runs import LEARNING_COLUMNS, RESULT_COLUMNS, SCORE, RunData, thinned
-from glueq.analysis.style import Look
+from glueq.analysis.plots.aggregates import AggregatePlots, named_aggregates
+from glueq.analysis.plots.curves import CurveOptions, LearningCurves
+from glueq.analysis.plots.style import Look
+from glueq.analysis.runs import (
+    LEARNING_COLUMNS,
+    RESULT_COLUMNS,
+    SCORE,
+    Arm,
+    RunData,
+    group_runs,
+    listed,
+    renamed,
+    thinned,
+)
 from glueq.common.errors import BadInputError
 from glueq.config.commands import ComparisonSettings, CurveSettings, FigureSettings
 from glueq.config.inheritance import game_of_folder

@@ -18,7 +18,7 @@ from glueq.storage.files import plain_signs
 
 MAX_RUNS = 10_000
 
-Actions: TypeAlias = dict[str, list[Any]]
+Choices: TypeAlias = dict[str, list[Any]]
 """The values to try, by the setting's name."""
 
 
@@ -164,8 +164,8 @@ _PLURALS = {"seeds": "seed", "roms": "rom", "games": "rom", "envs": "env"}
 @dataclasses.dataclass
 class SweepFile:
     own: dict[str, Any] = dataclasses.field(default_factory=dict)  # of `SweepSettings`
-    common: Actions = dataclasses.field(default_factory=dict)
-    arms: dict[str, Actions] = dataclasses.field(default_factory=dict)
+    common: Choices = dataclasses.field(default_factory=dict)
+    arms: dict[str, Choices] = dataclasses.field(default_factory=dict)
 
 
 def read_sweep_file(path: Path) -> SweepFile:
@@ -187,7 +187,7 @@ def read_sweep_file(path: Path) -> SweepFile:
     )
 
 
-def _read_arm(name: str, table: Any, path: Path) -> Actions:
+def _read_arm(name: str, table: Any, path: Path) -> Choices:
     if not isinstance(table, dict):
         raise BadInputError(f"{name!r} under [arms] in {path} is no arm; head each [arms.NAME]")
     if not (name.strip() and name.isprintable() and len(name) <= MAX_NAME_CHARACTERS):
@@ -199,7 +199,7 @@ def _read_arm(name: str, table: Any, path: Path) -> Actions:
     return _read_choices(by_setting_name(table, source), source)
 
 
-def _read_choices(table: Mapping[str, Any], source: str) -> Actions:
+def _read_choices(table: Mapping[str, Any], source: str) -> Choices:
     options, choices = swept_options(in_file=True), {}
     for key, value in table.items():
         name = _PLURALS.get(key, key)

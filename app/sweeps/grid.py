@@ -16,7 +16,7 @@ from glueq.common.errors import BadInputError
 from glueq.config.options import OPTIONS
 from glueq.environment.roms import find_rom
 from glueq.environment.settings import read_atari_id
-from glueq.sweeps.config import MAX_RUNS, Actions, SweepFile
+from glueq.sweeps.config import MAX_RUNS, Choices, SweepFile
 
 _ATARI_5 = ("battle_zone", "double_dunk", "name_this_game", "phoenix", "qbert")
 _ATARI_100K = (
@@ -61,13 +61,13 @@ class SweepRun:
         return "_".join(filter(None, parts))
 
 
-def arms_of(file: SweepFile, flags: Actions) -> dict[str, Actions]:
+def arms_of(file: SweepFile, flags: Choices) -> dict[str, Choices]:
     """All that each arm tries. A sweep that names none has one nameless arm."""
     arms = {name: _layered(file.common, arm, flags) for name, arm in file.arms.items()}
     return arms or {"": _layered(file.common, flags)}
 
 
-def list_runs(file: SweepFile, flags: Actions) -> list[SweepRun]:
+def list_runs(file: SweepFile, flags: Choices) -> list[SweepRun]:
     """Seed by seed, so that a sweep that is cut short has tried every arm on every game."""
     arms = arms_of(file, flags)
     check_count(sum(math.prod(map(len, choices.values())) for choices in arms.values()))
@@ -87,7 +87,7 @@ def check_count(runs: int) -> None:
         raise BadInputError(f"that makes {runs:,} runs, and a sweep has at most {MAX_RUNS:,}")
 
 
-def default_folder(file: Path | None, prefix: str, flags: Actions) -> Path:
+def default_folder(file: Path | None, prefix: str, flags: Choices) -> Path:
     """The same for the same command, and for one with more games or seeds."""
     aside = (*REPEATS, "experiment_prefix", "max_restarts")
     settings = sorted((name, values) for name, values in flags.items() if name not in aside)
@@ -95,8 +95,8 @@ def default_folder(file: Path | None, prefix: str, flags: Actions) -> Path:
     return Path("results", f"{name}_{_digest(repr(settings))}" if settings else name)
 
 
-def _layered(*layers: Actions) -> Actions:
-    choices: Actions = {"seed": [OPTIONS["seed"].default]}
+def _layered(*layers: Choices) -> Choices:
+    choices: Choices = {"seed": [OPTIONS["seed"].default]}
     for layer in layers:
         if layer.keys() & _GAME_SETTINGS:
             choices = {name: each for name, each in choices.items() if name not in _GAME_SETTINGS}
@@ -119,7 +119,7 @@ def _rom_setting(name: str) -> str:
     return name.strip() if named and any(named.implied.values()) else rom.game
 
 
-def _runs_of(arm: str, choices: Actions) -> Iterator[SweepRun]:
+def _runs_of(arm: str, choices: Choices) -> Iterator[SweepRun]:
     varied = sorted(
         name for name, values in choices.items() if len(values) > 1 and name not in REPEATS
     )

@@ -14,7 +14,7 @@ from glueq.storage.config_file import write_config
 from glueq.storage.files import write_atomically
 from glueq.storage.logs import CsvLog, LogInMemory
 from glueq.sweeps import sweep as sweeping
-from glueq.sweeps.config import Actions, SweepSettings
+from glueq.sweeps.config import Choices, SweepSettings
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import REPEATS, check_count
 from glueq.sweeps.planning import PlannedRun, Tasks, plan_runs
@@ -27,7 +27,7 @@ _BEST_SHOWN = 5
 _STATES = {"COMPLETE": "finished", "PRUNED": "pruned", "FAIL": "failed", "RUNNING": "stopped"}
 
 
-def dry_run(arms: dict[str, Actions], folder: SweepFolder, sweep: SweepSettings) -> None:
+def dry_run(arms: dict[str, Choices], folder: SweepFolder, sweep: SweepSettings) -> None:
     first, *_ = _checked_examples(SearchSpace(arms), folder, sweep, {})
     say(f"{needs_table(first)}\n")
     say(
@@ -36,7 +36,7 @@ def dry_run(arms: dict[str, Actions], folder: SweepFolder, sweep: SweepSettings)
     )
 
 
-def run_search(arms: dict[str, Actions], folder: SweepFolder, sweep: SweepSettings) -> None:
+def run_search(arms: dict[str, Choices], folder: SweepFolder, sweep: SweepSettings) -> None:
     space, stop, tasks = SearchSpace(arms), StopRequest(), Tasks()
     examples = _checked_examples(space, folder, sweep, tasks)
     plan = functools.partial(plan_runs, folder=folder, sweep=sweep, tasks=tasks)

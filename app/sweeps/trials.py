@@ -21,7 +21,7 @@ from glueq.common.errors import BadInputError
 from glueq.config.options import names_in
 from glueq.config.schema import PlaceSettings
 from glueq.experiment import evaluation
-from glueq.sweeps.config import Actions, Range, SweepFile, SweepSettings
+from glueq.sweeps.config import Choices, Range, SweepFile, SweepSettings
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import REPEATS, SweepRun, as_text, list_runs
 from glueq.sweeps.planning import PlannedRun
@@ -36,7 +36,7 @@ ARM = "arm"
 class SearchSpace:
     """Each range or list is one of Optuna's parameters. Every trial plays all games and seeds."""
 
-    arms: dict[str, Actions]
+    arms: dict[str, Choices]
 
     def __post_init__(self) -> None:
         first, *others = self.arms
@@ -62,7 +62,7 @@ class SearchSpace:
             if name not in names_in(PlaceSettings)
         }
 
-    def draw(self, suggest: Callable[[str, BaseDistribution], Any]) -> Actions:
+    def draw(self, suggest: Callable[[str, BaseDistribution], Any]) -> Choices:
         """One value for each setting, but for the games and seeds."""
         arm = next(iter(self.arms))
         if len(self.arms) > 1:
@@ -80,7 +80,7 @@ class SearchSpace:
                 drawn[name] = [by_label[suggest(parameter, labels)]]
         return drawn
 
-    def examples(self) -> Iterator[tuple[str, Actions]]:
+    def examples(self) -> Iterator[tuple[str, Choices]]:
         """To check before any trial: each arm at its ranges' middles, with each listed value."""
         for arm, choices in self.arms.items():
             varied = self._varied(arm)
@@ -92,7 +92,7 @@ class SearchSpace:
             for name, values in varied.items():
                 yield from ((arm, middle | {name: [value]}) for value in values[1:])
 
-    def _varied(self, arm: str) -> Actions:
+    def _varied(self, arm: str) -> Choices:
         return {
             name: values
             for name, values in sorted(self.arms[arm].items())
@@ -100,7 +100,7 @@ class SearchSpace:
         }
 
 
-def runs_of(label: str, drawn: Actions) -> list[SweepRun]:
+def runs_of(label: str, drawn: Choices) -> list[SweepRun]:
     return list_runs(SweepFile(arms={label: drawn}), {})
 
 
@@ -177,7 +177,7 @@ class Trials:
                 for status in each.statuses:
                     status.is_pruned = True
 
-    def settings_of(self, trial: FrozenTrial) -> Actions:
+    def settings_of(self, trial: FrozenTrial) -> Choices:
         return self._space.draw(lambda name, _: trial.params[name])
 
     def _begin(self, trial: optuna.Trial, tests_reported: int = 0) -> None:
@@ -192,7 +192,7 @@ class Trials:
                 is_whole = trial.state == TrialState.COMPLETE or status.state == "finished"
                 status.state = "finished" if is_whole else "pruned"
 
-    def _add_runs(self, number: int, drawn: Actions) -> list[Status]:
+    def _add_runs(self, number: int, drawn: Choices) -> list[Status]:
         planned = self._plan(runs_of(label_of(number), drawn))
         if changed := [file for plan in planned for file in plan.changed_files]:
             raise BadInputError(

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import glueq
-from glueq.analysis.episode_plots import plot_episode, plot_returns
-from glueq.analysis.heat_map import Grid
-from glueq.analysis.moments import Moment, Valuation, returns_that_followed
+from glueq.analysis.dashboard import Moment, Valuation, returns_that_followed
+from glueq.analysis.plots.network import Grid
+from glueq.analysis.plots.returns import plot_episode, plot_returns
 from glueq.cli import main
 from glueq.common.errors import BadInputError
 from glueq.environment.tasks import layout_of

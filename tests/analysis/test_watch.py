@@ -10,8 +10,7 @@ import pygame
 import pytest
 from PIL import Image
 
-from glueq.analysis.dashboard import Dashboard
-from glueq.analysis.moments import Moment
+from glueq.analysis.dashboard import Dashboard, Moment
 from glueq.analysis.window import Window
 from glueq.cli import main
 

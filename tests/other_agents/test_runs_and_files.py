@@ -45,7 +45,7 @@ RUNS = {
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
     monkeypatch.setattr("glueq.agent.replay.buffer.HOLD_OUT_STATES", 32)
-    monkeypatch.setattr("glueq.analysis.policy_returns.plot_policy_returns", lambda *_: None)
+    monkeypatch.setattr("glueq.analysis.plots.returns.plot_policy_returns", lambda *_: None)
 
 
 def stop_when(monkeypatch, condition, **settings):

@@ -13,7 +13,7 @@ from PIL import Image
 import glueq
 from glueq.agent.tabular.agent import Rates, TableLearner, Totals
 from glueq.agent.tabular.controller import Controller
-from glueq.analysis.policy_returns import forward_average
+from glueq.analysis.plots.returns import forward_average
 from glueq.cli import main
 from glueq.common.stopping import StopRequest
 from glueq.glue.messages import AgentCalls, Call
@@ -95,7 +95,7 @@ def test_tiger_with_the_defaults_reaches_the_known_scores_and_exports_them():
 
 def test_a_run_that_is_stopped_while_scoring_scores_the_same_on_resuming(monkeypatch):
     short = TIGER | {"epochs": 1, "episodes_per_epoch": 50, "evaluation_episodes": 40}
-    monkeypatch.setattr("glueq.analysis.policy_returns.plot_policy_returns", lambda *_: None)
+    monkeypatch.setattr("glueq.analysis.plots.returns.plot_policy_returns", lambda *_: None)
     train_in_process(**short, run_dir="whole")
 
     def stop_once_trained(self):
@@ -114,7 +114,7 @@ def test_a_run_that_is_stopped_while_scoring_scores_the_same_on_resuming(monkeyp
 
 
 def test_the_behaviour_policy_is_played_by_load_policy_eval_record_and_tests(monkeypatch, capsys):
-    monkeypatch.setattr("glueq.analysis.policy_returns.plot_policy_returns", lambda *_: None)
+    monkeypatch.setattr("glueq.analysis.plots.returns.plot_policy_returns", lambda *_: None)
     short = TIGER | {"epochs": 1, "episodes_per_epoch": 300, "evaluation_episodes": 1}
     run = train_in_process(**short, memory_length=0)
     table = pickle.loads((run.path / "Tiger-v0_k-0.pkl").read_bytes())["baseline_policy"][0]

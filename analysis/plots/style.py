@@ -19,8 +19,8 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from glueq.analysis.outputs import check_output, write_output
 from glueq.common.errors import BadInputError, did_you_mean
+from glueq.storage.files import check_output, write_output
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 

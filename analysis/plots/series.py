@@ -8,8 +8,7 @@ import numpy as np
 import pandas
 import scipy
 
-from glueq.analysis.arms import listed
-from glueq.analysis.runs import SCORE, RunData, columns_of
+from glueq.analysis.runs import SCORE, RunData, columns_of, listed
 from glueq.common.errors import BadInputError, did_you_mean
 from glueq.storage.log_reader import Log
 from glueq.storage.logs import MAIN_LOGS, METRIC_COLUMNS

@@ -10,13 +10,20 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from glueq.analysis import style
-from glueq.analysis.arms import Arm
 from glueq.analysis.baselines import Baseline
 from glueq.analysis.comparison import AggregateCurve, Comparison, Pair, Standings
-from glueq.analysis.legends import Entry, add_legend, arm_styles, baseline_entry
-from glueq.analysis.panels import MAX_LABEL_CHARACTERS, OTHERS, shortened
-from glueq.analysis.series import AXES, time_axis
+from glueq.analysis.plots import style
+from glueq.analysis.plots.curves import (
+    MAX_LABEL_CHARACTERS,
+    OTHERS,
+    Entry,
+    add_legend,
+    arm_styles,
+    baseline_entry,
+    shortened,
+)
+from glueq.analysis.plots.series import AXES, time_axis
+from glueq.analysis.runs import Arm
 from glueq.analysis.statistics import AGGREGATES, Estimate, interval_note
 from glueq.common.errors import BadInputError, did_you_mean
 

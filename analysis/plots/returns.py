@@ -1,13 +1,15 @@
-"""Predicted Q-values beside the returns that followed: along one game, and over many."""
+"""Discounted returns: beside predicted Q-values, and beside a tabular agent's policies' scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from glueq.analysis import style
-from glueq.analysis.moments import Moment, Valuation, returns_that_followed, taken_q
+from glueq.analysis.dashboard import Moment, Valuation, returns_that_followed, taken_q
+from glueq.analysis.plots import style
+from glueq.analysis.plots.style import COLOURS, count_ticks, drawing, line_style, save
 from glueq.common.errors import BadInputError
 
 _GRID_POINTS = 100
@@ -116,3 +118,28 @@ def _density(x: np.ndarray, y: np.ndarray, edges: np.ndarray) -> np.ndarray:
     cells = np.arange(len(counts))
     kernel = np.exp(-0.5 * ((cells[:, np.newaxis] - cells) / width_cells) ** 2)
     return kernel @ counts @ kernel
+
+
+def forward_average(values: Sequence[float], window: int) -> np.ndarray:
+    """The mean of each value and those that follow it, wherever a whole window is left."""
+    sums = np.concatenate([[0.0], np.cumsum(values)])
+    return (sums[window:] - sums[:-window]) / window
+
+
+def plot_policy_returns(
+    path: Path, title: str, returns: Sequence[float], window: int, scores: Mapping[str, float]
+) -> None:
+    window = max(min(window, len(returns) // 2), 1)
+    with drawing(width_inches=6, height_inches=3.8) as figure:
+        axes = figure.subplots()
+        label = f"training, mean of the next {window:,}"
+        axes.plot(forward_average(returns, window), label=label, **line_style(0))
+        for index, (name, score) in enumerate(scores.items(), 1):
+            dashes = "--" if index == 1 else ":"
+            axes.axhline(
+                score, label=f"{name}: {score:.3g}", color=COLOURS[index], linestyle=dashes
+            )
+        axes.set(title=title, xlabel="episode", ylabel="discounted return")
+        count_ticks(axes.xaxis)
+        axes.legend(loc="best")
+    save(figure, path)
