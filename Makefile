@@ -7,7 +7,7 @@ INSTALL_INPUTS := pyproject.toml setup.py constraints.txt $(CPP_FILES)
 # A failed build does not fail the install, so it must not leave the old kernels in use.
 INSTALL := rm -f $(NATIVE)/*.so && $(PIP) -e
 
-.PHONY: run test lint sanitize bench bench-learn gpu-check
+.PHONY: run test lint docs sanitize bench bench-learn gpu-check
 
 # `make run ARGS="--rom breakout"` passes further flags on.
 run: .venv/installed
@@ -28,6 +28,12 @@ lint: .venv/installed-dev
 	cd build/lint && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p glueq -p rlglue
 	touch build/lint/glueq/$(NATIVE)/_kernels.py  # or import-linter reads its import as one of glueq
 	cd build/lint && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+
+# The manual, as a site in build/site. Like mypy, mkdocstrings needs the package's real layout.
+docs: .venv/installed-dev
+	rm -rf build/docs
+	$(BIN)/python setup.py --quiet build_py --no-compile --build-lib build/docs
+	$(BIN)/mkdocs build
 
 # The kernels' tests under AddressSanitizer and UBSan, with every instruction set emulated.
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all

@@ -1,9 +1,12 @@
 """Rewrites the tables of settings.md, from "Values that differ" on, from the code."""
 
+from importlib import resources
 from pathlib import Path
 
 from msgspec import inspect as types
 
+from glueq.agent.config import PARTS
+from glueq.agent.registry import AGENTS, DEFAULT
 from glueq.common.settings import flag
 from glueq.config.options import GROUPS, OPTIONS, Option
 from glueq.config.resolve import preset_values
@@ -12,8 +15,24 @@ PAGE = Path(__file__).with_name("settings.md")
 FIRST_HEADING = "## Values that differ between presets"
 PRESETS = {
     name: preset_values(name)
-    for name in ("fast", "dqn", "large", "nature", "nips", "rainbow", "vectors", "pictures")
+    for name in sorted(
+        file.name.removesuffix(".toml")
+        for file in resources.files("glueq.config.presets").iterdir()
+        if file.name.endswith(".toml")
+    )
 }
+PRESET_AGENTS = {name: values.pop("agent", DEFAULT) for name, values in PRESETS.items()}
+
+
+def readers(name: str) -> list[str]:
+    """The built-in agents that read a setting; none if it is not specific to some."""
+    if name == "trace_decay":  # DQN reads it, but takes only 0
+        return ["sarsa"]
+    return [
+        agent
+        for agent, entry in AGENTS.items()
+        if name in {*entry.settings, *entry.user_parts, *map(PARTS.get, entry.user_parts)}
+    ]
 
 
 def shown(value: object) -> str:
@@ -24,8 +43,14 @@ def shown(value: object) -> str:
     return str(value or "")
 
 
-def preset_cells(option: Option) -> list[str]:
-    return [shown(values.get(option.name, option.default)) for values in PRESETS.values()]
+def defaults(option: Option) -> dict[str, str]:
+    """Its value in each preset whose agent reads it."""
+    agents = readers(option.name) or AGENTS
+    return {
+        preset: shown(values.get(option.name, option.default))
+        for preset, values in PRESETS.items()
+        if PRESET_AGENTS[preset] in agents
+    }
 
 
 def table(*rows: list[str]) -> str:
@@ -33,24 +58,38 @@ def table(*rows: list[str]) -> str:
     return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
 
 
+def preset_table(presets: list[str]) -> str:
+    rows = [
+        [f"`{name}`", *(cells.get(preset, "n/a") for preset in presets)]
+        for name, option in OPTIONS.items()
+        if len({*(cells := defaults(option)).values()}) > 1 and cells.keys() & presets
+    ]
+    return table(["Setting", *presets], *rows)
+
+
 def flag_row(option: Option) -> list[str]:
-    cells, meaning = preset_cells(option), option.description.replace("|", "\\|")
+    default, *others = set(defaults(option).values())
+    meaning = option.description.replace("|", "\\|")
     if isinstance(option.kind, types.LiteralType):
         meaning += ": " + ", ".join(map(str, option.kind.values))
-    return [f"`{flag(option.name)}`", cells[0] if len(set(cells)) == 1 else "by preset", meaning]
+    agents = ", ".join(readers(option.name)) or "any"
+    return [f"`{flag(option.name)}`", "by preset" if others else default, agents, meaning]
 
 
 def page() -> str:
-    differing = [
-        [name, *cells]
-        for name, each in OPTIONS.items()
-        if len({*(cells := preset_cells(each))}) > 1
+    parts = [
+        FIRST_HEADING,
+        "An empty cell means that the setting is off, and n/a that the agent does not read it.",
+        "### DQN's presets",
+        preset_table([name for name, agent in PRESET_AGENTS.items() if agent == DEFAULT]),
+        "### The other agents' presets",
+        preset_table([name for name, agent in PRESET_AGENTS.items() if agent != DEFAULT]),
+        "## Every setting",
+        "[deep_q_rl's other spellings](deep_q_rl.md#flags) work too.",
     ]
-    parts = [FIRST_HEADING, table(["Setting", *PRESETS], *differing), "## Every setting"]
-    parts.append("deep_q_rl's other spellings are listed in [deep_q_rl.md](deep_q_rl.md).")
     for group in GROUPS:
         rows = [flag_row(option) for option in OPTIONS.values() if option.group is group]
-        parts += [f"### {group.__doc__}", table(["Flag", "Default", "Meaning"], *rows)]
+        parts += [f"### {group.__doc__}", table(["Flag", "Default", "Agents", "Meaning"], *rows)]
     return PAGE.read_text("utf-8").partition(FIRST_HEADING)[0] + "\n\n".join(parts) + "\n"
 
 

@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -164,6 +165,8 @@ def test_help_imports_nothing_heavy():
     assert output.endswith("set()\n")
 
 
-def test_the_manual_lists_every_setting():
+def test_the_manual_lists_every_setting_with_its_present_defaults():
     manual = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
     assert [name for name in OPTIONS if f"`{flag(name)}`" not in manual] == []
+    current = runpy.run_path(str(ROOT / "docs" / "update_settings.py"))["page"]()
+    assert manual == current, "run docs/update_settings.py"

@@ -1,0 +1,78 @@
+site_name: glueq
+site_dir: build/site
+strict: true
+use_directory_urls: false # so that the site opens from disk
+theme: readthedocs
+hooks: [docs/site_hooks.py]
+exclude_docs: |
+  /*.py
+  __pycache__/
+not_in_nav: |
+  /analysis/
+  /results/
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [build/docs] # `make docs` lays the package out there
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+markdown_extensions: [pymdownx.superfences, pymdownx.highlight]
+
+nav:
+  - Home: README.md
+  - Start:
+      - tutorial.md
+      - from-stable-baselines3.md
+      - deep_q_rl.md
+      - rl-glue.md
+  - Environments:
+      - environments.md
+      - atari.md
+      - built-in-environments.md
+  - Training:
+      - training.md
+      - resuming.md
+      - python.md
+      - training-loop.md
+      - trackers.md
+  - Algorithms:
+      - dqn.md
+      - ppo-ddpg-tabular.md
+      - demonstrations.md
+      - parts.md
+      - own-agent.md
+  - Results:
+      - plots-and-videos.md
+      - comparing.md
+      - serving.md
+  - Scaling up:
+      - gpu.md
+      - sweeps.md
+      - hyperparameter-search.md
+      - distributed.md
+      - processes.md
+  - Reference:
+      - settings.md
+      - api.md
+      - formats.md
+      - protocol.md
+      - performance.md
+      - kernels.md
+      - architecture.md
+      - CHANGELOG.md
