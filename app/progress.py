@@ -1,42 +1,114 @@
-"""The progress display: a live bar on a terminal, plain lines anywhere else."""
+"""The progress display of a run or a sweep: live on a terminal, plain lines anywhere else."""
 
 import collections
 import contextlib
+import logging
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
+from glueq.common.notices import logger, notices_shown_by
+from glueq.common.terminal import duration, say
 from glueq.experiment.progress import Observer, Status
 from glueq.storage.logs import EpochRow
-from glueq.terminal import duration, say
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
 
 _LINE_SECONDS = 10.0
 _SPEED_WINDOW_SECONDS = 20.0
 
 
-class Quiet(Observer):
+class Display(logging.Handler):
+    """Prints lines and notices and, on a terminal, keeps a live view below them."""
+
+    def __init__(self, quiet: bool) -> None:
+        super().__init__()
+        self._quiet = quiet
+        self._shown_at = time.monotonic()
+        self._live: Live | None = None
+        if not quiet and sys.stdout.isatty():
+            from rich import live
+
+            self._live = live.Live(
+                auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+            )
+
     def say(self, text: str) -> None:
-        pass
+        """Print a line that stays, unless the display is quiet."""
+        if self._live is not None:
+            with _terminal_may_be_closed():
+                self._live.console.print(
+                    text, markup=False, highlight=False, emoji=False, soft_wrap=True
+                )
+        elif not self._quiet:
+            say(text)
 
-    def notice(self, text: str) -> None:
-        say(f"glueq: {text}", sys.stderr)
+    def emit(self, record: logging.LogRecord) -> None:
+        text = f"glueq: {record.getMessage()}"
+        if self._live is None:
+            say(text, sys.stderr)
+        else:
+            self.say(text)
+
+    def is_due(self, line_seconds: float, view_seconds: float = 0.0) -> bool:
+        """Whether that long has passed since `show` last printed a line, or drew the view."""
+        interval_seconds = line_seconds if self._live is None else view_seconds
+        return not self._quiet and time.monotonic() - self._shown_at >= interval_seconds
+
+    def show(self, line: str, view: Callable[[int], "RenderableType"]) -> None:
+        """Draw `view(the terminal's height)` in place of the last, or else print `line`."""
+        self._shown_at = time.monotonic()
+        if self._live is None:
+            self.say(line)
+            return
+        with _terminal_may_be_closed():
+            self._live.start()
+            self._live.console.show_cursor()  # or a kill would leave the terminal without one
+            self._live.update(view(self._live.console.height), refresh=True)
+
+    def close(self) -> None:
+        if self._live is not None:
+            with _terminal_may_be_closed():
+                self._live.stop()
+        super().close()
 
 
-class PlainLines(Quiet):
-    def __init__(self) -> None:
+@contextlib.contextmanager
+def open_display(quiet: bool) -> Iterator[Display]:
+    """A display that is the handler of glueq's notices while it is open."""
+    with contextlib.closing(Display(quiet)) as display, notices_shown_by(display):
+        yield display
+
+
+@contextlib.contextmanager
+def _terminal_may_be_closed() -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        say("")  # fails likewise, and sends all later output nowhere
+
+
+class TrainingProgress(Observer):
+    """Shows a run's steps, speed, recent score and time left, and each evaluation's result."""
+
+    def __init__(self, display: Display) -> None:
+        self._display = display
         self._recent: collections.deque[tuple[float, int]] = collections.deque()
         self._training_seconds = self._testing_seconds = 0.0
-        self._updated_at = self._printed_at = time.monotonic()
+        self._updated_at = time.monotonic()
 
-    def say(self, text: str) -> None:
-        say(text)
+    def notice(self, text: str) -> None:
+        logger.warning(text)
 
     def progress(self, status: Status) -> None:
+        phase = f"{'testing' if status.testing else 'epoch'} {status.epoch}"
         summary = self._summary(status)
-        if time.monotonic() - self._printed_at >= _LINE_SECONDS:
-            self._printed_at = time.monotonic()
-            self.say(f"{_phase(status)}  {summary}")
+        if self._display.is_due(_LINE_SECONDS):
+            self._display.show(f"{phase}  {summary}", lambda _: _bar(phase, status, summary))
 
     def tested(self, result: EpochRow) -> None:
         error = "" if result.standard_error is None else f" ± {result.standard_error:.2f}"
@@ -44,7 +116,7 @@ class PlainLines(Quiet):
         capped = f", {result.capped_episodes} stopped at the frame cap" * bool(
             result.capped_episodes
         )
-        self.say(
+        self._display.say(
             f"epoch {result.epoch}: test score {result.reward_per_epoch:.2f}{error} "
             f"({result.num_episodes} game{'s' * (result.num_episodes != 1)}{capped}){mean_q}; "
             f"{result.step:,} steps, {result.frames:,} frames, {duration(result.seconds)}"
@@ -85,66 +157,11 @@ class PlainLines(Quiet):
         return (status.step - step) / (self._training_seconds - seconds or math.inf)
 
 
-class LiveBar(PlainLines):
-    def __init__(self) -> None:
-        from rich import progress
+def _bar(phase: str, status: Status, summary: str) -> "RenderableType":
+    from rich.progress_bar import ProgressBar
+    from rich.table import Column, Table
 
-        super().__init__()
-        self._bar = progress.Progress(
-            progress.TextColumn("{task.description}"),
-            progress.BarColumn(bar_width=None),
-            progress.TextColumn("{task.fields[summary]}"),
-            auto_refresh=False,
-            transient=True,
-            expand=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
-        self._task = self._bar.add_task("", summary="")
-
-    def say(self, text: str) -> None:
-        with _terminal_may_be_closed():
-            self._bar.console.print(
-                text, markup=False, highlight=False, emoji=False, soft_wrap=True
-            )
-
-    def notice(self, text: str) -> None:
-        self.say(f"glueq: {text}")
-
-    def progress(self, status: Status) -> None:
-        self._bar.update(
-            self._task,
-            description=_phase(status),
-            completed=status.step,
-            total=status.last_step,
-            summary=self._summary(status),
-        )
-        with _terminal_may_be_closed():
-            self._bar.start()
-            self._bar.console.show_cursor()  # or a kill would leave the terminal without one
-            self._bar.refresh()
-
-    def close(self) -> None:
-        with _terminal_may_be_closed():
-            self._bar.stop()
-
-
-@contextlib.contextmanager
-def open_display(quiet: bool) -> Iterator[Quiet]:
-    if quiet or not sys.stdout.isatty():
-        yield Quiet() if quiet else PlainLines()
-    else:
-        with contextlib.closing(LiveBar()) as bar:
-            yield bar
-
-
-@contextlib.contextmanager
-def _terminal_may_be_closed() -> Iterator[None]:
-    try:
-        yield
-    except OSError:
-        say("")  # fails likewise, and sends all later output nowhere
-
-
-def _phase(status: Status) -> str:
-    return f"{'testing' if status.testing else 'epoch'} {status.epoch}"
+    columns = Column(no_wrap=True), Column(ratio=1), Column(no_wrap=True)
+    row = Table.grid(*columns, padding=(0, 1), expand=True)
+    row.add_row(phase, ProgressBar(status.last_step, status.step), summary)
+    return row

@@ -59,7 +59,7 @@ def processor_seconds(sweep: subprocess.Popen[bytes]) -> tuple[float, float]:
     """Of Ray and the sweep's own process, and of those and the runs together."""
     root = psutil.Process(sweep.pid)
     used = {each: sum(each.cpu_times()[:2]) for each in (root, *root.children(recursive=True))}
-    launchers = [each for each in used if "glueq.sweeps.launcher" in each.cmdline()]
+    launchers = [each for each in used if "train" in each.cmdline()]
     runs = {*launchers, *(role for launcher in launchers for role in launcher.children())}
     return sum(used[each] for each in used.keys() - runs), sum(used.values())
 

@@ -1,11 +1,14 @@
 """Remarks for the user go to the `glueq` logger. A role collects those that must travel."""
 
+import collections
 import contextlib
 import contextvars
 import logging
 import sys
 import warnings
 from collections.abc import Iterator
+
+from glueq.common.terminal import say
 
 logger = logging.getLogger("glueq")
 
@@ -39,12 +42,39 @@ def _is_for_handlers(record: logging.LogRecord) -> bool:
 
 
 class _ToStandardError(logging.Handler):
-    """It looks the stream up each time, since a live display replaces it."""
-
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"glueq: {record.getMessage()}", file=sys.stderr)
+        say(f"glueq: {record.getMessage()}", sys.stderr)
 
 
+@contextlib.contextmanager
+def notices_shown_by(handler: logging.Handler) -> Iterator[None]:
+    """Meanwhile `handler` takes the place of standard error."""
+    logger.addHandler(handler)
+    logger.removeHandler(_standard_error)
+    try:
+        yield
+    finally:
+        logger.addHandler(_standard_error)
+        logger.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def without_repeated_notices() -> Iterator[None]:
+    """Meanwhile each text is logged only once."""
+    counts = collections.Counter[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        counts[record.getMessage()] += 1
+        return counts[record.getMessage()] == 1
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
+
+
+_standard_error = _ToStandardError()
 logger.propagate = False
-logger.addHandler(_ToStandardError())
+logger.addHandler(_standard_error)
 logger.addFilter(_is_for_handlers)

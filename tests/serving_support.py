@@ -15,6 +15,7 @@ from glueq.agent.config import ComputeSettings
 from glueq.agent.deploy.config import ServerSettings
 from glueq.agent.deploy.server import Server
 from glueq.cli.deploy import Source
+from glueq.common.notices import collected_notices
 from glueq.common.stopping import StopRequest
 from glueq.glue.native.policy_hub import listening
 from glueq.glue.native.protocol import Codec
@@ -100,7 +101,9 @@ class Serving:
 def serving(network, **flags):
     flags = {"network": network, "address": ANY_LOOPBACK_PORT, "device": "cpu"} | flags
     settings, notices, stop = ServerSettings.take_from(flags), [], StopRequest()
-    source, _ = Source.open(flags, notices.append)
+    with collected_notices() as said:
+        source, _ = Source.open(flags)
+    notices += said
     module, hardware = source.settings.network_module, ComputeSettings.take_from(flags)
     server = Server(source.path, source.read, module, settings, hardware, notices.append)
     with listening(settings.address, settings.keys) as socket:

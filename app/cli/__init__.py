@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from glueq.common.errors import BadInputError, GlueqError, did_you_mean
 from glueq.common.isolation import hidden_arguments, separate_folders
-from glueq.terminal import say
+from glueq.common.terminal import say
 
 COMMANDS = {
     "train": ("train", "train an agent: start and watch over the three processes"),
@@ -65,7 +65,7 @@ def _dispatch(arguments: list[str]) -> int:
     module = importlib.import_module(f"glueq.cli.{COMMANDS[name][0]}")
     command = getattr(module, f"{name.replace('-', '_')}_command")
     if name in ("train", "agent") and "TORCHELASTIC_RUN_ID" in os.environ:
-        pass
+        from glueq.cli import torchrun
 
         return torchrun.run(name, command, arguments[1:])
     return command(arguments[1:])

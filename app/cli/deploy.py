@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,8 +12,10 @@ from glueq.agent.config import ComputeSettings
 from glueq.agent.deploy.config import ServerSettings
 from glueq.cli.flags import Parser
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.common.settings import Settings, about, flag
 from glueq.common.stopping import StopRequest
+from glueq.common.terminal import say
 from glueq.common.user_code import EXTERNAL
 from glueq.config.commands import NETWORK_HELP
 from glueq.config.inheritance import check_module, check_wrappers
@@ -23,7 +25,6 @@ from glueq.launch import resume
 from glueq.storage import run_folder
 from glueq.storage.files import check_output, landing, with_home, writing
 from glueq.storage.network_file import NetworkFile, read_network, resolve_network_path
-from glueq.terminal import notice, say
 
 
 class SourceSettings(Settings, frozen=True):
@@ -61,9 +62,7 @@ class Source:
     settings: SourceSettings
 
     @classmethod
-    def open(
-        cls, flags: Mapping[str, Any], notice: Callable[[str], None]
-    ) -> tuple[Self, NetworkFile]:
+    def open(cls, flags: Mapping[str, Any]) -> tuple[Self, NetworkFile]:
         named, settings = Path(with_home(flags["network"])), SourceSettings.take_from(flags)
         path = resolve_network_path(named)
         stored = read_network(path)
@@ -75,7 +74,7 @@ class Source:
         reads_screens = any(branch.kind == "picture" for branch in stored.architecture.branches)
         if stored.task is None and reads_screens and not settings.resize_method:
             method = stored.settings.get("resize_method", "scale")
-            notice(
+            logger.warning(
                 f"deep_q_rl's file does not say how it played; assuming --resize-method {method}"
             )
         return source, stored
@@ -111,7 +110,7 @@ def serve_command(arguments: Sequence[str]) -> int:
     parser.add_settings(("device", "threads", "precision", "kernels"))
     flags = parser.read(arguments)
     settings, hardware = ServerSettings.take_from(flags), ComputeSettings.take_from(flags)
-    source, _ = Source.open(flags, notice)
+    source, _ = Source.open(flags)
 
     from glueq.glue.native.policy_hub import address_of, listening
     from glueq.glue.native.sockets import private_address
@@ -125,7 +124,7 @@ def serve_command(arguments: Sequence[str]) -> int:
         from glueq.agent.deploy.server import Server
 
         module = source.settings.module
-        server = Server(source.path, source.read, module, settings, hardware, notice)
+        server = Server(source.path, source.read, module, settings, hardware, logger.warning)
         welcome = server.policy.welcome
         codes = f", for the joystick codes {list(welcome.action_codes)}"
         say(
@@ -151,7 +150,7 @@ def export_command(arguments: Sequence[str]) -> int:
     name = Path(with_home(flags["network"])).resolve().name
     out = Path(flags.get("out") or name.removesuffix(".gz").removesuffix(".pkl") + ".onnx")
     check_output(out, [".onnx"])
-    source, stored = Source.open(flags, notice)
+    source, stored = Source.open(flags)
 
     from glueq.agent.deploy.onnx_export import CHECKED_ROWS, export
 

@@ -13,6 +13,8 @@ import msgspec
 
 from glueq.cli.flags import Parser
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
+from glueq.common.terminal import say
 from glueq.config.commands import (
     NETWORK_HELP,
     PLAY_FLAGS,
@@ -22,7 +24,6 @@ from glueq.config.commands import (
 )
 from glueq.config.options import names_in, options_of, pick
 from glueq.config.schema import ProcessSettings
-from glueq.terminal import notice, say
 
 if TYPE_CHECKING:
     from glueq.play.evaluation import Evaluation
@@ -43,9 +44,7 @@ def eval_command(arguments: Sequence[str]) -> int:
     from glueq.play.evaluation import evaluate
 
     with contextlib.redirect_stdout(sys.stderr):  # what an environment prints is not the result
-        result = evaluate(
-            network, flags, own.episodes, lambda text: say(f"glueq: {text}", sys.stderr)
-        )
+        result = evaluate(network, flags, own.episodes)
     say(json.dumps(dataclasses.asdict(result)) if own.json else _as_text(result))
     return 0
 
@@ -93,12 +92,12 @@ def watch_command(arguments: Sequence[str]) -> int:
                 own = msgspec.structs.replace(
                     own, out=_unused_name(network, ".mp4" if can_write_mp4() else ".gif")
                 )
-                notice(f"{reason}; writing {own.out} instead")
+                logger.warning(f"{reason}; writing {own.out} instead")
             else:
-                watch.show(network, flags, own, window, notice)
+                watch.show(network, flags, own, window)
                 return 0
     check_video_path(Path(own.out))
-    seconds = watch.film(network, flags, own, notice)
+    seconds = watch.film(network, flags, own)
     say(f"Wrote {own.out}: {seconds:.1f} seconds")
     return 0
 
@@ -126,6 +125,6 @@ def record_command(arguments: Sequence[str]) -> int:
 
     from glueq.play.record import record
 
-    summary = record(Path(network) if network else None, pick(flags, PLAY_FLAGS), own, notice)
+    summary = record(Path(network) if network else None, pick(flags, PLAY_FLAGS), own)
     say(f"{'Added to' if own.append else 'Wrote'} {own.minari or own.out}: {summary}")
     return 0

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from glueq.cli.flags import Parser
+from glueq.common.terminal import say
 from glueq.config.commands import (
     PLOT_OPTIONS,
     REPORT_OPTIONS,
@@ -14,7 +15,6 @@ from glueq.config.commands import (
     PlotSettings,
     ReportSettings,
 )
-from glueq.terminal import say
 
 
 def plot_command(arguments: Sequence[str]) -> int:

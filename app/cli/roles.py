@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,9 @@ from typing import Any
 from glueq.agent.config import PARTS, UPDATE_RULES
 from glueq.cli.flags import CLASSIC_PLACE, Parser, read_role_flags
 from glueq.common.errors import BadInputError, GlueqError, PeerLostError, RoleFailedError
+from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
+from glueq.common.terminal import say
 from glueq.config.options import GROUPS, OPTIONS, names_in, pick
 from glueq.config.schema import AGENT_CODE, PlaceSettings, RunSettings, TaskSettings
 from glueq.environment.settings import AtariSettings
@@ -19,10 +20,9 @@ from glueq.glue.classic.listener import Listener
 from glueq.glue.classic.remote import relay
 from glueq.glue.native import sockets
 from glueq.glue.roles import BatchEnvironment
-from glueq.launch.processes import Lifeline
+from glueq.launch.processes import Launcher
 from glueq.launch.roles import make_agent, make_environment, serve_role, take_over
 from glueq.storage.files import with_home
-from glueq.terminal import say
 
 _AGENT_FLAGS = ("address", "keys", *AGENT_CODE, "agent_arg")
 _CLASSIC_AGENT_FLAGS = (
@@ -35,7 +35,7 @@ _CLASSIC_AGENT_FLAGS = (
 def agent_command(arguments: Sequence[str]) -> int:
     description = "Be the agent of the experiment at --address, which sends the settings."
     stop = StopRequest()
-    if launcher := Lifeline.attach(stop):
+    if launcher := Launcher.attach(stop):
         arguments = [*arguments, *launcher.handover.flags]
     flags, is_classic = read_role_flags(
         "agent", description, arguments, _AGENT_FLAGS, _CLASSIC_AGENT_FLAGS
@@ -68,7 +68,7 @@ _CLASSIC_ENVIRONMENT_FLAGS = (
 def environment_command(arguments: Sequence[str]) -> int:
     description = "Be an environment of the experiment at --address, which sends the settings."
     stop = StopRequest()
-    if launcher := Lifeline.attach(stop):
+    if launcher := Launcher.attach(stop):
         arguments = [*arguments, *launcher.handover.flags]
     flags, is_classic = read_role_flags(
         "environment", description, arguments, _ENVIRONMENT_FLAGS, _CLASSIC_ENVIRONMENT_FLAGS
@@ -112,7 +112,7 @@ def _game_named_by(flags: Mapping[str, Any]) -> BatchEnvironment | None:
 
 def experiment_command(arguments: Sequence[str]) -> int:
     stop = StopRequest()
-    launcher = Lifeline.attach(stop)
+    launcher = Launcher.attach(stop)
     description = "Hold the glue and the run folder, for roles that connect to --address."
     try:
         with stop.on_signals(second_interrupt_aborts=launcher is None):
@@ -133,7 +133,7 @@ def experiment_command(arguments: Sequence[str]) -> int:
                 launcher.leave_note("role-died", "")
         raise
     finally:
-        if launcher is not None and launcher.cut:
+        if launcher is not None and launcher.is_gone:
             shutil.rmtree(launcher.folder, ignore_errors=True)
     if launcher is not None:
         launcher.leave_note("ended", "")
@@ -148,7 +148,7 @@ def glue_command(arguments: Sequence[str]) -> int:
     roles = ("agent", "environment", "experiment")
     with (
         stop.on_signals(),
-        Listener(address, roles, stop, lambda text: say(f"glueq: {text}", sys.stderr)) as listener,
+        Listener(address, roles, stop, logger.warning) as listener,
     ):
         relay(listener.wait_for_roles())
     return 0

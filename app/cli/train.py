@@ -1,33 +1,40 @@
 """`glueq train` and `glueq check-env`."""
 
+import signal
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from glueq.cli.flags import Parser
 from glueq.common.errors import BadInputError, RoleFailedError
+from glueq.common.lifeline import watch_parent
+from glueq.common.notices import collected_notices, logger
 from glueq.common.stopping import StopRequest
+from glueq.common.terminal import say
 from glueq.config.options import OPTIONS
-from glueq.terminal import say
 
 if TYPE_CHECKING:
     from glueq.environment.checker import Finding
 
 
 def train_command(arguments: Sequence[str]) -> int:
+    watch_parent(lambda: signal.raise_signal(signal.SIGTERM))  # no run outlives a sweep's worker
     description = "Train an agent. Later overrides earlier: preset, --protocol, --config, flags."
     flags = Parser("train", description, OPTIONS).read(arguments)
 
     from glueq.launch.peers import supervise
     from glueq.launch.request import make_request
 
-    request = make_request(flags)
+    with collected_notices() as notices:  # the experiment's process would repeat them
+        request = make_request(flags)
     is_finished = request.resumed and request.resumed.finished
     if is_finished or (
         request.processes.transport == "in-process" and not request.place.max_restarts
     ):
         from glueq.launch.training import train_here
 
+        for text in notices:
+            logger.warning(text)
         train_here(request)
         return 0
     return supervise(request, arguments)
@@ -49,10 +56,12 @@ def check_env_command(arguments: Sequence[str]) -> int:
     from glueq.launch.env_check import check_environment
     from glueq.launch.request import make_request
 
+    with collected_notices():  # the findings say the same
+        request = make_request(flags)
     levels = []
     try:
         with StopRequest().reporting_stalls():
-            for finding in check_environment(make_request(flags)):
+            for finding in check_environment(request):
                 levels.append(finding.level)
                 say(_as_text(finding))
     except RoleFailedError as failure:  # it could not even be made, or closed

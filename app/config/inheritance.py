@@ -14,6 +14,7 @@ from glueq.agent import config as agent
 from glueq.agent.registry import AGENTS, AUTO, OWN_GROUPS
 from glueq.agent.tabular.config import TabularSettings
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.common.settings import flag
 from glueq.common.user_code import EXTERNAL, names_code, split_spec
 from glueq.config.options import OPTIONS, names_in, pick, read_settings
@@ -95,8 +96,8 @@ def behaviour_beta(network: NetworkFile, test_policy: Any, softmax_beta: Any) ->
     return TabularSettings.take_from(own | asked).test_beta
 
 
-def settings_for_transfer(given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """A transferred first layer keeps the kind of input that it was trained on. Also, notices."""
+def settings_for_transfer(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A transferred first layer keeps the kind of input that it was trained on."""
     from glueq.agent.networks.transfer import layer_numbers  # it brings OpenCV along
 
     donor = read_network(given["transfer_from"])
@@ -104,13 +105,15 @@ def settings_for_transfer(given: Mapping[str, Any]) -> tuple[dict[str, Any], lis
         raise BadInputError("--transfer-from needs a network, but the file holds a table")
     takes_first = "1" in layer_numbers(given.get("transfer_layers", ""))
     if not takes_first or "normalise_observations" in given:
-        return {}, []
+        return {}
     first_branch = donor.architecture.branches[0]
     if first_branch.kind == "one_hot":
-        return {}, []
+        return {}
     value = first_branch.normalised
-    notice = f"--normalise-observations is {str(value).lower()}, as the transferred layer 1 expects"
-    return {"normalise_observations": value}, [notice]
+    logger.warning(
+        f"--normalise-observations is {str(value).lower()}, as the transferred layer 1 expects"
+    )
+    return {"normalise_observations": value}
 
 
 def check_module(network: NetworkFile, given: Mapping[str, Any], where: str) -> None:
@@ -185,11 +188,10 @@ def _own_name(spec: str) -> str:
 _GUESSED = ("preset", "resize_method", "frame_pooling")
 
 
-def completed(network: NetworkFile, given: Mapping[str, Any]) -> tuple[NetworkFile, list[str]]:
-    """The network as if it had recorded the user's game, and notices of each guess."""
+def completed(network: NetworkFile, given: Mapping[str, Any]) -> NetworkFile:
+    """The network as if it had recorded the user's game. Each guess is logged."""
     if network.task is not None:
-        return network, []
-    notices = []
+        return network
     kinds = {branch.kind for branch in network.architecture.branches}
     if "vector" in kinds and "rom" in given:
         reads = {"atari_observation": "both" if "picture" in kinds else "ram"}
@@ -199,9 +201,9 @@ def completed(network: NetworkFile, given: Mapping[str, Any]) -> tuple[NetworkFi
     if guesses:
         flags = " ".join(f"{flag(name)} {value}" for name, value in guesses.items())
         rest = ", with the learning settings that it records" if "preset" in guesses else ""
-        notices.append(f"deep_q_rl's file does not say how it played; assuming {flags}{rest}")
+        logger.warning(f"deep_q_rl's file does not say how it played; assuming {flags}{rest}")
     if "rom" not in given or "action_set" in given:
-        return network, notices
+        return network
 
     from glueq.environment.roms import action_set_of_size, find_rom
 
@@ -213,7 +215,7 @@ def completed(network: NetworkFile, given: Mapping[str, Any]) -> tuple[NetworkFi
             "had; check --rom, or list its actions with --action-set"
         )
     if actions.setting != "minimal":
-        notices.append(
+        logger.warning(
             f"the network's {outputs} outputs fit {actions.description}, so they are read as "
             f"--action-set {actions.setting}"
         )
@@ -229,7 +231,7 @@ def completed(network: NetworkFile, given: Mapping[str, Any]) -> tuple[NetworkFi
         actions.codes,
     )
     settings = network.settings | view | {"action_set": actions.setting}
-    return msgspec.structs.replace(network, task=task, settings=settings), notices
+    return msgspec.structs.replace(network, task=task, settings=settings)
 
 
 def game_of_folder(name: str) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from glueq.common.errors import DivergedError, GlueqError, StoppedError
 from glueq.common.settings import flag
+from glueq.common.terminal import command_line, duration, say, short_path
 from glueq.config.options import names_in
 from glueq.experiment.loop import Experiment
 from glueq.experiment.progress import Position
@@ -13,14 +14,13 @@ from glueq.experiment.settings import LimitSettings
 from glueq.glue.spaces import describe
 from glueq.launch.request import Request
 from glueq.launch.startup import Started
-from glueq.progress import Quiet
+from glueq.progress import Display
 from glueq.storage.network_file import BEST_NAME
 from glueq.storage.run_folder import RunFolder, RunStore, epoch_networks
-from glueq.terminal import command_line, duration, say, short_path
 
 
 def opening(
-    display: Quiet, started: Started, path: Path | None, position: Position, request: Request
+    display: Display, started: Started, path: Path | None, position: Position, request: Request
 ) -> None:
     settings, task, facts = started.settings, started.task, started.report.facts
     copies = f"{settings['num_envs']} {'copy' if settings['num_envs'] == 1 else 'copies'}"

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import msgspec
 
 from glueq.cli.flags import CLASSIC_PLACE
 from glueq.common.errors import BadInputError, DivergedError
+from glueq.common.notices import logger
 from glueq.common.settings import flag
 from glueq.common.stopping import StopRequest
 from glueq.common.user_code import names_code
@@ -35,12 +35,11 @@ from glueq.launch.peers import local_environment
 from glueq.launch.request import Request, make_request
 from glueq.launch.startup import start
 from glueq.launch.training import check_outputs, create_store, open_screen
-from glueq.progress import Quiet, open_display
+from glueq.progress import Display, TrainingProgress, open_display
 from glueq.storage.agent_files import read_agent_files
 from glueq.storage.config_file import read_config
 from glueq.storage.files import WriteError, writing
 from glueq.storage.network_file import NetworkFile, read_network, write_network
-from glueq.terminal import say
 
 _FAR_AGENT = AgentDescription(CLASSIC, single_copy=True, classic=True)
 _COPY_SETTINGS = ("num_envs", "copy_groups", "test_envs", "env_processes", "process_per_copy")
@@ -61,7 +60,7 @@ def join(role: str, place: PlaceSettings, stop: StopRequest) -> Iterator[Connect
         raise BadInputError("--address and --keys are for glueq's own glue, not for --classic")
     address = dialling_address(place.glue_host, place.glue_port)
     if not place.quiet:
-        say(f"glueq: the {role} is connecting to the classic glue on {address}", sys.stderr)
+        logger.warning(f"the {role} is connecting to the classic glue on {address}")
     with contextlib.closing(client.dial(address, role, stop)) as connection:
         yield connection
 
@@ -92,7 +91,7 @@ def run_environment(flags: Mapping[str, Any], stop: StopRequest) -> None:
         # So that a mistake shows here and now, not when the other two roles have come.
         resolve(given, request.inherited, environment.describe(), _FAR_AGENT)
         with (
-            open_screen(given, environment, Quiet().notice) as screen,
+            open_screen(given, environment) as screen,
             join("environment", request.place, stop) as connection,
         ):
             exposed = ExposedEnvironment(environment, setup_for, screen.update if screen else None)
@@ -122,7 +121,7 @@ def run_experiment(flags: Mapping[str, Any], stop: StopRequest) -> None:
         settings = resolve(request.given, request.inherited, task, _FAR_AGENT)
         frames_per_step = settings.get("frame_skip", 1)
         ClassicExperiment(
-            glue, ScheduleSettings.take_from(settings), frames_per_step, display
+            glue, ScheduleSettings.take_from(settings), frames_per_step, TrainingProgress(display)
         ).run()
         glue.call(Op.RL_CLEANUP)
 
@@ -198,7 +197,7 @@ def run_agent(flags: Mapping[str, Any], stop: StopRequest) -> None:
 class _RecordedAgent(ExposedAgent):
     """Each agent_init begins a run, with a folder of its own and the next seed."""
 
-    def __init__(self, request: Request, display: Quiet) -> None:
+    def __init__(self, request: Request, display: Display) -> None:
         super().__init__(roles.make_agent(request.given))
         self._request = request
         self._display = display
@@ -223,11 +222,11 @@ class _RecordedAgent(ExposedAgent):
         # No run.json, so that --resume does not take this for a run that lost its checkpoints.
         folder.write_settings(started.settings)
         folder.rewind_logs({})
-        for text in (*request.notices, *started.report.notices):
-            self._display.notice(text)
         announcements.opening(self._display, started, folder.path, Position(), request)
         minutes = started.settings["checkpoint_minutes"]
-        self._records = ClassicRecords(self.glue.agent, folder, self._display, minutes)
+        self._records = ClassicRecords(
+            self.glue.agent, folder, TrainingProgress(self._display), minutes
+        )
         if self._runs == 1:  # what one run saves, the next may load
             self._policies = SavedPolicies(folder.path)
         self._repeat_freezes()
@@ -272,7 +271,7 @@ class _RecordedAgent(ExposedAgent):
             network = self._policies.read(name, self.glue.agent).to_state()
         except BadInputError as error:
             refusal = f"{verb}_policy is not obeyed: {error}"
-            self._display.notice(refusal)  # few experiments read the reply
+            logger.warning(refusal)  # few experiments read the reply
             return refusal
         self.cut_off()
         self._records.finish()

@@ -3,17 +3,18 @@
 import contextlib
 import re
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from glueq.agent.config import user_parts_in
 from glueq.agent.resources import usable_cores
-from glueq.common.errors import BadInputError, GlueqError, PeerLostError, StoppedError
+from glueq.common.errors import BadInputError, GlueqError, StoppedError
 from glueq.common.isolation import shielded_subprocesses
+from glueq.common.notices import logger
 from glueq.common.settings import flag
 from glueq.common.stopping import StopRequest
+from glueq.common.terminal import command_line
 from glueq.common.user_code import names_code
 from glueq.config.resolve import preset_values
 from glueq.config.schema import AGENT_CODE
@@ -32,7 +33,6 @@ from glueq.launch import roles
 from glueq.launch.processes import STOP_GRACE_SECONDS, Child, Children, Handover
 from glueq.launch.request import Request
 from glueq.launch.roles import as_json
-from glueq.terminal import command_line, say
 
 _EMULATORS_IN_A_PROCESS = 4
 
@@ -138,33 +138,16 @@ def connect(
 @contextlib.contextmanager
 def connect_to_children(request: Request, stop: StopRequest) -> Iterator[Glue]:
     """A glue whose remote peers are children of this process."""
-    with Children() as children:
-        done = threading.Event()
-
-        def watch() -> None:
-            # A child that dies before it has connected is invisible to the hub.
-            while not done.wait(0.2):
-                if stop.signal_name:
-                    children.ask_to_stop(stop.signal_name)
-                    return
-                if death := children.first_death():
-                    stop.abandon(PeerLostError(death))
-
-        watcher = threading.Thread(target=watch, daemon=True)
+    # A child that dies before it has connected is invisible to the hub, hence the polling.
+    with Children() as children, children.polled_in_background(stop):
 
         def start(address: str) -> None:
             # A SPEC may name a module that only the calling script's path leads to.
             start_roles(children, request, address, [str(Path(p).absolute()) for p in sys.path])
-            watcher.start()
 
-        try:
-            address = request.place.address or private_address(children.folder)
-            with connect(request, stop, address, start) as glue:
-                yield glue
-        finally:
-            done.set()
-            if watcher.is_alive():
-                watcher.join()
+        address = request.place.address or private_address(children.folder)
+        with connect(request, stop, address, start) as glue:
+            yield glue
 
 
 def _spread(request: Request) -> int:
@@ -189,11 +172,8 @@ def _open_listener(request: Request, classic: list[RoleName], stop: StopRequest)
                 f"{flag(name)} {request.given[name]} cannot be: a classic peer is one copy only"
             )
 
-    def notice(text: str) -> None:
-        say(f"glueq: {text}", sys.stderr)
-
     address = listening_address(place.glue_host, place.glue_port)
-    return Listener(address, classic, stop, notice, finishes_calls=True)
+    return Listener(address, classic, stop, logger.warning, finishes_calls=True)
 
 
 @contextlib.contextmanager
@@ -229,34 +209,29 @@ def supervise(request: Request, arguments: Sequence[str]) -> int:
                     resume = (
                         f"; go on with: {command_line('train', '--resume', run)}" if run else ""
                     )
-                    say(f"glueq: {experiment.death()}{resume}", sys.stderr)
+                    logger.warning(f"{experiment.death()}{resume}")
                     status, role_died = 1, True
                 elif children.note("ended") is None:
                     status = StoppedError(stop.signal_name).exit_status
             if not role_died or stop.signal_name or restarts == request.place.max_restarts:
                 return status
             restarts += 1
-            say(f"glueq: restart {restarts} of at most {request.place.max_restarts}", sys.stderr)
+            logger.warning(f"restart {restarts} of at most {request.place.max_restarts}")
             if run:
                 arguments = [*arguments, f"--run-dir={run}", "--resume=auto"]
 
 
 def _watch(children: Children, experiment: Child, request: Request, stop: StopRequest) -> int:
-    roles_started = death_reported = False
+    roles_started = False
     polls_since_stop = 0  # not the clock, which runs on while a laptop sleeps
     while experiment.process.poll() is None:
         if not roles_started and not stop.signal_name and (address := children.note("address")):
             start_roles(children, request, address)
             roles_started = True
-        if stop.signal_name:
-            if not polls_since_stop:
-                children.ask_to_stop(stop.signal_name)
-            polls_since_stop += 1
-            if polls_since_stop * _POLL_SECONDS > STOP_GRACE_SECONDS:
-                say("glueq: the run did not stop in time, and is killed", sys.stderr)
-                break
-        elif not death_reported and (death := children.first_death()):
-            experiment.tell(f"lost {death}")
-            death_reported = True
+        children.poll(stop, lambda death: experiment.tell(f"lost {death}"))
+        polls_since_stop += bool(stop.signal_name)
+        if polls_since_stop * _POLL_SECONDS > STOP_GRACE_SECONDS:
+            logger.warning("the run did not stop in time, and is killed")
+            break
         time.sleep(_POLL_SECONDS)
     return experiment.process.poll() or 0

@@ -1,7 +1,6 @@
-"""Child processes that cannot outlive their launcher.
+"""The roles' processes: the launcher's side (`Children`) and each child's (`Launcher`).
 
-Each child's standard input is a pipe from the launcher: its lifeline. Lines on it carry requests
-to stop, and its end tells the child that the launcher died. None of this needs POSIX signals.
+A child's lifeline carries `stop SIGNAL` (save, then end) and `lost REASON` (give up now).
 
 An agent or environment leads a process group of its own. So Ctrl-C misses the simulators that it
 starts, which the run needs until it has saved, and ending the group leaves none of them behind.
@@ -18,7 +17,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -26,9 +25,10 @@ import msgspec
 
 from glueq.common.errors import PeerLostError
 from glueq.common.isolation import own_process_group
+from glueq.common.lifeline import describe_exit, start_child, watch_parent
+from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.storage.temporary import temporary_folder
-from glueq.terminal import say
 
 STOP_GRACE_SECONDS = 60.0
 """How long a run that was asked to stop may take to save before it is killed."""
@@ -57,6 +57,7 @@ class Child:
     process: subprocess.Popen[bytes]
     runs_user_code: bool
     handover: Path  # which the child touches while the user's code runs, once it is to stop
+    was_asked_to_stop: bool = False
 
     def tell(self, line: str) -> None:
         assert self.process.stdin is not None
@@ -64,11 +65,8 @@ class Child:
             self.process.stdin.write(f"{line}\n".encode())
 
     def death(self) -> str | None:
-        status = self.process.poll()
-        if status is None:
-            return None
-        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        return f"the {self.role} is gone: its process {how}"
+        how = describe_exit(self.process)
+        return how and f"the {self.role} is gone: {how}"
 
     def wait_while_busy(self) -> None:
         """Closing many simulators may take long. The child itself ends a call that stalls."""
@@ -83,7 +81,7 @@ class Child:
     def show_stack(self) -> None:
         """This works even while compiled code holds the child's interpreter lock."""
         if _SHOW_STACK is not None and self.process.poll() is None:
-            say(f"glueq: the run was slow to stop, and the {self.role} is at:", sys.stderr)
+            logger.warning(f"the run was slow to stop, and the {self.role} is at:")
             self.process.send_signal(_SHOW_STACK)
             time.sleep(10 * _POLL_SECONDS)
 
@@ -103,6 +101,7 @@ class Children:
         self.folder = self._resources.enter_context(temporary_folder())
         self._children: list[Child] = []
         self._asked_to_stop_at = math.inf
+        self._has_reported_death = False
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -128,42 +127,61 @@ class Children:
     ) -> Child:
         path = self.folder / f"handover-{len(self._children)}"
         path.write_bytes(msgspec.msgpack.encode(handover or Handover()))
-        # A fresh interpreter, never a fork; -P keeps the user's files from shadowing modules.
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "glueq", role, *arguments],
-            stdin=subprocess.PIPE,
-            bufsize=0,
-            env=(_AGENT_DEFAULTS if role == "agent" else {})
-            | os.environ
-            | {_HANDOVER_VARIABLE: str(path)},
+        defaults = _AGENT_DEFAULTS if role == "agent" else {}
+        process = start_child(
+            ["-m", "glueq", role, *arguments],
+            defaults | os.environ | {_HANDOVER_VARIABLE: str(path)},
             **({} if role == "experiment" else own_process_group()),
         )
-        self._children.append(Child(role, process, runs_user_code, path))
-        return self._children[-1]
+        child = Child(role, process, runs_user_code, path)
+        self._children.append(child)
+        return child
 
-    def ask_to_stop(self, signal_name: str) -> None:
-        self._asked_to_stop_at = time.monotonic()
-        for child in self._children:
-            child.tell(f"stop {signal_name}")
+    def poll(self, stop: StopRequest, on_death: Callable[[str], None]) -> None:
+        """Pass on a request to stop, or else report the first role that died. Each happens once."""
+        if stop.signal_name:
+            self._asked_to_stop_at = min(self._asked_to_stop_at, time.monotonic())
+            for child in self._children:
+                if not child.was_asked_to_stop:
+                    child.was_asked_to_stop = True
+                    child.tell(f"stop {stop.signal_name}")
+        elif not self._has_reported_death:
+            deaths = (child.death() for child in self._children if child.role != "experiment")
+            if death := next(filter(None, deaths), None):
+                self._has_reported_death = True
+                on_death(death)
 
-    def first_death(self) -> str | None:
-        """What became of the first agent or environment that is no longer running."""
-        deaths = (child.death() for child in self._children if child.role != "experiment")
-        return next(filter(None, deaths), None)
+    @contextlib.contextmanager
+    def polled_in_background(self, stop: StopRequest) -> Iterator[None]:
+        """For a launcher that is the experiment too, and so gives up when a child dies."""
+        done = threading.Event()
+
+        def watch() -> None:
+            while not done.wait(10 * _POLL_SECONDS):
+                self.poll(stop, lambda death: stop.abandon(PeerLostError(death)))
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
 
     def note(self, name: str) -> str | None:
         path = self.folder / name
         return path.read_text(encoding="utf-8") if path.exists() else None
 
 
-class Lifeline:
-    """A child's end."""
+class Launcher:
+    """The launcher as its child sees it: what it handed over, and whether it is gone."""
 
-    def __init__(self, handover: Path) -> None:
+    def __init__(self, handover: Path, stop: StopRequest) -> None:
         self.folder = handover.parent
-        self.cut = False
+        self.is_gone = False
         self.handover = msgspec.msgpack.decode(handover.read_bytes(), type=Handover)
         self._handover_path = handover
+        self._stop = stop
         self._is_busy = False
 
     @classmethod
@@ -173,20 +191,17 @@ class Lifeline:
         if path is None:
             return None
         try:
-            lifeline = cls(Path(path))
+            launcher = cls(Path(path), stop)
         except OSError:  # the launcher died, and its folder has been removed
             sys.exit(1)
-        sys.path += [each for each in lifeline.handover.import_path if each not in sys.path]
+        sys.path += [each for each in launcher.handover.import_path if each not in sys.path]
         if _SHOW_STACK is not None:
             faulthandler.register(_SHOW_STACK, all_threads=False)
             signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # a background group may print too
-        stop.on_busy = lifeline._report_busy
-        atexit.register(lambda: _end_own_group() if lifeline.cut else None)
-        # Moved off standard input, where users' code might read it.
-        pipe = os.dup(0)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        threading.Thread(target=lifeline._listen, args=(pipe, stop), daemon=True).start()
-        return lifeline
+        stop.on_busy = launcher._report_busy
+        atexit.register(lambda: _end_own_group() if launcher.is_gone else None)
+        watch_parent(launcher._end_alone, launcher._obey)
+        return launcher
 
     def leave_note(self, name: str, text: str) -> None:
         with contextlib.suppress(OSError):
@@ -201,15 +216,16 @@ class Lifeline:
         with contextlib.suppress(OSError):
             os.utime(self._handover_path)
 
-    def _listen(self, pipe: int, stop: StopRequest) -> None:
-        for line in os.fdopen(pipe, "rb", buffering=0):
-            verb, _, detail = line.decode().strip().partition(" ")
-            if verb == "stop":
-                stop.request(detail)
-            else:
-                stop.abandon(PeerLostError(detail))
-        self.cut = True
-        stop.request("TERM")
+    def _obey(self, line: str) -> None:
+        verb, _, detail = line.partition(" ")
+        if verb == "stop":
+            self._stop.request(detail)
+        else:
+            self._stop.abandon(PeerLostError(detail))
+
+    def _end_alone(self) -> None:
+        self.is_gone = True
+        self._stop.request("TERM")
         time.sleep(STOP_GRACE_SECONDS)
         while self._is_busy:
             self._is_busy = False

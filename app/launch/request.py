@@ -8,6 +8,7 @@ from typing import Any
 from glueq.agent.registry import DEFAULT, entry_of
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.common.settings import flag
 from glueq.config import inheritance
 from glueq.config.inheritance import completed
@@ -31,7 +32,6 @@ class Request:
     network: NetworkFile | None = None
     inherited: dict[str, Any] = dataclasses.field(default_factory=dict)
     resumed: resume.Resumption | None = None
-    notices: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def task(self) -> TaskSettings:
@@ -64,7 +64,6 @@ def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = N
         request.resumed = resume.plan(target, given, place.accept_changed_code)
         request.given = request.resumed.settings
         request.network = request.resumed.first_network
-        request.notices += request.resumed.notices
     else:
         if place.run_dir:
             run_folder.check_vacant(Path(place.run_dir))
@@ -79,9 +78,7 @@ def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = N
             if not (is_a_runs_config(saved) and flags.keys().isdisjoint(("env", "rom"))):
                 request.inherited = _take_atari_id(request)
             if given.get("transfer_from"):
-                transferred, notices = inheritance.settings_for_transfer(given)
-                request.inherited |= transferred
-                request.notices += notices
+                request.inherited |= inheritance.settings_for_transfer(given)
     check_request(request)
     return request
 
@@ -104,8 +101,7 @@ def start_from_network(request: Request, path: Path) -> None:
         if not own[module.setting].startswith(user_code.EXTERNAL):
             given |= resume.with_kept_code(path, own) | given
     given |= inheritance.environment_of(request.network, given)
-    request.network, notices = completed(request.network, given)
-    request.notices += notices
+    request.network = completed(request.network, given)
     request.inherited = inheritance.inherited_settings(request.network, given) | implied
     if "nn_file" in given:
         given["nn_file"] = str(resolve_network_path(path))
@@ -155,7 +151,7 @@ def check_request(request: Request) -> None:
             "a Python object"
         )
     if request.place.glue_port is not None and "classic" not in (task.env, task.agent):
-        request.notices.append("--glue-port has no effect: only classic peers use it")
+        logger.warning("--glue-port has no effect: only classic peers use it")
 
 
 def _take_atari_id(request: Request) -> dict[str, Any]:
@@ -169,7 +165,7 @@ def _take_atari_id(request: Request) -> dict[str, Any]:
         return {}
     settings = atari_ids.settings_of_arguments(given.get("env_arg", ()))
     if settings is None or given.get("wrapper"):
-        request.notices.append(
+        logger.warning(
             f"{given['env']} is played as Gymnasium makes it, without glueq's Atari preprocessing, "
             f"which cannot take that {'--env-arg' if settings is None else '--wrapper'}"
         )
@@ -177,7 +173,7 @@ def _take_atari_id(request: Request) -> dict[str, Any]:
     for name, value in read_settings(settings, "--env-arg").items():
         if given.setdefault(name, value) != value:
             raise BadInputError(f"{flag(name)} is {given[name]}, but --env-arg makes it {value}")
-    request.notices.append(
+    logger.warning(
         f"{given.pop('env')} is played as --rom {named.game}, with glueq's Atari preprocessing"
     )
     given.pop("env_arg", None)

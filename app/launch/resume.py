@@ -9,7 +9,9 @@ from typing import Any
 from glueq.agent.config import ComputeSettings
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.common.settings import flag
+from glueq.common.terminal import command_line
 from glueq.common.user_code import Source, source_file, source_of
 from glueq.config.inheritance import game_of_folder
 from glueq.config.options import OPTIONS, names_in, pick, read_settings
@@ -19,7 +21,6 @@ from glueq.experiment.settings import LimitSettings
 from glueq.storage import run_folder
 from glueq.storage import run_folder as kept_code
 from glueq.storage.network_file import NetworkFile, read_network
-from glueq.terminal import command_line
 
 _LIMITS = names_in(LimitSettings)
 _ENDINGS = ("epochs", "target_score", *_LIMITS)
@@ -41,7 +42,6 @@ class Resumption:
     record: dict[str, Any]
     first_network: NetworkFile | None
     finished: bool
-    notices: list[str]
 
 
 def resume_target(place: PlaceSettings) -> Path | None:
@@ -74,7 +74,6 @@ def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Res
     settings = {
         name: each for name, each in saved.items() if name in config or name not in CHANGEABLE
     }
-    notices = []
     for name, value in given.items():
         if _may_change(name, value, saved):
             settings[name] = value
@@ -102,11 +101,11 @@ def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Res
             )
         copies = path.resolve() / kept_code.CODE_FOLDER_NAME
         if any(source.file.is_relative_to(copies) for source in sources.values()):
-            notices.append("a SPEC's file is gone, so the run folder's copy of it is used")
+            logger.warning("a SPEC's file is gone, so the run folder's copy of it is used")
         settings = located
     first = path / run_folder.FIRST_NETWORK_NAME
     first_network = read_network(first) if settings.get("nn_file") and not finished else None
-    return Resumption(path, settings, specs, record, first_network, finished, notices)
+    return Resumption(path, settings, specs, record, first_network, finished)
 
 
 def source_files(settings: Mapping[str, Any]) -> dict[str, Source]:

@@ -11,6 +11,7 @@ from glueq.agent.config import user_parts_in
 from glueq.agent.registry import AUTO, make_built_in
 from glueq.common.errors import BadInputError, PeerLostError, StoppedError
 from glueq.common.isolation import shielded_subprocesses
+from glueq.common.notices import logger
 from glueq.common.settings import flag
 from glueq.common.stopping import StopRequest
 from glueq.common.user_code import names_code, split_spec
@@ -19,7 +20,6 @@ from glueq.glue.classic.views import CLASSIC
 from glueq.glue.messages import RoleName
 from glueq.glue.native.server import serve
 from glueq.glue.roles import BatchAgent, BatchEnvironment, Role
-from glueq.terminal import say
 
 FROZEN = "frozen"
 """The agent that `glueq eval` uses."""
@@ -89,10 +89,10 @@ def serve_role(
                 return error.exit_status
     with stop.on_signals(), shielded_subprocesses():
         role = make_role()  # so that a mistake shows here and now
-        say(f"glueq: the {name} is connecting to {place.address}", sys.stderr)
+        logger.warning(f"the {name} is connecting to {place.address}")
         goodbye = serve(name, lambda: role, place.address, stop, place.keys)
     if goodbye.reason:
-        say(f"glueq: {goodbye.reason}", sys.stderr)
+        logger.warning(f"{goodbye.reason}")
     return goodbye.exit_status
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.common.settings import flag
 from glueq.config.protocols import protocol_name
 from glueq.config.resolve import resolve
@@ -79,11 +80,13 @@ def start(
             earlier_facts=earlier.get("agent", {}) if from_checkpoint else {},
         )
     )
+    for text in report.notices:
+        logger.warning(text)
     if request.network and not from_checkpoint:
         played = range(training_copies) if training else test_copies
-        report.notices += _restore_wrappers(request, glue, task, list(played), training)
+        _restore_wrappers(request, glue, task, list(played), training)
     if task.applied and not task.action_codes:
-        report.notices.append(
+        logger.warning(
             f"the old ALE plays as its own flags say, so start it with -frame_skip "
             f"{task.applied.frame_skip}; of glueq's Atari settings, only --resize-method applies"
         )
@@ -93,14 +96,16 @@ def start(
 
 def _restore_wrappers(
     request: Request, glue: Glue, task: Task, copies: list[int], training: bool
-) -> list[str]:
-    """Give the wrappers what they learnt beside the network. Returns notices."""
+) -> None:
+    """Give the wrappers what they learnt beside the network."""
     assert request.network is not None
     state = request.network.wrapper_state
     if state is None:
         if NORMALISER in task.watched_wrappers:
-            return [f"the network file has no statistics for {NORMALISER}, which so begins anew"]
-        return []
+            logger.warning(
+                f"the network file has no statistics for {NORMALISER}, which so begins anew"
+            )
+        return
     missing = [name for name in state.observers if name not in task.watched_wrappers]
     if missing and not request.task.waive_wrappers:
         raise BadInputError(
@@ -110,7 +115,6 @@ def _restore_wrappers(
     if task.watched_wrappers:
         mode: UpdateMode = "train" if training else "freeze"
         glue.environment.update_wrappers(WrapperUpdate(copies, state, mode))
-    return []
 
 
 def _settle_schedule(settings: dict[str, Any], given: Mapping[str, Any]) -> None:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import platform
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -14,7 +13,9 @@ from glueq.common import user_code
 from glueq.common.errors import BadInputError, GlueqError, StoppedError
 from glueq.common.interfaces import Callback
 from glueq.common.isolation import separate_folders
+from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
+from glueq.common.terminal import command_line
 from glueq.config.options import read_settings
 from glueq.config.schema import AGENT_CODE
 from glueq.experiment.callbacks import Callbacks, UserCallbacks
@@ -27,16 +28,15 @@ from glueq.glue.machine import Glue
 from glueq.glue.native.sockets import private_address
 from glueq.glue.roles import BatchEnvironment
 from glueq.launch import announcements, peers, policy_export, resume
-from glueq.launch.processes import Lifeline
+from glueq.launch.processes import Launcher
 from glueq.launch.request import Request, check_request, make_request
 from glueq.launch.roles import only_here
 from glueq.launch.startup import Started, start
-from glueq.progress import Quiet, open_display
+from glueq.progress import TrainingProgress, open_display
 from glueq.run import Run
 from glueq.storage import run_folder
 from glueq.storage.checkpoints import DamagedCheckpointError, Manifest
 from glueq.storage.run_folder import RunFolder, RunStore, epoch_networks
-from glueq.terminal import command_line, notice, say
 from glueq.trackers.tracking import catch_up, require_extras, tracking
 
 _ATARI_FRAMES_PER_SECOND = 60
@@ -75,7 +75,7 @@ def choose_files(folder: RunFolder, settings: Mapping[str, Any]) -> None:
 
 @contextlib.contextmanager
 def open_screen(
-    settings: Mapping[str, Any], environment: BatchEnvironment, notice: Callable[[str], None]
+    settings: Mapping[str, Any], environment: BatchEnvironment
 ) -> Iterator[Screen | None]:
     if not settings.get("display_screen"):
         yield None
@@ -83,14 +83,13 @@ def open_screen(
     from glueq.analysis.window import Window
 
     with Window("glueq") as window:
-        yield Screen(environment, window.show, notice)
+        yield Screen(environment, window.show, logger.warning)
 
 
 def best_games(
     started: Started,
     environment: BatchEnvironment,
     folder: Path | None,
-    notice: Callable[[str], None],
 ) -> BestEpisodeVideo | None:
     if folder is None or not started.settings["keep_video"]:
         return None
@@ -107,7 +106,7 @@ def best_games(
             for picture in reel:
                 video.add(picture)
 
-    return BestEpisodeVideo(environment, len(started.test_copies), write, notice)
+    return BestEpisodeVideo(environment, len(started.test_copies), write, logger.warning)
 
 
 _RECORDED_PACKAGES = ("glueq", "ale-py", "gymnasium", "numpy", "opencv-python-headless", "pyzmq")
@@ -139,14 +138,14 @@ def train_here(request: Request, callbacks: Sequence[Callback] = ()) -> Run:
     """Host the experiment in this process, and start whichever roles run in others."""
     if request.resumed and request.resumed.finished:
         announcements.already_finished(request)
-        catch_up(request.resumed.path, request.given, notice)
+        catch_up(request.resumed.path, request.given)
         return Run(request.resumed.path)
     stop = StopRequest()
     with stop.on_signals(), peers.connect_to_children(request, stop) as glue:
         return run_experiment(request, glue, stop, callbacks=callbacks)
 
 
-def host_experiment(request: Request, stop: StopRequest, launcher: Lifeline | None) -> None:
+def host_experiment(request: Request, stop: StopRequest, launcher: Launcher | None) -> None:
     """Be the experiment of roles that the launcher starts or, without one, the user."""
     if request.resumed and request.resumed.finished:
         announcements.already_finished(request)
@@ -161,13 +160,13 @@ def _run_alone(request: Request, stop: StopRequest) -> None:
         raise BadInputError("glueq experiment needs --address, such as tcp://127.0.0.1:5555")
 
     def listening(address: str) -> None:
-        say(f"glueq: waiting for the other roles on {address}", sys.stderr)
+        logger.warning(f"waiting for the other roles on {address}")
 
     with peers.connect(request, stop, request.place.address, listening) as glue:
         run_experiment(request, glue, stop)
 
 
-def _run_for(launcher: Lifeline, request: Request, stop: StopRequest) -> None:
+def _run_for(launcher: Launcher, request: Request, stop: StopRequest) -> None:
     address = request.place.address or private_address(launcher.folder)
     with peers.connect(
         request, stop, address, lambda bound: launcher.leave_note("address", bound)
@@ -185,13 +184,11 @@ def run_experiment(
     check_outputs(request)
     with contextlib.ExitStack() as resources:
         display = resources.enter_context(open_display(request.place.quiet))
-        screen = resources.enter_context(
-            open_screen(request.given, glue.environment, display.notice)
-        )
+        screen = resources.enter_context(open_screen(request.given, glue.environment))
         folder = checkpoint = None
         if request.resumed:
             folder = resources.enter_context(contextlib.closing(RunFolder(request.resumed.path)))
-            checkpoint = _checkpoint_to_resume(folder, request, display)
+            checkpoint = _checkpoint_to_resume(folder, request)
         started = start(request, glue, from_checkpoint=checkpoint is not None)
         stop.raise_if_requested()
         if folder is not None:
@@ -199,13 +196,13 @@ def run_experiment(
         store = folder or resources.enter_context(
             contextlib.closing(create_store(request, started))
         )
-        for text in (*request.notices, *started.report.notices):
-            display.notice(text)
 
         settings, task = started.settings, started.task
         plan = Plan(ScheduleSettings.take_from(settings), LimitSettings.take_from(settings))
-        videos = best_games(started, glue.environment, store.path, display.notice)
-        audience = Callbacks(display, UserCallbacks(callbacks, task, glue.agent), screen, videos)
+        videos = best_games(started, glue.environment, store.path)
+        audience = Callbacks(
+            TrainingProgress(display), UserCallbacks(callbacks, task, glue.agent), screen, videos
+        )
         experiment = Experiment(
             glue, store, plan, task, started.test_copies, started.protocol, audience, stop
         )
@@ -218,7 +215,7 @@ def run_experiment(
         if store.path is not None:
             opened(store.path)
         announcements.opening(display, started, store.path, position, request)
-        resources.enter_context(tracking(store, settings, display.notice))
+        resources.enter_context(tracking(store, settings))
         try:
             experiment.run()
             if experiment.is_finished:
@@ -238,9 +235,9 @@ def run_experiment(
     return Run(store.path, store if store.checkpoints is None else None)
 
 
-def _checkpoint_to_resume(folder: RunFolder, request: Request, display: Quiet) -> Manifest | None:
+def _checkpoint_to_resume(folder: RunFolder, request: Request) -> Manifest | None:
     try:
-        checkpoint = newest_sound_checkpoint(folder, display.notice)
+        checkpoint = newest_sound_checkpoint(folder, logger.warning)
     except DamagedCheckpointError as damage:
         network = folder.last_network()
         rescue = "the run has no network file either"
@@ -258,7 +255,7 @@ def _checkpoint_to_resume(folder: RunFolder, request: Request, display: Quiet) -
                 f"{folder.path} has lost its checkpoints; go on from its last network with: "
                 + command_line("train", "--nn-file", folder.last_network())
             )
-        display.notice("the run stopped before its first checkpoint, so it begins again")
+        logger.warning("the run stopped before its first checkpoint, so it begins again")
     return checkpoint
 
 

@@ -5,11 +5,12 @@ import dataclasses
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from glueq.agent.tabular.config import TabularSettings
+from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.config import inheritance
 from glueq.config.protocols import plays_the_published_game
@@ -32,9 +33,13 @@ class Games:
     glue: Glue
     started: Started
     stop: StopRequest
-    remark: Callable[[str], None]  # silent under --quiet
+    quiet: bool
     reports_progress: bool = True
     games: list[Episode] = dataclasses.field(default_factory=list)  # once `rounds` has run out
+
+    def remark(self, text: str) -> None:
+        if not self.quiet:
+            logger.warning(text)
 
     def rounds(self, episodes: float, step_budget: float = math.inf) -> Iterator[VectorStep]:
         """Whole games: none starts once either budget is spent."""
@@ -67,7 +72,6 @@ class Play(Games):
 def playing(
     network: Path,
     flags: Mapping[str, Any],
-    notice: Callable[[str], None],
     copies: int = 1,
     renders: bool = False,
 ) -> Iterator[Play]:
@@ -85,10 +89,7 @@ def playing(
     stop = StopRequest()
     with stop.on_signals(), peers.connect_to_children(request, stop) as glue:
         started = start(request, glue, training=False, renders=renders)
-        for text in (*request.notices, *started.report.notices):
-            notice(text)
-        remark = (lambda _: None) if request.place.quiet else notice
-        yield Play(glue, started, stop, remark, network=request.network)
+        yield Play(glue, started, stop, request.place.quiet, network=request.network)
 
 
 @dataclasses.dataclass
@@ -106,18 +107,14 @@ class Evaluation:
     frame_cap: int
     frames: int
     training_steps: int | None
-    evaluation: list[float]
+    scores: list[float]
     lengths: list[int]
 
 
-def evaluate(
-    network: Path, flags: Mapping[str, Any], episodes: int, notice: Callable[[str], None]
-) -> Evaluation:
+def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluation:
     with (
-        playing(
-            network, flags, notice, min(episodes, 10), flags.get("display_screen", False)
-        ) as play,
-        open_screen(flags, play.glue.environment, notice) as screen,
+        playing(network, flags, min(episodes, 10), flags.get("display_screen", False)) as play,
+        open_screen(flags, play.glue.environment) as screen,
     ):
         for played in play.rounds(episodes):
             if screen is not None:

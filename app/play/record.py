@@ -12,6 +12,7 @@ import numpy as np
 
 from glueq.analysis.window import Window
 from glueq.common.errors import BadInputError, StoppedError, did_you_mean
+from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.config.commands import RecordSettings
 from glueq.glue.machine import Glue, VectorStep
@@ -152,7 +153,7 @@ def numbered(actions: Any) -> NumberedActions:
 
 @contextlib.contextmanager
 def at_the_keyboard(
-    flags: Mapping[str, Any], own: RecordSettings, notice: Callable[[str], None]
+    flags: Mapping[str, Any], own: RecordSettings
 ) -> Iterator[tuple[Games, Keyboard]]:
     request, stop = make_request({"transport": "in-process", **flags}), StopRequest()
     with contextlib.ExitStack() as resources:
@@ -163,7 +164,7 @@ def at_the_keyboard(
         keyboard = Keyboard(window, environment, stop)
         glue = Glue(keyboard, environment)
         started = start(request, glue, training=False, renders=True)
-        play = Games(glue, started, stop, (lambda _: None) if request.place.quiet else notice)
+        play = Games(glue, started, stop, request.place.quiet)
         play.reports_progress = False
 
         names = action_names(play)
@@ -171,8 +172,6 @@ def at_the_keyboard(
             read_controls(own.controls, len(names)) if own.controls else default_controls(names)
         )
         keyboard.steps_per_second = own.fps or natural_rate(play)
-        for text in request.notices:
-            notice(text)
         play.remark(f"{explain(keyboard.controls, names)}; a key begins, and Escape ends")
         yield play, keyboard
 
@@ -181,16 +180,15 @@ def record(
     network: Path | None,
     flags: Mapping[str, Any],
     own: RecordSettings,
-    notice: Callable[[str], None],
 ) -> str:
     """Without a network, from the keyboard. Returns what was written, in words."""
     _check_before_play(network, flags, own)
     path = _destination(own)
     with contextlib.ExitStack() as resources:
         if network is None:
-            play, keyboard = resources.enter_context(at_the_keyboard(flags, own, notice))
+            play, keyboard = resources.enter_context(at_the_keyboard(flags, own))
         else:
-            play, keyboard = resources.enter_context(playing(network, flags, notice)), None
+            play, keyboard = resources.enter_context(playing(network, flags)), None
         task, settings = play.started.task, play.started.settings
         header, steps, games = Header(task=task, frame_skip=settings["frame_skip"]), 0, 0
         writer: DemonstrationWriter | MinariWriter
@@ -210,7 +208,7 @@ def record(
                     games += 1
                     play.remark(f"game {games}: score {game.score:g} in {game.steps:,} steps")
                 if writer.is_full:
-                    notice(f"{path} has reached the limit on its size")
+                    logger.warning(f"{path} has reached the limit on its size")
                 if steps == own.steps or writer.is_full or (keyboard and keyboard.has_left):
                     break
     summary = f"{steps:,} step{'s' * (steps != 1)}, {games:,} whole game{'s' * (games != 1)}"

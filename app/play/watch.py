@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from glueq.analysis.dashboard import Dashboard, Moment, Valuation
 from glueq.analysis.video import VideoWriter
 from glueq.analysis.window import Window
 from glueq.common.errors import BadInputError, StoppedError
+from glueq.common.notices import logger
 from glueq.config.commands import WatchSettings
 from glueq.environment import tasks
 from glueq.glue.messages import Q_VALUES
@@ -80,15 +81,13 @@ _BOARD_STEPS_PER_SECOND, _OTHER_STEPS_PER_SECOND = 5, 30
 _ENDING_SECONDS = 0.6
 
 
-def film(
-    network: Path, flags: Mapping[str, Any], own: WatchSettings, notice: Callable[[str], None]
-) -> float:
+def film(network: Path, flags: Mapping[str, Any], own: WatchSettings) -> float:
     """Writes `own.out`, even if a signal stops the game. Returns its length in seconds."""
     episodes = own.episodes or (math.inf if own.seconds else 1)
-    with _unseen(), playing(network, flags, notice, renders=True) as play:
+    with _unseen(), playing(network, flags, renders=True) as play:
         rate, count = own.fps or natural_rate(play), 0
         with VideoWriter(Path(own.out), rate) as video, contextlib.suppress(StoppedError):
-            for picture in _pictures(play, own, episodes, rate, notice):
+            for picture in _pictures(play, own, episodes, rate):
                 video.add(picture)
                 count += 1
         if name := play.stop.signal_name:
@@ -102,12 +101,11 @@ def show(
     flags: Mapping[str, Any],
     own: WatchSettings,
     window: Window,
-    notice: Callable[[str], None],
 ) -> None:
-    with playing(network, flags, notice, renders=True) as play:
+    with playing(network, flags, renders=True) as play:
         play.reports_progress = False
         rate, due_at = own.fps or natural_rate(play), time.monotonic()
-        for picture in _pictures(play, own, own.episodes or math.inf, rate, notice):
+        for picture in _pictures(play, own, own.episodes or math.inf, rate):
             time.sleep(max(due_at - time.monotonic(), 0))
             due_at = max(due_at + 1 / rate, time.monotonic())  # no hurrying after a stall
             if not window.show(picture):
@@ -126,9 +124,7 @@ def _unseen() -> Iterator[None]:
             del os.environ["SDL_VIDEODRIVER"]
 
 
-def _pictures(
-    play: Play, own: WatchSettings, episodes: float, rate: float, notice: Callable[[str], None]
-) -> Iterator[np.ndarray]:
+def _pictures(play: Play, own: WatchSettings, episodes: float, rate: float) -> Iterator[np.ndarray]:
     def every_picture() -> Iterator[np.ndarray]:
         dashboard = Dashboard(action_names(play), own.height, own.q_values)
         games, shown = 0, 0
@@ -139,7 +135,7 @@ def _pictures(
             if picture is None:
                 raise BadInputError(f"{name} draws no picture, and there are no Q-values to show")
             if moment.picture is None and not shown:
-                notice(f"{name} draws no picture, so only the Q-values are shown")
+                logger.warning(f"{name} draws no picture, so only the Q-values are shown")
             shown += 1
             yield picture
             if moment.ending:

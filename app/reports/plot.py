@@ -13,6 +13,7 @@ from glueq.analysis.plots import returns, style
 from glueq.analysis.plots.network import Grid, plot_first_layer, plot_heat_map
 from glueq.api import load_network
 from glueq.common.errors import BadInputError
+from glueq.common.notices import without_repeated_notices
 from glueq.common.settings import flag
 from glueq.config.commands import (
     PLAY_FLAGS,
@@ -29,7 +30,6 @@ from glueq.reports.study import Study
 from glueq.storage import run_folder
 from glueq.storage.files import check_output, with_home
 from glueq.storage.network_file import NetworkFile, read_network
-from glueq.terminal import notice
 
 _RETURN_STEPS = 5000  # after which `--kind returns` starts no more games
 _ACROSS_GAMES = ("rom", *names_in(ComparisonSettings, FigureSettings))
@@ -46,6 +46,7 @@ _FLAGS_OF_KIND = {
 }
 
 
+@without_repeated_notices()
 def make_plot(paths: Sequence[Path], flags: Mapping[str, Any]) -> Figure:
     """It is also written to `out`, if the flags have one."""
     own = PlotSettings.take_from(flags)
@@ -144,7 +145,7 @@ def _plot_heat_map(file: Path) -> Figure:
 def _plot_play(file: Path, own: PlotSettings, flags: Mapping[str, Any]) -> Figure:
     episodes = 1 if own.kind == "episode" else own.episodes
     games: list[list[Moment]] = []
-    with playing(file, flags, notice) as play:
+    with playing(file, flags) as play:
         for moment in moments(play, episodes or math.inf, math.inf if episodes else _RETURN_STEPS):
             if not moment.step:
                 games.append([])

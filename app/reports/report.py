@@ -12,6 +12,7 @@ from glueq.analysis.report import PAGE_SUFFIXES, Clip, Report, report_data
 from glueq.analysis.runs import SCORE, RunData, grouped
 from glueq.analysis.video import can_write_mp4
 from glueq.common.errors import GlueqError, StoppedError
+from glueq.common.notices import collected_notices, without_repeated_notices
 from glueq.config.commands import ReportSettings, WatchSettings
 from glueq.play.watch import film
 from glueq.reports.study import Study
@@ -29,6 +30,7 @@ def write_report(runs: Sequence[Path], out: Path, flags: Mapping[str, Any] = {})
     make_report(runs, {**flags, "out": str(out)})
 
 
+@without_repeated_notices()
 def make_report(runs: Sequence[Path], flags: Mapping[str, Any]) -> Callable[[], dict[str, Any]]:
     """Writes the page and the exported files that the flags ask for. The result gives the data."""
     own = ReportSettings.take_from(flags)
@@ -75,7 +77,8 @@ def _clip(run: RunData, seconds: float, may_load_code: bool) -> Clip:
         path = folder / f"clip{suffix}"
         try:
             own = WatchSettings(out=str(path), seconds=seconds, height=_CLIP_PIXELS)
-            film(network, {"device": "cpu", "threads": 1}, own, lambda _: None)
+            with collected_notices():
+                film(network, {"device": "cpu", "threads": 1}, own)
         except StoppedError as stop:
             raise StoppedError(stop.signal_name) from None
         except GlueqError as error:

@@ -28,6 +28,7 @@ from glueq.analysis.runs import (
     thinned,
 )
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.config.commands import ComparisonSettings, CurveSettings, FigureSettings
 from glueq.config.inheritance import game_of_folder
 from glueq.config.options import OPTIONS, names_in, pick
@@ -41,7 +42,6 @@ from glueq.storage.files import with_home
 from glueq.storage.log_reader import Log, read_log
 from glueq.storage.logs import InfoRow, LogFile, MetricRow, metrics_in, plain_text, rows_of
 from glueq.sweeps.folder import SweepFolder, arms_by_run
-from glueq.terminal import without_repeats
 
 MAX_RUNS = 5000
 MAX_LABEL_CHARACTERS = 100
@@ -62,11 +62,9 @@ _NOT_OF_THE_SETTING = {
 _RULES = ("test_epsilon", "test_frame_cap", "env_arg", "wrapper")
 
 
-def read_arms(
-    paths: Sequence[Path], notice: Callable[[str], None], flags: Mapping[str, Any] = {}
-) -> list[Arm]:
+def read_arms(paths: Sequence[Path], flags: Mapping[str, Any] = {}) -> list[Arm]:
     """`flags` may have labels, and the `rom` and `steps_per_epoch` of runs that record none."""
-    runs, places = _read_runs(paths, notice, flags)
+    runs, places = _read_runs(paths, flags)
     arms = group_runs(runs)
     labels = flags.get("label") or {}
     if not isinstance(labels, Mapping):
@@ -100,7 +98,7 @@ def _as_renaming(labels: Sequence[str], arms: Sequence[Arm]) -> dict[str, str]:
 
 
 def _read_runs(
-    paths: Sequence[Path], notice: Callable[[str], None], assumed: Mapping[str, Any]
+    paths: Sequence[Path], assumed: Mapping[str, Any]
 ) -> tuple[list[RunData], list[int]]:
     """Each run once, and the index of the first path that led to it."""
     arms_of = functools.cache(lambda sweep: arms_by_run(SweepFolder(sweep)))
@@ -112,7 +110,7 @@ def _read_runs(
         raise BadInputError(f"that makes {len(found):,} runs, and the limit is {MAX_RUNS:,}")
     places = [log.parent if log.name.lower() == _RESULTS else log for log in found]
     runs = [
-        _read_run(name, place, log, notice, assumed)
+        _read_run(name, place, log, assumed)
         for name, place, log in zip(_names(places), places, found, strict=True)
     ]
     for run in runs:
@@ -181,16 +179,14 @@ def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def _read_run(
-    name: str, place: Path, log: Path, notice: Callable[[str], None], assumed: Mapping[str, Any]
-) -> RunData:
-    results = read_log(log, SCORE, RESULT_COLUMNS, notice) if log.exists() else {}
+def _read_run(name: str, place: Path, log: Path, assumed: Mapping[str, Any]) -> RunData:
+    results = read_log(log, SCORE, RESULT_COLUMNS, logger.warning) if log.exists() else {}
     if results and "epoch" not in results:
         raise BadInputError(f"{log} has no column epoch")
     run = RunData(name, place, "", results, read_metrics=lambda: _read_metrics(run))
     if (learning := place / _LEARNING).exists():
         run.read_learning = lambda: thinned(
-            read_log(learning, "mean_loss", LEARNING_COLUMNS, notice)
+            read_log(learning, "mean_loss", LEARNING_COLUMNS, logger.warning)
         )
 
     record = run_folder.read_record(place) if (place / run_folder.RECORD_NAME).exists() else {}
@@ -273,18 +269,17 @@ class Study:
 
     def __init__(self, paths: Sequence[Path], flags: Mapping[str, Any]) -> None:
         own = ComparisonSettings.take_from({**flags, "label": []})  # labels may be a mapping
-        self._notice = without_repeats()
         self._at_frames = own.at_frames
         self._choice = choose_baselines(own.baselines)
         self._aggregates = named_aggregates(own.statistics)
         self._curve_options = CurveOptions(**msgspec.structs.asdict(CurveSettings.take_from(flags)))
         self.look = Look(**msgspec.structs.asdict(FigureSettings.take_from(flags)))
-        self.arms = read_arms(paths, self._notice, flags)
+        self.arms = read_arms(paths, flags)
         self.runs = [run for arm in self.arms for run in arm.runs]
 
     @functools.cached_property
     def curves(self) -> LearningCurves:
-        return LearningCurves(self.arms, self._curve_options, self._choice, self._notice)
+        return LearningCurves(self.arms, self._curve_options, self._choice, logger.warning)
 
     @functools.cached_property
     def comparisons(self) -> list[Comparison]:
@@ -309,5 +304,5 @@ class Study:
         found += cautions.about_baselines(self.arms, self._choice, shown)
         found = list(dict.fromkeys(found))
         for text in found:
-            self._notice(text)
+            logger.warning(text)
         return found

@@ -11,11 +11,12 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.launch.processes import STOP_GRACE_SECONDS
 from glueq.sweeps import worker
 from glueq.sweeps.resources import Needs, least_gpu_share
-from glueq.sweeps.status import Silent, Status
+from glueq.sweeps.status import Status, SweepProgress
 
 MAX_RETRIES = 100
 """How often a run may lose its worker or node. Each retry goes on from its checkpoint."""
@@ -25,14 +26,14 @@ _BOARD_SECONDS = 2.0
 
 
 def needs_on_cluster(
-    expected: Sequence[Needs], runs: int, display: Silent, stop: StopRequest
+    expected: Sequence[Needs], runs: int, stop: StopRequest
 ) -> Callable[[Needs], Needs]:
     """What each of this many runs, like those expected, is to ask for with the GPUs of now."""
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
     sharing = [needs for needs in expected if needs.gpu_memory]
     gpu_bytes, least_share = 0, 0.0
     if nodes and sharing:
-        gpu_bytes = _smallest_gpu_bytes([node["NodeID"] for node in nodes], display, stop)
+        gpu_bytes = _smallest_gpu_bytes([node["NodeID"] for node in nodes], stop)
         sharing *= math.ceil(runs / len(expected))
         least_share = least_gpu_share(sharing, [node["Resources"] for node in nodes])
     return functools.partial(
@@ -40,7 +41,7 @@ def needs_on_cluster(
     )
 
 
-def _smallest_gpu_bytes(node_ids: Sequence[str], display: Silent, stop: StopRequest) -> int:
+def _smallest_gpu_bytes(node_ids: Sequence[str], stop: StopRequest) -> int:
     """Ray counts GPUs, but knows neither their memory nor whether torch can use them."""
     measure: Any = ray.remote(num_cpus=0, max_calls=1)(worker.gpu_bytes)  # its worker then exits
     places = [NodeAffinitySchedulingStrategy(each, soft=False) for each in node_ids]
@@ -52,11 +53,11 @@ def _smallest_gpu_bytes(node_ids: Sequence[str], display: Silent, stop: StopRequ
         try:
             sizes.append(ray.get(task))
         except ray.exceptions.RayError as error:
-            display.notice(f"a node's GPUs are of no use: {_cause_of(error)}")
+            logger.warning(f"a node's GPUs are of no use: {_cause_of(error)}")
     return min(sizes, default=0)
 
 
-def check_fit(needs_of_runs: Mapping[str, Needs], display: Silent, can_grow: bool) -> None:
+def check_fit(needs_of_runs: Mapping[str, Needs], can_grow: bool) -> None:
     """Ray would let a run that fits on no node wait for ever, and say nothing."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     nodes.sort(key=lambda node: node.get("CPU", 0))
@@ -65,14 +66,14 @@ def check_fit(needs_of_runs: Mapping[str, Needs], display: Silent, can_grow: boo
         if all(lacks) and not can_grow:
             raise BadInputError(f"{name} needs a machine with {lacks[-1]}")
         if all(lacks):
-            display.notice(f"{name} and runs like it wait for a node with {lacks[-1]}")
+            logger.warning(f"{name} and runs like it wait for a node with {lacks[-1]}")
 
 
 def run_all(
     next_runs: Callable[[], Sequence[Status]],
     on_cluster: Callable[[Needs], Needs],
     variables: Mapping[str, str | None],
-    display: Silent,
+    progress: SweepProgress,
     stop: StopRequest,
 ) -> None:
     """`next_runs` is asked again and again, until it gives none and none is going."""
@@ -93,10 +94,10 @@ def run_all(
         if not tasks:
             break
         for task in ray.wait(list(tasks), timeout=_POLL_SECONDS)[0]:
-            _conclude(tasks.pop(task), task, display, bool(stop.signal_name))
+            _conclude(tasks.pop(task), task, progress, bool(stop.signal_name))
         if stopping := bool(stop.signal_name):
             if deadline == math.inf:
-                display.say("Stopping: each run saves first.")
+                progress.say("Stopping: each run saves first.")
             deadline = min(deadline, time.monotonic() + STOP_GRACE_SECONDS + _BOARD_SECONDS)
         pruned = {status.name for status in tasks.values() if status.is_pruned}
         try:
@@ -106,11 +107,11 @@ def run_all(
                 break
             continue
         for task, status in list(tasks.items()):
-            _follow(status, running.get(status.name), display)
+            _follow(status, running.get(status.name), progress)
             if stopping and status.state == "waiting":
                 ray.cancel(task)
                 del tasks[task]
-        display.refresh()
+        progress.refresh()
     for status in tasks.values():
         status.state = "stopped" if status.state == "running" else status.state
 
@@ -128,15 +129,15 @@ def _job(status: Status, needs: Needs, variables: Mapping[str, str | None]) -> w
     )
 
 
-def _follow(status: Status, attempt: worker.Attempt | None, display: Silent) -> None:
+def _follow(status: Status, attempt: worker.Attempt | None, progress: SweepProgress) -> None:
     status.state = "waiting" if attempt is None else "running"
     if attempt is not None:
         if status.attempt not in (None, attempt):
-            display.notice(f"{status.name} lost its worker, and resumes on {attempt.host}")
+            logger.warning(f"{status.name} lost its worker, and resumes on {attempt.host}")
         status.attempt = attempt
 
 
-def _conclude(status: Status, task: Any, display: Silent, stopping: bool) -> None:
+def _conclude(status: Status, task: Any, progress: SweepProgress, stopping: bool) -> None:
     try:
         exit_status = ray.get(task)
     except ray.exceptions.RayError as error:
@@ -149,4 +150,4 @@ def _conclude(status: Status, task: Any, display: Silent, stopping: bool) -> Non
     if status.is_pruned and status.state == "stopped":
         status.state = "pruned"
     status.read_logs()
-    display.ended(status)
+    progress.ended(status)

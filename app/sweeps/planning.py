@@ -10,7 +10,9 @@ from typing import Any, Literal
 from glueq.agent.registry import AGENTS, AUTO
 from glueq.common import user_code
 from glueq.common.errors import BadInputError, RoleFailedError
+from glueq.common.notices import collected_notices
 from glueq.common.settings import flag
+from glueq.common.terminal import short_path
 from glueq.config.options import OPTIONS, names_in, read_settings
 from glueq.config.protocols import plays_the_published_game
 from glueq.config.resolve import resolve
@@ -26,7 +28,6 @@ from glueq.sweeps.config import SweepSettings
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import SweepRun
 from glueq.sweeps.resources import Needs, needs_of
-from glueq.terminal import short_path
 from glueq.trackers.tracking import require_extras
 
 Action = Literal["start", "resume", "skip", "redo"]
@@ -54,7 +55,8 @@ def plan_runs(
     planned = []
     for run in runs:
         try:
-            planned.append(_plan_run(run, folder, sweep, tasks))
+            with collected_notices():  # each run says them in its own log
+                planned.append(_plan_run(run, folder, sweep, tasks))
         except BadInputError as error:
             raise BadInputError(f"in the arm {run.arm!r}: {error}" if run.arm else error) from None
     return planned

@@ -8,8 +8,10 @@ from optuna.trial import FrozenTrial, TrialState
 
 from glueq.common.errors import BadInputError, GlueqError
 from glueq.common.stopping import StopRequest
+from glueq.common.terminal import command_line, say, short_path
 from glueq.experiment import evaluation
 from glueq.launch.request import anchor_paths
+from glueq.progress import open_display
 from glueq.storage.config_file import write_config
 from glueq.storage.files import write_atomically
 from glueq.storage.logs import CsvLog, LogInMemory
@@ -18,10 +20,9 @@ from glueq.sweeps.config import Choices, SweepSettings
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import REPEATS, check_count
 from glueq.sweeps.planning import PlannedRun, Tasks, plan_runs
-from glueq.sweeps.status import open_display
+from glueq.sweeps.status import SweepProgress
 from glueq.sweeps.sweep import needs_table, table, write_summary
 from glueq.sweeps.trials import DEFAULT_TRIALS, SearchSpace, Trials, label_of, runs_of
-from glueq.terminal import command_line, say, short_path
 
 _BEST_SHOWN = 5
 _STATES = {"COMPLETE": "finished", "PRUNED": "pruned", "FAIL": "failed", "RUNNING": "stopped"}
@@ -43,14 +44,15 @@ def run_search(arms: dict[str, Choices], folder: SweepFolder, sweep: SweepSettin
     with folder.held():
         trials = Trials(space, folder, sweep, plan)
         runs = len(trials.statuses) + trials.left * len(examples[0])
-        with open_display(trials.statuses, sweep.quiet, runs) as display, stop.on_signals():
+        with open_display(sweep.quiet) as display, stop.on_signals():
+            progress = SweepProgress(display, trials.statuses, runs)
             counts = [*_count_states(trials.study.trials), f"{trials.left} to start"]
-            display.say(f"Trials in {short_path(folder.path)}: {', '.join(counts)}")
+            progress.say(f"Trials in {short_path(folder.path)}: {', '.join(counts)}")
             if trials.has_work:
                 expected = [plan for example in examples for plan in example]
-                next_runs = functools.partial(trials.next_runs, display)
-                sweeping.run_on_ray(expected, runs, next_runs, sweep, display, stop)
-            trials.follow(display)
+                next_runs = functools.partial(trials.next_runs, progress)
+                sweeping.run_on_ray(expected, runs, next_runs, sweep, progress, stop)
+            trials.follow(progress)
             if trials.statuses:
                 write_summary(folder.summary, trials.statuses)
             _write_trials(folder, trials.study.trials)

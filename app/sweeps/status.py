@@ -1,27 +1,26 @@
 """How each run is doing, from what Ray says and what its folder holds, and the view of that."""
 
 import collections
-import contextlib
 import csv
 import dataclasses
 import os
-import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self, get_args
 
 from rich.console import Group, RenderableType
-from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from glueq.common.notices import logger
+from glueq.common.terminal import duration, short_path
+from glueq.progress import Display
 from glueq.storage.logs import rows_of
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.planning import PlannedRun
 from glueq.sweeps.worker import Attempt
-from glueq.terminal import duration, say, short_path
 
 State = Literal["waiting", "running", "finished", "pruned", "failed", "stopped"]
 
@@ -116,79 +115,35 @@ _LINE_SECONDS = 60.0
 _TABLE_SECONDS = 1.0
 
 
-class Silent:
-    """Says only what went wrong."""
+class SweepProgress:
+    """Shows the runs that are going, and says how each one ends."""
 
-    def __init__(self, statuses: Sequence[Status], runs: int) -> None:
-        self._statuses, self._runs = statuses, runs
-        self._began_at = self._shown_at = time.monotonic()
-
-    def say(self, text: str) -> None:
-        pass
-
-    def notice(self, text: str) -> None:
-        say(f"glueq: {text}", sys.stderr)
+    def __init__(self, display: Display, statuses: Sequence[Status], runs: int) -> None:
+        """`runs` is how many there will be: a search's `statuses` grows as it goes."""
+        self.say = display.say
+        self._display, self._statuses, self._runs = display, statuses, runs
+        self._began_at = time.monotonic()
 
     def ended(self, status: Status) -> None:
         if status.state == "failed":
             log = status.folder.log(status.name)
             where = f" (see {short_path(log)})" if log.exists() else ""
-            self.notice(f"{status.name} failed{where}: {status.error}")
+            logger.warning(f"{status.name} failed{where}: {status.error}")
         elif status.state == "finished":
             score = f" with a test score of {status.scores[-1]:.2f}" if status.scores else ""
             self.say(f"{status.name} finished{score}")
 
     def refresh(self) -> None:
-        pass
-
-
-class PlainLines(Silent):
-    def say(self, text: str) -> None:
-        say(text)
-
-    def refresh(self) -> None:
-        if self._is_due(_LINE_SECONDS):
-            self.say(self._overview())
-
-    def _is_due(self, interval_seconds: float) -> bool:
-        if time.monotonic() - self._shown_at < interval_seconds:
-            return False
-        self._shown_at = time.monotonic()
-        for status in self._statuses:
-            if status.state == "running":
-                status.read_logs()
-        return True
+        if self._display.is_due(_LINE_SECONDS, _TABLE_SECONDS):
+            for status in self._statuses:
+                if status.state == "running":
+                    status.read_logs()
+            self._display.show(self._overview(), self._table)
 
     def _overview(self) -> str:
         share = sum(status.share_done for status in self._statuses) / self._runs
         elapsed = duration(time.monotonic() - self._began_at)
         return f"{count_states(self._statuses)}; {share:.0%} done after {elapsed}"
-
-
-class LiveTable(PlainLines):
-    def __init__(self, statuses: Sequence[Status], runs: int) -> None:
-        super().__init__(statuses, runs)
-        self._live = Live(
-            auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
-        )
-
-    def say(self, text: str) -> None:
-        with _terminal_may_be_closed():
-            self._live.console.print(Text(text), soft_wrap=True)
-
-    def notice(self, text: str) -> None:
-        self.say(f"glueq: {text}")
-
-    def refresh(self) -> None:
-        if self._is_due(_TABLE_SECONDS):
-            with _terminal_may_be_closed():
-                self._live.start()
-                self._live.console.show_cursor()  # or a kill would leave the terminal without one
-                self._live.update(self._table(self._live.console.height), refresh=True)
-
-    def close(self) -> None:
-        with _terminal_may_be_closed():
-            self._live.stop()
 
     def _table(self, height: int) -> RenderableType:
         running = [status for status in self._statuses if status.state == "running"]
@@ -216,22 +171,3 @@ class LiveTable(PlainLines):
 def count_states(statuses: Sequence[Status]) -> str:
     counts = collections.Counter(status.state for status in statuses)
     return ", ".join(f"{counts[state]} {state}" for state in get_args(State) if counts[state])
-
-
-@contextlib.contextmanager
-def open_display(statuses: Sequence[Status], quiet: bool, runs: int = 0) -> Iterator[Silent]:
-    """`runs` is how many there will be, where `statuses` is yet to grow."""
-    runs = runs or len(statuses)
-    if quiet or not sys.stdout.isatty():
-        yield (Silent if quiet else PlainLines)(statuses, runs)
-    else:
-        with contextlib.closing(LiveTable(statuses, runs)) as table:
-            yield table
-
-
-@contextlib.contextmanager
-def _terminal_may_be_closed() -> Iterator[None]:
-    try:
-        yield
-    except OSError:
-        say("")  # fails likewise, and sends all later output nowhere

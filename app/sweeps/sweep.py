@@ -2,7 +2,6 @@
 
 import collections
 import statistics
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +11,11 @@ from rich.cells import cell_len
 from glueq.common.errors import BadInputError, GlueqError, StoppedError
 from glueq.common.extras import has_extra, how_to_install, require_extra
 from glueq.common.isolation import variables_set
+from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
+from glueq.common.terminal import command_line, say, short_path
 from glueq.experiment import evaluation
+from glueq.progress import open_display
 from glueq.storage.files import write_atomically
 from glueq.storage.logs import CsvLog, LogInMemory
 from glueq.sweeps import cluster
@@ -22,8 +24,7 @@ from glueq.sweeps.folder import SweepFolder, record_arm
 from glueq.sweeps.grid import SweepRun
 from glueq.sweeps.planning import PlannedRun, plan_runs
 from glueq.sweeps.resources import Needs, gigabytes
-from glueq.sweeps.status import Silent, Status, count_states, open_display
-from glueq.terminal import command_line, say, short_path
+from glueq.sweeps.status import Status, SweepProgress, count_states
 
 
 class SummaryRow(NamedTuple):
@@ -121,9 +122,9 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def dry_run(runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings) -> None:
     planned = plan_runs(runs, folder, sweep)
     say(f"{needs_table(planned)}\n\n{_opening(planned, folder)}")
-    no_ray = [] if has_extra("ray") else [how_to_install("ray", "a sweep")]
-    for text in _code_notices(planned, folder) + no_ray:
-        say(f"glueq: {text}", sys.stderr)
+    _warn_of_changed_code(planned, folder)
+    if not has_extra("ray"):
+        logger.warning(how_to_install("ray", "a sweep"))
 
 
 def run_sweep(runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings) -> None:
@@ -131,14 +132,14 @@ def run_sweep(runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSetting
     planned = plan_runs(runs, folder, sweep)
     statuses = [Status.of(plan, folder) for plan in planned]
     stop = StopRequest()
-    with folder.held(), open_display(statuses, sweep.quiet) as display:
-        display.say(_opening(planned, folder))
-        for text in _code_notices(planned, folder):
-            display.notice(text)
+    with folder.held(), open_display(sweep.quiet) as display:
+        progress = SweepProgress(display, statuses, len(statuses))
+        progress.say(_opening(planned, folder))
+        _warn_of_changed_code(planned, folder)
         with stop.on_signals():
             if to_do := [status for status in statuses if status.state == "waiting"]:
                 plans, batches = [status.plan for status in to_do], iter([to_do])
-                run_on_ray(plans, len(plans), lambda: next(batches, []), sweep, display, stop)
+                run_on_ray(plans, len(plans), lambda: next(batches, []), sweep, progress, stop)
             for status in statuses:
                 status.read_logs()
             write_summary(folder.summary, statuses)
@@ -150,7 +151,7 @@ def run_on_ray(
     runs: int,
     next_runs: Callable[[], Sequence[Status]],
     sweep: SweepSettings,
-    display: Silent,
+    progress: SweepProgress,
     stop: StopRequest,
 ) -> None:
     """Run what `next_runs` gives as time goes on: about `runs` in all, like those `expected`."""
@@ -158,9 +159,9 @@ def run_on_ray(
     with ray as variables, stop.on_signals():  # again, since Ray puts in a handler of its own
         from glueq.sweeps import dispatch  # it imports Ray, which must first have its variables
 
-        on_cluster = dispatch.needs_on_cluster([p.needs for p in expected], runs, display, stop)
+        on_cluster = dispatch.needs_on_cluster([p.needs for p in expected], runs, stop)
         needs = {plan.run.name: on_cluster(plan.needs) for plan in expected}
-        dispatch.check_fit(needs, display, can_grow=bool(sweep.ray_address))
+        dispatch.check_fit(needs, can_grow=bool(sweep.ray_address))
         stop.raise_if_requested()
         checked = set(needs.values())
         home = {name: path for name in ("HOME", "USERPROFILE") if (path := variables.get(name))}
@@ -176,12 +177,12 @@ def run_on_ray(
         def fits(status: Status) -> bool:
             if (own := on_cluster(status.plan.needs)) not in checked:
                 try:
-                    dispatch.check_fit({status.name: own}, display, bool(sweep.ray_address))
+                    dispatch.check_fit({status.name: own}, bool(sweep.ray_address))
                 except BadInputError as error:
                     status.state, status.error = "failed", str(error)
             return status.state != "failed"
 
-        dispatch.run_all(prepared, on_cluster, variables, display, stop)
+        dispatch.run_all(prepared, on_cluster, variables, progress, stop)
 
 
 def _prepare(status: Status) -> Status:
@@ -226,7 +227,7 @@ def write_report(runs: Sequence[Path], folder: SweepFolder, quiet: bool) -> None
         raise
     except Exception as error:
         again = command_line("report", runs[0].parent)
-        say(f"glueq: the report failed ({error}); try it alone with: {again}", sys.stderr)
+        logger.warning(f"the report failed ({error}); try it alone with: {again}")
     else:
         if not quiet:
             say(f"Report:  {short_path(folder.report)}")
@@ -239,11 +240,11 @@ def _opening(planned: Sequence[PlannedRun], folder: SweepFolder) -> str:
     return f"{len(planned)} run{'s' * (len(planned) != 1)} in {short_path(folder.path)}: {parts}"
 
 
-def _code_notices(planned: Sequence[PlannedRun], folder: SweepFolder) -> list[str]:
+def _warn_of_changed_code(planned: Sequence[PlannedRun], folder: SweepFolder) -> None:
     counts = collections.Counter(file for plan in planned for file in plan.changed_files)
-    return [
-        f"{short_path(file)} has changed, so the {'run' if count == 1 else f'{count} runs'} that "
-        f"used it must begin again; old folders move to {short_path(folder.superseded)}, unless "
-        "--accept-changed-code keeps them"
-        for file, count in counts.items()
-    ]
+    for file, count in counts.items():
+        logger.warning(
+            f"{short_path(file)} has changed, so the {'run' if count == 1 else f'{count} runs'} "
+            f"that used it must begin again; old folders move to {short_path(folder.superseded)}, "
+            "unless --accept-changed-code keeps them"
+        )

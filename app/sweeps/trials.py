@@ -18,6 +18,8 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
+from glueq.common.terminal import short_path
 from glueq.config.options import names_in
 from glueq.config.schema import PlaceSettings
 from glueq.experiment import evaluation
@@ -25,8 +27,7 @@ from glueq.sweeps.config import Choices, Range, SweepFile, SweepSettings
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import REPEATS, SweepRun, as_text, list_runs
 from glueq.sweeps.planning import PlannedRun
-from glueq.sweeps.status import Silent, Status
-from glueq.terminal import short_path
+from glueq.sweeps.status import Status, SweepProgress
 
 ARM = "arm"
 """The parameter that chooses among a file's arms."""
@@ -152,9 +153,9 @@ class Trials:
     def has_work(self) -> bool:
         return bool(self.left or self._unsent)
 
-    def next_runs(self, display: Silent) -> list[Status]:
+    def next_runs(self, progress: SweepProgress) -> list[Status]:
         """A new trial begins only once no run is waiting, so that it learns from all before it."""
-        self.follow(display)
+        self.follow(progress)
         while self.left and len(self._open) < (self._sweep.parallel_trials or math.inf):
             if any(run.state == "waiting" for each in self._open for run in each.statuses):
                 break
@@ -166,13 +167,13 @@ class Trials:
             try:
                 self._begin(trial)
             except BadInputError as error:  # such as two ranges whose draws conflict
-                self._fail(trial, str(error), display)
+                self._fail(trial, str(error))
         runs, self._unsent = self._unsent, []
         return runs
 
-    def follow(self, display: Silent) -> None:
+    def follow(self, progress: SweepProgress) -> None:
         for each in list(self._open):
-            if self._conclude(each, display):
+            if self._conclude(each, progress):
                 self._open.remove(each)
                 for status in each.statuses:
                     status.is_pruned = True
@@ -205,14 +206,14 @@ class Trials:
         self.statuses += statuses
         return statuses
 
-    def _conclude(self, open_trial: _OpenTrial, display: Silent) -> bool:
+    def _conclude(self, open_trial: _OpenTrial, progress: SweepProgress) -> bool:
         """Report its new tests. True if the trial is over."""
         trial, statuses = open_trial.trial, open_trial.statuses
         for status in statuses:
             if status.state == "running":
                 status.read_logs()
             if error := _fault_of(status):
-                self._fail(trial, error, display)
+                self._fail(trial, error)
                 return True
         going = [status for status in statuses if status.state != "finished"]
         counts = [len(status.scores) for status in going or statuses]
@@ -222,11 +223,11 @@ class Trials:
             open_trial.tests_reported = test
         if not going:
             self.study.tell(trial, value := objective(statuses, tests))
-            display.say(f"{label_of(trial.number)} scored {value:.4g}")
+            progress.say(f"{label_of(trial.number)} scored {value:.4g}")
             return True
         if tests > reported and self._is_midway(tests, going) and trial.should_prune():
             self.study.tell(trial, state=TrialState.PRUNED)
-            display.say(f"{label_of(trial.number)} is pruned after test {tests}")
+            progress.say(f"{label_of(trial.number)} is pruned after test {tests}")
             return True
         return False
 
@@ -236,10 +237,10 @@ class Trials:
         has_more = any(status.share_done < 1 for status in going)
         return has_more and _SHARE_BEFORE_PRUNING * whole <= tests < whole
 
-    def _fail(self, trial: optuna.Trial, error: str, display: Silent) -> None:
+    def _fail(self, trial: optuna.Trial, error: str) -> None:
         trial.set_user_attr("error", error)
         self.study.tell(trial, state=TrialState.FAIL)
-        display.notice(f"{label_of(trial.number)} failed: {error}")
+        logger.warning(f"{label_of(trial.number)} failed: {error}")
 
 
 def label_of(number: int) -> str:

@@ -6,7 +6,6 @@ import os
 import platform
 import secrets
 import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import filelock
 
 from glueq.common.errors import GlueqError
+from glueq.common.lifeline import start_child
 from glueq.launch.processes import STOP_GRACE_SECONDS
 from glueq.storage import run_folder
 from glueq.sweeps.folder import SweepFolder
@@ -123,12 +123,11 @@ def _launch(job: Job) -> subprocess.Popen[bytes]:
     flags = [f"--config={job.folder.request(job.name)}", f"--run-dir={job.folder.run(job.name)}"]
     variables = {**os.environ, **job.variables, "PYTHONIOENCODING": "utf-8"}
     with job.folder.log(job.name).open("ab") as log:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", "glueq.sweeps.launcher", "--resume=auto", *flags],
-            stdin=subprocess.PIPE,
+        return start_child(
+            ["-m", "glueq", "train", "--resume=auto", *flags],
+            {name: value for name, value in variables.items() if value is not None},
             stdout=log,
             stderr=log,
             cwd=job.working_dir if job.working_dir.is_dir() else None,
-            env={name: value for name, value in variables.items() if value is not None},
             start_new_session=True,  # Ray kills a dead worker's process group before it can save
         )

@@ -6,13 +6,14 @@ import contextlib
 import dataclasses
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.storage.files import read_limited, write_atomically
 
 PROJECT = "glueq"
@@ -81,8 +82,8 @@ class Receipt(msgspec.Struct):
 class Feed:
     """Logs at once: for a tracker whose file is cut back with the run's logs."""
 
-    def __init__(self, tracker: Tracker, notice: Callable[[str], None]) -> None:
-        self._tracker, self._notice = tracker, notice
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
         self._has_failed = False
 
     def add(self, points: Sequence[Point]) -> None:
@@ -93,7 +94,7 @@ class Feed:
 
     def _report(self, error: Exception) -> None:
         if not self._has_failed:
-            self._notice(failure(self._tracker.title, error))
+            logger.warning(failure(self._tracker.title, error))
         self._has_failed = True
 
 
@@ -104,8 +105,8 @@ class BackgroundFeed(Feed):
     checkpoint, so the points that its receipt counts are passed over.
     """
 
-    def __init__(self, tracker: Tracker, notice: Callable[[str], None], receipt: Path) -> None:
-        super().__init__(tracker, notice)
+    def __init__(self, tracker: Tracker, receipt: Path) -> None:
+        super().__init__(tracker)
         self._receipt_path, self._receipt = receipt, Receipt.read(receipt)
         self._waiting = queue.SimpleQueue[Point]()
         self._batch: list[Point] = []  # taken from those, and not yet logged
@@ -171,7 +172,7 @@ class BackgroundFeed(Feed):
         self._is_started = True
         self._save_receipt()
         if self._tracker.hint:
-            self._notice(f"{self._tracker.title}: {self._tracker.hint}")
+            logger.warning(f"{self._tracker.title}: {self._tracker.hint}")
 
     def _fill_batch(self) -> list[Point]:
         while len(self._batch) < _BATCH_POINTS and not self._waiting.empty():

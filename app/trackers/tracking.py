@@ -3,19 +3,20 @@
 import contextlib
 import functools
 import importlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from glueq.common.errors import StoppedError
 from glueq.common.extras import has_extra, require_extra
+from glueq.common.notices import collected_notices, logger
 from glueq.common.settings import flag
+from glueq.common.terminal import command_line
 from glueq.config.commands import WatchSettings
 from glueq.run import Run
 from glueq.storage.logs import LOGS_WITH_METRICS, MAIN_LOGS, metrics_in
 from glueq.storage.network_file import BEST_NAME
 from glueq.storage.run_folder import RunFolder, RunStore, read_record
-from glueq.terminal import command_line
 from glueq.trackers.tracker import BackgroundFeed, Ending, Feed, Point, Receipt, TrackedRun, failure
 
 TRACKERS = {"tensorboard": "TensorBoard", "wandb": "WeightsAndBiases", "mlflow": "MLflow"}
@@ -31,16 +32,14 @@ def require_extras(settings: Mapping[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def tracking(
-    store: RunStore, settings: Mapping[str, Any], notice: Callable[[str], None]
-) -> Iterator[None]:
+def tracking(store: RunStore, settings: Mapping[str, Any]) -> Iterator[None]:
     """Enter it once the logs are cut back to the checkpoint, and leave it after the last write."""
     if store.path is None:
         yield
         return
     config = {name: value for name, value in settings.items() if value is not None}
     run = TrackedRun(store.path.absolute(), config)
-    feeds = _open_feeds(run, notice)
+    feeds = _open_feeds(run)
     background = {name: each for name, each in feeds.items() if isinstance(each, BackgroundFeed)}
     earlier = _points_so_far(run.folder) if background else []
     for feed in background.values():
@@ -54,7 +53,7 @@ def tracking(
         yield
         ending = "finished" if read_record(run.folder).get("finished") else "stopped"
         if background and ending == "finished":
-            video = final_video(run, notice)
+            video = final_video(run)
     except (StoppedError, KeyboardInterrupt):
         ending = "stopped"
         raise
@@ -64,10 +63,12 @@ def tracking(
         for name, feed in background.items():
             if not feed.wait(_PATIENCE_SECONDS[ending], while_sending=ending == "finished"):
                 again = command_line("train", "--resume", store.path)
-                notice(f"{flag(name)} did not get the whole run; it gets the rest with: {again}")
+                logger.warning(
+                    f"{flag(name)} did not get the whole run; it gets the rest with: {again}"
+                )
 
 
-def catch_up(path: Path, settings: Mapping[str, Any], notice: Callable[[str], None]) -> None:
+def catch_up(path: Path, settings: Mapping[str, Any]) -> None:
     """Send a finished run to the trackers that lack some of it."""
     wanted = {**settings, **dict.fromkeys(TRACKERS, False)}
     for name in filter(settings.get, _IN_BACKGROUND):
@@ -76,23 +77,23 @@ def catch_up(path: Path, settings: Mapping[str, Any], notice: Callable[[str], No
         wanted[name] = not has_all
     if any(wanted[name] for name in _IN_BACKGROUND):
         require_extras(wanted)
-        with contextlib.closing(RunFolder(path)) as folder, tracking(folder, wanted, notice):
+        with contextlib.closing(RunFolder(path)) as folder, tracking(folder, wanted):
             pass
 
 
-def _open_feeds(run: TrackedRun, notice: Callable[[str], None]) -> dict[str, Feed]:
+def _open_feeds(run: TrackedRun) -> dict[str, Feed]:
     trackers, feeds = {}, dict[str, Feed]()
     for name in filter(run.config.get, TRACKERS):  # all imports come before the first thread
         try:
             module = importlib.import_module(f"glueq.trackers.{name}")
             trackers[name] = getattr(module, TRACKERS[name])(run)
         except Exception as error:
-            notice(failure(flag(name), error))
+            logger.warning(failure(flag(name), error))
     for name, tracker in trackers.items():
         if name in _IN_BACKGROUND:
-            feeds[name] = BackgroundFeed(tracker, notice, _receipt_path(run.folder, name))
+            feeds[name] = BackgroundFeed(tracker, _receipt_path(run.folder, name))
         else:
-            feeds[name] = Feed(tracker, notice)
+            feeds[name] = Feed(tracker)
     return feeds
 
 
@@ -123,7 +124,7 @@ def _pass_on(feeds: Sequence[Feed], log_name: str, rows: Sequence[Mapping[str, A
 _SECONDS, _PIXELS = 15.0, 336
 
 
-def final_video(run: TrackedRun, notice: Callable[[str], None]) -> Path | None:
+def final_video(run: TrackedRun) -> Path | None:
     """The last that `--keep-video` kept, or else the best network's first game, filmed now."""
     videos = run.folder.glob("best_game_*")
     kept = {int(epoch): each for each in videos if (epoch := each.stem.split("_")[-1]).isdecimal()}
@@ -138,11 +139,14 @@ def final_video(run: TrackedRun, notice: Callable[[str], None]) -> Path | None:
     path = run.folder / ("final.mp4" if has_extra("video") else "final.gif")
     own = WatchSettings(out=str(path), episodes=1, seconds=_SECONDS, height=_PIXELS)
     try:
-        film(run.folder, {"device": "cpu", "threads": 1}, own, lambda _: None)
+        with collected_notices():
+            film(run.folder, {"device": "cpu", "threads": 1}, own)
     except StoppedError:
         raise
     except Exception as error:
         reason = str(error).partition("\n")[0].rstrip(":")
-        notice(f"the trackers get no video ({reason}); --keep-video would give them a test's")
+        logger.warning(
+            f"the trackers get no video ({reason}); --keep-video would give them a test's"
+        )
         return None
     return path

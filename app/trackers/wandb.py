@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from glueq.terminal import short_path
+from glueq.common.terminal import short_path
 from glueq.trackers.tracker import PROJECT, Address, Ending, Point, TrackedRun, Tracker
 
 _STEP = "step"  # W&B's own `_step` cannot repeat, and several episodes may end in one step

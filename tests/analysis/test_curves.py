@@ -12,7 +12,7 @@ OLD_LOG = "epoch,num_episodes,total_reward,reward_per_epoch,mean_q\n1,9,9,1,0.1\
 
 
 def labels(*paths, label=()):
-    arms = read_arms(list(map(Path, paths)), print, {"label": label})
+    arms = read_arms(list(map(Path, paths)), {"label": label})
     return {arm.label: [run.name for run in arm.runs] for arm in arms}
 
 

@@ -16,13 +16,13 @@ def when_listening(monkeypatch):
         def arrange(in_threads=(), in_processes=()):
             clients = []
 
-            def hear(text, _stream):
+            def hear(text):
                 if match := re.search(r"waiting for the classic .*:(\d+)$", text):
                     port = int(match[1])
                     clients.extend(threads.submit(each, port) for each in in_threads)
                     clients.extend(processes.enter_context(each(port)) for each in in_processes)
 
-            monkeypatch.setattr("glueq.launch.peers.say", hear)
+            monkeypatch.setattr("glueq.common.notices.logger.warning", hear)
             return clients
 
         yield arrange

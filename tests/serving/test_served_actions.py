@@ -43,7 +43,7 @@ def test_every_kind_of_file_is_served_as_load_policy_plays_it(kind):
 def eval_games(network, copies, rounds, **flags):
     """For each copy, what eval's agent was shown and what it chose."""
     games = {copy: [] for copy in range(copies)}
-    with playing(Path(network), flags | {"device": "cpu"}, print, copies) as evaluation:
+    with playing(Path(network), flags | {"device": "cpu"}, copies) as evaluation:
         agent_step = evaluation.glue.agent.step
 
         def noting(batch):

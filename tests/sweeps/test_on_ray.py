@@ -61,7 +61,7 @@ def training(namespace):
     found = {}
     for process in namespaces.processes_in(namespace):
         with contextlib.suppress(psutil.Error):
-            if "glueq.sweeps.launcher" in process.cmdline():
+            if {"train", "--resume=auto"} <= {*process.cmdline()}:
                 run = Path(process.cmdline()[-1].removeprefix("--run-dir="))
                 if (run / "learning.csv").exists() and read_csv(run / "learning.csv"):
                     found[run] = process

@@ -4,15 +4,14 @@ import os
 import shutil
 import signal
 import sys
-import threading
 from pathlib import Path
 
 from glueq.common.isolation import hidden_arguments
+from glueq.common.lifeline import watch_parent
 from glueq.common.stopping import StopRequest
 
 
-def _end_with_agent(pipe: int, folder: str) -> None:
-    os.read(pipe, 1)
+def _end_with_agent(folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 
@@ -22,9 +21,7 @@ def main(folder: str, size: str, rank: str, *parts: str) -> None:
     # A job scheduler signals every process, and the run needs this one until it has saved.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    pipe = os.dup(0)  # off standard input, where users' code might read it
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    threading.Thread(target=_end_with_agent, args=(pipe, folder), daemon=True).start()
+    watch_parent(lambda: _end_with_agent(folder))
 
     # Only now, since importing torch takes seconds.
     from glueq.agent.backends.distributed.rendezvous import Place

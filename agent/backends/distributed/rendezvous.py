@@ -5,7 +5,6 @@ import dataclasses
 import datetime
 import os
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
@@ -14,6 +13,7 @@ import msgspec
 from torch import distributed
 
 from glueq.common.errors import BadInputError, GlueqError
+from glueq.common.lifeline import describe_exit, start_child
 from glueq.glue.native.protocol import Failure
 from glueq.storage.temporary import temporary_folder
 
@@ -116,26 +116,18 @@ class Ranks:
 
 
 class ChildRanks(Ranks):
-    """Each child's standard input is a pipe whose end tells it that the agent died."""
+    """Ranks that the agent starts, each on a lifeline."""
 
     def __init__(self, size: int, sources: Mapping[str, str]) -> None:
         self._resources = contextlib.ExitStack()
         self._folder = self._resources.enter_context(temporary_folder())
         super().__init__(Place.in_folder(self._folder, size))
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
-        program = [
-            sys.executable,
-            "-P",
-            "-u",
-            "-m",
-            "glueq.agent.backends.distributed",
-            str(self._folder),
-        ]
+        program = ["-u", "-m", "glueq.agent.backends.distributed", str(self._folder)]
         try:
             for rank in range(1, size):
-                self._processes[rank] = subprocess.Popen(
+                self._processes[rank] = start_child(
                     [*program, str(size), str(rank), *map("=".join, sources.items())],
-                    stdin=subprocess.PIPE,
                     process_group=0,  # Ctrl-C is for the experiment, which saves first
                 )
         except BaseException:
@@ -143,12 +135,7 @@ class ChildRanks(Ranks):
             raise
 
     def deaths(self) -> dict[int, str]:
-        return {
-            rank: "its process "
-            + (f"was killed by signal {-status}" if status < 0 else f"exited with status {status}")
-            for rank, process in self._processes.items()
-            if (status := process.poll()) is not None
-        }
+        return {rank: how for rank, each in self._processes.items() if (how := describe_exit(each))}
 
     def dismiss(self) -> None:
         for process in self._processes.values():

@@ -1,12 +1,10 @@
 """Plain text for the user."""
 
-import functools
 import os
 import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TextIO
 
@@ -44,11 +42,3 @@ def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
-
-
-def notice(text: str) -> None:
-    say(f"glueq: {text}", sys.stderr)
-
-
-def without_repeats() -> Callable[[str], None]:
-    return functools.cache(notice)
