@@ -126,7 +126,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
         if self._is_built:
             self.progress.mean_q = self.hold_out_q()
 
-    def catch_up(self) -> None:
+    def learn_pending(self) -> None:
         if self._pending is not None:
             step, self._pending = self._pending, None
             self.learn(*step)

@@ -286,8 +286,8 @@ class ChosenLater(BatchAgent):
     def step(self, batch: AgentCalls) -> Actions:
         return self._agent.step(batch)
 
-    def catch_up(self) -> None:
-        self._agent.catch_up()
+    def learn_pending(self) -> None:
+        self._agent.learn_pending()
 
     def message(self, text: str) -> str:
         return self._agent.message(text)

@@ -19,7 +19,7 @@ _FULL_PRECISION = "none", "ieee"
 AGENT_CALLS = (
     "init",
     "step",
-    "catch_up",
+    "learn_pending",
     "message",
     "metrics",
     "network",

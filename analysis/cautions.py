@@ -80,8 +80,8 @@ def _reason(baseline: Baseline, runs: Sequence[RunData]) -> str:
 
 def about_comparisons(arms: Sequence[Arm], comparisons: Sequence[Comparison]) -> Iterator[str]:
     runs = [run for arm in arms for run in arm.runs]
-    if untested := [run for run in runs if not run.results]:
-        yield f"Left out, having no evaluation: {_names(untested)}."
+    if unevaluated := [run for run in runs if not run.results]:
+        yield f"Left out, having no evaluation: {_names(unevaluated)}."
     if lucky := [run for run in runs if _met_its_target(run)]:
         yield f"A target score ended {_names(lucky)} on a good evaluation, which flatters."
     suites = grouped(comparisons, lambda each: each.runs[0].suite)

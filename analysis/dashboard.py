@@ -23,7 +23,7 @@ class Moment(NamedTuple):
     ending: Literal["terminal", "cut-off"] | None
     q_values: np.ndarray | None  # for each action, or else just the one taken
     choice: int  # the index in `q_values` of the action taken
-    picture: np.ndarray | None = None
+    image: np.ndarray | None = None
 
 
 class Valuation(NamedTuple):
@@ -89,19 +89,19 @@ class Dashboard:
         self._latest_choice: Moment | None = None
 
     def draw(self, moment: Moment) -> np.ndarray | None:
-        """None if there is neither a picture nor a panel to show."""
-        if self._shows_panel is None:  # settled once, since all pictures must have one size
+        """None if there is neither an image nor a panel to show."""
+        if self._shows_panel is None:  # settled once, since all images must have one size
             self._shows_panel = moment.q_values is not None
         parts = []
-        if moment.picture is not None:
-            rows, columns = moment.picture.shape[:2]
+        if moment.image is not None:
+            rows, columns = moment.image.shape[:2]
             size = (
                 min(max(round(columns * self._height / rows), 1), 4 * self._height),
                 self._height,
             )
             is_crisp = self._height % rows == 0 or self._height >= 2 * rows
             method = cv2.INTER_NEAREST if is_crisp else cv2.INTER_AREA
-            parts.append(cv2.resize(moment.picture, size, interpolation=method))
+            parts.append(cv2.resize(moment.image, size, interpolation=method))
         if self._shows_panel:
             parts.append(np.asarray(self._panel(moment)))
         return np.hstack(parts) if parts else None

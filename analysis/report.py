@@ -137,7 +137,7 @@ class Report:
         return self.curves.figure(self.look)
 
     def _panels(self) -> Iterator[tuple[str, bytes]]:
-        """A picture for each, so that they can stand in one column on a phone."""
+        """An image for each, so that they can stand in one column on a phone."""
         look = dataclasses.replace(self.look, width=None, height=None)
         for panel in self.curves.panels:
             yield panel.title, style.rendered(self.curves.panel_figure(panel, look), "svg")

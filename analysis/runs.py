@@ -107,7 +107,7 @@ class RunData:
 
     @property
     def truncated_games(self) -> str:
-        """Such as "3 of 4", if the frame cap stopped games of the last test. Else empty."""
+        """Such as "3 of 4", if the frame cap stopped games of the last evaluation. Else empty."""
         capped, games = self.last("capped_episodes"), self.last("num_episodes")
         return f"{capped:.0f} of {games:.0f}" if capped and games else ""
 

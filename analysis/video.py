@@ -1,4 +1,4 @@
-"""Writes pictures to an MP4 or a GIF one at a time, so memory does not grow with the length."""
+"""Writes images to an MP4 or a GIF one at a time, so memory does not grow with the length."""
 
 import contextlib
 from fractions import Fraction
@@ -31,7 +31,7 @@ def check_video_path(path: Path) -> None:
 
 
 class VideoWriter:
-    """A context manager. The file appears when it ends well, provided a picture was added."""
+    """A context manager. The file appears when it ends well, provided an image was added."""
 
     def __init__(self, path: Path, frames_per_second: float) -> None:
         check_video_path(path)
@@ -45,9 +45,9 @@ class VideoWriter:
         self._partial = self._exits.enter_context(landing(self._path))
         return self
 
-    def add(self, picture: Rgb) -> None:
-        """Pictures of another size than the first are stretched to it."""
-        rows, columns = picture.shape[:2]
+    def add(self, image: Rgb) -> None:
+        """Images of another size than the first are stretched to it."""
+        rows, columns = image.shape[:2]
         with writing(self._path):
             if self._encoder is None:
                 self._size = (columns, rows)
@@ -58,8 +58,8 @@ class VideoWriter:
                 self._encoder = kind(file, self._size, self._frames_per_second)
                 self._exits.callback(self._encoder.finish)
             if (columns, rows) != self._size:
-                picture = np.asarray(Image.fromarray(picture).resize(self._size))
-            self._encoder.add(picture)
+                image = np.asarray(Image.fromarray(image).resize(self._size))
+            self._encoder.add(image)
 
     def __exit__(
         self,
@@ -85,11 +85,11 @@ class _Mp4:
         self._stream.width, self._stream.height = (side + side % 2 for side in size)
         self._stream.pix_fmt = "yuv420p"
 
-    def add(self, picture: Rgb) -> None:
+    def add(self, image: Rgb) -> None:
         import av
 
-        rows, columns = picture.shape[:2]
-        even = np.pad(picture, ((0, rows % 2), (0, columns % 2), (0, 0)), mode="edge")
+        rows, columns = image.shape[:2]
+        even = np.pad(image, ((0, rows % 2), (0, columns % 2), (0, 0)), mode="edge")
         self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
 
     def finish(self) -> None:
@@ -102,21 +102,21 @@ class _Gif:
 
     def __init__(self, file: BinaryIO, size: tuple[int, int], frames_per_second: float) -> None:
         self._file = file
-        self._ticks_per_picture = _GIF_TICKS_PER_SECOND / frames_per_second
-        self._pictures = 0
+        self._ticks_per_image = _GIF_TICKS_PER_SECOND / frames_per_second
+        self._images = 0
         self._written_ticks = 0
         self._written: Rgb | None = None
         self._waiting: Rgb | None = None  # until it is known how long it stays
         header, _ = GifImagePlugin.getheader(Image.new("P", size), info={"loop": 0})
         file.writelines(header)
 
-    def add(self, picture: Rgb) -> None:
+    def add(self, image: Rgb) -> None:
         if self._waiting is None:
-            self._waiting = picture.copy()
-        elif self._owed_ticks() >= _GIF_MIN_TICKS and not np.array_equal(picture, self._waiting):
+            self._waiting = image.copy()
+        elif self._owed_ticks() >= _GIF_MIN_TICKS and not np.array_equal(image, self._waiting):
             self._write(self._waiting)
-            self._waiting = picture.copy()
-        self._pictures += 1
+            self._waiting = image.copy()
+        self._images += 1
 
     def finish(self) -> None:
         if self._waiting is not None:
@@ -124,15 +124,15 @@ class _Gif:
         self._file.write(b";")
 
     def _owed_ticks(self) -> int:
-        return round(self._pictures * self._ticks_per_picture) - self._written_ticks
+        return round(self._images * self._ticks_per_image) - self._written_ticks
 
-    def _write(self, picture: Rgb) -> None:
-        changed = np.ones(picture.shape[:2], bool)
+    def _write(self, image: Rgb) -> None:
+        changed = np.ones(image.shape[:2], bool)
         if self._written is not None:
-            changed = (picture != self._written).any(axis=2)
+            changed = (image != self._written).any(axis=2)
         rows, columns = np.flatnonzero(changed.any(axis=1)), np.flatnonzero(changed.any(axis=0))
         box = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        quantised = Image.fromarray(picture[box]).quantize(
+        quantised = Image.fromarray(image[box]).quantize(
             _GIF_TRANSPARENT, Image.Quantize.MAXCOVERAGE
         )
         palette = quantised.getpalette() or []
@@ -151,4 +151,4 @@ class _Gif:
                 include_color_table=True,
             )
         )
-        self._written, self._written_ticks = picture, self._written_ticks + ticks
+        self._written, self._written_ticks = image, self._written_ticks + ticks

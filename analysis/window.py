@@ -1,4 +1,4 @@
-"""A window that shows pictures and knows which keys are held."""
+"""A window that shows images and knows which keys are held."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from glueq.common.errors import BadInputError
 from glueq.common.extras import require_extra
 
-_MIN_SIDE_PIXELS = 400  # small pictures open enlarged by a whole factor
+_MIN_SIDE_PIXELS = 400  # small images open enlarged by a whole factor
 _UNSEEN_DRIVERS = ("offscreen", "dummy")
 _NO_DISPLAY = "cannot open a window: there is no display"
 
@@ -20,7 +20,7 @@ class NoDisplayError(BadInputError):
 
 
 class Window:
-    """A context manager. The window opens with the first picture; Escape closes it."""
+    """A context manager. The window opens with the first image; Escape closes it."""
 
     def __init__(self, title: str) -> None:
         require_extra("window", "a window")
@@ -47,7 +47,7 @@ class Window:
             raise NoDisplayError(_NO_DISPLAY)
         return self
 
-    def show(self, picture: NDArray[np.uint8]) -> bool:
+    def show(self, image: NDArray[np.uint8]) -> bool:
         """Draws rows x columns x 3 bytes at once, with no pacing. False once it is closed."""
         import pygame
 
@@ -55,16 +55,16 @@ class Window:
             self._read_events()
         if self._closed:
             return False
-        image = pygame.surfarray.make_surface(picture.swapaxes(0, 1))
+        surface = pygame.surfarray.make_surface(image.swapaxes(0, 1))
         screen = pygame.display.get_surface()
         if screen is None:
-            zoom = -(-_MIN_SIDE_PIXELS // max(image.get_size()))
-            size = (image.get_width() * zoom, image.get_height() * zoom)
+            zoom = -(-_MIN_SIDE_PIXELS // max(surface.get_size()))
+            size = (surface.get_width() * zoom, surface.get_height() * zoom)
             pygame.display.set_caption(self._title)
             screen = pygame.display.set_mode(size, pygame.RESIZABLE)
-        place = image.get_rect().fit(screen.get_rect())
+        place = surface.get_rect().fit(screen.get_rect())
         screen.fill("black")
-        screen.blit(pygame.transform.scale(image, place.size), place)
+        screen.blit(pygame.transform.scale(surface, place.size), place)
         pygame.display.flip()
         return True
 

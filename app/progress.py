@@ -105,12 +105,12 @@ class TrainingProgress(Observer):
         logger.warning(text)
 
     def progress(self, status: Status) -> None:
-        phase = f"{'testing' if status.testing else 'epoch'} {status.epoch}"
+        phase = f"{'testing' if status.evaluating else 'epoch'} {status.epoch}"
         summary = self._summary(status)
         if self._display.is_due(_LINE_SECONDS):
             self._display.show(f"{phase}  {summary}", lambda _: _bar(phase, status, summary))
 
-    def tested(self, result: EpochRow) -> None:
+    def evaluated(self, result: EpochRow) -> None:
         error = "" if result.standard_error is None else f" ± {result.standard_error:.2f}"
         mean_q = "" if result.mean_q is None else f", hold-out Q {result.mean_q:.3g}"
         capped = f", {result.capped_episodes} stopped at the frame cap" * bool(
@@ -126,12 +126,12 @@ class TrainingProgress(Observer):
         speed = self._training_speed(status)
         about = "~" * status.last_step_is_estimate
         parts = [f"{status.step:,}/{about}{status.last_step:,} steps"]
-        if status.testing:
-            games = f"{status.test_games} game{'s' * (status.test_games != 1)}"
-            parts.append(f"{status.test_steps:,} test steps, {games} over")
+        if status.evaluating:
+            games = f"{status.evaluation_episodes} game{'s' * (status.evaluation_episodes != 1)}"
+            parts.append(f"{status.evaluation_steps:,} test steps, {games} over")
         elif speed:
             parts.append(f"{speed:,.0f}/s")
-        if status.recent_score is not None and not status.testing:
+        if status.recent_score is not None and not status.evaluating:
             parts.append(f"score {status.recent_score:.1f}")
         if speed:
             with_tests = 1 + self._testing_seconds / self._training_seconds
@@ -142,11 +142,11 @@ class TrainingProgress(Observer):
         """Steps a second of late, on a clock that stands still during tests."""
         now = time.monotonic()
         elapsed, self._updated_at = now - self._updated_at if self._recent else 0.0, now
-        if status.testing:
+        if status.evaluating:
             self._testing_seconds += elapsed
         else:
             self._training_seconds += elapsed
-        if not status.testing or not self._recent:
+        if not status.evaluating or not self._recent:
             self._recent.append((self._training_seconds, status.step))
         while (
             len(self._recent) > 2

@@ -8,7 +8,7 @@ import numpy as np
 FRAME_SIZE = 84
 _CROP_MARGIN_ROWS = 8  # left out below the play area
 
-# The pictures are too small to gain from threads, which would only take cores from torch.
+# The images are too small to gain from threads, which would only take cores from torch.
 cv2.setNumThreads(0)
 
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 
 class Environment(abc.ABC):
-    """Set both spaces, as Gymnasium spaces, by the end of `init`.
+    """The base of a user's environment, with RL-Glue's calls.
 
-    Add `get_state()` and `set_state(state)`, with plain data, to be saved in checkpoints, and
-    `action_masks()` to say which actions are legal.
+    Set both spaces, as Gymnasium spaces, by the end of `init`. Add `get_state()` and
+    `set_state(state)`, with plain data, to be saved in checkpoints, and `action_masks()` to say
+    which actions are legal.
     """
 
     observation_space: Any
@@ -21,7 +22,7 @@ class Environment(abc.ABC):
 
     @abc.abstractmethod
     def start(self, seed: int) -> Any:
-        """Begin an episode and return its first observation. Draw all chance from `seed`."""
+        """Begin an episode and return its first observation. Draw all randomness from `seed`."""
 
     @abc.abstractmethod
     def step(self, action: Any) -> tuple[float, Any, bool]:
@@ -35,9 +36,10 @@ class Environment(abc.ABC):
 
 
 class Agent(abc.ABC):
-    """An episode that is cut off ends with a `step` whose action is never taken.
+    """The base of a user's agent, with RL-Glue's calls. An instance plays one environment.
 
-    The messages `start_testing` and `finish_testing N` surround each test. Add `get_state()` and
+    An episode that is truncated ends with a `step` whose action is never taken. The messages
+    `start_testing` and `finish_testing N` surround each evaluation. Add `get_state()` and
     `set_state(state)`, with plain data, to be saved in checkpoints.
     """
 
@@ -80,7 +82,7 @@ class ReplaySample(NamedTuple):
 
 @dataclasses.dataclass
 class Progress:
-    """How far training has got. Counts are totals over all copies.
+    """How far training has got. Counts are totals over the parallel environments.
 
     `load_policy`, `load_network` and `load_module` take it, and copy the agent's present network.
     """
@@ -96,7 +98,7 @@ class Progress:
     stopping: bool = False
 
     def stop(self) -> None:
-        """End the run once this round is over. It is saved, and can be resumed."""
+        """End the run once this vector step is over. It is saved, and can be resumed."""
         self.stopping = True
 
     def sample_replay(self, count: int, seed: int | None = None) -> ReplaySample | None:
@@ -109,6 +111,8 @@ class Progress:
 
 @dataclasses.dataclass(frozen=True)
 class Step:
+    """One training step of one environment. `copy` is its env_id, and `cut_off` means truncated."""
+
     copy: int
     action: Any
     reward: float
@@ -119,6 +123,8 @@ class Step:
 
 @dataclasses.dataclass(frozen=True)
 class Episode:
+    """A training episode that has ended. `copy` is its environment's env_id."""
+
     copy: int
     score: float
     steps: int
@@ -126,9 +132,10 @@ class Episode:
 
 
 class Callback:
-    """Override any of these. Steps and episodes are those of training, not of tests.
+    """The base of a user's callback: override any of its methods.
 
-    Add `get_state()` and `set_state(state)`, with plain data, to be saved in checkpoints.
+    Steps and episodes are those of training, not of evaluation. Add `get_state()` and
+    `set_state(state)`, with plain data, to be saved in checkpoints.
     """
 
     def on_training_start(self, progress: Progress) -> None:
@@ -147,7 +154,7 @@ class Callback:
         pass
 
     def on_epoch_end(self, progress: Progress, result: dict[str, Any] | None) -> None:
-        """`result` is the epoch's row of `results.csv`, or None if it had no test."""
+        """`result` is the epoch's row of `results.csv`, or None if it had no evaluation."""
 
     def on_training_end(self, progress: Progress) -> None:
         """Not called where a signal or an error ends the run."""

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 
 
-def generator(seed: int, purpose: str, copy: int = 0) -> np.random.Generator:
-    return np.random.default_rng([seed, zlib.crc32(purpose.encode()), copy])
+def generator(seed: int, purpose: str, env_id: int = 0) -> np.random.Generator:
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode()), env_id])
 
 
 def generator_state(source: np.random.Generator) -> str:

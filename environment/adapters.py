@@ -202,7 +202,7 @@ class ClassicAdapter(Adapter):
         return from_row(self._view.task.observations, self._view.read_observation(value))
 
 
-_DIALECT_BY_METHOD: dict[str, type[Adapter]] = {
+_ADAPTER_BY_METHOD: dict[str, type[Adapter]] = {
     "env_start": ClassicAdapter,  # first, since such a class may have a reset() of its own
     "reset": GymAdapter,
     "start": GlueqAdapter,
@@ -211,34 +211,34 @@ _DIALECT_BY_METHOD: dict[str, type[Adapter]] = {
 
 def is_environment(value: Any) -> bool:
     """An instance, as opposed to a class or a function that makes one."""
-    return not isinstance(value, type) and any(hasattr(value, name) for name in _DIALECT_BY_METHOD)
+    return not isinstance(value, type) and any(hasattr(value, name) for name in _ADAPTER_BY_METHOD)
 
 
 def adapter_for(instance: Any, name: str) -> Adapter:
     if isinstance(instance, Environment):  # whatever its other methods are called
         return GlueqAdapter(instance)
-    for method, dialect in _DIALECT_BY_METHOD.items():
+    for method, adapter in _ADAPTER_BY_METHOD.items():
         if callable(getattr(instance, method, None)):
-            return dialect(instance)
+            return adapter(instance)
     raise BadInputError(
         f"{name} gave {instance!r:.60}, which is no environment: it has none of the methods "
-        + ", ".join(_DIALECT_BY_METHOD)
+        + ", ".join(_ADAPTER_BY_METHOD)
     )
 
 
 RENDER_MODE = "rgb_array"
 
 
-def rendered_image(dialect: Adapter) -> np.ndarray | None:
+def rendered_image(adapter: Adapter) -> np.ndarray | None:
     """`render` is called only where it is known to return an array, and not to open a window."""
-    render = dialect.method("render") or dialect.method("render", 1)
+    render = adapter.method("render") or adapter.method("render", 1)
     if render is None:
         return None
     keywords = {}
-    if getattr(dialect.instance, "render_mode", None) != RENDER_MODE:
+    if getattr(adapter.instance, "render_mode", None) != RENDER_MODE:
         if "mode" in inspect.signature(render).parameters:  # the older gym
             keywords["mode"] = RENDER_MODE
-        elif isinstance(dialect, GymAdapter):
+        elif isinstance(adapter, GymAdapter):
             return None
 
     def draw() -> object:
@@ -252,26 +252,26 @@ def rendered_image(dialect: Adapter) -> np.ndarray | None:
     drawn = call_user("environment", draw)
     if drawn is None:
         return None
-    picture = as_array(drawn)
-    brightest = {"f": 1, "i": 255, "u": 255}.get(picture.dtype.kind)
-    is_grid = picture.ndim >= 2 and picture.size and picture.shape[2:] in ((), (3,), (4,))
-    if not (brightest and is_grid and picture.min() >= 0 and picture.max() <= brightest):
+    image = as_array(drawn)
+    brightest = {"f": 1, "i": 255, "u": 255}.get(image.dtype.kind)
+    is_grid = image.ndim >= 2 and image.size and image.shape[2:] in ((), (3,), (4,))
+    if not (brightest and is_grid and image.min() >= 0 and image.max() <= brightest):
         raise BadInputError(
-            f"the environment's render() gave {picture.dtype} {picture.shape}, not rows × columns "
+            f"the environment's render() gave {image.dtype} {image.shape}, not rows × columns "
             "× 3 bytes, or floats from 0 to 1"
         )
     if brightest == 1:
-        picture = (picture * 255).round()
-    return _in_colour(picture[..., :3] if picture.ndim == 3 else picture[..., np.newaxis])
+        image = (image * 255).round()
+    return _in_colour(image[..., :3] if image.ndim == 3 else image[..., np.newaxis])
 
 
 def observed_image(space: Space, observation: Row) -> np.ndarray | None:
-    """The first part of the observation that is a picture."""
+    """The first part of the observation that is an image."""
     for name, leaf in leaves(space).items():
-        if picture := image_layout(leaf):
-            planes = picture.channels_last(observation[name][np.newaxis])[0, :, :, -1]
-            planes = planes if picture.channels == 3 else planes.max(axis=2, keepdims=True)
-            return _in_colour((planes * (255 / picture.brightest)).round().clip(0, 255))
+        if image := image_layout(leaf):
+            planes = image.channels_last(observation[name][np.newaxis])[0, :, :, -1]
+            planes = planes if image.channels == 3 else planes.max(axis=2, keepdims=True)
+            return _in_colour((planes * (255 / image.brightest)).round().clip(0, 255))
     return None
 
 

@@ -19,7 +19,7 @@ from glueq.common.settings import flag
 from glueq.environment.roms import Rom, find_rom
 from glueq.environment.settings import AtariSettings
 from glueq.environment.vector import Simulator, TimeStep, VectorEnvironment
-from glueq.glue.messages import Applied, EnvironmentSetup, State, Task
+from glueq.glue.messages import Applied, EnvironmentSetup, State, Task, TaskSettings
 from glueq.glue.spaces import FRAME_SPACE, Box, Dict, Discrete, Row, Space
 
 BEFORE_RESET = -1
@@ -132,7 +132,7 @@ class Atari(VectorEnvironment):
         super().__init__()
         self._required = required
         self._own_rom = find_rom(rom) if rom else None
-        self._training_copies: list[int] = []
+        self._training_env_ids: list[int] = []
 
     def describe(self) -> Task:
         screen = Box((210, 160, 3), "uint8", (0,), (255,))
@@ -158,8 +158,8 @@ class Atari(VectorEnvironment):
             self._rom = self._own_rom
         first = self.simulator(min(setup.copies, default=0))
         assert isinstance(first, AtariGame)
-        count = setup.settings.get("num_envs", 0)
-        self._training_copies = [copy for copy in setup.copies if copy < count]
+        count = TaskSettings.take_from(setup.settings).num_envs
+        self._training_env_ids = [env_id for env_id in setup.copies if env_id < count]
         return Task(
             "atari",
             self._rom.game,
@@ -170,11 +170,11 @@ class Atari(VectorEnvironment):
         )
 
     def work_ahead(self) -> None:
-        for copy in self._training_copies:
-            self.simulator(copy)
+        for env_id in self._training_env_ids:
+            self.simulator(env_id)
 
-    def make_simulator(self, copy: int) -> Simulator:
-        return AtariGame(self._rom, self._settings, generator(self._seed, "game", copy))
+    def make_simulator(self, env_id: int) -> Simulator:
+        return AtariGame(self._rom, self._settings, generator(self._seed, "game", env_id))
 
 
 class AtariGame(Simulator):

@@ -140,21 +140,21 @@ class Tally:
         self._first_observation: list[bytes] | None = None
         self._observation_changed = False
 
-    def add(self, outcome: TimeStep) -> None:
-        is_step = outcome.frames > 0
+    def add(self, time_step: TimeStep) -> None:
+        is_step = time_step.frames > 0
         self.steps += is_step
         self._length = self._length + 1 if is_step else 0
         if is_step:
-            self._rewards.add(outcome.reward)
-        if outcome.terminal or outcome.truncated:
-            (self._terminated if outcome.terminal else self._truncated).append(self._length)
-        elif ACTION_MASK in outcome.info:
+            self._rewards.add(time_step.reward)
+        if time_step.terminal or time_step.truncated:
+            (self._terminated if time_step.terminal else self._truncated).append(self._length)
+        elif ACTION_MASK in time_step.info:
             self._masked += 1
         else:
             self._unmasked += 1
-        self._info_names |= dict.fromkeys(name for name in outcome.info if name != ACTION_MASK)
+        self._info_names |= dict.fromkeys(name for name in time_step.info if name != ACTION_MASK)
         if not self._observation_changed:
-            observation = [part.tobytes() for part in outcome.observation.values()]
+            observation = [part.tobytes() for part in time_step.observation.values()]
             self._first_observation = self._first_observation or observation
             self._observation_changed = observation != self._first_observation
 
@@ -175,7 +175,7 @@ class Tally:
             text = f"no episode ended in {count(self.steps, 'random step')}"
             change = (
                 "return truncated=True at a time limit, or train with --frame-cap N and "
-                "--test-frame-cap N: a test waits for its episodes to end"
+                "--test-frame-cap N: an evaluation waits for its episodes to end"
             )
             return Finding("warning", "endings", text, change)
         shortest, longest = min(lengths), max(lengths)
@@ -225,7 +225,7 @@ class Move(NamedTuple):
 class RandomPlayer:
     def __init__(self, simulator: UserSimulator, task: Task, seed: int) -> None:
         self.simulator = simulator
-        self.outcome: TimeStep | None = None  # the latest
+        self.time_step: TimeStep | None = None  # the latest
         self.seconds = 0.0  # spent in the environment
         self._task = task
         self._checks = BatchChecks(task.observations, task.actions)
@@ -236,7 +236,9 @@ class RandomPlayer:
 
     @property
     def in_episode(self) -> bool:
-        return self.outcome is not None and not (self.outcome.terminal or self.outcome.truncated)
+        return self.time_step is not None and not (
+            self.time_step.terminal or self.time_step.truncated
+        )
 
     def wander(self, moves: int, seconds: float) -> Iterator[Move]:
         """Play on at random, for that many moves or about that long."""
@@ -255,25 +257,25 @@ class RandomPlayer:
 
     def play(self, choice: int | Row) -> Move:
         began, simulator = time.perf_counter(), self.simulator
-        outcome = (
+        time_step = (
             simulator.start_from(choice) if isinstance(choice, int) else simulator.step(choice)
         )
         self.seconds += time.perf_counter() - began
-        self.outcome = outcome
-        observations = stack_rows([outcome.observation])
+        self.time_step = time_step
+        observations = stack_rows([time_step.observation])
         self._checks.check_time_steps(
-            TimeSteps(observations, [outcome.reward], [0], [False], [False], [1]), rows=1
+            TimeSteps(observations, [time_step.reward], [0], [False], [False], [1]), rows=1
         )
-        return Move(choice, fingerprint(outcome))
+        return Move(choice, fingerprint(time_step))
 
     def _seed(self) -> int:
         return int(self._random.integers(2**31))
 
     def _action(self) -> Row:
-        assert self.outcome is not None
-        if ACTION_MASK not in self.outcome.info:
+        assert self.time_step is not None
+        if ACTION_MASK not in self.time_step.info:
             return to_row(self._task.actions, self._actions.sample(), "action")
-        legal = np.flatnonzero(self.outcome.info[ACTION_MASK])
+        legal = np.flatnonzero(self.time_step.info[ACTION_MASK])
         if not len(legal):
             raise BadInputError("the action mask allows no action, but the episode has not ended")
         self._numbered_actions = self._numbered_actions or NumberedActions(self._task.actions)
@@ -298,7 +300,7 @@ class RepeatChecks:
             self._script = [player.restart(), *player.wander(_MOVES, _SECONDS)]
             self._uses_global_generator = global_state() != before
         self._repeats_itself = self._repeats_on(player)
-        self._new_copy_repeats = another is not None and self._repeats_on(another())
+        self._new_instance_repeats = another is not None and self._repeats_on(another())
 
     def seeding(self) -> Finding:
         if self._uses_global_generator:
@@ -308,11 +310,11 @@ class RepeatChecks:
                 "super().reset(seed=seed), then self.np_random); until then runs may not repeat"
             )
             return Finding("warning", "seeding", text, change)
-        if self._repeats_itself and (self._new_copy_repeats or self._another is None):
+        if self._repeats_itself and (self._new_instance_repeats or self._another is None):
             return Finding("ok", "seeding", "the same seed and actions give the same episode")
         text = "the same seed and actions gave another episode, so --seed may not fix a run"
         change = (
-            "draw all chance from the episode's seed (in Gymnasium: super().reset(seed=seed), "
+            "draw all randomness from the episode's seed (in Gymnasium: super().reset(seed=seed), "
             "then self.np_random), and reset all that one episode leaves for the next"
         )
         return Finding("warning", "seeding", text, change)
@@ -320,7 +322,7 @@ class RepeatChecks:
     def sharing(self) -> Finding:
         if self._another is None:
             return Finding("ok", "copies", "no two will be in one process")
-        if not self._new_copy_repeats:
+        if not self._new_instance_repeats:
             text = "shared state could not be looked for, because episodes do not repeat"
             change = "mend the seeding; if it has global state, train with --process-per-copy"
             return Finding("note", "copies", text, change)
@@ -406,23 +408,23 @@ _RANDOM_PLAY_MOVES = 3_000
 _RANDOM_PLAY_SECONDS = 5.0
 
 
-class _NoSecondCopyError(Exception):
+class _NoSecondInstanceError(Exception):
     pass
 
 
 def check(environment: UserEnvironment, task: Task, process_per_copy: bool) -> Iterator[Finding]:
     """Findings as they are made, for an environment that has had its `init`."""
-    copies, trained = itertools.count(), WrapperState()
+    env_ids, trained = itertools.count(), WrapperState()
 
     def new_player() -> RandomPlayer:
-        copy = next(copies)
+        env_id = next(env_ids)
         try:
-            simulator = environment.user_simulator(copy)
+            simulator = environment.user_simulator(env_id)
         except (BadInputError, RoleFailedError) as error:
-            raise _NoSecondCopyError(error) if copy else error from None
-        if copy:
+            raise _NoSecondInstanceError(error) if env_id else error from None
+        if env_id:
             simulator.wrappers.adopt(trained, frozen=True)
-        return RandomPlayer(simulator, task, seed=copy)
+        return RandomPlayer(simulator, task, seed=env_id)
 
     try:
         player = new_player()
@@ -436,7 +438,7 @@ def check(environment: UserEnvironment, task: Task, process_per_copy: bool) -> I
         yield repeats.seeding()
         yield repeats.sharing()
         yield repeats.saving(task.single_instance)
-    except _NoSecondCopyError as error:
+    except _NoSecondInstanceError as error:
         change = "pass --single-instance, or --process-per-copy if each process can have one"
         yield Finding("problem", "copies", f"another copy cannot be made: {error}", change)
     except (BadInputError, RoleFailedError) as error:
@@ -449,13 +451,13 @@ def watching(environment: UserEnvironment, settings: dict[str, Any]) -> Finding:
     try:
         environment.init(EnvironmentSetup(settings | {RENDERS: True}, settings["seed"], [0]))
         environment.simulator(0).start()
-        picture = environment.render(0)
+        image = environment.render(0)
     except (BadInputError, RoleFailedError) as error:
         change = "training goes on without it, but glueq watch and videos would stop here"
         return Finding("warning", "watching", str(error), change)
-    if picture is None:
-        return Finding("ok", "watching", "it draws no picture, so glueq watch shows only values")
-    return Finding("ok", "watching", "glueq watch shows {}×{} pictures".format(*picture.shape))
+    if image is None:
+        return Finding("ok", "watching", "it draws no image, so glueq watch shows only values")
+    return Finding("ok", "watching", "glueq watch shows {}×{} images".format(*image.shape))
 
 
 def _wrappers(trained: WrapperState) -> Iterator[Finding]:
@@ -472,7 +474,7 @@ def _random_play(player: RandomPlayer, task: Task) -> list[Finding]:
     values, tally = ValueWatch(task.observations), Tally()
     player.simulator.watch = values
     for _ in player.wander(_RANDOM_PLAY_MOVES, _RANDOM_PLAY_SECONDS):
-        assert player.outcome is not None
-        tally.add(player.outcome)
+        assert player.time_step is not None
+        tally.add(player.time_step)
     player.simulator.watch = None
     return [*values.findings(), *tally.findings(player.seconds - values.seconds)]

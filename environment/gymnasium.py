@@ -28,10 +28,10 @@ from glueq.environment.vector import Info, Simulator, TimeStep, VectorEnvironmen
 from glueq.environment.wrappers import Wrappers, watched_layers
 from glueq.glue.messages import (
     ACTION_MASK,
-    RENDERS,
     EnvironmentSetup,
     State,
     Task,
+    TaskSettings,
     WrapperReport,
     WrapperUpdate,
 )
@@ -51,11 +51,11 @@ class UserSimulator(Simulator):
     """
 
     def __init__(
-        self, dialect: Adapter, task: Task, random: np.random.Generator, frame_skip: int = 1
+        self, adapter: Adapter, task: Task, random: np.random.Generator, frame_skip: int = 1
     ) -> None:
-        self.dialect = dialect
-        self.own_state = OwnState(dialect)
-        self.wrappers = Wrappers(dialect.instance)
+        self.adapter = adapter
+        self.own_state = OwnState(adapter)
+        self.wrappers = Wrappers(adapter.instance)
         self._most_replayed_steps = (
             MAX_CHECKED_STEPS if self.own_state.is_complete else MAX_REPLAYED_STEPS
         )
@@ -65,7 +65,7 @@ class UserSimulator(Simulator):
         self._task = task
         self._random = random
         self._frame_skip = frame_skip
-        self._action_masks = dialect.method("action_masks")
+        self._action_masks = adapter.method("action_masks")
         self._numbered_actions: NumberedActions | None = None
         self._has_started = False
         self._in_episode = False
@@ -98,40 +98,40 @@ class UserSimulator(Simulator):
     @property
     def is_only_its_record(self) -> bool:
         """Whether its state can be had without the instance, even after a call that failed."""
-        holds_more = any(map(user_state.can_save, self.dialect.layers())) or self.wrappers.names
+        holds_more = any(map(user_state.can_save, self.adapter.layers())) or self.wrappers.names
         return not (holds_more or self._task.single_instance)
 
     def _hold(self, action: Row) -> TimeStep:
-        outcome = self._play_frame(action)
-        while outcome.frames < self._frame_skip and self._may_repeat(action, outcome):
-            earlier, outcome = outcome, self._play_frame(action)
+        time_step = self._play_frame(action)
+        while time_step.frames < self._frame_skip and self._may_repeat(action, time_step):
+            earlier, time_step = time_step, self._play_frame(action)
             numbers = {name: each for name, each in earlier.info.items() if name != ACTION_MASK}
-            outcome = outcome._replace(
-                reward=earlier.reward + outcome.reward,
+            time_step = time_step._replace(
+                reward=earlier.reward + time_step.reward,
                 frames=earlier.frames + 1,
-                info={**numbers, **outcome.info},
+                info={**numbers, **time_step.info},
             )
-        if outcome.terminal or outcome.truncated:
+        if time_step.terminal or time_step.truncated:
             self._in_episode = False
         if self._record is not None and self._record.steps < self._most_replayed_steps:
-            self._record.add(action, outcome)
+            self._record.add(action, time_step)
         else:
             self._record = None
-        return outcome
+        return time_step
 
     def render(self) -> np.ndarray | None:
         if self._observation is None:
             return None  # Gymnasium refuses to draw before a reset
-        picture = adapters.rendered_image(self.dialect)
-        if picture is None:
+        image = adapters.rendered_image(self.adapter)
+        if image is None:
             return adapters.observed_image(self._task.observations, self._observation)
-        return picture
+        return image
 
     def message(self, text: str) -> str:
-        return self.dialect.message(text)
+        return self.adapter.message(text)
 
     def close(self) -> None:
-        self.dialect.close()
+        self.adapter.close()
 
     def update_wrappers(self, update: WrapperUpdate) -> None:
         if update.mode == "share":
@@ -189,22 +189,22 @@ class UserSimulator(Simulator):
 
     def _reset(self, seed: int) -> TimeStep:
         self._episode_seed, self._in_episode = seed, True
-        outcome = self._outcome(self.dialect.reset(seed), frames=0)
+        time_step = self._time_step(self.adapter.reset(seed), frames=0)
         # Replaying would drive a robot through the whole episode again.
         replayable = not self._task.single_instance
-        self._record = EpisodeRecord(self._task.actions, outcome) if replayable else None
+        self._record = EpisodeRecord(self._task.actions, time_step) if replayable else None
         if not self._has_started:
             self._has_started = True
             self.own_state.get()  # so that a faulty get_state() does not cost a whole epoch
-        return outcome
+        return time_step
 
     def _play_frame(self, action: Row) -> TimeStep:
-        return self._outcome(self.dialect.step(from_row(self._task.actions, action)), frames=1)
+        return self._time_step(self.adapter.step(from_row(self._task.actions, action)), frames=1)
 
-    def _may_repeat(self, action: Row, outcome: TimeStep) -> bool:
-        if outcome.terminal or outcome.truncated:
+    def _may_repeat(self, action: Row, time_step: TimeStep) -> bool:
+        if time_step.terminal or time_step.truncated:
             return False
-        mask = outcome.info.get(ACTION_MASK)
+        mask = time_step.info.get(ACTION_MASK)
         if mask is None or self._numbered_actions is None:
             return True
         return bool(np.asarray(mask)[self._numbered_actions.to_numbers(stack_rows([action]))[0]])
@@ -220,7 +220,7 @@ class UserSimulator(Simulator):
                 return False
         return True
 
-    def _outcome(self, step: Step, frames: int) -> TimeStep:
+    def _time_step(self, step: Step, frames: int) -> TimeStep:
         if self.watch is not None:
             self.watch(step)
         observation = to_row(self._task.observations, step.observation, "environment's observation")
@@ -289,49 +289,50 @@ class UserEnvironment(VectorEnvironment):
         return self._describe(None)
 
     def init(self, setup: EnvironmentSetup) -> Task:
-        self._close_copies()
-        self._first_copy = min(setup.copies, default=0)
+        self._close_instances()
+        self._first_env_id = min(setup.copies, default=0)
         return self.configure(setup)
 
     def cleanup(self) -> None:
         unused, self._first = self._first, None
         try:
-            self._close_copies()
+            self._close_instances()
         finally:
             if unused is not None:
                 unused.close()
 
     def configure(self, setup: EnvironmentSetup) -> Task:
         self._setup = setup
-        if setup.settings.get(RENDERS):
+        settings = TaskSettings.take_from(setup.settings)
+        if settings.renders:
             self._first = self._first or self._factory()
             if self._factory.ask_for_images(self._first):
                 self._first.close()
                 self._first = None
         skips_by_itself = self.describe().applied is not None  # the old ALE does
-        self._frame_skip = 1 if skips_by_itself else setup.settings.get("frame_skip", 1)
+        self._frame_skip = 1 if skips_by_itself else settings.frame_skip
         self._task = self._describe(setup)
         return self._task
 
-    def make_simulator(self, copy: int) -> Simulator:
-        simulator = self._make_simulator(copy)
-        simulator.replace = functools.partial(self._replace_if_signalled, copy)
+    def make_simulator(self, env_id: int) -> Simulator:
+        simulator = self._make_simulator(env_id)
+        simulator.replace = functools.partial(self._replace_if_signalled, env_id)
         return simulator
 
-    def _replace_if_signalled(self, copy: int) -> UserSimulator | None:
+    def _replace_if_signalled(self, env_id: int) -> UserSimulator | None:
         """A scheduler's TERM also ends the simulators' processes. New ones let the run save."""
-        failed = self.user_simulator(copy)
+        failed = self.user_simulator(env_id)
         if not (failed.is_only_its_record and stopping.is_signalled()):
             return None
         state = failed.get_state()
         with contextlib.suppress(GlueqError):
-            self._simulators.pop(copy).close()
-        successor = self._simulators[copy] = self._make_simulator(copy)
+            self._simulators.pop(env_id).close()
+        successor = self._simulators[env_id] = self._make_simulator(env_id)
         return successor if successor.set_state(state) is None else None
 
-    def _make_simulator(self, copy: int) -> UserSimulator:
-        dialect = self._first = self._first or self._factory()  # so `cleanup` finds it on failure
-        core = dialect.layers()[-1]
+    def _make_simulator(self, env_id: int) -> UserSimulator:
+        adapter = self._first = self._first or self._factory()  # so `cleanup` finds it on failure
+        core = adapter.layers()[-1]
         if any(core is other for other in self._in_use):
             self._first = None
             raise BadInputError(
@@ -339,25 +340,25 @@ class UserEnvironment(VectorEnvironment):
                 "each call, or pass --single-instance"
             )
         self._in_use.append(core)
-        dialect.task(self._factory.name, self._setup)
-        random = generator(self._setup.seed, "episodes", copy)
-        simulator = UserSimulator(dialect, self._task, random, self._frame_skip)
+        adapter.task(self._factory.name, self._setup)
+        random = generator(self._setup.seed, "episodes", env_id)
+        simulator = UserSimulator(adapter, self._task, random, self._frame_skip)
         self._first = None
         return simulator
 
-    def report_wrappers(self, copies: list[int]) -> list[WrapperReport]:
-        return [self.user_simulator(copy).wrappers.report(copy) for copy in copies]
+    def report_wrappers(self, env_ids: list[int]) -> list[WrapperReport]:
+        return [self.user_simulator(env_id).wrappers.report(env_id) for env_id in env_ids]
 
     def update_wrappers(self, update: WrapperUpdate) -> None:
-        for copy in update.copies:
-            self.user_simulator(copy).update_wrappers(update)
+        for env_id in update.copies:
+            self.user_simulator(env_id).update_wrappers(update)
 
-    def user_simulator(self, copy: int) -> UserSimulator:
-        simulator = self.simulator(copy)
+    def user_simulator(self, env_id: int) -> UserSimulator:
+        simulator = self.simulator(env_id)
         assert isinstance(simulator, UserSimulator)
         return simulator
 
-    def _close_copies(self) -> None:
+    def _close_instances(self) -> None:
         self._in_use.clear()
         super().cleanup()
 

@@ -37,7 +37,8 @@ class AtariSettings(Settings, frozen=True):
         int, about("a game begins with 1 to this many idle frames", ge=0, le=1_000_000)
     ] = 30
     repeat_action_probability: Annotated[
-        float, about("sticky actions: the chance that a frame keeps the last one's", ge=0, le=1)
+        float,
+        about("sticky actions: the probability that a frame keeps the last one's", ge=0, le=1),
     ] = 0.0
     action_set: Annotated[
         str, about("minimal, full, or joystick codes or names such as 0,1,3 or NOOP,FIRE,RIGHT")

@@ -18,14 +18,14 @@ from glueq.storage import user_state
 MAX_REPLAYED_STEPS = 200_000
 
 
-def fingerprint(outcome: TimeStep) -> int:
+def fingerprint(time_step: TimeStep) -> int:
     """Of all that an agent is shown. The rest of `info` may hold clocks, so it is left out."""
-    scalars = np.array([outcome.reward, outcome.terminal, outcome.truncated])
+    scalars = np.array([time_step.reward, time_step.terminal, time_step.truncated])
     checksum = zlib.crc32(scalars.tobytes())
-    for part in outcome.observation.values():
+    for part in time_step.observation.values():
         checksum = zlib.crc32(part.tobytes(), checksum)
-    if ACTION_MASK in outcome.info:
-        checksum = zlib.crc32(np.asarray(outcome.info[ACTION_MASK]).tobytes(), checksum)
+    if ACTION_MASK in time_step.info:
+        checksum = zlib.crc32(np.asarray(time_step.info[ACTION_MASK]).tobytes(), checksum)
     return checksum
 
 
@@ -41,10 +41,10 @@ class EpisodeRecord:
     def steps(self) -> int:
         return len(self._fingerprints) - 1
 
-    def add(self, action: Row, outcome: TimeStep) -> None:
+    def add(self, action: Row, time_step: TimeStep) -> None:
         for name, taken in self._actions.items():
             taken += action[name].tobytes()
-        self._fingerprints.append(fingerprint(outcome))
+        self._fingerprints.append(fingerprint(time_step))
 
     def get_state(self) -> State:
         return {
@@ -73,8 +73,8 @@ _KNOWN_WRAPPERS = (
 
 
 class OwnState:
-    def __init__(self, dialect: Adapter) -> None:
-        layers = dialect.layers()
+    def __init__(self, adapter: Adapter) -> None:
+        layers = adapter.layers()
         savers = [i for i, layer in enumerate(layers) if user_state.can_save(layer)]
         # The older gym's wrappers pass get_state() on, and so only seem to have one.
         depths = [i for i in savers if not _forwards(layers[i])] or savers[-1:]

@@ -62,34 +62,34 @@ class Simulator(abc.ABC):
 
 
 class VectorEnvironment(BatchEnvironment, abc.ABC):
-    """Makes each copy when it is first used, so that test copies cost nothing until then."""
+    """Makes each copy when it is first used, so that evaluation copies cost nothing until then."""
 
     def __init__(self) -> None:
         self._simulators: dict[int, Simulator] = {}
-        self._first_copy = 0
+        self._first_env_id = 0
 
     @abc.abstractmethod
     def configure(self, setup: EnvironmentSetup) -> Task:
         """Take the settings, so that `make_simulator` can be called."""
 
     @abc.abstractmethod
-    def make_simulator(self, copy: int) -> Simulator: ...
+    def make_simulator(self, env_id: int) -> Simulator: ...
 
     def init(self, setup: EnvironmentSetup) -> Task:
         self.cleanup()
-        self._first_copy = min(setup.copies, default=0)
+        self._first_env_id = min(setup.copies, default=0)
         return self.configure(setup)
 
     def step(self, batch: EnvironmentCalls) -> TimeSteps:
-        outcomes, stepped = [], 0
-        for copy, call in zip(batch.copies, batch.calls, strict=True):
+        time_steps, stepped = [], 0
+        for env_id, call in zip(batch.copies, batch.calls, strict=True):
             if call == Call.START:
-                outcomes.append(self.simulator(copy).start())
+                time_steps.append(self.simulator(env_id).start())
             else:
-                outcomes.append(self.simulator(copy).step(row_of(batch.actions, stepped)))
+                time_steps.append(self.simulator(env_id).step(row_of(batch.actions, stepped)))
                 stepped += 1
         observations, rewards, terminal, truncated, life_lost, frames, infos = zip(
-            *outcomes, strict=True
+            *time_steps, strict=True
         )
         return TimeSteps(
             stack_rows(observations),
@@ -102,11 +102,11 @@ class VectorEnvironment(BatchEnvironment, abc.ABC):
         )
 
     def message(self, text: str) -> str:
-        simulators = list(self._simulators.values()) or [self.simulator(self._first_copy)]
+        simulators = list(self._simulators.values()) or [self.simulator(self._first_env_id)]
         return [simulator.message(text) for simulator in simulators][0]  # noqa: RUF015 (all hear it)
 
-    def render(self, copy: int) -> np.ndarray | None:
-        return self.simulator(copy).render()
+    def render(self, env_id: int) -> np.ndarray | None:
+        return self.simulator(env_id).render()
 
     def cleanup(self) -> None:
         with contextlib.ExitStack() as closing:  # one that fails keeps no other open
@@ -115,17 +115,19 @@ class VectorEnvironment(BatchEnvironment, abc.ABC):
             self._simulators.clear()
 
     def save(self) -> Snapshot:
-        return Snapshot({str(copy): each.get_state() for copy, each in self._simulators.items()})
+        return Snapshot(
+            {str(env_id): each.get_state() for env_id, each in self._simulators.items()}
+        )
 
     def restore(self, state: State) -> Restored:
         reasons = {int(c): self.simulator(int(c)).set_state(each) for c, each in state.items()}
-        restarted = {copy: reason for copy, reason in reasons.items() if reason is not None}
+        restarted = {env_id: reason for env_id, reason in reasons.items() if reason is not None}
         return Restored(list(restarted), list(dict.fromkeys(restarted.values())))
 
-    def simulator(self, copy: int) -> Simulator:
-        if copy not in self._simulators:
-            self._simulators[copy] = self.make_simulator(copy)
-        return self._simulators[copy]
+    def simulator(self, env_id: int) -> Simulator:
+        if env_id not in self._simulators:
+            self._simulators[env_id] = self.make_simulator(env_id)
+        return self._simulators[env_id]
 
 
 def unknown_message(text: str) -> str:

@@ -249,13 +249,13 @@ class Wrappers:
             if when == move:
                 self._load(snapshot)
 
-    def report(self, copy: int) -> WrapperReport:
+    def report(self, env_id: int) -> WrapperReport:
         self._look_for_learners()
         snapshot = self._snapshot()
         observers = [name for name, observes in self._learners.items() if observes]
         packed = {name: _packed(each) for name, each in snapshot["attributes"].items() if each}
         state = WrapperState(snapshot["moments"], packed, observers, self._normaliser(observers))
-        return WrapperReport(copy, state, self._shared)
+        return WrapperReport(env_id, state, self._shared)
 
     def share(self, moments: Columns, next_move: int | None) -> None:
         """`next_move` is None if the episode will not be replayed."""

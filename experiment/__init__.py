@@ -1,1 +1,1 @@
-"""The experiment role: the schedule of training, testing and saving."""
+"""The experiment role: the loop of training, evaluation and saving, and what it records."""

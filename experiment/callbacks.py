@@ -11,7 +11,7 @@ from glueq.common.errors import BadInputError
 from glueq.common.interfaces import Callback, Episode, Progress, ReplaySample, Step
 from glueq.common.isolation import call_in_own_folder
 from glueq.experiment.evaluation import EvaluationPhase
-from glueq.experiment.progress import Observer, Plan, Position, Status
+from glueq.experiment.progress import PROGRESS_SECONDS, Observer, Plan, Position, Status
 from glueq.experiment.visualisation import BestEpisodeVideo, Screen
 from glueq.glue.machine import VectorStep
 from glueq.glue.messages import Call, ReplayQuery, State, Task
@@ -24,7 +24,10 @@ MAX_SAMPLE = 8192  # Atari's stacks then fill most of the largest array that a m
 
 
 class UserCallbacks:
-    """A hook's exception stops the run, and is kept in `failure` until the run has been saved."""
+    """Calls the users' `glueq.Callback`s, and saves their states.
+
+    An exception in one stops the run, and is kept in `failure` until the run has been saved.
+    """
 
     def __init__(self, callbacks: Sequence[Callback], task: Task, agent: BatchAgent) -> None:
         self.network: Callable[[], NetworkFile | None] = lambda: None  # the experiment sets it
@@ -44,39 +47,44 @@ class UserCallbacks:
             f"{number}:{type(each).__name__}": each
             for number, each in enumerate(filter(user_state.can_save, callbacks))
         }
-        self.follow_rounds = any(
+        self.follow_steps = any(
             self._overridden[name] for name in ("on_episode_start", "on_step", "on_episode_end")
         )
 
-    def tell(self, hook: str, position: Position, *arguments: Any) -> None:
+    def call(self, hook: str, position: Position, *arguments: Any) -> None:
+        """Call each callback's method named `hook`, with the run's progress."""
         self._move_to(position)
         self._call(hook, *arguments)
 
-    def tell_round(self, played: VectorStep, position: Position) -> None:
-        """Row by row, so that `progress` counts up one step and one episode at a time."""
-        progress, outcomes, task, stepped = self.progress, played.outcomes, self._task, 0
+    def call_for_vector_step(self, played: VectorStep, position: Position) -> None:
+        """Call the step and episode hooks row by row, so `progress` counts up one at a time."""
+        progress, time_steps, task, stepped = self.progress, played.time_steps, self._task, 0
         self._move_to(position)
         progress.step -= played.steps
-        progress.frames -= sum(outcomes.frames)
+        progress.frames -= sum(time_steps.frames)
         progress.episodes -= len(played.finished)
-        ended = {episode.copy: episode for episode in played.finished}
-        for row, copy in enumerate(played.copies):
-            progress.frames += outcomes.frames[row]
+        ended = {episode.env_id: episode for episode in played.finished}
+        for row, env_id in enumerate(played.env_ids):
+            progress.frames += time_steps.frames[row]
             if played.asked.calls[row] == Call.START:
-                self._call("on_episode_start", copy)
+                self._call("on_episode_start", env_id)
                 continue
             progress.step += 1
             if self._overridden["on_step"]:
                 action = _value(task.actions, played.asked.actions, stepped)
-                observation = _value(task.observations, outcomes.observations, row)
-                terminal = outcomes.terminal[row] == 1
-                cut_off = copy in ended and not terminal
-                step = Step(copy, action, outcomes.rewards[row], observation, terminal, cut_off)
+                observation = _value(task.observations, time_steps.observations, row)
+                terminal = time_steps.terminal[row] == 1
+                truncated = env_id in ended and not terminal
+                step = Step(
+                    env_id, action, time_steps.rewards[row], observation, terminal, truncated
+                )
                 self._call("on_step", step)
             stepped += 1
-            if game := ended.get(copy):
+            if episode := ended.get(env_id):
                 progress.episodes += 1
-                self._call("on_episode_end", Episode(copy, game.score, game.steps, game.frames))
+                self._call(
+                    "on_episode_end", Episode(env_id, episode.score, episode.steps, episode.frames)
+                )
 
     def get_state(self) -> State:
         return {
@@ -109,12 +117,9 @@ class UserCallbacks:
 
     def _move_to(self, position: Position) -> None:
         progress = self.progress
-        progress.epoch, progress.step, progress.frames = (
-            position.epoch,
-            position.step,
-            position.frames,
-        )
-        progress.episodes, progress.seconds = position.episodes, position.seconds
+        progress.epoch, progress.step = position.epoch, position.step
+        progress.frames, progress.episodes = position.frames, position.episodes
+        progress.seconds = position.seconds
 
     def _call(self, hook: str, *arguments: Any) -> None:
         try:
@@ -132,48 +137,50 @@ def _value(space: Space, columns: Columns, index: int) -> Any:
     return from_row(space, row)
 
 
-_PROGRESS_SECONDS = 0.2
-
-
 @dataclasses.dataclass
 class Callbacks:
-    """None of them changes what is learnt."""
+    """All that the loop tells of its steps. None of them changes what is learnt."""
 
     observer: Observer
-    hooks: UserCallbacks
+    users: UserCallbacks
     screen: Screen | None = None
-    best_games: BestEpisodeVideo | None = None
+    video: BestEpisodeVideo | None = None
     progress_due_at: float = -math.inf
 
-    def see_training(self, played: VectorStep, position: Position) -> None:
-        if self.hooks.follow_rounds:
-            self.hooks.tell_round(played, position)
-        if self.screen is not None and played.copies[0] == 0:
+    def on_training_step(self, played: VectorStep, position: Position) -> None:
+        if self.users.follow_steps:
+            self.users.call_for_vector_step(played, position)
+        if self.screen is not None and played.env_ids[0] == 0:
             self.screen.update(0)
-        if self.best_games is not None:
-            self.best_games.look_once(played.copies[0])
+        if self.video is not None:
+            self.video.check_rendering(played.env_ids[0])
 
-    def see_test(self, played: VectorStep) -> None:
+    def on_evaluation_step(self, played: VectorStep) -> None:
         if self.screen is not None:
-            self.screen.update(played.copies[0])
-        if self.best_games is not None:
-            self.best_games.add(played)
+            self.screen.update(played.env_ids[0])
+        if self.video is not None:
+            self.video.add(played)
 
-    def see_progress(
-        self, plan: Plan, position: Position, trial: EvaluationPhase | None, score: float | None
+    def on_progress(
+        self,
+        plan: Plan,
+        position: Position,
+        evaluation: EvaluationPhase | None,
+        score: float | None,
     ) -> None:
-        self.progress_due_at = time.monotonic() + _PROGRESS_SECONDS
+        """Send the display a `Status`. `score` is the mean of recent training episodes."""
+        self.progress_due_at = time.monotonic() + PROGRESS_SECONDS
         last_step, is_estimate = plan.last_step(position)
         self.observer.progress(
             Status(
                 position.epoch,
-                trial is not None,
+                evaluation is not None,
                 position.step,
                 last_step,
                 position.frames,
                 score,
                 is_estimate,
-                test_steps=trial.steps if trial else 0,
-                test_games=len(trial.games) if trial else 0,
+                evaluation_steps=evaluation.steps if evaluation else 0,
+                evaluation_episodes=len(evaluation.episodes) if evaluation else 0,
             )
         )

@@ -1,8 +1,8 @@
 """Gathering the three roles' states into a checkpoint, and handing them back."""
 
 import contextlib
-from collections.abc import Callable
 
+from glueq.common.notices import logger
 from glueq.glue.machine import Glue
 from glueq.glue.messages import Chunk, State
 from glueq.storage.checkpoints import DamagedCheckpointError, Manifest
@@ -11,6 +11,7 @@ from glueq.storage.run_folder import RunFolder, RunStore
 
 
 def save_checkpoint(glue: Glue, run: RunStore, step: int, experiment_state: State) -> None:
+    """Write the agent's, environment's, glue's and loop's states, and the logs' lengths."""
     store = run.checkpoints
     assert store is not None
     run.replace_lost_files()
@@ -38,8 +39,8 @@ def save_checkpoint(glue: Glue, run: RunStore, step: int, experiment_state: Stat
     write()
 
 
-def newest_sound_checkpoint(folder: RunFolder, notice: Callable[[str], None]) -> Manifest | None:
-    """None if the run never saved. Raises if it did, and every checkpoint is damaged."""
+def newest_sound_checkpoint(folder: RunFolder) -> Manifest | None:
+    """The newest undamaged checkpoint. None if the run never saved; raises if all are damaged."""
     problems: list[str] = []
     assert folder.checkpoints is not None
     for path in folder.checkpoints.manifest_paths():
@@ -49,16 +50,14 @@ def newest_sound_checkpoint(folder: RunFolder, notice: Callable[[str], None]) ->
             problems.append(str(damage))
             continue
         if problems:
-            notice(f"{problems[0]}, so the checkpoint before it is used")
+            logger.warning(f"{problems[0]}, so the checkpoint before it is used")
         return manifest
     if problems:
         raise DamagedCheckpointError("; ".join(dict.fromkeys(problems)))
     return None
 
 
-def restore_checkpoint(
-    glue: Glue, run: RunStore, manifest: Manifest, notice: Callable[[str], None]
-) -> State:
+def restore_checkpoint(glue: Glue, run: RunStore, manifest: Manifest) -> State:
     """Put the peers, the glue and the logs back. Returns the experiment's own state."""
     store = run.checkpoints
     assert store is not None
@@ -66,10 +65,10 @@ def restore_checkpoint(
     glue.set_state(states["glue"])
     for role, name in ((glue.environment, "environment"), (glue.agent, "agent")):
         restored = role.restore(states[name])
-        for copy in restored.restarted_copies:
-            glue.counters[copy].running = False
+        for env_id in restored.restarted_copies:
+            glue.counters[env_id].running = False
         for text in restored.notices:
-            notice(text)
+            logger.warning(text)
     for name, location in manifest.chunks.items():
         glue.agent.restore_chunk(Chunk(name, store.read(location)))
     run.rewind_logs(states["logs"])

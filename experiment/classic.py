@@ -5,7 +5,7 @@ import time
 
 from glueq.common.errors import GlueqError
 from glueq.experiment.metrics import EpisodeLog, EpochRecords, summarise
-from glueq.experiment.progress import Observer, Position, Status
+from glueq.experiment.progress import PROGRESS_SECONDS, Observer, Position, Status
 from glueq.experiment.settings import ScheduleSettings
 from glueq.glue.classic.wire import Callee, Op
 from glueq.glue.machine import Episode, VectorStep
@@ -13,11 +13,13 @@ from glueq.glue.roles import BatchAgent
 from glueq.storage.run_folder import RunStore
 
 _MAX_STEP_LIMIT = 2**31 - 1
-_PROGRESS_SECONDS = 0.2
 
 
 class ClassicExperiment:
-    """It comes after RL_init, since the task spec has a say in the settings."""
+    """deep_q_rl's schedule of epochs and evaluations, run through someone else's glue.
+
+    It is made after RL_init, since the task spec has a say in the settings.
+    """
 
     def __init__(
         self, glue: Callee, settings: ScheduleSettings, frames_per_step: int, observer: Observer
@@ -36,7 +38,7 @@ class ClassicExperiment:
             self._train()
             self._tell_agent(f"finish_epoch {epoch}")
             if self._settings.test_length:
-                score = self._test()
+                score = self._evaluate()
                 if target is not None and score >= target:
                     return
 
@@ -49,18 +51,18 @@ class ClassicExperiment:
             position.frames += episode.frames
             self._report(score=episode.score)
 
-    def _test(self) -> float:
-        """As in a run of ours, every game that begins is played to its end or to the cap."""
-        position, games, steps = self._position, [], 0
+    def _evaluate(self) -> float:
+        """As in a run of ours, every episode that begins is played to its end or to the cap."""
+        position, episodes, steps = self._position, [], 0
         self._tell_agent("start_testing")
         while steps < self._settings.test_length:
-            games.append(self._play(self._steps_in(self._settings.test_frame_cap)))
-            steps += games[-1].steps
-            self._report(score=None, test_steps=steps, test_games=len(games))
+            episodes.append(self._play(self._steps_in(self._settings.test_frame_cap)))
+            steps += episodes[-1].steps
+            self._report(score=None, evaluation_steps=steps, evaluation_episodes=len(episodes))
         self._tell_agent(f"finish_testing {position.epoch}")
         position.seconds = time.monotonic() - self._began_at
-        result = summarise(games, position, None, "")
-        self._observer.tested(result)
+        result = summarise(episodes, position, None, "")
+        self._observer.evaluated(result)
         return result.reward_per_epoch
 
     def _play(self, most_steps: int) -> Episode:
@@ -78,16 +80,29 @@ class ClassicExperiment:
     def _tell_agent(self, text: str) -> None:
         self._glue.call(Op.RL_AGENT_MESSAGE, text)
 
-    def _report(self, score: float | None, test_steps: int = 0, test_games: int = 0) -> None:
-        if time.monotonic() - self._reported_at >= _PROGRESS_SECONDS:
+    def _report(
+        self, score: float | None, evaluation_steps: int = 0, evaluation_episodes: int = 0
+    ) -> None:
+        if time.monotonic() - self._reported_at >= PROGRESS_SECONDS:
             self._reported_at, position = time.monotonic(), self._position
             last_step = self._settings.epochs * self._settings.steps_per_epoch
-            run = position.step, last_step, position.frames, score
-            test = {"test_steps": test_steps, "test_games": test_games}
-            self._observer.progress(Status(position.epoch, test_games > 0, *run, False, **test))
+            self._observer.progress(
+                Status(
+                    position.epoch,
+                    evaluation_episodes > 0,
+                    position.step,
+                    last_step,
+                    position.frames,
+                    score,
+                    evaluation_steps=evaluation_steps,
+                    evaluation_episodes=evaluation_episodes,
+                )
+            )
 
 
 class ClassicRecords:
+    """The run folder of an agent under someone else's experiment, led by deep_q_rl's messages."""
+
     def __init__(
         self, agent: BatchAgent, store: RunStore, observer: Observer, save_minutes: float
     ) -> None:
@@ -96,51 +111,51 @@ class ClassicRecords:
         self.agent_learns = True
         first_step = int(agent.metrics().get("step", 0))
         self._position = Position(first_step, first_step, epoch=0)
-        self._test_games: list[Episode] | None = None  # None outside a test
+        self._evaluation_episodes: list[Episode] | None = None  # None outside an evaluation
         self._step_saved = first_step
         self._save_seconds, self._seconds_saved = 60 * save_minutes, 0.0
         self._began_at = time.monotonic()
 
     def follow_new_network(self) -> None:
-        """The agent has been initialised anew: its totals begin again, and it knows of no test."""
+        """Call this when the agent is initialised anew, and so has forgotten totals and phase."""
         agent = self._records.agent
         self._log = EpisodeLog(self._records.store, agent)
-        if self._test_games is not None:
+        if self._evaluation_episodes is not None:
             agent.message("start_testing")
 
-    def add_round(self, played: VectorStep) -> None:
+    def add_vector_step(self, played: VectorStep) -> None:
         self._position.seconds = time.monotonic() - self._began_at
-        if self._test_games is not None:
-            self._test_games += played.finished
+        if self._evaluation_episodes is not None:
+            self._evaluation_episodes += played.finished
             return
         if not self.agent_learns:
             return
         position = self._position
         position.step += played.steps
-        position.frames += played.steps and sum(played.outcomes.frames)
+        position.frames += played.steps and sum(played.time_steps.frames)
         self._log.add_training(played, position)
         if position.seconds - self._seconds_saved >= self._save_seconds:  # against a kill
             self._seconds_saved = position.seconds
             self._records.add_network(dataclasses.replace(position, epoch=position.epoch + 1))
-        if played.choices.stop_reason:
-            raise GlueqError(played.choices.stop_reason)
+        if played.agent_reply.stop_reason:
+            raise GlueqError(played.agent_reply.stop_reason)
 
     def obey(self, message: str) -> None:
-        """Call this once the agent has heard the message."""
+        """Act on one of deep_q_rl's messages, once the agent has heard it."""
         match message.split():
             case ["start_testing"]:
-                self._test_games = []
+                self._evaluation_episodes = []
             case ["finish_epoch", *words]:
                 self._position.epoch = _epoch(words, self._position.epoch + 1)
                 self._write_network()
             case ["finish_testing", *words]:
                 self._position.epoch = _epoch(words, self._position.epoch)
-                games, self._test_games = self._test_games, None
-                if games:
-                    self._records.add_test(games, self._position)
+                episodes, self._evaluation_episodes = self._evaluation_episodes, None
+                if episodes:
+                    self._records.add_evaluation(episodes, self._position)
 
     def finish(self) -> None:
-        """Most experiments know none of these messages, and what they taught must not be lost."""
+        """Write the network if it has learnt since the last one: most experiments never ask."""
         if self._position.step > self._step_saved:
             self._position.epoch += 1
             self._write_network()

@@ -18,57 +18,60 @@ from glueq.experiment.settings import ScheduleSettings
 from glueq.glue.machine import Episode, Glue, VectorStep
 from glueq.glue.messages import State
 
+_STORED_FIELDS = ("copy", "score", "steps", "frames", "capped")  # an `Episode` in a checkpoint
+
 
 class EvaluationPhase:
-    """Starts games until a budget is spent, and then lets every one of them finish.
+    """Starts episodes until a budget is spent, and then lets every one of them finish.
 
-    Counting the first games to finish instead would favour the short ones.
+    Counting the first episodes to finish instead would favour the short ones.
     """
 
     def __init__(
         self,
         glue: Glue,
-        copies: Sequence[int],
+        env_ids: Sequence[int],
         frame_cap: int,
         *,
         step_budget: float = math.inf,
-        game_budget: float = math.inf,
+        episode_budget: float = math.inf,
         pause_seconds: float = 0.0,
     ) -> None:
         self._glue = glue
-        self._copies = copies
+        self._env_ids = env_ids
         self._frame_cap = frame_cap
-        self._step_budget, self._game_budget = step_budget, game_budget
+        self._step_budget, self._episode_budget = step_budget, episode_budget
         self._pause_seconds = pause_seconds
         self.steps = 0
-        self._games: list[Episode | None] = []  # in the order in which they started
-        self._game_of_copy: dict[int, int] = {}
+        self._episodes: list[Episode | None] = []  # in the order in which they started
+        self._episode_of_env: dict[int, int] = {}
 
     @classmethod
-    def scheduled(cls, glue: Glue, copies: Sequence[int], settings: ScheduleSettings) -> Self:
-        """The test that follows an epoch."""
+    def scheduled(cls, glue: Glue, env_ids: Sequence[int], settings: ScheduleSettings) -> Self:
+        """The evaluation that follows an epoch."""
         return cls(
             glue,
-            copies,
+            env_ids,
             settings.test_frame_cap,
             step_budget=math.inf if settings.test_episodes else settings.test_length,
-            game_budget=settings.test_episodes or math.inf,
+            episode_budget=settings.test_episodes or math.inf,
             pause_seconds=settings.pause,
         )
 
     @property
-    def games(self) -> list[Episode]:
-        return [game for game in self._games if game is not None]
+    def episodes(self) -> list[Episode]:
+        """The finished episodes, in the order in which they started."""
+        return [episode for episode in self._episodes if episode is not None]
 
-    def play_round(self) -> VectorStep | None:
-        """None once the last game has ended."""
-        copies = [c for c in self._copies if self._glue.counters[c].running or self._begin(c)]
-        if not copies:
+    def vector_step(self) -> VectorStep | None:
+        """Play one vector step. None once the last episode has ended."""
+        env_ids = [i for i in self._env_ids if self._glue.counters[i].running or self._begin(i)]
+        if not env_ids:
             return None
-        played = self._glue.advance(copies, self._frame_cap)
+        played = self._glue.advance(env_ids, self._frame_cap)
         self.steps += played.steps
-        for game in played.finished:
-            self._games[self._game_of_copy.pop(game.copy)] = game
+        for episode in played.finished:
+            self._episodes[self._episode_of_env.pop(episode.env_id)] = episode
         if self._pause_seconds:
             time.sleep(self._pause_seconds)
         return played
@@ -76,31 +79,40 @@ class EvaluationPhase:
     def get_state(self) -> State:
         return {
             "steps": self.steps,
-            "games": [game and dataclasses.asdict(game) for game in self._games],
-            "game_of_copy": list(self._game_of_copy.items()),
+            "games": [each and _as_stored(each) for each in self._episodes],
+            "game_of_copy": list(self._episode_of_env.items()),
         }
 
     def set_state(self, state: State) -> None:
         self.steps = state["steps"]
-        self._games = [game and Episode(**game) for game in state["games"]]
-        self._game_of_copy = dict(state["game_of_copy"])
+        self._episodes = [each and _from_stored(each) for each in state["games"]]
+        self._episode_of_env = dict(state["game_of_copy"])
 
-    def _begin(self, copy: int) -> bool:
-        # A game that a resume could not bring back is played again, whatever the budget.
-        if copy not in self._game_of_copy:
-            if self.steps >= self._step_budget or len(self._games) >= self._game_budget:
+    def _begin(self, env_id: int) -> bool:
+        # An episode that a resume could not bring back is played again, whatever the budget.
+        if env_id not in self._episode_of_env:
+            if self.steps >= self._step_budget or len(self._episodes) >= self._episode_budget:
                 return False
-            self._game_of_copy[copy] = len(self._games)
-            self._games.append(None)
+            self._episode_of_env[env_id] = len(self._episodes)
+            self._episodes.append(None)
         return True
 
 
+def _as_stored(episode: Episode) -> State:
+    return dict(zip(_STORED_FIELDS, dataclasses.astuple(episode), strict=True))
+
+
+def _from_stored(state: State) -> Episode:
+    return Episode(*(state[name] for name in _STORED_FIELDS))
+
+
 def standard_error(scores: Sequence[float]) -> float | None:
+    """The standard error of the scores' mean. None for a single score."""
     return statistics.stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else None
 
 
 def reference_scores(game: str) -> dict[str, float]:
-    """`random` and `human`. Empty for a game outside the standard 57."""
+    """An Atari game's `random` and `human` scores. Empty outside the standard 57."""
     table = resources.files(__package__).joinpath("atari_reference_scores.csv")
     for row in csv.DictReader(table.read_text(encoding="utf-8").splitlines()):
         if row.pop("game") == game:

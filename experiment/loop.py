@@ -1,7 +1,8 @@
 """The run loop: epochs of training, each followed by a network file, an evaluation and a save.
 
-The agent and every copy meet the same calls in the same order however far ahead the environment
-is sent. So overlap changes only the speed, and a save need only wait for the rounds in flight.
+The agent and every environment meet the same calls in the same order, however far ahead the
+environments are sent. So overlap changes only the speed, and a save need only wait for the vector
+steps in flight.
 """
 
 import collections
@@ -31,6 +32,11 @@ from glueq.storage.run_folder import RunStore
 
 
 class VectorStepper:
+    """Steps the training environments in groups, each with at most one vector step in flight.
+
+    It stops at `last_step` or `last_episode`, which the caller sets. Both are totals over the run.
+    """
+
     def __init__(
         self, glue: Glue, settings: ScheduleSettings, wrappers: SharedWrappers | None = None
     ) -> None:
@@ -43,58 +49,64 @@ class VectorStepper:
         self.in_flight: collections.deque[PendingVectorStep] = collections.deque()
         self._steps_in_flight = 0
         # When the last episode ends, the other groups may be under way. They always get their turn.
-        self.rounds_owed = 0
+        self.vector_steps_owed = 0
         self.last_step = self.last_episode = math.inf
-        self.cut_off_step = math.inf  # the step that ends its episode, to make way for a test
+        # The step that ends its episode, to make way for an evaluation.
+        self.truncation_step = math.inf
 
     def has_more(self, position: Position) -> bool:
+        """Whether there are steps left before `last_step` and `last_episode`."""
         return position.step < self.last_step and (
-            position.episodes < self.last_episode or self.rounds_owed > 0
+            position.episodes < self.last_episode or self.vector_steps_owed > 0
         )
 
     def send_ahead(self, position: Position) -> None:
         """Set every idle group stepping, as far as the last step and episode allow."""
         groups, in_flight = self._groups, self.in_flight
-        most = len(groups) if position.episodes < self.last_episode else self.rounds_owed
+        most = len(groups) if position.episodes < self.last_episode else self.vector_steps_owed
         while len(in_flight) < most:
             steps_left = self.last_step - position.step - self._steps_in_flight
             if steps_left <= 0:
                 return
-            copies = groups[self._next_group]
+            env_ids = groups[self._next_group]
             if self._wrappers:
-                self._wrappers.before_vector_step(copies)
-            begun = self._glue.begin(
-                copies if steps_left >= len(copies) else copies[: int(steps_left)]
+                self._wrappers.before_vector_step(env_ids)
+            pending = self._glue.begin(
+                env_ids if steps_left >= len(env_ids) else env_ids[: int(steps_left)]
             )
-            in_flight.append(begun)
-            self._steps_in_flight += begun.steps
+            in_flight.append(pending)
+            self._steps_in_flight += pending.steps
             self._next_group = (self._next_group + 1) % len(groups)
 
-    def finish_round(self, position: Position) -> VectorStep:
-        """Let the agent answer the oldest round in flight, and count it in `position`."""
-        begun = self.in_flight.popleft()
-        self._steps_in_flight -= begun.steps
-        position.step += begun.steps
-        played = self._glue.finish(begun, self._frame_cap, position.step == self.cut_off_step)
-        position.frames += sum(played.outcomes.frames)
-        if self.rounds_owed:
-            self.rounds_owed -= 1
+    def finish_vector_step(self, position: Position) -> VectorStep:
+        """Let the agent answer the oldest vector step in flight, and count it in `position`."""
+        pending = self.in_flight.popleft()
+        self._steps_in_flight -= pending.steps
+        position.step += pending.steps
+        played = self._glue.finish(pending, self._frame_cap, position.step == self.truncation_step)
+        position.frames += sum(played.time_steps.frames)
+        if self.vector_steps_owed:
+            self.vector_steps_owed -= 1
         if played.finished:
             before, position.episodes = position.episodes, position.episodes + len(played.finished)
             if before < self.last_episode <= position.episodes:
-                self.rounds_owed = len(self._groups) - 1
+                self.vector_steps_owed = len(self._groups) - 1
         return played
 
     def get_state(self) -> State:
         assert not self.in_flight
-        return {"next_group": self._next_group, "rounds_owed": self.rounds_owed}
+        return {"next_group": self._next_group, "rounds_owed": self.vector_steps_owed}
 
     def set_state(self, state: State) -> None:
-        self._next_group, self.rounds_owed = state["next_group"], state["rounds_owed"]
+        self._next_group, self.vector_steps_owed = state["next_group"], state["rounds_owed"]
 
 
 class Experiment:
-    """If `test_copies` is a training copy, its training episode is cut off for each test."""
+    """One run, from its start or from a checkpoint until it ends or is stopped.
+
+    Where environment 0 both trains and evaluates, its training episode is truncated for each
+    evaluation.
+    """
 
     def __init__(
         self,
@@ -102,56 +114,60 @@ class Experiment:
         store: RunStore,
         plan: Plan,
         task: Task,
-        test_copies: Sequence[int],
+        evaluation_env_ids: Sequence[int],
         protocol: str,
-        audience: Callbacks,
+        callbacks: Callbacks,
         stop: StopRequest,
     ) -> None:
         self._glue, self._store, self._stop = glue, store, stop
         self._plan, self._settings = plan, plan.schedule
-        self._test_copies = test_copies
-        self._new_trial = functools.partial(
-            EvaluationPhase.scheduled, glue, test_copies, plan.schedule
+        self._evaluation_env_ids = evaluation_env_ids
+        self._new_evaluation = functools.partial(
+            EvaluationPhase.scheduled, glue, evaluation_env_ids, plan.schedule
         )
-        self._audience, self._hooks = audience, audience.hooks
+        self._callbacks, self._user_callbacks = callbacks, callbacks.users
         self._wrappers = None
         if task.watched_wrappers:
             self._wrappers = SharedWrappers(glue.environment, plan.schedule.num_envs)
-        self._records = EpochRecords(glue.agent, store, audience.observer, protocol, self._wrappers)
-        self._hooks.network = self._records.network
+        self._records = EpochRecords(
+            glue.agent, store, callbacks.observer, protocol, self._wrappers
+        )
+        self._user_callbacks.network = self._records.network
         first_step = int(glue.agent.metrics().get("step", 0))
         self.position = Position(first_step, first_step)
         self.limit_reached = ""  # the name of the setting, if one ended the run
         self.rescued_epoch: int | None = None  # whose network file was written after a failure
-        self._turns = VectorStepper(glue, plan.schedule, self._wrappers)
+        self._stepper = VectorStepper(glue, plan.schedule, self._wrappers)
         self._log = EpisodeLog(store, glue.agent)
         self._actions = ActionLog(store.actions, task.actions)
-        self._trial: EvaluationPhase | None = None
+        self._evaluation: EvaluationPhase | None = None
         self._clock_origin = self._saved_at = time.monotonic()
         self._max_seconds = 60 * plan.limits.max_minutes or math.inf
 
     @property
     def reached_target(self) -> bool:
+        """Whether an evaluation has met `--target-score`."""
         return self.position.target_met_with == (self._settings.epochs, self._settings.target_score)
 
     @property
     def is_finished(self) -> bool:
-        """Not so where a callback stopped it: resuming then goes on."""
+        """Whether the epochs, the target or a limit is reached. A callback's stop is not."""
         has_epochs = self.position.epoch <= self._settings.epochs
         return not has_epochs or self.reached_target or bool(self.limit_reached)
 
     def restore(self, manifest: Manifest) -> None:
-        notice = self._audience.observer.notice
-        state = checkpointing.restore_checkpoint(self._glue, self._store, manifest, notice)
+        """Put every role, the logs and the loop's own state back to a checkpoint."""
+        state = checkpointing.restore_checkpoint(self._glue, self._store, manifest)
         self.position = Position(**state["position"])
-        self._trial = self._new_trial() if state.get("trial") else None
+        self._evaluation = self._new_evaluation() if state.get("trial") else None
         for name, part in self._stateful_parts().items():
             if name in state:  # callbacks and videos may join a run when it is resumed
                 part.set_state(state[name])
         self._clock_origin = time.monotonic() - self.position.seconds
 
     def run(self) -> None:
-        self._hooks.tell("on_training_start", self.position)
+        """Train to the end. A request to stop saves, and then raises `StoppedError`."""
+        self._user_callbacks.call("on_training_start", self.position)
         try:
             while not self.is_finished:
                 if not self._play_epoch():
@@ -164,70 +180,68 @@ class Experiment:
             if self._stop.signal_name and isinstance(error, GlueqError):
                 error.exit_status = StoppedError(self._stop.signal_name).exit_status
             raise
-        self._hooks.tell("on_training_end", self.position)
-        if self._hooks.failure is not None:
-            raise self._hooks.failure
+        self._user_callbacks.call("on_training_end", self.position)
+        if self._user_callbacks.failure is not None:
+            raise self._user_callbacks.failure
 
     def _play_epoch(self) -> bool:
         """False if a limit or a callback stops the run before the epoch is over."""
         position, result = self.position, None
-        if self._trial is None:
+        if self._evaluation is None:
             if not self._train():
                 return False
             self._finish_training()
-        if self._trial is not None and (result := self._test(self._trial)) is None:
+        if self._evaluation is not None and (result := self._evaluate(self._evaluation)) is None:
             return False
         is_saved = self._plan.saves_after(position.epoch)
         if self.is_finished and not is_saved:
             self._records.add_network(position)
         self._actions.end_epoch(position.epoch)
-        self._hooks.tell("on_epoch_end", position, result and result._asdict())
+        self._user_callbacks.call("on_epoch_end", position, result and result._asdict())
         position.begin_next_epoch()
         if is_saved or self.is_finished:
             self._save()
         return True
 
     def _train(self) -> bool:
-        position, turns, hooks = self.position, self._turns, self._hooks
+        position, stepper, user_callbacks = self.position, self._stepper, self._user_callbacks
         epoch_step, epoch_episode = self._plan.epoch_ends_at(position)
         run_step, run_episode = self._plan.run_ends_at(position)
-        turns.last_step, turns.last_episode = (
-            min(epoch_step, run_step),
-            min(epoch_episode, run_episode),
-        )
-        makes_way = self._plan.tests_after(position.epoch) and 0 in self._test_copies
-        turns.cut_off_step = epoch_step if makes_way else math.inf
-        while turns.has_more(position) and self._may_go_on():
+        stepper.last_step = min(epoch_step, run_step)
+        stepper.last_episode = min(epoch_episode, run_episode)
+        makes_way = self._plan.evaluates_after(position.epoch) and 0 in self._evaluation_env_ids
+        stepper.truncation_step = epoch_step if makes_way else math.inf
+        while stepper.has_more(position) and self._may_go_on():
             if not position.epoch_has_begun:
                 position.epoch_has_begun = True
-                hooks.tell("on_epoch_start", position)
+                user_callbacks.call("on_epoch_start", position)
                 continue
-            turns.send_ahead(position)
-            if turns.in_flight:  # unless a save has just played the last of them
-                played = turns.finish_round(position)
-                if not hooks.follow_rounds:
-                    turns.send_ahead(position)  # the environment need not wait for the logs
+            stepper.send_ahead(position)
+            if stepper.in_flight:  # unless a save has just played the last of them
+                played = stepper.finish_vector_step(position)
+                if not user_callbacks.follow_steps:
+                    stepper.send_ahead(position)  # the environment need not wait for the logs
                 self._record(played)
-                if played.choices.stop_reason:
+                if played.agent_reply.stop_reason:
                     self._save()
-                    raise GlueqError(played.choices.stop_reason)
-        self._land_rounds()
-        if turns.has_more(position):
+                    raise GlueqError(played.agent_reply.stop_reason)
+        self._finish_pending()
+        if stepper.has_more(position):
             return False
         if position.step >= epoch_step or position.episodes >= epoch_episode:
-            turns.rounds_owed = 0
+            stepper.vector_steps_owed = 0
             return True
         self.limit_reached = "max_steps" if position.step >= run_step else "max_episodes"
         return False
 
     def _record(self, played: VectorStep) -> None:
         self._log.add_training(played, self.position)
-        self._actions.add(played, testing=False)
-        self._audience.see_training(played, self.position)
+        self._actions.add(played, evaluating=False)
+        self._callbacks.on_training_step(played, self.position)
 
-    def _land_rounds(self) -> None:
-        while self._turns.in_flight:
-            self._record(self._turns.finish_round(self.position))
+    def _finish_pending(self) -> None:
+        while self._stepper.in_flight:
+            self._record(self._stepper.finish_vector_step(self.position))
 
     def _finish_training(self) -> None:
         epoch = self.position.epoch
@@ -236,41 +250,41 @@ class Experiment:
             self._wrappers.gather()
         if self._plan.saves_after(epoch):
             self._records.add_network(self.position)
-        if self._plan.tests_after(epoch):
+        if self._plan.evaluates_after(epoch):
             self._glue.agent.message("start_testing")
             if self._wrappers:
-                self._wrappers.begin_evaluation(self._test_copies)
-            self._trial = self._new_trial()
+                self._wrappers.begin_evaluation(self._evaluation_env_ids)
+            self._evaluation = self._new_evaluation()
 
-    def _test(self, trial: EvaluationPhase) -> EpochRow | None:
+    def _evaluate(self, evaluation: EvaluationPhase) -> EpochRow | None:
         position, settings = self.position, self._settings
-        while played := trial.play_round():
+        while played := evaluation.vector_step():
             self._log.add_info(played, position.step, "test")
-            self._actions.add(played, testing=True)
-            self._audience.see_test(played)
-            # A callback that asked to stop in the epoch's last round still gets its test.
-            if not self._may_go_on() and (self.limit_reached or self._hooks.failure):
+            self._actions.add(played, evaluating=True)
+            self._callbacks.on_evaluation_step(played)
+            # A callback that asked to stop in the epoch's last step still gets the evaluation.
+            if not self._may_go_on() and (self.limit_reached or self._user_callbacks.failure):
                 return None
-        self._trial = None
+        self._evaluation = None
         if self._wrappers:
-            self._wrappers.end_evaluation(self._test_copies)
+            self._wrappers.end_evaluation(self._evaluation_env_ids)
         self._glue.agent.message(f"finish_testing {position.epoch}")
-        result = self._records.add_test(trial.games, position)
-        if self._audience.best_games is not None:
-            self._audience.best_games.end_test(position.epoch)
+        result = self._records.add_evaluation(evaluation.episodes, position)
+        if self._callbacks.video is not None:
+            self._callbacks.video.end_evaluation(position.epoch)
         if settings.target_score is not None and result.reward_per_epoch >= settings.target_score:
             position.target_met_with = settings.epochs, settings.target_score
         return result
 
     def _stop_short(self) -> None:
         """Leave the latest network, and a checkpoint from which the epoch goes on."""
-        if self._wrappers and self._trial is None:
+        if self._wrappers and self._evaluation is None:
             self._wrappers.gather()
         self._keep_network()
         self._save()
 
     def _rescue_network(self) -> None:
-        """A round that failed allows no exact checkpoint, but the agent may still be whole."""
+        """A step that failed allows no exact checkpoint, but the agent may still be whole."""
         self._stop.has_failed = True
         with contextlib.suppress(Exception):  # as from a GPU that no longer works
             self.rescued_epoch = self._keep_network()
@@ -285,13 +299,13 @@ class Experiment:
         return None
 
     def _may_go_on(self) -> bool:
-        self._between_rounds()
+        self._between_vector_steps()
         if self.position.seconds >= self._max_seconds:
             self.limit_reached = "max_minutes"
             return False
-        return not self._hooks.progress.stopping
+        return not self._user_callbacks.progress.stopping
 
-    def _between_rounds(self) -> None:
+    def _between_vector_steps(self) -> None:
         now, position = time.monotonic(), self.position
         position.seconds = now - self._clock_origin
         if self._stop.signal_name:
@@ -299,12 +313,14 @@ class Experiment:
             self._stop.raise_if_requested()
         if now - self._saved_at >= 60 * self._settings.checkpoint_minutes:
             self._save()
-        if now >= self._audience.progress_due_at:
+        if now >= self._callbacks.progress_due_at:
             self._stop.reclaim_signals()
-            self._audience.see_progress(self._plan, position, self._trial, self._log.recent_score)
+            self._callbacks.on_progress(
+                self._plan, position, self._evaluation, self._log.recent_score
+            )
 
     def _save(self) -> None:
-        self._land_rounds()
+        self._finish_pending()
         self.position.seconds = time.monotonic() - self._clock_origin
         if self._store.checkpoints is not None:
             state = {name: part.get_state() for name, part in self._stateful_parts().items()}
@@ -314,12 +330,12 @@ class Experiment:
 
     def _stateful_parts(self) -> dict[str, Stateful]:
         parts: dict[str, Stateful | None] = {
-            "turns": self._turns,
+            "turns": self._stepper,
             "wrappers": self._wrappers,
             "log": self._log,
             "actions": self._actions,
-            "trial": self._trial,
-            "callbacks": self._hooks,
-            "best_games": self._audience.best_games,
+            "trial": self._evaluation,
+            "callbacks": self._user_callbacks,
+            "best_games": self._callbacks.video,
         }
         return {name: part for name, part in parts.items() if part is not None}

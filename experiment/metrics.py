@@ -22,6 +22,8 @@ from glueq.storage.run_folder import RunStore
 
 @dataclasses.dataclass
 class EpochRecords:
+    """Writes what an epoch leaves: a network file, a row of `results.csv`, and the best network."""
+
     agent: BatchAgent
     store: RunStore
     observer: Observer
@@ -29,18 +31,19 @@ class EpochRecords:
     wrappers: SharedWrappers | None = None
 
     def add_network(self, position: Position) -> bool:
-        """Says whether the agent has one."""
+        """Write the agent's network as this epoch's. Returns whether it has one."""
         if (network := self.network()) is not None:
             self.store.write_epoch_network(position.epoch, network)
             if position.best_score is None:
-                self.store.write_best_network(network)  # untested, the latest is the best guess
+                self.store.write_best_network(network)  # unevaluated, the latest is the best guess
         return network is not None
 
-    def add_test(self, games: Sequence[Episode], position: Position) -> EpochRow:
+    def add_evaluation(self, episodes: Sequence[Episode], position: Position) -> EpochRow:
+        """Log an evaluation, and keep the network if its mean score is the best so far."""
         mean_q = self.agent.metrics().get("mean_q")
-        result = summarise(games, position, mean_q, self.protocol)
+        result = summarise(episodes, position, mean_q, self.protocol)
         self.store.results.append(result)
-        self.observer.tested(result)
+        self.observer.evaluated(result)
         if position.best_score is None or result.reward_per_epoch >= position.best_score:
             position.best_score = result.reward_per_epoch
             if (network := self.network()) is not None:
@@ -48,7 +51,7 @@ class EpochRecords:
         return result
 
     def network(self) -> NetworkFile | None:
-        """The agent's present one, with what the wrappers have learnt."""
+        """The agent's present network, with what the wrappers have learnt."""
         state = self.agent.network()
         if state is None:
             return None
@@ -59,20 +62,21 @@ class EpochRecords:
 
 
 def summarise(
-    games: Sequence[Episode], position: Position, mean_q: float | None, protocol: str
+    episodes: Sequence[Episode], position: Position, mean_q: float | None, protocol: str
 ) -> EpochRow:
-    game_scores = [game.score for game in games]
+    """An evaluation's episodes as a row of `results.csv`."""
+    scores = [episode.score for episode in episodes]
     return EpochRow(
         epoch=position.epoch,
-        num_episodes=len(games),
-        total_reward=sum(game_scores),
-        reward_per_epoch=sum(game_scores) / len(games),
+        num_episodes=len(episodes),
+        total_reward=sum(scores),
+        reward_per_epoch=sum(scores) / len(episodes),
         mean_q=mean_q,
         step=position.step,
         frames=position.frames,
-        best_reward=max(game_scores),
-        standard_error=evaluation.standard_error(game_scores),
-        capped_episodes=sum(game.capped for game in games),
+        best_reward=max(scores),
+        standard_error=evaluation.standard_error(scores),
+        capped_episodes=sum(episode.capped for episode in episodes),
         protocol=protocol,
         seconds=round(position.seconds, 3),
     )
@@ -86,9 +90,11 @@ _MAX_NAMES = 256
 
 
 class MetricLog:
+    """`metrics.csv`: the agent's own figures, for each training episode."""
+
     def __init__(self, log: CsvLog) -> None:
         self._log = log
-        self._marks: dict[int, dict[str, float]] = {}  # by copy, from when its episode began
+        self._marks: dict[int, dict[str, float]] = {}  # by env_id, from when its episode began
 
     def add(self, episodes: Sequence[Episode], metrics: Mapping[str, float], step: int) -> None:
         names = sorted(metrics.keys() - _LOGGED_ELSEWHERE)[:_MAX_NAMES]
@@ -96,7 +102,7 @@ class MetricLog:
             return
         mark, rows = {name: metrics.get(name, 0.0) for name in ("updates", *names)}, []
         for episode in episodes:
-            before, self._marks[episode.copy] = self._marks.get(episode.copy, {}), mark
+            before, self._marks[episode.env_id] = self._marks.get(episode.env_id, {}), mark
             updates = mark["updates"] - before.get("updates", 0.0)
             for name in names:
                 if not name.startswith(TOTAL):
@@ -108,10 +114,10 @@ class MetricLog:
             self._log.append(*rows)
 
     def get_state(self) -> State:
-        return {str(copy): dict(mark) for copy, mark in self._marks.items()}
+        return {str(env_id): dict(mark) for env_id, mark in self._marks.items()}
 
     def set_state(self, state: State) -> None:
-        self._marks = {int(copy): mark for copy, mark in state.items()}
+        self._marks = {int(env_id): mark for env_id, mark in state.items()}
 
 
 _RECENT_EPISODES = 20
@@ -119,18 +125,21 @@ _MAX_INFO_NAMES = 256
 
 
 class EpisodeLog:
+    """`learning.csv`, `metrics.csv` and `info.csv`, which get rows as each episode ends."""
+
     def __init__(self, store: RunStore, agent: BatchAgent) -> None:
         self._store = store
         self._agent = agent
         self._metrics = MetricLog(store.metrics)
         self._recent_scores: list[float] = []
-        # By copy: the agent's updates and loss total when the episode began.
+        # By env_id: the agent's updates and loss total when the episode began.
         self._marks: dict[int, tuple[float, float]] = {}
-        # By copy and name: the sum, the count and the last value.
+        # By env_id and name: the sum, the count and the last value.
         self._info: dict[int, dict[str, tuple[float, int, float]]] = {}
 
     @property
     def recent_score(self) -> float | None:
+        """The mean score of the last 20 training episodes."""
         scores = self._recent_scores
         return sum(scores) / len(scores) if scores else None
 
@@ -142,34 +151,35 @@ class EpisodeLog:
         metrics = self._agent.metrics()
         mark, rows = (metrics.get("updates", 0.0), metrics.get("loss_total", 0.0)), []
         for episode in played.finished:
-            updates_before, loss_before = self._marks.get(episode.copy, (0.0, 0.0))
+            updates_before, loss_before = self._marks.get(episode.env_id, (0.0, 0.0))
             updates = mark[0] - updates_before
             mean_loss = (mark[1] - loss_before) / updates if updates else None
             epsilon = metrics.get("epsilon")
             rows.append(
                 EpisodeRow(mean_loss, epsilon, step, episode.score, episode.steps, seconds, frames)
             )
-            self._marks[episode.copy] = mark
+            self._marks[episode.env_id] = mark
             self._recent_scores.append(episode.score)
         del self._recent_scores[:-_RECENT_EPISODES]
         self._store.learning.append(*rows)
         self._metrics.add(played.finished, metrics, step)
 
     def add_info(self, played: VectorStep, step: int, phase: str) -> None:
-        if not played.outcomes.info and not self._info:
+        """Sum the numbers in `info`, and log each one's mean and last value at an episode's end."""
+        if not played.time_steps.info and not self._info:
             return
-        for name, column in played.outcomes.info.items():
+        for name, column in played.time_steps.info.items():
             if name == ACTION_MASK or column.ndim != 1:
                 continue
-            for copy, value in zip(played.copies, column.tolist(), strict=True):
-                totals = self._info.setdefault(copy, {})
+            for env_id, value in zip(played.env_ids, column.tolist(), strict=True):
+                totals = self._info.setdefault(env_id, {})
                 if not math.isnan(value) and (name in totals or len(totals) < _MAX_INFO_NAMES):
                     total, count, _ = totals.get(name, (0.0, 0, 0.0))
                     totals[name] = total + value, count + 1, value
         rows = [
             InfoRow(step, phase, name, total / count, last)
             for episode in played.finished
-            for name, (total, count, last) in sorted(self._info.pop(episode.copy, {}).items())
+            for name, (total, count, last) in sorted(self._info.pop(episode.env_id, {}).items())
         ]
         if rows:
             self._store.info.append(*rows)
@@ -192,7 +202,10 @@ MAX_COUNTED_ACTIONS = 256
 
 
 class ActionLog:
-    """Does nothing where the actions are real numbers, or too many for a column each."""
+    """`actions.csv`: how often each action was chosen, in an epoch's training and its evaluation.
+
+    It logs nothing where the actions are continuous, or too many for a column each.
+    """
 
     def __init__(self, log: CsvLog, actions: Space) -> None:
         self._log = log
@@ -202,17 +215,17 @@ class ActionLog:
             self._numbered = numbered if numbered.count <= MAX_COUNTED_ACTIONS else None
         count = self._numbered.count if self._numbered else 0
         self._are_numbers = actions == Discrete(count)
-        self._counts = [[0] * count, [0] * count]  # in training, and in the test
+        self._counts = [[0] * count, [0] * count]  # in training, and in the evaluation
         log.columns = action_columns(count)
 
-    def add(self, played: VectorStep, testing: bool) -> None:
-        actions = played.choices.actions
-        if self._numbered is None or len(played.finished) == len(played.copies):
+    def add(self, played: VectorStep, evaluating: bool) -> None:
+        actions = played.agent_reply.actions
+        if self._numbered is None or len(played.finished) == len(played.env_ids):
             return
         numbers: np.ndarray = (
             actions[""] if self._are_numbers else self._numbered.to_numbers(actions)
         )
-        counts = self._counts[testing]
+        counts = self._counts[evaluating]
         for number in numbers.tolist():
             counts[number] += 1
 

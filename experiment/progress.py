@@ -6,9 +6,14 @@ import math
 from glueq.experiment.settings import LimitSettings, ScheduleSettings
 from glueq.storage.logs import EpochRow
 
+PROGRESS_SECONDS = 0.2
+"""The least time between two calls to `Observer.progress`."""
+
 
 @dataclasses.dataclass
 class Position:
+    """How far a run has got. Its field names are keys in checkpoints."""
+
     first_step: int = 0  # above 0 in a run that began from a network file
     step: int = 0
     epoch: int = 1
@@ -18,7 +23,7 @@ class Position:
     epoch_has_begun: bool = False
     seconds: float = 0.0
     best_score: float | None = None
-    # The epochs and target score with which a test ended the run. Changing either reopens it.
+    # The epochs and target score that an evaluation met, ending the run. A change reopens it.
     target_met_with: tuple[int, float | None] | None = None
 
     def begin_next_epoch(self) -> None:
@@ -28,21 +33,24 @@ class Position:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """Where epochs and the run end, and which epochs are followed by an evaluation or a save."""
+
     schedule: ScheduleSettings
     limits: LimitSettings
 
     def epoch_ends_at(self, position: Position) -> tuple[float, float]:
-        """A step and a count of episodes, of which one is infinite."""
+        """The step and the count of episodes that end this epoch. One of them is infinite."""
         if episodes := self.schedule.episodes_per_epoch:
-            # Copies can end several episodes in a round. No epoch is empty, and none drifts.
+            # Several episodes can end in one vector step. No epoch is empty, and none drifts.
             return math.inf, (position.episodes_before_epoch // episodes + 1) * episodes
         return position.first_step + position.epoch * self.schedule.steps_per_epoch, math.inf
 
     def run_ends_at(self, position: Position) -> tuple[float, float]:
+        """The step and the count of episodes that end the run. Either may be infinite."""
         limits = self.limits
         return position.first_step + (limits.max_steps or math.inf), limits.max_episodes or math.inf
 
-    def tests_after(self, epoch: int) -> bool:
+    def evaluates_after(self, epoch: int) -> bool:
         schedule = self.schedule
         return bool(schedule.test_length) and _is_due(
             epoch, schedule.test_every, schedule.test_after
@@ -53,7 +61,7 @@ class Plan:
         return epoch == schedule.epochs or _is_due(epoch, schedule.save_every, schedule.save_after)
 
     def last_step(self, position: Position) -> tuple[int, bool]:
-        """Where the run will end, and whether that is only an estimate."""
+        """The step at which the run will end, and whether that is only an estimate."""
         schedule, limits = self.schedule, self.limits
         steps, estimate = position.step - position.first_step, math.inf
         by_epochs = (
@@ -76,23 +84,24 @@ def _is_due(epoch: int, every: int, after: int) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Status:
+    """What a progress display shows. Steps and frames are those of training."""
+
     epoch: int
-    testing: bool
+    evaluating: bool
     step: int
     last_step: int
     frames: int
     recent_score: float | None
     last_step_is_estimate: bool = False
-    test_steps: int = 0  # of the test that is under way
-    test_games: int = 0  # that have ended in it
+    evaluation_steps: int = 0  # of the evaluation that is under way
+    evaluation_episodes: int = 0  # that have ended in it
 
 
 class Observer:
-    def notice(self, text: str) -> None:
-        pass
+    """A progress display. This one shows nothing."""
 
     def progress(self, status: Status) -> None:
         """Called a few times a second."""
 
-    def tested(self, result: EpochRow) -> None:
-        pass
+    def evaluated(self, result: EpochRow) -> None:
+        """Called with each evaluation's row of `results.csv`."""

@@ -1,4 +1,4 @@
-"""The experiment's settings. A step is one action in one copy; counts are totals over copies."""
+"""The experiment's settings. A step is one action in one environment, and counts are totals."""
 
 from typing import Annotated, Literal
 
@@ -11,49 +11,52 @@ MAX_EPOCHS = 10**9
 class ScheduleSettings(Settings, frozen=True):
     """Schedule"""
 
-    epochs: Annotated[int, about("rounds of training and testing", ge=1, le=MAX_EPOCHS)] = 200
+    epochs: Annotated[
+        int, about("periods of training, each followed by an evaluation", ge=1, le=MAX_EPOCHS)
+    ] = 200
     steps_per_epoch: Annotated[int, about("training steps in each", ge=1, le=10**12)] = 250_000
     episodes_per_epoch: Annotated[
         int, about("above 0, training episodes in each, in place of steps", ge=0, le=10**9)
     ] = 0
     test_length: Annotated[
-        int, about("steps after which a test starts no more games; 0 skips tests", ge=0, le=10**12)
+        int,
+        about("steps after which an evaluation starts no episode; 0 skips it", ge=0, le=10**12),
     ] = 125_000
     test_episodes: Annotated[
-        int, about("above 0, games in a test, in place of its length", ge=0, le=100_000)
+        int, about("above 0, episodes in an evaluation, in place of its length", ge=0, le=100_000)
     ] = 0
-    test_every: Annotated[int, about("test after every so many epochs", ge=1)] = 1
-    test_after: Annotated[int, about("first epochs that have no test", ge=0)] = 0
+    test_every: Annotated[int, about("evaluate after every so many epochs", ge=1)] = 1
+    test_after: Annotated[int, about("first epochs that have no evaluation", ge=0)] = 0
     save_every: Annotated[
         int, about("write a network and a checkpoint after every so many epochs", ge=1)
     ] = 1
     save_after: Annotated[int, about("first epochs that have neither", ge=0)] = 0
-    target_score: Annotated[float, about("stop once a test's mean score reaches this")] | None = (
-        None
-    )
-    num_envs: Annotated[int, about("copies of the environment in training", ge=1, le=512)] = 1
+    target_score: (
+        Annotated[float, about("stop once an evaluation's mean score reaches this")] | None
+    ) = None
+    num_envs: Annotated[int, about("parallel environments in training", ge=1, le=512)] = 1
     copy_groups: Annotated[
         int,
-        about("groups of those copies: one steps while another waits for actions", ge=1, le=512),
+        about("groups of those: one steps while another waits for actions", ge=1, le=512),
     ] = 1
-    test_envs: Annotated[int, about("copies in a test", ge=1, le=512)] = 1
+    test_envs: Annotated[int, about("parallel environments in an evaluation", ge=1, le=512)] = 1
     frame_cap: Annotated[
-        int, about("frames after which a training game is cut off; 0 for never", ge=0)
+        int, about("frames after which a training episode is truncated; 0 for never", ge=0)
     ] = 108_000
-    test_frame_cap: Annotated[int, about("the same for a test game", ge=1)] = 108_000
-    pause: Annotated[float, about("seconds to wait after each test step", ge=0, le=10)] = 0.0
+    test_frame_cap: Annotated[int, about("the same for an evaluation episode", ge=1)] = 108_000
+    pause: Annotated[float, about("seconds to wait after each evaluation step", ge=0, le=10)] = 0.0
     checkpoint_minutes: Annotated[
         float, about("time between checkpoints, beside those after epochs", gt=0)
     ] = 5.0
 
     def __post_init__(self) -> None:
         if self.target_score is not None and not self.test_length:
-            raise BadInputError("--target-score needs tests, but --test-length is 0")
+            raise BadInputError("--target-score needs evaluations, but --test-length is 0")
         last_due = self.epochs - self.epochs % self.test_every
         if self.target_score is not None and last_due <= self.test_after:
             raise BadInputError(
-                f"--target-score needs tests, but --test-every {self.test_every} and --test-after "
-                f"{self.test_after} leave none in --epochs {self.epochs}"
+                f"--target-score needs evaluations, but --test-every {self.test_every} and "
+                f"--test-after {self.test_after} leave none in --epochs {self.epochs}"
             )
 
 
@@ -80,8 +83,8 @@ class OutputSettings(Settings, frozen=True):
     mlflow: Annotated[bool, about("log to MLflow, at MLFLOW_TRACKING_URI or in ./mlflow.db")] = (
         False
     )
-    keep_video: Annotated[bool, about("keep a video of each test's best game")] = False
-    display_screen: Annotated[bool, about("show the first copy in a window")] = False
+    keep_video: Annotated[bool, about("keep a video of each evaluation's best episode")] = False
+    display_screen: Annotated[bool, about("show the first environment in a window")] = False
 
     def __post_init__(self) -> None:
         for name in ("tensorboard", "wandb", "mlflow", "keep_video"):

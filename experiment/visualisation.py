@@ -1,4 +1,4 @@
-"""Pictures of a run: a window on one copy, and a video of each test's best game."""
+"""Images of a run: a window on one environment, and a video of each evaluation's best episode."""
 
 import dataclasses
 import math
@@ -8,38 +8,42 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import zstandard
 
+from glueq.common.notices import logger
 from glueq.glue.machine import VectorStep
 from glueq.glue.messages import Call, State
 from glueq.glue.roles import BatchEnvironment
 
-MAX_KEPT_BYTES = 128 * 2**20  # of compressed pictures, over all the games of a test
+MAX_KEPT_BYTES = 128 * 2**20  # of compressed images, over all the episodes of an evaluation
 
 _SCREEN_SECONDS = 1 / 60
-_NO_PICTURE = "{} has nothing to show: the environment draws no picture, and observes none"
+_NO_IMAGE = "%s has nothing to show: the environment draws no image, and observes none"
 
 
 @dataclasses.dataclass
 class Screen:
-    """Shows a copy at most 60 times a second, until `show` says that its window has closed."""
+    """Shows an environment up to 60 times a second, until `show` says that the window is closed."""
 
     environment: BatchEnvironment
     show: Callable[[np.ndarray], bool]
-    notice: Callable[[str], None]
     _due_at: float = -math.inf
 
-    def update(self, copy: int) -> None:
+    def update(self, env_id: int) -> None:
         if time.monotonic() < self._due_at:
             return
-        picture = self.environment.render(copy)
-        if picture is None:
-            self.notice(_NO_PICTURE.format("--display-screen"))
-        is_open = picture is not None and self.show(picture)
+        image = self.environment.render(env_id)
+        if image is None:
+            logger.warning(_NO_IMAGE, "--display-screen")
+        is_open = image is not None and self.show(image)
         self._due_at = time.monotonic() + _SCREEN_SECONDS if is_open else math.inf
 
 
 @dataclasses.dataclass
 class Clip:
-    """A game's pictures, compressed. Past its share of memory, every second one is dropped."""
+    """An episode's RGB images, compressed. Past its share of memory, every second one is dropped.
+
+    Its field names are keys in checkpoints: `rounds` counts vector steps, and `rounds_a_picture` is
+    the number of them for each image kept.
+    """
 
     pictures: list[tuple[tuple[int, ...], bytes]] = dataclasses.field(default_factory=list)
     size_bytes: int = 0
@@ -47,9 +51,9 @@ class Clip:
     rounds_a_picture: int = 1
     score: float = -math.inf
 
-    def add(self, picture: np.ndarray, max_bytes: int) -> None:
-        packed = zstandard.compress(picture.tobytes(), level=1)
-        self.pictures.append((picture.shape, packed))
+    def add(self, image: np.ndarray, max_bytes: int) -> None:
+        packed = zstandard.compress(image.tobytes(), level=1)
+        self.pictures.append((image.shape, packed))
         self.size_bytes += _cost_bytes(packed)
         if self.size_bytes > max_bytes and len(self.pictures) > 2:
             self.pictures, self.rounds_a_picture = self.pictures[::2], 2 * self.rounds_a_picture
@@ -64,57 +68,56 @@ class Clip:
 
 
 class BestEpisodeVideo:
-    """Films every game of a test, since any may turn out best. `write` is given the winner."""
+    """Films every episode of an evaluation, and gives `write` the epoch and the best one's clip."""
 
     def __init__(
         self,
         environment: BatchEnvironment,
-        test_copies: int,
+        evaluation_envs: int,
         write: Callable[[int, Clip], None],
-        notice: Callable[[str], None],
     ) -> None:
         self._environment = environment
-        self._write, self._notice = write, notice
-        self._reel_bytes = MAX_KEPT_BYTES // (test_copies + 1)
-        self._reels: dict[int, Clip] = {}  # by copy
+        self._write = write
+        self._clip_bytes = MAX_KEPT_BYTES // (evaluation_envs + 1)
+        self._clips: dict[int, Clip] = {}  # by env_id
         self._best = Clip()
-        self._has_looked = False
+        self._has_checked = False
 
-    def look_once(self, copy: int) -> None:
-        """So that an environment that cannot draw says so at once, and not an epoch later."""
-        if not self._has_looked:
-            self._has_looked = True
-            if self._environment.render(copy) is None:
-                self._notice(_NO_PICTURE.format("--keep-video"))
+    def check_rendering(self, env_id: int) -> None:
+        """Warn at the first step, not an epoch later, if the environment draws nothing."""
+        if not self._has_checked:
+            self._has_checked = True
+            if self._environment.render(env_id) is None:
+                logger.warning(_NO_IMAGE, "--keep-video")
 
     def add(self, played: VectorStep) -> None:
-        scores = {game.copy: game.score for game in played.finished}
-        for copy, call in zip(played.copies, played.asked.calls, strict=True):
-            if call == Call.START or copy not in self._reels:
-                self._reels[copy] = Clip()
-            reel = self._reels[copy]
-            is_due = reel.rounds % reel.rounds_a_picture == 0 or copy in scores
-            if is_due and (picture := self._environment.render(copy)) is not None:
-                reel.add(picture, self._reel_bytes)
-            reel.rounds += 1
-            if copy in scores:
-                reel.score = scores[copy]
-                self._best = max(self._best, self._reels.pop(copy), key=lambda each: each.score)
+        scores = {episode.env_id: episode.score for episode in played.finished}
+        for env_id, call in zip(played.env_ids, played.asked.calls, strict=True):
+            if call == Call.START or env_id not in self._clips:
+                self._clips[env_id] = Clip()
+            clip = self._clips[env_id]
+            is_due = clip.rounds % clip.rounds_a_picture == 0 or env_id in scores
+            if is_due and (image := self._environment.render(env_id)) is not None:
+                clip.add(image, self._clip_bytes)
+            clip.rounds += 1
+            if env_id in scores:
+                clip.score = scores[env_id]
+                self._best = max(self._best, self._clips.pop(env_id), key=lambda each: each.score)
 
-    def end_test(self, epoch: int) -> None:
+    def end_evaluation(self, epoch: int) -> None:
         best, self._best = self._best, Clip()
         if best.pictures:
             self._write(epoch, best)
 
     def get_state(self) -> State:
-        reels = {copy: vars(reel) for copy, reel in self._reels.items()}
-        return {"best": vars(self._best), "reels": reels}
+        clips = {env_id: vars(clip) for env_id, clip in self._clips.items()}
+        return {"best": vars(self._best), "reels": clips}
 
     def set_state(self, state: State) -> None:
         self._best = Clip(**state["best"])
-        self._reels = {copy: Clip(**reel) for copy, reel in state["reels"].items()}
+        self._clips = {env_id: Clip(**clip) for env_id, clip in state["reels"].items()}
 
 
 def _cost_bytes(packed: bytes) -> int:
-    """No picture counts as less than this, so that a checkpoint can hold them all one by one."""
+    """No image counts as less than this, so that a checkpoint can hold them all one by one."""
     return max(len(packed), 2048)

@@ -12,10 +12,11 @@ _MOST_STEPS_APART = 1_000  # vector steps
 
 
 class SharedWrappers:
-    """Each environment adds to its own running moments, and they are merged at set vector steps:
-    at every one to begin with, and then whenever their number has grown by an eighth.
+    """Merges the running moments that each parallel environment's wrappers gather.
 
-    So the result depends on neither the transport nor the number of processes.
+    They are merged at every vector step to begin with, and then whenever the number of vector steps
+    has grown by an eighth. So the result depends on neither the transport nor the number of
+    processes.
     """
 
     def __init__(self, environment: BatchEnvironment, training_copies: int) -> None:
@@ -26,7 +27,7 @@ class SharedWrappers:
         self.trained = WrapperState()  # as of the last `gather`, with the latest shared moments
 
     def before_vector_step(self, group: list[int]) -> None:
-        """The group is idle, though others may not be."""
+        """Merge this group's moments if that is due. It is idle, though others may not be."""
         clock = self._clocks.setdefault(str(group[0]), [0, 1])
         if clock[0] == clock[1]:
             clock[1] += min(max(clock[0] // 8, 1), _MOST_STEPS_APART)
@@ -44,11 +45,13 @@ class SharedWrappers:
         moments = merged(self._moments, reports)
         self.trained = msgspec.structs.replace(reports[0].state, moments=moments)
 
-    def begin_evaluation(self, copies: Sequence[int]) -> None:
-        self._update(copies, self.trained, "freeze")
+    def begin_evaluation(self, env_ids: Sequence[int]) -> None:
+        """Give these environments the trained state, frozen."""
+        self._update(env_ids, self.trained, "freeze")
 
-    def end_evaluation(self, copies: Sequence[int]) -> None:
-        if 0 in copies:  # the only instance, which goes on training
+    def end_evaluation(self, env_ids: Sequence[int]) -> None:
+        """Let environment 0 learn again, if it was the one evaluated."""
+        if 0 in env_ids:  # the only instance, which goes on training
             self._moments = self.trained.moments
             self._update([0], self.trained, "train")
 
@@ -63,5 +66,5 @@ class SharedWrappers:
         self._moments, self._clocks = state["moments"], state["clocks"]
         self.trained = msgspec.convert(state["trained"], WrapperState)
 
-    def _update(self, copies: Sequence[int], state: WrapperState, mode: UpdateMode) -> None:
-        self._environment.update_wrappers(WrapperUpdate(list(copies), state, mode))
+    def _update(self, env_ids: Sequence[int], state: WrapperState, mode: UpdateMode) -> None:
+        self._environment.update_wrappers(WrapperUpdate(list(env_ids), state, mode))

@@ -25,27 +25,29 @@ from glueq.glue.spaces import UNDECLARED, Box, Columns, Row, Space, leaves, row_
 
 
 class BatchChecks:
+    """Checks each batch against the spaces, so that a fault is named at the step that has it."""
+
     def __init__(self, observations: Space, actions: Space) -> None:
         self._observations = _ColumnChecks(observations, "the environment", "observation")
         self._actions = _ColumnChecks(actions, "the agent", "action")
 
-    def check_time_steps(self, outcomes: TimeSteps, rows: int) -> None:
+    def check_time_steps(self, time_steps: TimeSteps, rows: int) -> None:
         if not (
-            len(outcomes.rewards)
-            == len(outcomes.terminal)
-            == len(outcomes.truncated)
-            == len(outcomes.life_lost)
-            == len(outcomes.frames)
+            len(time_steps.rewards)
+            == len(time_steps.terminal)
+            == len(time_steps.truncated)
+            == len(time_steps.life_lost)
+            == len(time_steps.frames)
             == rows
-        ) or any(column.shape[:1] != (rows,) for column in outcomes.info.values()):
+        ) or any(column.shape[:1] != (rows,) for column in time_steps.info.values()):
             raise ProtocolError(f"the environment was sent {rows} rows and answered other rows")
-        self._observations.check(outcomes.observations, rows)
-        if self._observations.declared and not math.isfinite(total := sum(outcomes.rewards)):
+        self._observations.check(time_steps.observations, rows)
+        if self._observations.declared and not math.isfinite(total := sum(time_steps.rewards)):
             raise BadInputError(f"the environment gave a reward of {total}; it must be finite")
 
-    def check_actions(self, choices: Actions, rows: int) -> None:
+    def check_actions(self, reply: Actions, rows: int) -> None:
         if rows:
-            self._actions.check(choices.actions, rows)
+            self._actions.check(reply.actions, rows)
 
 
 class _ColumnChecks:
@@ -69,7 +71,7 @@ class _ColumnChecks:
     def _check_range(
         self, name: str, column: np.ndarray, firsts: tuple[int, ...], counts: tuple[int, ...]
     ) -> None:
-        # On the few values of a round, lists are several times faster than NumPy.
+        # On the few values of a vector step, lists are several times faster than NumPy.
         values = column.ravel().tolist()
         if len(counts) == 1 and firsts[0] <= min(values) and max(values) < firsts[0] + counts[0]:
             return
@@ -86,13 +88,13 @@ class _ColumnChecks:
         return f"{self._sender} sent an {self._what}" + (f" {name!r}" if name else "")
 
 
-# Looking up an enum's member is slow, and the loops below run for every copy in every round.
+# Looking up an enum's member is slow, and the loops below run for every copy in every vector step.
 _START, _STEP = Call.START, Call.STEP
 
 
 @dataclasses.dataclass(slots=True)
 class Counters:
-    """One copy's current or latest episode."""
+    """RL-Glue's counters for one environment's current or latest episode."""
 
     steps: int = 0  # RL-Glue's count: 1 at the start, and not raised by the terminal step
     total_reward: float = 0.0
@@ -103,7 +105,9 @@ class Counters:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Episode:
-    copy: int
+    """An episode that has ended: its environment, its undiscounted score and its length."""
+
+    env_id: int
     score: float
     steps: int
     frames: int
@@ -112,19 +116,19 @@ class Episode:
 
 @dataclasses.dataclass(slots=True)
 class VectorStep:
-    """One call to the environment and the call to the agent that follows it."""
+    """One call to the environments and the call to the agent that follows it."""
 
-    copies: list[int]
+    env_ids: list[int]
     steps: int  # starts do not count
-    outcomes: TimeSteps
-    choices: Actions
+    time_steps: TimeSteps
+    agent_reply: Actions
     finished: list[Episode]
     asked: EnvironmentCalls
 
 
 @dataclasses.dataclass(slots=True)
 class PendingVectorStep:
-    """A round that the environment has been sent, and the agent has not yet heard of."""
+    """A vector step that has been sent to the environments, and not yet to the agent."""
 
     asked: EnvironmentCalls
     steps: int
@@ -132,12 +136,15 @@ class PendingVectorStep:
 
 
 class Glue:
-    """Without `catches_up`, it is the caller who lets the agent learn after each round."""
+    """RL-Glue's state machine, between one agent and any number of parallel environments.
+
+    Without `learns_after_step`, the caller calls the agent's `learn_pending` after each step.
+    """
 
     def __init__(
-        self, agent: BatchAgent, environment: BatchEnvironment, catches_up: bool = True
+        self, agent: BatchAgent, environment: BatchEnvironment, learns_after_step: bool = True
     ) -> None:
-        self._catches_up = catches_up
+        self._learns_after_step = learns_after_step
         self.agent = agent
         self.environment = environment
         self.counters: dict[int, Counters] = collections.defaultdict(Counters)
@@ -164,111 +171,114 @@ class Glue:
             self.agent.cleanup()
 
     def advance(
-        self, copies: Sequence[int], frame_cap: float = math.inf, cut_off: bool = False
+        self, env_ids: Sequence[int], frame_cap: float = math.inf, truncate: bool = False
     ) -> VectorStep:
-        """Step each copy that is in an episode, and start each that is not."""
-        return self.finish(self.begin(list(copies)), frame_cap, cut_off)
+        """Step each environment that is in an episode, and start each that is not."""
+        return self.finish(self.begin(list(env_ids)), frame_cap, truncate)
 
-    def play(self, copies: list[int], calls: list[Call]) -> VectorStep:
-        """RL_start or RL_step on each copy."""
-        return self.finish(self.begin(copies, calls))
+    def play(self, env_ids: list[int], calls: list[Call]) -> VectorStep:
+        """RL_start or RL_step on each environment."""
+        return self.finish(self.begin(env_ids, calls))
 
-    def begin(self, copies: list[int], calls: list[Call] | None = None) -> PendingVectorStep:
-        """A round's first half. Rounds of other copies may begin or finish before its second."""
-        counters = [self.counters[copy] for copy in copies]
+    def begin(self, env_ids: list[int], calls: list[Call] | None = None) -> PendingVectorStep:
+        """Send the environments their calls. Others may begin or finish before `finish`."""
+        counters = [self.counters[env_id] for env_id in env_ids]
         calls = calls or [_STEP if each.running else _START for each in counters]
         actions = [each.last_action for each, call in zip(counters, calls, strict=True) if call]
-        asked = EnvironmentCalls(copies, calls, stack_rows(actions))
+        asked = EnvironmentCalls(env_ids, calls, stack_rows(actions))
         return PendingVectorStep(asked, len(actions), self.environment.begin_step(asked))
 
     def finish(
-        self, begun: PendingVectorStep, frame_cap: float = math.inf, cut_off: bool = False
+        self, pending: PendingVectorStep, frame_cap: float = math.inf, truncate: bool = False
     ) -> VectorStep:
-        """A step that reaches `frame_cap` ends its episode; with `cut_off`, every step does."""
-        copies, calls = begun.asked.copies, begun.asked.calls
-        outcomes = self._count(begun.asked, begun.wait())
+        """Wait for the time steps, and have the agent answer them.
+
+        A step that reaches `frame_cap` truncates its episode; with `truncate`, every step does.
+        """
+        env_ids, calls = pending.asked.copies, pending.asked.calls
+        time_steps = self._count(pending.asked, pending.wait())
 
         agent_calls, finished = list(calls), []
-        for row, copy in enumerate(copies):
+        for row, env_id in enumerate(env_ids):
             if calls[row] == _START:
                 continue
-            counters = self.counters[copy]
-            if outcomes.terminal[row] == 1:
+            counters = self.counters[env_id]
+            if time_steps.terminal[row] == 1:
                 agent_calls[row], steps, capped = Call.END, counters.steps, False
-            elif outcomes.truncated[row] or counters.frames >= frame_cap or cut_off:
+            elif time_steps.truncated[row] or counters.frames >= frame_cap or truncate:
                 agent_calls[row], steps = Call.TRUNCATED, counters.steps - 1
                 capped = counters.frames >= frame_cap
                 counters.running = False
             else:
                 continue
-            finished.append(Episode(copy, counters.total_reward, steps, counters.frames, capped))
+            finished.append(Episode(env_id, counters.total_reward, steps, counters.frames, capped))
 
-        choices = self.call_agent(
+        reply = self.call_agent(
             AgentCalls(
-                copies,
+                env_ids,
                 agent_calls,
-                outcomes.observations,
-                outcomes.rewards,
-                outcomes.life_lost,
-                outcomes.info,
+                time_steps.observations,
+                time_steps.rewards,
+                time_steps.life_lost,
+                time_steps.info,
             )
         )
-        return VectorStep(copies, begun.steps, outcomes, choices, finished, begun.asked)
+        return VectorStep(env_ids, pending.steps, time_steps, reply, finished, pending.asked)
 
-    def episode(self, step_limit: int = 0, copy: int = 0) -> int:
+    def episode(self, step_limit: int = 0, env_id: int = 0) -> int:
         """RL_episode: play until a terminal flag or `step_limit`, and return the last flag.
 
         As in RL-Glue, the start counts as a step, and the agent is not told of the limit.
         """
-        self.play([copy], [Call.START])
-        counters, terminal = self.counters[copy], 0
+        self.play([env_id], [Call.START])
+        counters, terminal = self.counters[env_id], 0
         while counters.running and not terminal and not 0 < step_limit <= counters.steps:
-            terminal = self.play([copy], [Call.STEP]).outcomes.terminal[0]
+            terminal = self.play([env_id], [Call.STEP]).time_steps.terminal[0]
         return terminal
 
-    def abandon(self, copy: int) -> Episode:
-        """End an episode between rounds, as a step limit does. The agent is not told."""
-        counters = self.counters[copy]
+    def abandon(self, env_id: int) -> Episode:
+        """End an episode between vector steps, as a step limit does. The agent is not told."""
+        counters = self.counters[env_id]
         counters.running = False
-        return Episode(copy, counters.total_reward, counters.steps - 1, counters.frames, True)
+        return Episode(env_id, counters.total_reward, counters.steps - 1, counters.frames, True)
 
     def call_environment(self, batch: EnvironmentCalls) -> TimeSteps:
         """The environment's and the counters' half of a start or step."""
         return self._count(batch, self.environment.step(batch))
 
     def call_agent(self, batch: AgentCalls) -> Actions:
-        """The agent's half: its actions become the copies' last actions."""
-        choices = self.agent.step(batch)
+        """The agent's half: its actions become the environments' last actions."""
+        reply = self.agent.step(batch)
         acting = batch.acting_rows()
-        self._checks.check_actions(choices, len(acting))
+        self._checks.check_actions(reply, len(acting))
         for index, row in enumerate(acting):
-            self.counters[batch.copies[row]].last_action = row_of(choices.actions, index)
-        if self._catches_up:
-            self.agent.catch_up()
-        return choices
+            self.counters[batch.copies[row]].last_action = row_of(reply.actions, index)
+        if self._learns_after_step:
+            self.agent.learn_pending()
+        return reply
 
     def get_state(self) -> State:
-        counters = [[copy, dataclasses.asdict(each)] for copy, each in self.counters.items()]
+        counters = [[env_id, dataclasses.asdict(each)] for env_id, each in self.counters.items()]
         return {"episodes": self.episodes, "counters": counters}
 
     def set_state(self, state: State) -> None:
         self.episodes = state["episodes"]
         self.counters.clear()
-        self.counters.update({copy: Counters(**fields) for copy, fields in state["counters"]})
+        self.counters.update({env_id: Counters(**fields) for env_id, fields in state["counters"]})
 
-    def _count(self, batch: EnvironmentCalls, outcomes: TimeSteps) -> TimeSteps:
-        self._checks.check_time_steps(outcomes, len(batch.copies))
-        for row, copy in enumerate(batch.copies):
-            counters = self.counters[copy]
+    def _count(self, batch: EnvironmentCalls, time_steps: TimeSteps) -> TimeSteps:
+        self._checks.check_time_steps(time_steps, len(batch.copies))
+        for row, env_id in enumerate(batch.copies):
+            counters = self.counters[env_id]
             if batch.calls[row] == _START:
                 counters.steps, counters.total_reward, counters.running = 1, 0.0, True
-                counters.frames = outcomes.frames[row]
+                counters.frames = time_steps.frames[row]
                 continue
-            counters.total_reward += outcomes.rewards[row]
-            counters.frames += outcomes.frames[row]
-            if outcomes.terminal[row] == 1:
+            counters.total_reward += time_steps.rewards[row]
+            counters.frames += time_steps.frames[row]
+            if time_steps.terminal[row] == 1:
                 self.episodes += 1
                 counters.running = False
             else:
                 counters.steps += 1
-        return outcomes
+        return time_steps

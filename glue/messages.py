@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 import numpy as np
 
+from glueq.common.settings import Settings
 from glueq.glue.spaces import Columns, Space
 
 State: TypeAlias = dict[str, Any]
@@ -64,6 +65,17 @@ class AgentDescription(msgspec.Struct, frozen=True):
     name: str
     single_copy: bool = False
     classic: bool = False  # it reads task specs and classic values
+
+
+class TaskSettings(Settings, frozen=True):
+    """The part of a run's settings that every environment, and a classic peer, may read."""
+
+    frame_skip: int = 1
+    resize_method: str = "scale"
+    action_set: str = "minimal"
+    discount: float = 1.0
+    num_envs: int = 0  # in training
+    renders: bool = False
 
 
 class EnvironmentSetup(msgspec.Struct):

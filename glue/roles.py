@@ -86,14 +86,14 @@ class BatchEnvironment(Role, abc.ABC):
         """Send a `step` on its way, and return what waits for its reply. In-process, that works."""
         return functools.partial(self.step, batch)
 
-    def render(self, copy: int) -> np.ndarray | None:
+    def render(self, env_id: int) -> np.ndarray | None:
         """The copy's screen as rows × columns × RGB, if it has one. Never opens a window.
 
         It needs `RENDERS` in the init's settings, and a copy that has started.
         """
         return None
 
-    def report_wrappers(self, copies: list[int]) -> list[WrapperReport]:
+    def report_wrappers(self, env_ids: list[int]) -> list[WrapperReport]:
         """What each copy's wrappers have learnt. Asked only if the task has `watched_wrappers`."""
         raise NotImplementedError
 
@@ -112,7 +112,7 @@ class BatchAgent(Role, abc.ABC):
     def step(self, batch: AgentCalls) -> Actions:
         """Observe each row, and act on those that start or go on. The glue keeps the reply."""
 
-    def catch_up(self) -> None:
+    def learn_pending(self) -> None:
         """Do the learning that the last step left owing.
 
         Whoever calls `step` calls this next, once the actions are on their way.

@@ -336,7 +336,7 @@ def image_layout(leaf: Leaf) -> ImageLayout | None:
 
 
 def as_image(leaf: Leaf) -> ImageLayout | None:
-    """A picture that networks read as one. A table's cells each have a scale of their own."""
+    """An image that networks read as one. A table's cells each have a scale of their own."""
     is_table = (
         len(leaf.shape) == 2
         and min(leaf.shape) < MIN_LARGE_SIDE

@@ -40,35 +40,35 @@ class ActionLayout:
             math.prod(leaf.shape) for leaf in (*self._discrete.values(), *self._boxes.values())
         ]
         self._low, self._high = (self._bounds(side) for side in ("low", "high"))
-        self.logits, self.reals = sum(self.counts), len(self._low)
+        self.logits, self.continuous = sum(self.counts), len(self._low)
         self.is_ordered = bool((self._low <= self._high).all())
         self.is_bounded = (self._low > -_NO_BOUND) & (self._high < _NO_BOUND)
         nearest_to_zero = np.clip(0.0, self._low, self._high)
         self._centre = np.where(self.is_bounded, (self._low + self._high) / 2, nearest_to_zero)
         self._radius = np.where(self.is_bounded, (self._high - self._low) / 2, 1.0)
 
-    def to_columns(self, choices: np.ndarray, reals: np.ndarray) -> Columns:
-        """[B, discrete elements], counted from 0, and [B, real elements] -> legal actions."""
+    def to_columns(self, choices: np.ndarray, continuous: np.ndarray) -> Columns:
+        """[B, discrete elements], counted from 0, and [B, continuous elements] -> actions."""
         columns, start = {}, 0
         for name, leaf in self._discrete.items():
             stop = start + len(leaf.counts)
             columns[name] = (choices[:, start:stop] + leaf.firsts).reshape(-1, *leaf.shape)
             start = stop
         if self._boxes:
-            reals = np.minimum(
-                np.maximum(self._centre + self._radius * reals, self._low), self._high
+            continuous = np.minimum(
+                np.maximum(self._centre + self._radius * continuous, self._low), self._high
             )
         start = 0
         for name, box in self._boxes.items():
             stop = start + math.prod(box.shape)
-            part = reals[:, start:stop].reshape(-1, *box.shape)
+            part = continuous[:, start:stop].reshape(-1, *box.shape)
             is_whole = not box.dtype.startswith("float")
             columns[name] = (np.rint(part) if is_whole else part).astype(box.dtype)
             start = stop
         return columns
 
     def scaling(self) -> tuple[np.ndarray, ...]:
-        """For each real element: what 0 stands for, what 1 adds to that, and its two bounds."""
+        """For each continuous element: what 0 stands for, what 1 adds, and its two bounds."""
         return self._centre, self._radius, self._low, self._high
 
     def _bounds(self, side: str) -> np.ndarray:
@@ -91,7 +91,7 @@ def critic_prefix(index: int) -> str:
 
 def actor_outputs(agent: str, layout: ActionLayout, critics: int) -> int:
     """Where PPO has no critic apart, the state's value is its actor's last output."""
-    return layout.logits + layout.reals + (agent == PPO and not critics)
+    return layout.logits + layout.continuous + (agent == PPO and not critics)
 
 
 def critic_architecture(agent: str, actor: Architecture) -> Architecture:
@@ -108,8 +108,8 @@ def actor_critic_shapes(
     for index in range(critics):
         own = critic_architecture(agent, actor).weight_shapes()
         shapes |= {critic_prefix(index) + name: shape for name, shape in own.items()}
-    if agent == PPO and layout.reals:
-        shapes[LOG_DEVIATION] = (layout.reals,)
+    if agent == PPO and layout.continuous:
+        shapes[LOG_DEVIATION] = (layout.continuous,)
     return shapes
 
 

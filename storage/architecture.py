@@ -76,7 +76,7 @@ class UserModule(msgspec.Struct, frozen=True):
 class Branch(msgspec.Struct, frozen=True):
     leaf: str
     kind: Literal["picture", "vector", "one_hot"]
-    # One frame, once prepared: rows × columns (× channels) for a picture, else a flat length.
+    # One frame, once prepared: rows × columns (× channels) for an image, else a flat length.
     frame_shape: Annotated[tuple[Positive, ...], msgspec.Meta(min_length=1, max_length=3)]
     counts: tuple[Positive, ...] = ()  # how many values each element of a one_hot frame can take
     divisor: Annotated[float, msgspec.Meta(gt=0)] = 1.0
@@ -84,7 +84,7 @@ class Branch(msgspec.Struct, frozen=True):
     convolutions: tuple[Convolution, ...] = ()
     hidden: tuple[Dense, ...] = ()
     stacked: bool = True  # else it reads the newest frame alone
-    # A picture is padded to whole blocks of these rows and columns, each of which becomes a pixel.
+    # An image is padded to whole blocks of these rows and columns, each of which becomes a pixel.
     # Without a block, it is resized bilinearly to `frame_shape`.
     block: tuple[Positive, Positive] | None = None
     dtype: Literal["float32", "float64"] | None = None  # of its frames, if not its kind's usual one

@@ -64,7 +64,7 @@ def block_rows(observation: Row) -> int:
 
 
 def check_fits(header: Header, source: str, task: Task, frame_skip: int) -> None:
-    """Refuses play whose pictures or actions would mean something else in this task."""
+    """Refuses play whose images or actions would mean something else in this task."""
     own = header.task
     if own.action_codes and task.action_codes and own.name != task.name:
         raise BadInputError(f"{source} was recorded on {own.name}, not on {task.name}")
@@ -203,9 +203,9 @@ class RecordedStep(NamedTuple):
     legal: np.ndarray | None
 
     @staticmethod
-    def masks_of(sights: Sequence["RecordedStep"]) -> np.ndarray | None:
+    def masks_of(steps: Sequence["RecordedStep"]) -> np.ndarray | None:
         """Rows × actions, in which a row that had no mask allows all. None if no row had one."""
-        masks = [each.legal for each in sights]
+        masks = [each.legal for each in steps]
         if (example := next((mask for mask in masks if mask is not None), None)) is None:
             return None
         return np.array([np.ones_like(example) if mask is None else mask for mask in masks])
@@ -238,10 +238,10 @@ class DemonstrationWriter:
     def is_full(self) -> bool:
         return self._rows >= MAX_ROWS or self._size_bytes > MAX_FILE_BYTES - 2 * BLOCK_BYTES
 
-    def add(self, sight: RecordedStep) -> None:
-        self._waiting.append(sight)
+    def add(self, step: RecordedStep) -> None:
+        self._waiting.append(step)
         self._rows += 1
-        is_large = len(self._waiting) >= block_rows(sight.observation)
+        is_large = len(self._waiting) >= block_rows(step.observation)
         if is_large or time.monotonic() - self._written_at > FLUSH_SECONDS:
             self.flush()
 

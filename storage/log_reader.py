@@ -3,7 +3,7 @@
 import io
 import itertools
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -12,6 +12,7 @@ import pandas
 from numpy.typing import NDArray
 
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.storage import log_layout
 from glueq.storage.files import plain_signs
 from glueq.storage.log_layout import Header, NumberStyle
@@ -25,11 +26,11 @@ _SAMPLE_BYTES = 2**16
 _RISING = ("step", "epoch", "frames", "seconds")
 
 
-def read_log(path: Path, key: str, wanted: Collection[str], notice: Callable[[str], None]) -> Log:
+def read_log(path: Path, key: str, wanted: Collection[str]) -> Log:
     """Those of the wanted columns that hold a value. The header must name the column `key`."""
     try:
         with path.open("rb") as file:
-            columns = _read(path, file, key, wanted, notice)
+            columns = _read(path, file, key, wanted)
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}") from None
     log, has_value = {}, np.zeros(1, bool)
@@ -46,9 +47,7 @@ def read_log(path: Path, key: str, wanted: Collection[str], notice: Callable[[st
     return log
 
 
-def _read(
-    path: Path, file: BinaryIO, key: str, wanted: Collection[str], notice: Callable[[str], None]
-) -> Log:
+def _read(path: Path, file: BinaryIO, key: str, wanted: Collection[str]) -> Log:
     size = os.fstat(file.fileno()).st_size  # what a live run adds from here on is left out
     if size > MAX_LOG_BYTES:
         raise BadInputError(f"{path} is larger than the limit of {MAX_LOG_BYTES // 2**30} GiB")
@@ -65,7 +64,9 @@ def _read(
     end = _end_of_whole_rows(file, header, start, size)
     file.seek(end - 1)
     if end > start and file.read(1) not in b"\r\n" and header.names[-1] in wanted:
-        notice(f"{path} ends without a line end, so its last {header.names[-1]} may be cut short")
+        logger.warning(
+            f"{path} ends without a line end, so its last {header.names[-1]} may be cut short"
+        )
 
     line_ends = itertools.accumulate(map(len, head))
     whole_lines = sum(each <= min(end, _SAMPLE_BYTES - 1) for each in line_ends)

@@ -15,7 +15,7 @@ from glueq.storage.files import write_atomically, writing
 
 
 class EpochRow(NamedTuple):
-    """`results.csv`: one test. The first five columns are deep_q_rl's."""
+    """`results.csv`: one evaluation. The first five columns are deep_q_rl's."""
 
     epoch: int
     num_episodes: int
@@ -62,7 +62,7 @@ class MetricRow(NamedTuple):
 
 
 def action_columns(actions: int) -> list[str]:
-    """`actions.csv`: an epoch, and how often each action was chosen in training and in its test."""
+    """`actions.csv`: the epoch, and each action's count in training and in evaluation."""
     return ["epoch", *(f"{phase}_a_{n}" for phase in ("tr", "te") for n in range(actions))]
 
 
@@ -226,7 +226,7 @@ def _cell(value: object) -> object:
     return value
 
 
-# By phase: the log with a row for each episode or test, and the metric in each of its columns.
+# By phase: the log with rows for each episode or evaluation, and its columns' metrics.
 MAIN_LOGS = {"train": "learning.csv", "test": "results.csv"}
 METRIC_COLUMNS = {
     "learning.csv": {

@@ -19,7 +19,7 @@ from glueq.common.errors import BadInputError
 from glueq.common.extras import require_extra
 from glueq.common.user_arguments import parse_argument
 from glueq.glue.gymnasium_spaces import from_gymnasium, to_gymnasium
-from glueq.glue.messages import ACTION_MASK, Applied, Call, Task
+from glueq.glue.messages import ACTION_MASK, Applied, Call, Task, TaskSettings
 from glueq.glue.spaces import (
     FRAME_SPACE,
     Box,
@@ -89,11 +89,11 @@ def own_header(storage: Any, source: object) -> Header | None:
 
 def as_demonstrations(folder: Path, task: Task, settings: Mapping[str, Any]) -> bytes:
     """The content of a file of demonstrations with the same play, which must fit the task."""
-    storage = open_storage(folder)
+    storage, shared = open_storage(folder), TaskSettings.take_from(settings)
     with _reading(folder):
         seen = from_gymnasium(storage.observation_space, "observation")
-        header = own_header(storage, folder) or _foreign_header(storage, seen, task, settings)
-        demonstrations.check_fits(header, str(folder), task, settings.get("frame_skip", 1))
+        header = own_header(storage, folder) or _foreign_header(storage, seen, task, shared)
+        demonstrations.check_fits(header, str(folder), task, shared.frame_skip)
         if (rows := storage.total_steps + storage.total_episodes) > MAX_ROWS:
             raise BadInputError(f"{folder} has {rows:,} observations; the limit is {MAX_ROWS:,}")
         content = bytearray(demonstrations.SIGNATURE + demonstrations.pack(header))
@@ -108,7 +108,7 @@ def as_demonstrations(folder: Path, task: Task, settings: Mapping[str, Any]) -> 
     return bytes(content)
 
 
-def _foreign_header(storage: Any, seen: Space, task: Task, settings: Mapping[str, Any]) -> Header:
+def _foreign_header(storage: Any, seen: Space, task: Task, settings: TaskSettings) -> Header:
     metadata = storage.metadata
     spec = json.loads(metadata.get("env_spec") or "{}")
     actions, arguments = from_gymnasium(storage.action_space, "action"), spec.get("kwargs") or {}
@@ -121,7 +121,7 @@ def _foreign_header(storage: Any, seen: Space, task: Task, settings: Mapping[str
     if not isinstance(frame_skip, int):
         raise BadInputError(f"{name} was recorded with a random frame skip, which glueq lacks")
     codes = _ALL_JOYSTICK_CODES if arguments.get("full_action_space") else task.action_codes
-    if not arguments.get("full_action_space") and settings["action_set"].lower() != "minimal":
+    if not arguments.get("full_action_space") and settings.action_set.lower() != "minimal":
         raise BadInputError(f"{name} was recorded with --action-set minimal")
     applied = Applied(frame_skip, "none", task.applied.resize_method)  # as `_block_of` shrinks
     played = Task("atari", arguments["game"], FRAME_SPACE, actions, applied, codes)
@@ -213,7 +213,7 @@ class MinariWriter:
         self._folder, self._id, self._header, self._player = folder, dataset_id, header, player
         self._minari: Any = importlib.import_module("minari")
         self._storage: Any = None
-        self._sights: list[RecordedStep] = []
+        self._steps: list[RecordedStep] = []
         self._episodes: list[Any] = []
         self._episode_bytes = 0
         self._written_at = time.monotonic()
@@ -231,10 +231,10 @@ class MinariWriter:
     def is_full(self) -> bool:
         return self._episode_bytes > MAX_EPISODE_BYTES
 
-    def add(self, sight: RecordedStep) -> None:
-        self._sights.append(sight)
-        self._episode_bytes += sum(array.nbytes for array in sight.observation.values())
-        if sight.call > Call.STEP:
+    def add(self, step: RecordedStep) -> None:
+        self._steps.append(step)
+        self._episode_bytes += sum(array.nbytes for array in step.observation.values())
+        if step.call > Call.STEP:
             self._end_episode()
         if time.monotonic() - self._written_at > FLUSH_SECONDS:
             self.flush()
@@ -252,21 +252,21 @@ class MinariWriter:
         self.flush()
 
     def _end_episode(self) -> None:
-        sights, self._sights, self._episode_bytes = self._sights, [], 0
-        if len(sights) < 2:
+        steps, self._steps, self._episode_bytes = self._steps, [], 0
+        if len(steps) < 2:
             return
-        task, is_last = self._header.task, np.arange(2, len(sights) + 1) == len(sights)
-        is_terminal = sights[-1].call == Call.END
-        infos = {LIFE_LOST: np.array([each.life_lost for each in sights], bool)}
-        if (masks := RecordedStep.masks_of(sights)) is not None:
+        task, is_last = self._header.task, np.arange(2, len(steps) + 1) == len(steps)
+        is_terminal = steps[-1].call == Call.END
+        infos = {LIFE_LOST: np.array([each.life_lost for each in steps], bool)}
+        if (masks := RecordedStep.masks_of(steps)) is not None:
             infos[ACTION_MASK] = masks
-        observations = stack_rows([each.observation for each in sights])
-        actions = stack_rows([each.action for each in sights[:-1]])
+        observations = stack_rows([each.observation for each in steps])
+        actions = stack_rows([each.action for each in steps[:-1]])
         self._episodes.append(
             self._minari.data_collector.EpisodeBuffer(
                 observations=nest(task.observations, observations),
                 actions=nest(task.actions, actions),
-                rewards=np.array([each.reward for each in sights[1:]], np.float64),
+                rewards=np.array([each.reward for each in steps[1:]], np.float64),
                 terminations=is_last & is_terminal,
                 truncations=is_last & (not is_terminal),
                 infos=infos,

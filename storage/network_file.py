@@ -115,7 +115,7 @@ def reads(architecture: Architecture, observations: Space) -> bool:
 def _check_layers(agent: str, architecture: Architecture) -> None:
     for branch in architecture.branches:
         if branch.convolutions and len(branch.frame_shape) < 2:
-            raise ValueError("it has a convolution on an input that is no picture")
+            raise ValueError("it has a convolution on an input that is no image")
         if branch.dtype not in (None, _WIDE_DTYPES.get(branch.kind)):
             raise ValueError(f"a {branch.kind} cannot have frames of {branch.dtype}")
     plain = Architecture(*msgspec.structs.astuple(architecture)[:4])
@@ -129,7 +129,7 @@ def _check_layers(agent: str, architecture: Architecture) -> None:
     ):
         raise ValueError("its switches contradict one another")
     if not all(layer.positions for layer in architecture.layers()):
-        raise ValueError("it has a kernel larger than the picture that it reads")
+        raise ValueError("it has a kernel larger than the image that it reads")
 
 
 def _combinations(space: Space, what: str) -> int:
@@ -150,7 +150,7 @@ def _checked_layout(agent: str, actor: Architecture, task: Task, critics: int) -
         not layout.is_ordered
         or (agent == DDPG and layout.logits)
         or actor.actions != action_layout.actor_outputs(agent, layout, critics)
-        or (task.action_codes and (layout.reals or layout.counts != [len(task.action_codes)]))
+        or (task.action_codes and (layout.continuous or layout.counts != [len(task.action_codes)]))
     ):
         raise ValueError(f"its {actor.actions} outputs do not fit its actions")
     return layout
@@ -162,20 +162,20 @@ def _branch_reads(branch: Branch, leaf: Leaf) -> bool:
         return branch.kind == "one_hot" and is_flat and branch.counts == leaf.counts
     if branch.kind != "picture":
         return branch.kind == "vector" and is_flat
-    picture = image_layout(leaf)
-    if picture is None or len(branch.frame_shape) < 2:
+    image = image_layout(leaf)
+    if image is None or len(branch.frame_shape) < 2:
         return False
     if branch.block:
-        sides = zip(picture[:2], branch.frame_shape, branch.block, strict=False)
+        sides = zip(image[:2], branch.frame_shape, branch.block, strict=False)
         fits = all(
             side <= kept * block <= side + _MOST_PADDING * block and block <= side
             for side, kept, block in sides
         )
     else:
-        fits = branch.frame_shape[:2] in (picture[:2], FRAME_SPACE.shape)
+        fits = branch.frame_shape[:2] in (image[:2], FRAME_SPACE.shape)
     channels = math.prod(branch.frame_shape[2:])
-    is_greyed = picture.channels == 3 and channels == picture.frames
-    return fits and (is_greyed or channels == picture.frames * picture.channels)
+    is_greyed = image.channels == 3 and channels == image.frames
+    return fits and (is_greyed or channels == image.frames * image.channels)
 
 
 def _is_sound(leaf: Leaf) -> bool:

@@ -120,7 +120,7 @@ def over_classic_tcp(agent, environment):
     environment = ExposedEnvironment(environment, lambda _: EnvironmentSetup({}, 0, [0]))
     roles = ("agent", "environment")
     with concurrent.futures.ThreadPoolExecutor(2) as threads:
-        with Listener(Address(LOOPBACK, 0), roles, StopRequest(), lambda _: None) as listener:
+        with Listener(Address(LOOPBACK, 0), roles, StopRequest()) as listener:
             port = listener.address.port
             clients = [
                 threads.submit(answer_as, "agent", agent, port, agent.after_reply),

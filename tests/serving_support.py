@@ -22,7 +22,7 @@ from glueq.glue.native.protocol import Codec
 from glueq.glue.native.sockets import ANY_LOOPBACK_PORT
 
 import old_pickles
-from support import ROOT, train_in_process
+from support import ROOT, logged, train_in_process
 from user_environments import QUICK, Masked, Sampled, Walk, spec
 
 MODULE = f"{ROOT}/tests/user_networks.py:Wide"
@@ -106,7 +106,7 @@ def serving(network, **flags):
     notices += said
     module, hardware = source.settings.network_module, ComputeSettings.take_from(flags)
     server = Server(source.path, source.read, module, settings, hardware, notices.append)
-    with listening(settings.address, settings.keys) as socket:
+    with listening(settings.address, settings.keys) as socket, logged(notices):
         socket.rcvtimeo = 10  # so that it stops at once
         address = socket.last_endpoint.decode()
         thread = threading.Thread(target=server.run, args=(socket, stop))

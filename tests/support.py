@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import hashlib
+import logging
 import os
 import pickle
 import shutil
@@ -13,6 +14,8 @@ from pathlib import Path
 
 import psutil
 import pytest
+
+from glueq.common.notices import logger
 
 ROOT = Path(__file__).parent.parent
 GLUEQ = [sys.executable, "-P", "-m", "glueq"]
@@ -101,3 +104,15 @@ def outcome(run):
     return {path.name: weights_digest(path) for path in run.glob("network_*.pkl")} | {
         path.name: [row | {"seconds": None} for row in read_csv(path)] for path in run.glob("*.csv")
     }
+
+
+@contextlib.contextmanager
+def logged(messages=None):
+    """Yields a list that gets each message of glueq's logger, from any thread."""
+    messages, handler = [] if messages is None else messages, logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logger.addHandler(handler)
+    try:
+        yield messages
+    finally:
+        logger.removeHandler(handler)

@@ -98,7 +98,7 @@ class DdpgAgent(NetworkAgent):
         self.generators = Generators(setup.seed, "explore")
         self._learner = DdpgLearner(self.networks, targets, own, config, setup.seed, self.parts)
         self._learning_rates = config.learner.learning_rates()
-        self._noise = ActionNoise(own.action_noise, num_envs, self.layout.reals)
+        self._noise = ActionNoise(own.action_noise, num_envs, self.layout.continuous)
         self._noise_scales = own.noise_scales()
         self._policy = DeterministicPolicy(self.networks.actor, self.networks.critics, self.layout)
         greedy = DeterministicPolicy(
@@ -113,7 +113,7 @@ class DdpgAgent(NetworkAgent):
         if not self.explores:
             actions = self._policy.actions(stacks)
         elif self.progress.step < self.config.replay.replay_start_size:
-            actions = np.array([each.uniform(-1, 1, self.layout.reals) for each in generators])
+            actions = np.array([each.uniform(-1, 1, self.layout.continuous) for each in generators])
         else:
             starts = [call == Call.START for call in batch.calls]
             scale = self._noise_scales(self.progress.step)

@@ -39,7 +39,7 @@ class DeterministicPolicy:
     def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Actions:
         actions = self.actions(stacks)
         for row, (random, _, _) in explorers.items():
-            actions[row] = random.uniform(-1, 1, self._layout.reals)
+            actions[row] = random.uniform(-1, 1, self._layout.continuous)
         if self._reward_scale is None:
             return Actions(self.to_columns(actions))
         values = self.values(stacks, actions) * np.float32(self._reward_scale)

@@ -221,7 +221,7 @@ class _Actor(_Layers):
     def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
         layout, outputs = self._layout, self.outputs(frames)
         logits = outputs[:, : layout.logits]
-        reals = outputs[:, layout.logits : layout.logits + layout.reals]
+        reals = outputs[:, layout.logits : layout.logits + layout.continuous]
         centre, radius, low, high = map(torch.tensor, layout.scaling())
         reals = centre + radius * (reals.tanh() if self._squashes else reals).double()
         reals = reals.maximum(low).minimum(high)

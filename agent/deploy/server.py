@@ -225,7 +225,7 @@ class Server:
     def run(self, socket: Socket, stop: StopRequest) -> None:
         """Serve until asked to stop."""
         policy, settings = self.policy, self._settings
-        hub = PolicyHub(socket, policy, settings.max_clients, settings.idle_seconds, self._notice)
+        hub = PolicyHub(socket, policy, settings.max_clients, settings.idle_seconds)
         assert self._compute is not None
         with self._compute.applied(), self._successors as successors:
             while not stop.signal_name:

@@ -101,8 +101,8 @@ def untrained_file(
             critic_architecture(agent, actor), settings, random
         )
         weights |= {critic_prefix(index) + name: array for name, array in own.items()}
-    if agent == PPO and layout.reals:
-        weights[LOG_DEVIATION] = np.full(layout.reals, math.log(_FIRST_DEVIATION), np.float32)
+    if agent == PPO and layout.continuous:
+        weights[LOG_DEVIATION] = np.full(layout.continuous, math.log(_FIRST_DEVIATION), np.float32)
     return NetworkFile(
         agent=agent,
         architecture=actor,

@@ -110,7 +110,7 @@ class PpoAgent(NetworkAgent):
         choices = self._distribution.choose(outputs, legal, generators if self.explores else ())
         reals = self._distribution.means(outputs)
         drawn = {"outputs": outputs, "choices": choices, "reals": reals}
-        if self.layout.reals:
+        if self.layout.continuous:
             logs = self.networks.tensors[LOG_DEVIATION].numpy(force=True)
             noise = [each.standard_normal(len(logs), np.float32) for each in generators]
             reals = drawn["reals"] = reals + np.exp(logs) * noise * self.explores

@@ -30,7 +30,7 @@ class Distribution:
     def __init__(self, layout: ActionLayout, device: torch.device) -> None:
         self.layout, self._device = layout, device
         counts = np.array(layout.counts, np.int64)
-        is_numbered = not layout.reals and math.prod(layout.counts) <= MAX_ACTIONS
+        is_numbered = not layout.continuous and math.prod(layout.counts) <= MAX_ACTIONS
         self.combinations = math.prod(layout.counts) if is_numbered else 0
         self._firsts = np.cumsum(counts) - counts  # each element's first logit
         # Elements × the most values: where each logit is, and whether there is none.
@@ -60,7 +60,7 @@ class Distribution:
         return best if legal is None else self._combined[best] - self._firsts
 
     def means(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs[:, self.layout.logits : self.layout.logits + self.layout.reals]
+        return outputs[:, self.layout.logits : self.layout.logits + self.layout.continuous]
 
     def evaluate(
         self,
@@ -87,7 +87,7 @@ class Distribution:
                 _softmax(outputs[:, : layout.logits].unflatten(1, self._places.shape), choices)
             )
         if log_deviations is not None:
-            means = outputs[:, layout.logits : layout.logits + layout.reals]
+            means = outputs[:, layout.logits : layout.logits + layout.continuous]
             parts.append(_normal(means, log_deviations, reals))
         by_element = parts[0] if len(parts) == 1 else map(torch.hstack, zip(*parts, strict=True))
         log_probabilities, entropies = by_element
@@ -136,7 +136,7 @@ class LikeliestPolicy:
         for row, (random, _, _) in explorers.items():
             own_legal = None if legal is None else legal[[row]]
             choices[row] = distribution.choose(np.zeros_like(outputs[:1]), own_legal, [random])[0]
-            reals[row] = random.uniform(-1, 1, self._layout.reals)
+            reals[row] = random.uniform(-1, 1, self._layout.continuous)
         return Actions(self._layout.to_columns(choices, reals))
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -40,8 +40,8 @@ def arm_styles(arms: Sequence[Arm]) -> dict[Any, dict[str, Any]]:
     """If there are more arms than styles, those with the best final scores get them."""
     if len(arms) > style.STYLE_COUNT:
         ranks: dict[RunData, float] = {}
-        tested = [run for arm in arms for run in arm.runs if run.last(SCORE) is not None]
-        for rivals in grouped(tested, lambda run: run.environment).values():
+        evaluated = [run for arm in arms for run in arm.runs if run.last(SCORE) is not None]
+        for rivals in grouped(evaluated, lambda run: run.environment).values():
             rivals.sort(key=lambda run: run.last(SCORE) or 0)
             ranks |= {run: place / len(rivals) for place, run in enumerate(rivals, 1)}
         arms = sorted(arms, key=lambda arm: -np.mean([ranks.get(run, 0.0) for run in arm.runs]))
@@ -218,7 +218,6 @@ class LearningCurves:
         arms: Sequence[Arm],
         options: CurveOptions,
         choice: BaselineChoice,
-        notice: Callable[[str], None],
     ) -> None:
         self._arms, self._options, self._choice = arms, options, choice
         runs = [run for arm in arms for run in arm.runs]
@@ -231,7 +230,7 @@ class LearningCurves:
         for environment in environments:
             here = [run for run in runs if run.environment == environment]
             for curve in self.curves:
-                axis = choose_axis(runs if self.is_grid else here, curve, options.against, notice)
+                axis = choose_axis(runs if self.is_grid else here, curve, options.against)
                 self.panels.append(self._panel(here, curve, axis))
         self.baselines = list(dict.fromkeys(b for each in self.panels for b in each.baselines))
         self._styles = arm_styles(arms)

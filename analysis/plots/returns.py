@@ -31,7 +31,10 @@ def plot_episode(subject: str, game: Sequence[Moment], valuation: Valuation) -> 
         if values.shape[1] > 1:
             lowest = np.nanmin(values, axis=1)
             above.fill_between(steps, lowest, best, alpha=0.2, lw=0, label="the other actions'")
-        returns, was_cut_off = returns_that_followed(game, valuation), game[-1].ending == "cut-off"
+        returns, was_truncated = (
+            returns_that_followed(game, valuation),
+            game[-1].ending == "cut-off",
+        )
         if not np.isnan(returns).all():
             above.plot(
                 *(steps, returns),
@@ -40,9 +43,9 @@ def plot_episode(subject: str, game: Sequence[Moment], valuation: Valuation) -> 
                 marker="s" * len(marker),
                 ms=3,
                 lw=1.2,
-                label="return that followed" + ", ending on the last Q-value" * was_cut_off,
+                label="return that followed" + ", ending on the last Q-value" * was_truncated,
             )
-        ending = "cut off" if was_cut_off else "played out"
+        ending = "cut off" if was_truncated else "played out"
         above.set_title(f"{subject}: one game, {ending}")
         above.set_ylabel(f"Discounted {valuation.units}")
 

@@ -1,7 +1,7 @@
 """The numbers behind learning curves: what is drawn against what, and the mean over seeds."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import scipy
 
 from glueq.analysis.runs import SCORE, RunData, columns_of, listed
 from glueq.common.errors import BadInputError, did_you_mean
+from glueq.common.notices import logger
 from glueq.storage.log_reader import Log
 from glueq.storage.logs import MAIN_LOGS, METRIC_COLUMNS
 
@@ -24,14 +25,14 @@ class Curve(NamedTuple):
     title: str
     label: str
     column: str
-    from_tests: bool
+    from_evaluations: bool
     metric: str = ""
 
     def log_of(self, run: RunData) -> Log:
         """Empty if the run has not recorded it."""
         if self.metric:
             return run.metrics.get(self.metric, {})
-        log = run.results if self.from_tests else run.learning
+        log = run.results if self.from_evaluations else run.learning
         return log if self.column in log else {}
 
 
@@ -124,18 +125,16 @@ def _spelling(name: str) -> str:
     return name.lower().replace("_", "-")
 
 
-def choose_axis(
-    runs: Sequence[RunData], curve: Curve, against: str, notice: Callable[[str], None]
-) -> Axis:
+def choose_axis(runs: Sequence[RunData], curve: Curve, against: str) -> Axis:
     """The axis asked for, or epochs or episodes where a run does not record it."""
     logs = {run.name: log for run in runs if (log := curve.log_of(run))}
-    axis, plain = AXES[against], AXES["epochs"] if curve.from_tests else _EPISODES
+    axis, plain = AXES[against], AXES["epochs"] if curve.from_evaluations else _EPISODES
     if against == "epochs":
         return plain
     if lacking := [name for name, log in logs.items() if axis.column not in log]:
-        if curve.from_tests:
+        if curve.from_evaluations:
             hint = "; --steps-per-epoch supplies them" if against != "time" else ""
-            notice(
+            logger.warning(
                 f"{lacking[0]} does not record {against}, so evaluations are drawn by epoch{hint}"
             )
         return plain

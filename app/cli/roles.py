@@ -9,7 +9,6 @@ from typing import Any
 from glueq.agent.config import PARTS, UPDATE_RULES
 from glueq.cli.flags import CLASSIC_PLACE, Parser, read_role_flags
 from glueq.common.errors import BadInputError, GlueqError, PeerLostError, RoleFailedError
-from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.common.terminal import say
 from glueq.config.options import GROUPS, OPTIONS, names_in, pick
@@ -148,7 +147,7 @@ def glue_command(arguments: Sequence[str]) -> int:
     roles = ("agent", "environment", "experiment")
     with (
         stop.on_signals(),
-        Listener(address, roles, stop, logger.warning) as listener,
+        Listener(address, roles, stop) as listener,
     ):
         relay(listener.wait_for_roles())
     return 0

@@ -234,7 +234,7 @@ class _RecordedAgent(ExposedAgent):
 
     def played(self, played: VectorStep) -> None:
         if self._records is not None:
-            self._records.add_round(played)
+            self._records.add_vector_step(played)
 
     def message(self, text: str) -> str:
         is_built_in = not names_code(self._request.task.agent)  # a user's agent answers for itself
@@ -250,7 +250,7 @@ class _RecordedAgent(ExposedAgent):
 
     def _freeze(self, subject: str, frozen: bool) -> str:
         if frozen != self._frozen[subject]:
-            self.cut_off()  # so that no episode is learnt from in part
+            self.truncate()  # so that no episode is learnt from in part
         self._frozen[subject] = frozen
         if self._records is not None:
             self._records.agent_learns = not self._frozen["learning"]
@@ -273,7 +273,7 @@ class _RecordedAgent(ExposedAgent):
             refusal = f"{verb}_policy is not obeyed: {error}"
             logger.warning(refusal)  # few experiments read the reply
             return refusal
-        self.cut_off()
+        self.truncate()
         self._records.finish()
         settings, task = self._started.settings, self._started.task
         files = read_agent_files(settings, task)

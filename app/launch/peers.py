@@ -173,7 +173,7 @@ def _open_listener(request: Request, classic: list[RoleName], stop: StopRequest)
             )
 
     address = listening_address(place.glue_host, place.glue_port)
-    return Listener(address, classic, stop, logger.warning, finishes_calls=True)
+    return Listener(address, classic, stop, finishes_calls=True)
 
 
 @contextlib.contextmanager

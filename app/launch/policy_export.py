@@ -72,21 +72,21 @@ def _discounted_returns(
         frame_cap = min(frame_cap, math.ceil(steps) * settings["frame_skip"])
     for copy in started.test_copies:
         glue.abandon(copy)  # a limit may have ended the run in the middle of a game
-    trial = EvaluationPhase(glue, started.test_copies, frame_cap, game_budget=episodes)
+    trial = EvaluationPhase(glue, started.test_copies, frame_cap, episode_budget=episodes)
     returns: list[float] = []
     totals, weights = collections.defaultdict[int, float](float), dict[int, float]()
     reported_at = time.monotonic()
-    while played := trial.play_round():
+    while played := trial.vector_step():
         stop.raise_if_requested()
         if time.monotonic() - reported_at > _PROGRESS_SECONDS:
             reported_at = time.monotonic()
             say(f"  {len(returns):,} episodes played, {trial.steps:,} steps")
-        rows = zip(played.copies, played.asked.calls, played.outcomes.rewards, strict=True)
+        rows = zip(played.env_ids, played.asked.calls, played.time_steps.rewards, strict=True)
         for copy, call, reward in rows:
             if call == Call.START:
                 weights[copy] = 1.0
             else:
                 totals[copy] += weights[copy] * reward
                 weights[copy] *= discount
-        returns += [totals.pop(game.copy) for game in played.finished]
+        returns += [totals.pop(game.env_id) for game in played.finished]
     return returns

@@ -83,7 +83,7 @@ def open_screen(
     from glueq.analysis.window import Window
 
     with Window("glueq") as window:
-        yield Screen(environment, window.show, logger.warning)
+        yield Screen(environment, window.show)
 
 
 def best_games(
@@ -106,7 +106,7 @@ def best_games(
             for picture in reel:
                 video.add(picture)
 
-    return BestEpisodeVideo(environment, len(started.test_copies), write, logger.warning)
+    return BestEpisodeVideo(environment, len(started.test_copies), write)
 
 
 _RECORDED_PACKAGES = ("glueq", "ale-py", "gymnasium", "numpy", "opencv-python-headless", "pyzmq")
@@ -237,7 +237,7 @@ def run_experiment(
 
 def _checkpoint_to_resume(folder: RunFolder, request: Request) -> Manifest | None:
     try:
-        checkpoint = newest_sound_checkpoint(folder, logger.warning)
+        checkpoint = newest_sound_checkpoint(folder)
     except DamagedCheckpointError as damage:
         network = folder.last_network()
         rescue = "the run has no network file either"

@@ -49,18 +49,18 @@ class Games:
             self.started.test_copies,
             settings["test_frame_cap"],
             step_budget=step_budget,
-            game_budget=episodes,
+            episode_budget=episodes,
             pause_seconds=settings["pause"],
         )
         reported_at = time.monotonic()
-        while played := trial.play_round():
+        while played := trial.vector_step():
             yield played
             self.stop.raise_if_requested()
             if self.reports_progress and time.monotonic() - reported_at > _PROGRESS_SECONDS:
                 reported_at = time.monotonic()
                 planned = f" of {episodes}" if math.isfinite(episodes) else ""
-                self.remark(f"{len(trial.games)}{planned} games played, {trial.steps:,} steps")
-        self.games = trial.games
+                self.remark(f"{len(trial.episodes)}{planned} games played, {trial.steps:,} steps")
+        self.games = trial.episodes
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -118,7 +118,7 @@ def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluati
     ):
         for played in play.rounds(episodes):
             if screen is not None:
-                screen.update(played.copies[0])
+                screen.update(played.env_ids[0])
 
     started, settings = play.started, play.started.settings
     games, compares = play.games, started.protocol and plays_the_published_game(settings)

@@ -240,10 +240,10 @@ def _destination(own: RecordSettings) -> Path:
 
 
 def _sight(played: VectorStep) -> RecordedStep:
-    outcomes, call = played.outcomes, played.asked.calls[0]
+    outcomes, call = played.time_steps, played.asked.calls[0]
     if played.finished:
         call = Call.END if outcomes.terminal[0] == 1 else Call.TRUNCATED
-    actions = {} if played.finished else played.choices.actions
+    actions = {} if played.finished else played.agent_reply.actions
     mask = outcomes.info.get(ACTION_MASK)
     return RecordedStep(
         call,

@@ -32,7 +32,7 @@ def moments(
     actions, step = _numbered_actions(play), 0
     for played in play.rounds(episodes, step_budget):
         step = step + 1 if played.steps else 0
-        outcomes, choices = played.outcomes, played.choices
+        outcomes, choices = played.time_steps, played.agent_reply
         has_q_values = not played.finished and Q_VALUES in choices.extras
         q_values = choices.extras[Q_VALUES][0] if has_q_values else None
         is_one_of_many = actions is not None and q_values is not None and len(q_values) > 1
@@ -134,7 +134,7 @@ def _pictures(play: Play, own: WatchSettings, episodes: float, rate: float) -> I
             picture = dashboard.draw(moment)
             if picture is None:
                 raise BadInputError(f"{name} draws no picture, and there are no Q-values to show")
-            if moment.picture is None and not shown:
+            if moment.image is None and not shown:
                 logger.warning(f"{name} draws no picture, so only the Q-values are shown")
             shown += 1
             yield picture

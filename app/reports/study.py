@@ -180,14 +180,12 @@ def _printable(text: str) -> str:
 
 
 def _read_run(name: str, place: Path, log: Path, assumed: Mapping[str, Any]) -> RunData:
-    results = read_log(log, SCORE, RESULT_COLUMNS, logger.warning) if log.exists() else {}
+    results = read_log(log, SCORE, RESULT_COLUMNS) if log.exists() else {}
     if results and "epoch" not in results:
         raise BadInputError(f"{log} has no column epoch")
     run = RunData(name, place, "", results, read_metrics=lambda: _read_metrics(run))
     if (learning := place / _LEARNING).exists():
-        run.read_learning = lambda: thinned(
-            read_log(learning, "mean_loss", LEARNING_COLUMNS, logger.warning)
-        )
+        run.read_learning = lambda: thinned(read_log(learning, "mean_loss", LEARNING_COLUMNS))
 
     record = run_folder.read_record(place) if (place / run_folder.RECORD_NAME).exists() else {}
     config = _read_settings(place / run_folder.CONFIG_NAME)
@@ -279,7 +277,7 @@ class Study:
 
     @functools.cached_property
     def curves(self) -> LearningCurves:
-        return LearningCurves(self.arms, self._curve_options, self._choice, logger.warning)
+        return LearningCurves(self.arms, self._curve_options, self._choice)
 
     @functools.cached_property
     def comparisons(self) -> list[Comparison]:

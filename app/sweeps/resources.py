@@ -159,7 +159,9 @@ def _replay_bytes(settings: Mapping[str, Any], task: Task, architecture: Archite
     replay = ReplaySettings.take_from(settings)
     fields = memory.frame_fields(architecture, replay)
     action_reals = (
-        ActionLayout(task.actions).reals if entry_of(settings["agent"]).continuous_actions else 0
+        ActionLayout(task.actions).continuous
+        if entry_of(settings["agent"]).continuous_actions
+        else 0
     )
     return replay.max_history * memory.transition_bytes(fields, replay, action_reals)
 

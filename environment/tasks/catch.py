@@ -1,4 +1,4 @@
-"""glueq/Catch-v0: a picture task that a convolutional network learns in seconds."""
+"""glueq/Catch-v0: an image task that a convolutional network learns in seconds."""
 
 from typing import Any
 
@@ -21,16 +21,16 @@ class Catch(gymnasium.Env[np.ndarray, int]):
         super().reset(seed=seed)
         self._ball_row, self._ball_column = 0, int(self.np_random.integers(self._columns))
         self._paddle_column = self._columns // 2
-        return self._picture(), {}
+        return self._image(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self._paddle_column = min(max(self._paddle_column + action - 1, 0), self._columns - 1)
         self._ball_row += 1
         landed = self._ball_row == self._rows - 1
         caught = self._ball_column == self._paddle_column
-        return self._picture(), (1.0 if caught else -1.0) if landed else 0.0, landed, False, {}
+        return self._image(), (1.0 if caught else -1.0) if landed else 0.0, landed, False, {}
 
-    def _picture(self) -> np.ndarray:
-        picture = np.zeros((self._rows, self._columns), np.uint8)
-        picture[self._ball_row, self._ball_column] = picture[-1, self._paddle_column] = 255
-        return picture
+    def _image(self) -> np.ndarray:
+        image = np.zeros((self._rows, self._columns), np.uint8)
+        image[self._ball_row, self._ball_column] = image[-1, self._paddle_column] = 255
+        return image

@@ -18,7 +18,7 @@ Kind: TypeAlias = Literal["free", "goal", "hole", "fire"]
 MAX_SIDE_CELLS = 200
 NORTH, SOUTH, EAST, WEST = (-1, 0), (1, 0), (0, 1), (0, -1)
 
-_PICTURE_PIXELS = 320
+_IMAGE_PIXELS = 320
 _WALL, _WALKER = (40, 40, 48), (0, 114, 178)
 _COLOURS = {
     "free": (245, 245, 240),
@@ -52,7 +52,7 @@ class Grid(gymnasium.Env[Any, Any]):
         self._cells, self._starts, self._moves, self._walls = cells, starts, moves, walls
         self._shape = max(row for row, _ in cells) + 1, max(column for _, column in cells) + 1
         self._place = starts[0]
-        self._cell_pixels = max(_PICTURE_PIXELS // max(self._shape), 8)
+        self._cell_pixels = max(_IMAGE_PIXELS // max(self._shape), 8)
         self._background: np.ndarray | None = None
 
     def reset(
@@ -70,9 +70,9 @@ class Grid(gymnasium.Env[Any, Any]):
     def render(self) -> Any:
         if self._background is None:
             self._background = self._draw_cells()
-        picture, side = self._background.copy(), self._cell_pixels
+        image, side = self._background.copy(), self._cell_pixels
         centre = [index * side + side // 2 for index in reversed(self._place)]
-        return cv2.circle(picture, centre, side * 3 // 10, _WALKER, cv2.FILLED, cv2.LINE_AA)
+        return cv2.circle(image, centre, side * 3 // 10, _WALKER, cv2.FILLED, cv2.LINE_AA)
 
     def get_state(self) -> Place:
         return self._place
@@ -113,9 +113,9 @@ class Grid(gymnasium.Env[Any, Any]):
 
     def _draw_cells(self) -> np.ndarray:
         side = self._cell_pixels
-        picture = np.full((self._shape[0] * side, self._shape[1] * side, 3), _WALL, np.uint8)
+        image = np.full((self._shape[0] * side, self._shape[1] * side, 3), _WALL, np.uint8)
         for (row, column), cell in self._cells.items():
-            square = picture[row * side : (row + 1) * side, column * side : (column + 1) * side]
+            square = image[row * side : (row + 1) * side, column * side : (column + 1) * side]
             square[:] = (205, 205, 205)
             square[1:, 1:] = _COLOURS[cell.kind]
         for wall in self._walls:
@@ -125,8 +125,8 @@ class Grid(gymnasium.Env[Any, Any]):
                 (second[1] * side, second[0] * side),
                 (first[1] * side + side, first[0] * side + side),
             )
-            cv2.line(picture, *ends, _WALL, max(side // 12, 1))
-        return picture
+            cv2.line(image, *ends, _WALL, max(side // 12, 1))
+        return image
 
 
 class GridWorld(Grid):

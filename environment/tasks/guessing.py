@@ -17,8 +17,8 @@ class Guessing(gymnasium.Env[Any, Any]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}
 
     state_names: tuple[str, str]
-    chance_of_state_0: float
-    chance_of_hint_0: tuple[float, float]  # in each state
+    probability_of_state_0: float
+    probability_of_hint_0: tuple[float, float]  # in each state
     payoffs: dict[int, tuple[float, float]]  # in each state, for the actions that commit
 
     def __init__(self, render_mode: str | None = None) -> None:
@@ -33,7 +33,7 @@ class Guessing(gymnasium.Env[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
-        self._hidden = int(self.np_random.random() >= self.chance_of_state_0)
+        self._hidden = int(self.np_random.random() >= self.probability_of_state_0)
         self._hints, self._payoff = [0, 0], None
         return self._hint(), {}
 
@@ -45,25 +45,23 @@ class Guessing(gymnasium.Env[Any, Any]):
 
     def render(self) -> Any:
         """A panel for each state, with a bar for each hint of it; at the end, the truth."""
-        picture = np.full((240, 320, 3), _PAPER, np.uint8)
+        image = np.full((240, 320, 3), _PAPER, np.uint8)
 
         def write(text: str, centre: int, baseline: int) -> None:
             (width, _), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.6, 1)
             corner = centre - width // 2, baseline
-            cv2.putText(picture, text, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.6, _INK, 1, cv2.LINE_AA)
+            cv2.putText(image, text, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.6, _INK, 1, cv2.LINE_AA)
 
         for state, (name, hints) in enumerate(zip(self.state_names, self._hints, strict=True)):
             centre, is_shown = 80 + 160 * state, self._payoff is not None and state == self._hidden
-            cv2.rectangle(
-                picture, (centre - 70, 10), (centre + 70, 200), _INK, 5 if is_shown else 1
-            )
+            cv2.rectangle(image, (centre - 70, 10), (centre + 70, 200), _INK, 5 if is_shown else 1)
             write(name, centre, 35)
             write(f"hints: {hints}", centre, 62)
             for bar in range(min(hints, _BARS_SHOWN)):
-                picture[180 - 15 * bar : 191 - 15 * bar, centre - 50 : centre + 50] = _BARS
+                image[180 - 15 * bar : 191 - 15 * bar, centre - 50 : centre + 50] = _BARS
         if self._payoff is not None:
             write(f"{self.state_names[self._hidden]}: {self._payoff:+g}", 160, 227)
-        return picture
+        return image
 
     def get_state(self) -> tuple[int, list[int], float | None]:
         return self._hidden, list(self._hints), self._payoff
@@ -72,7 +70,7 @@ class Guessing(gymnasium.Env[Any, Any]):
         self._hidden, self._hints, self._payoff = state[0], list(state[1]), state[2]
 
     def _hint(self) -> int:
-        hint = int(self.np_random.random() >= self.chance_of_hint_0[self._hidden])
+        hint = int(self.np_random.random() >= self.probability_of_hint_0[self._hidden])
         self._hints[hint] += 1
         return hint
 
@@ -81,8 +79,8 @@ class Tiger(Guessing):
     """Open the left door (0) or the right (1), or listen (2)."""
 
     state_names = "tiger left", "tiger right"
-    chance_of_state_0 = 0.5
-    chance_of_hint_0 = 0.85, 0.15
+    probability_of_state_0 = 0.5
+    probability_of_hint_0 = 0.85, 0.15
     payoffs = {0: (-100.0, 10.0), 1: (10.0, -100.0)}
 
 
@@ -90,6 +88,6 @@ class Voicemail(Guessing):
     """Ask again (0), save the message (1) or delete it (2)."""
 
     state_names = "wants save", "wants delete"
-    chance_of_state_0 = 0.65
-    chance_of_hint_0 = 0.8, 0.3
+    probability_of_state_0 = 0.65
+    probability_of_hint_0 = 0.8, 0.3
     payoffs = {1: (5.0, -10.0), 2: (-20.0, 5.0)}

@@ -11,13 +11,13 @@ from glueq.environment.tasks import arguments
 
 _MAX_ELEMENTS = 2**20
 _BOX_KEYS = {"shape", "low", "high", "dtype"}
-_REAL_ACTION = {"shape": [1], "low": -1, "high": 1}
+_CONTINUOUS_ACTION = {"shape": [1], "low": -1, "high": 1}
 _EXAMPLES: dict[str, dict[str, Any]] = {
     "vector": {"observations": {"shape": [4]}, "actions": 2, "rewards": (0, 1), "end": 0.05},
-    # RLgraph's test of stability.
+    # RLgraph's evaluation of stability.
     "dictionary": {
         "observations": {"position": {"shape": [2], "low": 0.01, "high": 0.02}},
-        "actions": {"first": _REAL_ACTION, "second": _REAL_ACTION, "switch": "bool"},
+        "actions": {"first": _CONTINUOUS_ACTION, "second": _CONTINUOUS_ACTION, "switch": "bool"},
         "rewards": (-100_000, -1_000),
         "end": 1e-7,
     },

@@ -10,7 +10,14 @@ from glueq.glue.classic import views
 from glueq.glue.classic.remote import ClassicEnvironment
 from glueq.glue.classic.wire import Op, Value
 from glueq.glue.machine import BatchChecks, Glue, VectorStep
-from glueq.glue.messages import Actions, Call, EnvironmentCalls, EnvironmentSetup, Task
+from glueq.glue.messages import (
+    Actions,
+    Call,
+    EnvironmentCalls,
+    EnvironmentSetup,
+    Task,
+    TaskSettings,
+)
 from glueq.glue.roles import BatchAgent, BatchEnvironment
 from glueq.glue.spaces import Columns, row_of, stack_rows
 
@@ -21,15 +28,19 @@ _ENDING_MESSAGES = ("episode_end", "start_testing", "finish_testing")
 
 
 class ExposedEnvironment:
-    """`setup_for` turns the raw task into settings, which no classic glue can send."""
+    """One of glueq's environments, answering the calls of someone else's glue.
+
+    `setup_for` turns the raw task into settings, which no classic glue can send. `show` is called
+    with the env_id after each step.
+    """
 
     def __init__(
         self,
         environment: BatchEnvironment,
         setup_for: Callable[[Task], EnvironmentSetup],
-        show_copy: Callable[[int], None] | None = None,
+        show: Callable[[int], None] | None = None,
     ) -> None:
-        self._show_copy = show_copy
+        self._show = show
         self._environment = environment
         self._setup_for = setup_for
         self._view: views.AgentView | None = None
@@ -65,29 +76,34 @@ class ExposedEnvironment:
         task = self._environment.init(setup)
         self._checks = BatchChecks(task.observations, task.actions)
         self._started = False
-        return views.agent_view(task, setup.settings.get("discount", 1.0))
+        return views.agent_view(task, TaskSettings.take_from(setup.settings).discount)
 
     def _play(
         self, view: views.AgentView, call: Call, actions: Columns
     ) -> tuple[int, float, Value]:
-        outcomes = self._environment.step(EnvironmentCalls([0], [call], actions))
-        self._checks.check_time_steps(outcomes, 1)
-        if self._show_copy is not None:
-            self._show_copy(0)
-        flag = outcomes.terminal[0] or TRUNCATED_FLAG * outcomes.truncated[0]
-        return flag, outcomes.rewards[0], view.write_observation(row_of(outcomes.observations, 0))
+        time_steps = self._environment.step(EnvironmentCalls([0], [call], actions))
+        self._checks.check_time_steps(time_steps, 1)
+        if self._show is not None:
+            self._show(0)
+        flag = time_steps.terminal[0] or TRUNCATED_FLAG * time_steps.truncated[0]
+        return (
+            flag,
+            time_steps.rewards[0],
+            view.write_observation(row_of(time_steps.observations, 0)),
+        )
 
 
 class ExposedAgent(abc.ABC):
-    """Holds a glue of its own, whose environment repeats what the far one has just said.
+    """One of glueq's agents, answering the calls of someone else's glue.
 
-    So the agent meets the same checks, counters and rounds as in a run of ours.
+    It holds a glue of its own, whose environment repeats what the far one has just said. So the
+    agent meets the same checks, counters and vector steps as in any other run.
     """
 
     def __init__(self, agent: BatchAgent) -> None:
         self._echo = _Echo()
         self._environment = ClassicEnvironment(self._echo, skips_frames=False)
-        self.glue = Glue(agent, self._environment, catches_up=False)
+        self.glue = Glue(agent, self._environment, learns_after_step=False)
         self._initialised = False
         self._observation = Value()
         self._latest: VectorStep | None = None
@@ -98,7 +114,7 @@ class ExposedAgent(abc.ABC):
         """Call both halves of `self.glue`'s init."""
 
     def played(self, played: VectorStep) -> None:  # noqa: B027 (only logs need it)
-        """A round, once the agent has learnt from it. A cut-off is a round of no steps."""
+        """Is told of each vector step once the agent has learnt. A truncation has no steps."""
 
     def message(self, text: str) -> str:
         return self.glue.agent.message(text)
@@ -109,19 +125,19 @@ class ExposedAgent(abc.ABC):
     def call(self, op: Op, *arguments: Any) -> Sequence[Any]:
         match op:
             case Op.AGENT_INIT:
-                self.cut_off()
+                self.truncate()
                 self._echo.reply = arguments
                 self.initialise()
                 self._initialised = True
                 return []
             case Op.AGENT_CLEANUP:
-                self.cut_off()
+                self.truncate()
                 self._initialised = False
                 self.cleanup()
                 return []
             case Op.AGENT_MESSAGE:
                 if next(iter(arguments[0].split()), "") in _ENDING_MESSAGES:
-                    self.cut_off()
+                    self.truncate()
                 return [self.message(*arguments)]
         if not self._initialised:
             raise _out_of_order(op, Op.AGENT_INIT)
@@ -134,14 +150,14 @@ class ExposedAgent(abc.ABC):
         if op is Op.AGENT_STEP and running:
             return self._play(Call.STEP, 0, *arguments)
         # rl_glue lets an experiment step on past an episode's end: to us, a new one begins.
-        self.cut_off()
+        self.truncate()
         return self._play(Call.START, arguments[-1])
 
     def after_reply(self) -> None:
         """Learn, while the far environment steps."""
         if self._unreported and self._latest is not None:
             self._unreported = False
-            self.glue.agent.catch_up()
+            self.glue.agent.learn_pending()
             self.played(self._latest)
 
     def _play(self, call: Call, *reply: Any) -> list[Value]:
@@ -149,7 +165,7 @@ class ExposedAgent(abc.ABC):
         self._latest, self._unreported = self.glue.play([0], [call]), True
         return [self._environment.view.write_action(self.glue.counters[0].last_action)]
 
-    def cut_off(self) -> None:
+    def truncate(self) -> None:
         """End the episode in progress, if any. Steps that follow begin a new one."""
         if self._latest is not None and self.glue.counters[0].running:
             self.played(dataclasses.replace(self._latest, steps=0, finished=[self.glue.abandon(0)]))

@@ -5,10 +5,11 @@ import ipaddress
 import os
 import selectors
 import socket
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Self
 
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.glue.classic import wire
 from glueq.glue.classic.connection import POLL_SECONDS, Address, Connection
@@ -26,12 +27,10 @@ class Listener:
         address: Address,
         roles: Collection[str],
         stop: StopRequest,
-        notice: Callable[[str], None],
         finishes_calls: bool = False,
     ) -> None:
         self._roles = roles
         self._stop = stop
-        self._notice = notice
         self._finishes_calls = finishes_calls
         self._joined: dict[str, Connection] = {}
         self._hellos: dict[socket.socket, bytes] = {}  # as far as each has come, oldest first
@@ -40,9 +39,11 @@ class Listener:
         self._selector.register(self._server, selectors.EVENT_READ)
         self.address = Address(*self._server.getsockname())
         if not ipaddress.ip_address(self.address.host).is_loopback:
-            notice(f"whoever reaches {self.address} can join: the protocol has no authentication")
+            logger.warning(
+                f"whoever reaches {self.address} can join: the protocol has no authentication"
+            )
         named = " and ".join(", ".join(roles).rsplit(", ", 1))
-        notice(f"waiting for the classic {named} on {self.address}")
+        logger.warning(f"waiting for the classic {named} on {self.address}")
 
     def __enter__(self) -> Self:
         return self
@@ -63,7 +64,7 @@ class Listener:
                 elif isinstance(key.fileobj, socket.socket) and key.fileobj in self._hellos:
                     self._hear(key.fileobj)
             for role in [role for role, each in self._joined.items() if each.is_gone()]:
-                self._notice(f"the classic {role} left before the run began")
+                logger.warning(f"the classic {role} left before the run began")
                 self._joined.pop(role).close()
         self._stop_listening()
         # An experiment ends the run by closing, so only the other two are watched for that.
@@ -98,16 +99,16 @@ class Listener:
     def _admit(self, link: socket.socket, hello: bytes) -> None:
         role = _ROLE_BY_HELLO.get(hello)
         if role is None:
-            self._notice(f"refused a connection that began with {hello.hex()}, which is no hello")
+            logger.warning(f"refused a connection that began with {hello.hex()}, which is no hello")
             link.close()
             return
         connection = Connection(link, role, self._stop, self._finishes_calls)
         if role not in self._roles:
-            self._notice(f"refused a classic {role}: this run has its own")
+            logger.warning(f"refused a classic {role}: this run has its own")
             connection.dismiss()
             return
         if role in self._joined:
-            self._notice(f"a second classic {role} replaces the first")
+            logger.warning(f"a second classic {role} replaces the first")
             self._joined[role].dismiss()
         self._joined[role] = connection
 

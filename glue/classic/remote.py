@@ -25,6 +25,7 @@ from glueq.glue.messages import (
     Restored,
     State,
     Task,
+    TaskSettings,
     TimeSteps,
 )
 from glueq.glue.roles import BatchAgent, BatchEnvironment
@@ -55,7 +56,9 @@ class ClassicEnvironment(BatchEnvironment):
         else:
             self.view = views.learning_view(text, CLASSIC, setup.settings)
         if self._skips_frames and views.first_look(text).applied is None:
-            self._repeats = setup.settings.get("frame_skip", 1)  # the old ALE skips by itself
+            self._repeats = TaskSettings.take_from(
+                setup.settings
+            ).frame_skip  # the old ALE skips by itself
         return _as_single_instance(self.view.task)
 
     def step(self, batch: EnvironmentCalls) -> TimeSteps:
@@ -105,7 +108,7 @@ class ClassicAgent(BatchAgent):
         return AgentDescription(self._name, single_copy=True, classic=True)
 
     def init(self, setup: AgentSetup) -> AgentReport:
-        self._view = views.agent_view(setup.task, setup.settings.get("discount", 1.0))
+        self._view = views.agent_view(setup.task, TaskSettings.take_from(setup.settings).discount)
         self._callee.call(Op.AGENT_INIT, self._view.text)
         self._initialised = True
         return AgentReport()
@@ -166,12 +169,17 @@ class GlueService:
         glue = self._glue
         match op:
             case Op.RL_STEP:
-                outcomes = glue.play([0], [Call.STEP]).outcomes
-                observation = _value(outcomes.observations)
-                return outcomes.terminal[0], outcomes.rewards[0], observation, self._last_action()
+                time_steps = glue.play([0], [Call.STEP]).time_steps
+                observation = _value(time_steps.observations)
+                return (
+                    time_steps.terminal[0],
+                    time_steps.rewards[0],
+                    observation,
+                    self._last_action(),
+                )
             case Op.RL_START:
-                outcomes = glue.play([0], [Call.START]).outcomes
-                return _value(outcomes.observations), self._last_action()
+                time_steps = glue.play([0], [Call.START]).time_steps
+                return _value(time_steps.observations), self._last_action()
             case Op.RL_EPISODE:
                 return [glue.episode(*arguments)]
             case Op.RL_INIT:
@@ -197,12 +205,16 @@ class GlueService:
         """The halves of a start or step, which Java experiments can ask for apart."""
         match op:
             case Op.RL_ENV_START:
-                outcomes = self._glue.call_environment(EnvironmentCalls([0], [Call.START], {}))
-                return [_value(outcomes.observations)]
+                time_steps = self._glue.call_environment(EnvironmentCalls([0], [Call.START], {}))
+                return [_value(time_steps.observations)]
             case Op.RL_ENV_STEP:
                 batch = EnvironmentCalls([0], [Call.STEP], _verbatim_columns(*arguments))
-                outcomes = self._glue.call_environment(batch)
-                return outcomes.terminal[0], outcomes.rewards[0], _value(outcomes.observations)
+                time_steps = self._glue.call_environment(batch)
+                return (
+                    time_steps.terminal[0],
+                    time_steps.rewards[0],
+                    _value(time_steps.observations),
+                )
             case Op.RL_AGENT_START:
                 self._call_agent(Call.START, 0.0, *arguments)
             case Op.RL_AGENT_STEP:

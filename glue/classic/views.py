@@ -13,7 +13,7 @@ from glueq.common.errors import BadInputError
 from glueq.glue.classic import task_spec, wire
 from glueq.glue.classic.task_spec import NEGINF, POSINF, Bound, Dimensions, Range, TaskSpec
 from glueq.glue.classic.wire import Value
-from glueq.glue.messages import Applied, Task
+from glueq.glue.messages import Applied, Task, TaskSettings
 from glueq.glue.spaces import (
     FRAME_SPACE,
     UNDECLARED,
@@ -48,8 +48,12 @@ class Packing:
 
     @classmethod
     def of_space(cls, space: Space, what: str) -> Self:
-        is_real = {name: np.dtype(leaf.dtype).kind == "f" for name, leaf in leaves(space).items()}
-        return cls(space, what, {n: _DOUBLES if real else _INTS for n, real in is_real.items()})
+        is_continuous = {
+            name: np.dtype(leaf.dtype).kind == "f" for name, leaf in leaves(space).items()
+        }
+        return cls(
+            space, what, {n: _DOUBLES if real else _INTS for n, real in is_continuous.items()}
+        )
 
     @classmethod
     def of_dimensions(
@@ -173,7 +177,7 @@ MAX_ONE_HOT_INPUTS = 4096
 """Observed ints that take more values than this, all told, are quantities and not categories."""
 
 _OBSERVATION, _ACTION = "environment's observation", "agent's action"
-# The grammar has only flat arrays, so a picture's shape travels in the free text.
+# The grammar has only flat arrays, so an image's shape travels in the free text.
 _SHAPE = re.compile(r"\bShape: (\d{1,7}(?:x\d{1,7}){1,7})\b", re.ASCII)
 
 
@@ -219,7 +223,8 @@ def learning_view(text: str, name: str, settings: Mapping[str, Any]) -> Environm
     if not old_ale.has_its_layout(spec):
         return plain_view(text, name)
     # The emulator skips the frames, as its own flag says. Ours only records how many.
-    applied = Applied(settings.get("frame_skip", 1), "none", settings.get("resize_method", "scale"))
+    shared = TaskSettings.take_from(settings)
+    applied = Applied(shared.frame_skip, "none", shared.resize_method)
     ale = old_ale.OldAle(spec, applied.resize_method)
     task = Task("atari", name, FRAME_SPACE, ale.actions, applied, text=wire.printable(text))
     return EnvironmentView(task, ale.read_observation, ale.write_action)

@@ -65,7 +65,7 @@ class ServerLostError(PeerLostError, ConnectionError):
 
 
 class Connection:
-    def __init__(self, address: str, keys: str, copy: int, timeout_seconds: float) -> None:
+    def __init__(self, address: str, keys: str, env_id: int, timeout_seconds: float) -> None:
         require_if_remote(address, keys)
         self._address, self._timeout_seconds = address, timeout_seconds
         self._codec = Codec()
@@ -85,7 +85,7 @@ class Connection:
         except zmq.ZMQError as error:
             self.close()
             raise BadInputError(f"cannot connect to {address}: {error.strerror}") from None
-        hello = self._codec.encode("hello", ClientHello(VERSION, CLIENT, copy))
+        hello = self._codec.encode("hello", ClientHello(VERSION, CLIENT, env_id))
         self._welcome: Welcome = self._exchange(hello, "welcome", Welcome)
         self._is_welcome = True
 

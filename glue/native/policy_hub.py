@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import msgspec
@@ -40,6 +40,7 @@ _DONTWAIT = int(zmq.DONTWAIT)
 
 @contextlib.contextmanager
 def listening(address: str, keys: str = "") -> Iterator[Socket]:
+    """A ROUTER socket bound to `address`, with a policy server's limits on sizes and queues."""
     require_if_remote(address, keys)
     with contextlib.ExitStack() as resources:
         context: zmq.Context[Socket] = zmq.Context()
@@ -60,7 +61,7 @@ def listening(address: str, keys: str = "") -> Iterator[Socket]:
 
 
 def address_of(socket: Socket) -> str:
-    """With the port that the system chose for `*`."""
+    """The address that the socket is bound to, with the port that the system chose for `*`."""
     return socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
 
@@ -86,31 +87,34 @@ _PING_SECONDS = 1.0
 
 @dataclasses.dataclass(slots=True)
 class Client:
+    """A connected client. `heard_at` is in seconds of `time.monotonic`."""
+
     number: int  # never given twice
     routing_id: bytes
     heard_at: float
 
 
 class Register(Protocol):
-    """Whoever keeps something for each client."""
+    """Whatever keeps state for each client: it is told who joins and leaves."""
 
     welcome: Welcome
 
-    def join(self, client: int, copy: int) -> None: ...
+    def join(self, client: int, env_id: int) -> None: ...
 
     def leave(self, client: int) -> None: ...
 
 
 class PolicyHub:
+    """Admits a policy server's clients, gathers their requests and drops the faulty or silent."""
+
     def __init__(
         self,
         socket: Socket,
         register: Register,
         max_clients: int,
         idle_seconds: float,
-        notice: Callable[[str], None],
     ) -> None:
-        self._socket, self._register, self._notice = socket, register, notice
+        self._socket, self._register = socket, register
         self._max_clients, self._idle_seconds = max_clients, idle_seconds
         self._codec = Codec()
         self._clients: dict[bytes, Client] = {}
@@ -121,8 +125,8 @@ class PolicyHub:
     def gather(self) -> list[tuple[Client, Act]]:
         """The requests that are waiting, or else the first to come within a tick.
 
-        ZeroMQ reads its connections in turn, and a round ends before anyone's second message. So
-        a client that floods the server gets one turn in a round, like any other.
+        ZeroMQ reads its connections in turn, and a batch ends before anyone's second message. So a
+        client that floods the server gets one place in a batch, like any other.
         """
         requests, senders = [], set()
         message = self._held or receive_request(self._socket, waits=True)
@@ -160,7 +164,7 @@ class PolicyHub:
             return client, self._codec.decode(body, frames, Act)
         except ProtocolError as error:
             if client is not None:
-                self._notice(f"dropped client {client.number}, which sent {error!s:.200}")
+                logger.warning(f"dropped client {client.number}, which sent {error!s:.200}")
             self._dismiss(sender, Goodbye(2, f"the server refused {error!s:.200}"))
             return None
 
@@ -186,7 +190,7 @@ class PolicyHub:
         for client in list(self._clients.values()):
             if now - client.heard_at > self._idle_seconds:
                 silence = f"was silent for --idle-seconds {self._idle_seconds:g}"
-                self._notice(f"dropped client {client.number}, which {silence}")
+                logger.warning(f"dropped client {client.number}, which {silence}")
                 reason = f"the server forgot this client, which {silence}"
                 self._dismiss(client.routing_id, Goodbye(1, reason))
             elif now - client.heard_at >= least_silent_seconds:
@@ -197,7 +201,7 @@ class PolicyHub:
             send_frames(self._socket, [client.routing_id, *self._codec.encode(name, body)])
         except zmq.Again:
             if name != "ping":
-                self._notice(f"dropped client {client.number}, which reads no replies")
+                logger.warning(f"dropped client {client.number}, which reads no replies")
                 self._forget(client.routing_id)
         except zmq.ZMQError:
             self._forget(client.routing_id)

@@ -41,14 +41,14 @@ _LISTS = ("rewards", "terminal", "truncated", "life_lost", "frames")
 class Shares:
     """Of P processes, number c mod P plays copy c."""
 
-    def __init__(self, copies: Sequence[int], processes: int) -> None:
+    def __init__(self, env_ids: Sequence[int], processes: int) -> None:
         rows_of: dict[int, list[int]] = {}
-        for row, copy in enumerate(copies):
-            rows_of.setdefault(copy % processes, []).append(row)
+        for row, env_id in enumerate(env_ids):
+            rows_of.setdefault(env_id % processes, []).append(row)
         self.owners = list(rows_of)
         self._rows = list(rows_of.values())
         self._counts = list(map(len, self._rows))
-        self._copies = [[copies[row] for row in rows] for rows in self._rows]
+        self._copies = [[env_ids[row] for row in rows] for rows in self._rows]
         self._row_indices = [_as_index(rows) for rows in self._rows]
         # Where each row is, once the shares' answers have been laid end to end.
         self._places: list[int] = np.argsort(np.concatenate(self._rows)).tolist()
@@ -59,9 +59,9 @@ class Shares:
         if Call.START in calls:  # such a row has no action
             steps_before = list(itertools.accumulate(map(bool, calls), initial=0))
             taken = [[steps_before[row] for row in rows if calls[row]] for rows in self._rows]
-        for copies, rows, index in zip(self._copies, self._rows, taken, strict=True):
+        for env_ids, rows, index in zip(self._copies, self._rows, taken, strict=True):
             actions = {name: column[index] for name, column in batch.actions.items()}
-            yield EnvironmentCalls(copies, [calls[row] for row in rows], actions)
+            yield EnvironmentCalls(env_ids, [calls[row] for row in rows], actions)
 
     def join(self, parts: list[TimeSteps]) -> TimeSteps:
         """The parts' rows, back in the order in which they were asked for."""
@@ -72,11 +72,11 @@ class Shares:
             lists: list[Any] = [
                 self._joined_list(list(map(operator.attrgetter(name), parts))) for name in _LISTS
             ]
-            outcomes = TimeSteps(self._joined_columns(observations), *lists)
-            outcomes.info = self._joined_columns([part.info for part in parts], has_gaps=True)
+            time_steps = TimeSteps(self._joined_columns(observations), *lists)
+            time_steps.info = self._joined_columns([part.info for part in parts], has_gaps=True)
         except (ValueError, IndexError, TypeError) as error:
             raise ProtocolError(f"an environment process answered step wrongly: {error}") from None
-        return outcomes
+        return time_steps
 
     def _joined_list(self, parts: list[list[Any]]) -> list[Any]:
         if list(map(len, parts)) != self._counts:
@@ -99,7 +99,7 @@ class Shares:
 
 
 shares_of = functools.lru_cache(maxsize=1024)(Shares)
-"""Training asks for the same copies round after round. They must come as a tuple."""
+"""Training asks for the same copies vector step after vector step. They must come as a tuple."""
 
 
 def _as_index(rows: list[int]) -> slice | list[int]:
@@ -110,7 +110,7 @@ def _as_index(rows: list[int]) -> slice | list[int]:
 
 
 class RemoteAgent(BatchAgent):
-    """`catch_up` is not forwarded: the agent's process does it while the environment steps."""
+    """`learn_pending` is not forwarded: the agent's process does it while the environment steps."""
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
@@ -197,17 +197,17 @@ class RemoteEnvironment(BatchEnvironment):
     def message(self, text: str) -> str:
         return self._call_all("message", text)[0]
 
-    def render(self, copy: int) -> np.ndarray | None:
-        return self._call_each("render", {self._owner(copy): copy})[0]
+    def render(self, env_id: int) -> np.ndarray | None:
+        return self._call_each("render", {self._owner(env_id): env_id})[0]
 
-    def report_wrappers(self, copies: list[int]) -> list[WrapperReport]:
-        replies = self._call_each("report_wrappers", self._by_owner(copies))
+    def report_wrappers(self, env_ids: list[int]) -> list[WrapperReport]:
+        replies = self._call_each("report_wrappers", self._by_owner(env_ids))
         return sorted((each for reply in replies for each in reply), key=lambda each: each.copy)
 
     def update_wrappers(self, update: WrapperUpdate) -> None:
         shares = {
-            owner: msgspec.structs.replace(update, copies=copies)
-            for owner, copies in self._by_owner(update.copies).items()
+            owner: msgspec.structs.replace(update, copies=env_ids)
+            for owner, env_ids in self._by_owner(update.copies).items()
         }
         self._call_each("update_wrappers", shares)
 
@@ -217,25 +217,29 @@ class RemoteEnvironment(BatchEnvironment):
     def save(self) -> Snapshot:
         # The state is keyed by copy, so any number of processes can restore it.
         snapshots: list[Snapshot] = self._call_all("save")
-        return Snapshot({copy: state for each in snapshots for copy, state in each.state.items()})
+        return Snapshot(
+            {env_id: state for each in snapshots for env_id, state in each.state.items()}
+        )
 
     def restore(self, state: State) -> Restored:
         shares = {
-            owner: {copy: each for copy, each in state.items() if self._owner(int(copy)) == owner}
+            owner: {
+                env_id: each for env_id, each in state.items() if self._owner(int(env_id)) == owner
+            }
             for owner in range(len(self._peers))
         }
         replies: list[Restored] = self._call_each("restore", shares)
         return Restored(
-            sorted(copy for reply in replies for copy in reply.restarted_copies),
+            sorted(env_id for reply in replies for env_id in reply.restarted_copies),
             list(dict.fromkeys(notice for reply in replies for notice in reply.notices)),
         )
 
-    def _owner(self, copy: int) -> int:
-        return copy % len(self._peers)
+    def _owner(self, env_id: int) -> int:
+        return env_id % len(self._peers)
 
-    def _by_owner(self, copies: list[int]) -> dict[int, list[int]]:
-        owners = sorted(set(map(self._owner, copies)))
-        return {owner: [c for c in copies if self._owner(c) == owner] for owner in owners}
+    def _by_owner(self, env_ids: list[int]) -> dict[int, list[int]]:
+        owners = sorted(set(map(self._owner, env_ids)))
+        return {owner: [c for c in env_ids if self._owner(c) == owner] for owner in owners}
 
     def _call_all(self, call: str, argument: Any = None) -> list[Any]:
         return self._call_each(call, dict.fromkeys(range(len(self._peers)), argument))

@@ -98,7 +98,7 @@ class _Server:
                 self._send(self._answer(call, body, frames))
                 if call == "step" and isinstance(self._role, BatchAgent):
                     with RoleCall(self._name, "learning", "own"):
-                        self._between_calls(self._role.catch_up)
+                        self._between_calls(self._role.learn_pending)
                 elif call in ("describe", "init") and self._role is not None:
                     self._between_calls(self._role.work_ahead)
 

@@ -8,7 +8,7 @@ from glueq.storage.deep_q_rl.layers import attributes, class_name, number
 from glueq.storage.deep_q_rl.network import convert
 from glueq.storage.inert_pickle import Parsed, refuse_names
 
-TEST_EPSILON = 0.05
+EVALUATION_EPSILON = 0.05
 
 _LEARNERS = ("DeepQLearner", "CNNQLearner")
 # None of these is imported either. A file that names anything else is not what it claims to be.
@@ -55,7 +55,7 @@ def network_fields(parsed: Parsed) -> dict[str, Any]:
         "weights": weights,
         "task": None,
         "step": None,
-        "test_epsilon": TEST_EPSILON,
+        "test_epsilon": EVALUATION_EPSILON,
         "settings": _settings(learner, architecture),
     }
 

@@ -91,7 +91,7 @@ def test_each_batch_has_the_scheduled_share_and_only_the_replay_gets_priorities(
     )
     for step in range(13):  # the agent itself never leaves state 3
         agent.step(AgentCalls([0], [Call(step > 0)], {"": np.array([3])}, [step % 2], [False]))
-        agent.catch_up()
+        agent.learn_pending()
 
     expected = {  # by state: the action, two rewards (clipped), the discount and the state reached
         **{STATES[i]: (ACTIONS[i], -0.15, 0.25, STATES[i + 2]) for i in range(4)},

@@ -40,7 +40,7 @@ def test_on_a_linear_network_it_is_the_textbooks_tabular_sarsa(trace_decay, clip
         states, rewards = random.integers(4, size=len(copies)), random.normal(size=len(copies))
         lost = (random.random(len(copies)) < 0.1).tolist()
         choices = agent.step(AgentCalls(copies, calls, {"": states}, rewards.tolist(), lost))
-        agent.catch_up()
+        agent.learn_pending()
 
         actions, change = iter(choices.actions.get("", ())), np.zeros_like(q)
         for copy, call, state, reward, died in zip(

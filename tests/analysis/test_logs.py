@@ -14,6 +14,8 @@ from glueq.common.errors import BadInputError
 from glueq.storage.config_file import read_config
 from glueq.storage.log_reader import read_log
 
+from support import logged
+
 CLEAN = """\
 epoch,num_episodes,total_reward,reward_per_epoch,mean_q,step,protocol,seconds
 1,10,-205,-20.5,,250000,fast,612.25
@@ -34,7 +36,8 @@ VALUES = {
 def read(content, notices=None):
     path = Path("results.csv")
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_log(path, SCORE, RESULT_COLUMNS, ([] if notices is None else notices).append)
+    with logged(notices):
+        return read_log(path, SCORE, RESULT_COLUMNS)
 
 
 def saved(rows=ROWS, cell=str, **dialect):
@@ -176,5 +179,5 @@ def test_a_faulty_line_of_a_config_is_quoted(line):
 def test_a_spreadsheets_minus_and_spaces_between_thousands():
     rows = "".join(f"{epoch};\u22121\u00a0234,5;20\u202f000\n" for epoch in range(1, 20_000))
     Path("results.csv").write_text("epoch;reward_per_epoch;step\n" + rows, encoding="utf-8")
-    log = read_log(Path("results.csv"), "epoch", ("reward_per_epoch", "step"), pytest.fail)
+    log = read_log(Path("results.csv"), "epoch", ("reward_per_epoch", "step"))
     assert [set(column) for column in log.values()] == [{-1234.5}, {20_000}]

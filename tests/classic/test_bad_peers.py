@@ -17,16 +17,22 @@ from glueq.glue.classic.remote import relay
 from glueq.glue.classic.wire import Op
 
 from classic_peers import HELLOS, Wire, ints, message, text
-from support import wait_until
+from support import logged, wait_until
 
 TERMINAL_STEP = struct.pack(">id", 1, 0.5) + ints(7)
 
 
 @pytest.fixture
-def glue(monkeypatch):
+def notices():
+    with logged() as messages:
+        yield messages
+
+
+@pytest.fixture
+def glue(monkeypatch, notices):
     monkeypatch.setattr(connection, "STALL_SECONDS", 0.5)
-    stop, notices = StopRequest(), []
-    server = listener.Listener(Address(LOOPBACK, 0), list(HELLOS), stop, notices.append)
+    stop = StopRequest()
+    server = listener.Listener(Address(LOOPBACK, 0), list(HELLOS), stop)
 
     def run():
         with server:
@@ -198,8 +204,8 @@ def test_a_client_may_be_replaced_or_leave_until_all_have_come(glue):
 
 def test_a_run_that_saves_finishes_its_calls_after_a_signal_but_not_for_ever(monkeypatch):
     monkeypatch.setattr(connection, "_STOP_GRACE_SECONDS", 0.3)
-    stop, notices = StopRequest(), []
-    server = listener.Listener(Address(LOOPBACK, 0), ["agent"], stop, notices.append, True)
+    stop = StopRequest()
+    server = listener.Listener(Address(LOOPBACK, 0), ["agent"], stop, True)
     port = server.address.port
     with server, Wire(port, "experiment") as unwanted, Wire(port, "agent") as agent:
         peer = server.wait_for_roles()["agent"]

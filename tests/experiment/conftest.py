@@ -8,7 +8,7 @@ from support import train_in_process
 @pytest.fixture
 def interrupted(monkeypatch):
     """Trains with TERM arriving every so many rounds, and resumes each time, to the end."""
-    between_rounds = Experiment._between_rounds
+    between_rounds = Experiment._between_vector_steps
 
     def train(rounds, **settings):
         seen, stops = [], 0
@@ -20,7 +20,7 @@ def interrupted(monkeypatch):
             between_rounds(self)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Experiment, "_between_rounds", counting)
+            patch.setattr(Experiment, "_between_vector_steps", counting)
             while True:
                 try:
                     run = train_in_process(**settings, run_dir="broken", resume="auto")

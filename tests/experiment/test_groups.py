@@ -30,8 +30,10 @@ def play(glue, steps, groups, copies=5):
     while turns.has_more(position):
         turns.send_ahead(position)
         assert glue.environment.message("hello") == "env:hello"  # it must not take a step's reply
-        played = turns.finish_round(position)
-        rounds.append((played.copies, played.outcomes.observations[""].tolist(), played.finished))
+        played = turns.finish_vector_step(position)
+        rounds.append(
+            (played.env_ids, played.time_steps.observations[""].tolist(), played.finished)
+        )
     assert (position.step, len(turns.in_flight)) == (steps, 0)
     return rounds
 
@@ -65,7 +67,7 @@ def test_one_group_steps_while_the_agent_chooses_for_the_other():
     with over_zeromq(Agent(), Environment()) as glue:
         turns = VectorStepper(initialised(glue, 2), ScheduleSettings(num_envs=2, copy_groups=2))
         turns.send_ahead(position := Position())
-        assert [turns.finish_round(position).copies for _ in range(2)] == [[0], [1]]
+        assert [turns.finish_vector_step(position).copies for _ in range(2)] == [[0], [1]]
 
 
 @pytest.mark.parametrize("ends", [{}, {"episodes_per_epoch": 4, "epochs": 9, "max_episodes": 13}])

@@ -30,7 +30,7 @@ CARTPOLE = TINY | {"env": "CartPole-v1", "batch_size": 16}
 
 def stop_after(monkeypatch, rounds, **settings):
     """Train until TERM arrives, this many rounds from now."""
-    between_rounds, seen = Experiment._between_rounds, []
+    between_rounds, seen = Experiment._between_vector_steps, []
 
     def counting(self):
         seen.append(None)
@@ -39,7 +39,7 @@ def stop_after(monkeypatch, rounds, **settings):
         between_rounds(self)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        patch.setattr(Experiment, "_between_rounds", counting)
+        patch.setattr(Experiment, "_between_vector_steps", counting)
         train_in_process(**settings)
 
 

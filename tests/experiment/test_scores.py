@@ -18,14 +18,14 @@ REFERENCE_NETWORK = ROOT / "results" / "reference" / "pong.pkl"
 def played(**budget):
     """Copy 7's games take 10 steps, and copy 96's take 99."""
     trial = EvaluationPhase(initialised(Glue(Enumerator(), Counter())), [96, 7], 10_000, **budget)
-    while trial.play_round():
+    while trial.vector_step():
         pass
-    return [game.steps for game in trial.games]
+    return [game.steps for game in trial.episodes]
 
 
 def test_the_first_games_started_count_not_the_first_finished():
-    assert played(game_budget=4) == [99, 10, 10, 10]
-    assert played(game_budget=1) == [99]
+    assert played(episode_budget=4) == [99, 10, 10, 10]
+    assert played(episode_budget=1) == [99]
 
 
 def test_after_the_test_length_no_game_starts_and_those_begun_finish():

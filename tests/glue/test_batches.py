@@ -11,7 +11,7 @@ from peers import Counter, Enumerator, initialised, over_zeromq
 def play(glue, copies=5, rounds=12):
     initialised(glue, copies)
     return [
-        (played.outcomes.observations[""].tolist(), played.outcomes.rewards, played.finished)
+        (played.time_steps.observations[""].tolist(), played.time_steps.rewards, played.finished)
         for played in (glue.advance(range(copies)) for _ in range(rounds))
     ]
 

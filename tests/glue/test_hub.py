@@ -136,7 +136,7 @@ def test_a_paused_peer_is_waited_for_with_more_in_flight_than_its_buffers_hold()
 
 def test_a_failure_between_calls_answers_the_next_one():
     class Clumsy(Enumerator):
-        def catch_up(self):
+        def learn_pending(self):
             raise ZeroDivisionError("while learning")
 
     with over_zeromq(Clumsy(), Counter()) as glue:

@@ -49,7 +49,7 @@ def quickly(monkeypatch):
 
 
 def stop_when(monkeypatch, condition, **settings):
-    between_rounds = Experiment._between_rounds
+    between_rounds = Experiment._between_vector_steps
 
     def watching(self):
         if condition(self):
@@ -57,7 +57,7 @@ def stop_when(monkeypatch, condition, **settings):
         between_rounds(self)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        patch.setattr(Experiment, "_between_rounds", watching)
+        patch.setattr(Experiment, "_between_vector_steps", watching)
         train_in_process(**settings)
 
 
