@@ -53,6 +53,9 @@ class AgentEntry:
     plan: str = ""  # (task, settings) -> its network's `Architecture`; raises as its init would
     open_player: str = ""  # plays a network file of its family
     settings_of_file: Callable[[NetworkFile], dict[str, Any]] = lambda stored: {}
+    shape_settings: Collection[str] = ()  # those of its own that a network file fixes
+    is_tabular: bool = False  # its file holds a table, with a final and a behaviour policy
+    has_traces: bool = False  # so that it takes a `trace_decay` above 0
     continuous_actions: bool = False  # in its replay buffer
     queues_updates: bool = False
     shares_batches: bool = False  # among several learners
@@ -61,6 +64,15 @@ class AgentEntry:
     def settings(self) -> set[str]:
         own = self.own_settings.__struct_fields__ if self.own_settings else ()
         return {*self.shared_settings, *own}
+
+    @property
+    def has_replay_buffer(self) -> bool:
+        return "max_history" in self.shared_settings
+
+    @property
+    def has_batch_size(self) -> bool:
+        """Otherwise each vector step is a batch."""
+        return "batch_size" in self.shared_settings
 
 
 def _discrete(space: Space, what: str) -> str:
@@ -131,6 +143,7 @@ AGENTS = {
         user_parts=("encoder", "network_module", "augmentation", "update_rule"),
         unmet_need=_discrete_actions,
         plan="sizing:plan_q_learning",
+        has_traces=True,
     ),
     "ppo": AgentEntry(
         "ppo.agent:PpoAgent",
@@ -155,6 +168,7 @@ AGENTS = {
         plan="sizing:plan_actor_with_replay",
         open_player="ddpg.policy:open_player",
         settings_of_file=lambda stored: {"twin_critics": stored.critics > 1},
+        shape_settings=("twin_critics",),
         continuous_actions=True,
     ),
     "tabular": AgentEntry(
@@ -168,6 +182,8 @@ AGENTS = {
         ),
         open_player="tabular.controller:open_player",
         settings_of_file=lambda stored: {"memory_length": stored.architecture.history_frames - 1},
+        shape_settings=("memory_length",),
+        is_tabular=True,
     ),
     "random": AgentEntry(
         "random_agent:RandomAgent", family="dqn", presets=("fast", "pictures", "vectors")
@@ -203,6 +219,16 @@ def suitable_agent(task: Task) -> str:
 def suitable_preset(agent: str, task: Task) -> str:
     """What `--preset auto` picks."""
     return entry_of(agent).presets[0 if task.kind == "atari" else 1 if has_image(task) else 2]
+
+
+def likely_preset(agent: str, is_atari: bool) -> str:
+    """The best guess at `suitable_preset` before the environment has described itself."""
+    return entry_of(agent).presets[0 if is_atari else 2]
+
+
+def softmax_beta(settings: Mapping[str, Any]) -> float | None:
+    """The β with which a table plays under those settings, or None where it plays greedily."""
+    return TabularSettings.take_from(settings).test_beta
 
 
 def check_suits(agent: str, task: Task) -> None:

@@ -1,23 +1,25 @@
-"""`glueq.Learner`, and how its settings are settled. Importing this loads torch."""
+"""`glueq.Learner`: the settings that it takes, and their defaults. Importing this loads torch."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from glueq.agent import config as agent
-from glueq.agent import registry
 from glueq.agent.dqn.own_loop import OwnLoopLearner
+from glueq.agent.registry import AGENTS, AUTO, DEFAULT, has_image
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
 from glueq.config import inheritance
-from glueq.config.options import OPTIONS, names_in, pick, read_settings
-from glueq.config.resolve import apply_implications, check_combinations
+from glueq.config.options import names_in, pick, read_settings
+from glueq.config.resolve import resolve
+from glueq.config.schema import RunConfig
 from glueq.glue.gymnasium_spaces import from_gymnasium
-from glueq.glue.messages import AgentSetup, Task
+from glueq.glue.messages import AgentDescription, AgentSetup, Task
+from glueq.glue.spaces import describe
 from glueq.storage.network_file import NetworkFile, read_network
 
 # The user's loop decides these, so intervals count calls of `train`.
 _FIXED = {
-    "agent": "dqn",
+    "agent": DEFAULT,
     "phi_length": 1,
     "replay_start_size": 0,
     "update_frequency": 1,
@@ -69,25 +71,24 @@ class Learner(OwnLoopLearner):
         code = {name: given[name] if isinstance(x, str) else x for name, x in code.items()}
         code = agent.user_parts_in(code)
         stored = _starting_network(given["nn_file"]) if given.get("nn_file") else None
-        resolved = _resolve(given, task, stored)
+        config = _resolve(given, task, stored)
+        taken = pick(config.to_settings(), sorted({*_TAKEN, *_FIXED}))
         network = stored.to_state() if stored else None
-        super().__init__(AgentSetup(resolved, resolved["seed"], task, 1, network), code)
+        super().__init__(AgentSetup(taken, config.run.seed, task, 1, network), code)
 
 
 def _starting_network(path: str) -> NetworkFile:
     stored = read_network(path)
-    if stored.agent != "dqn" or stored.architecture.history_frames > 1:
+    if stored.agent != DEFAULT or stored.architecture.history_frames > 1:
         raise BadInputError(f"a Learner needs a Q-network that stacks no frames, unlike {path}")
     return stored
 
 
-def _resolve(given: Mapping[str, Any], task: Task, stored: NetworkFile | None) -> dict[str, Any]:
-    settings = {name: each.default for name, each in OPTIONS.items() if name != "atari_observation"}
-    settings["network_type"] = "fast" if registry.has_image(task) else "dense"
+def _resolve(given: Mapping[str, Any], task: Task, stored: NetworkFile | None) -> RunConfig:
+    if need := AGENTS[DEFAULT].unmet_need(task):
+        raise BadInputError(f"a Learner needs {need}, not {describe(task.actions)}")
     inherited = {}
     if stored is not None:  # its shape, but not its recipe, whose intervals count other things
-        inherited = inheritance.inherited_settings(stored, {**given, "preset": "auto"})
-    settings |= _DEFAULTS | pick(inherited, _TAKEN) | dict(given) | _FIXED
-    apply_implications(settings, given)
-    check_combinations(settings)
-    return pick(settings, sorted({*_TAKEN, *_FIXED}))
+        inherited = pick(inheritance.inherited_settings(stored, {**given, "preset": AUTO}), _TAKEN)
+    defaults = _DEFAULTS | {"network_type": "fast" if has_image(task) else "dense"}
+    return resolve({**given, **_FIXED}, inherited, task, AgentDescription(DEFAULT), defaults)

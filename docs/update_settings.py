@@ -1,6 +1,5 @@
 """Rewrites the tables of settings.md, from "Values that differ" on, from the code."""
 
-from importlib import resources
 from pathlib import Path
 
 from msgspec import inspect as types
@@ -8,26 +7,20 @@ from msgspec import inspect as types
 from glueq.agent.config import PARTS
 from glueq.agent.registry import AGENTS, DEFAULT
 from glueq.common.settings import flag
+from glueq.config import presets
 from glueq.config.options import GROUPS, OPTIONS, Option
 from glueq.config.resolve import preset_values
 
 PAGE = Path(__file__).with_name("settings.md")
 FIRST_HEADING = "## Values that differ between presets"
-PRESETS = {
-    name: preset_values(name)
-    for name in sorted(
-        file.name.removesuffix(".toml")
-        for file in resources.files("glueq.config.presets").iterdir()
-        if file.name.endswith(".toml")
-    )
-}
+PRESETS = {name: preset_values(name) for name in presets.NAMES}
 PRESET_AGENTS = {name: values.pop("agent", DEFAULT) for name, values in PRESETS.items()}
 
 
 def readers(name: str) -> list[str]:
     """The built-in agents that read a setting; none if it is not specific to some."""
     if name == "trace_decay":  # DQN reads it, but takes only 0
-        return ["sarsa"]
+        return [agent for agent, entry in AGENTS.items() if entry.has_traces]
     return [
         agent
         for agent, entry in AGENTS.items()

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from glueq.agent.config import PARTS, UPDATE_RULES
+from glueq.agent.config import GROUPS, PARTS, UPDATE_RULES
+from glueq.agent.registry import OWN_GROUPS
 from glueq.cli.flags import CLASSIC_PLACE, Parser, read_role_flags
 from glueq.common.errors import BadInputError, GlueqError, PeerLostError, RoleFailedError
 from glueq.common.stopping import StopRequest
 from glueq.common.terminal import say
-from glueq.config.options import GROUPS, OPTIONS, names_in, pick
+from glueq.config.options import OPTIONS, names_in, pick
 from glueq.config.schema import AGENT_CODE, PlaceSettings, RunSettings, TaskSettings
 from glueq.environment.settings import AtariSettings
 from glueq.glue.classic.connection import listening_address
@@ -20,14 +21,14 @@ from glueq.glue.classic.remote import relay
 from glueq.glue.native import sockets
 from glueq.glue.roles import BatchEnvironment
 from glueq.launch.processes import Launcher
-from glueq.launch.roles import make_agent, make_environment, serve_role, take_over
+from glueq.launch.roles import adopt_registration, make_agent, make_environment, serve_role
 from glueq.storage.files import with_home
 
 _AGENT_FLAGS = ("address", "keys", *AGENT_CODE, "agent_arg")
 _CLASSIC_AGENT_FLAGS = (
     *(*CLASSIC_PLACE, "run_dir", "frame_skip", "resize_method", *PARTS.values()),
     "checkpoint_minutes",
-    *names_in(RunSettings, *(g for g in GROUPS if g.__module__.startswith("glueq.agent."))),
+    *names_in(RunSettings, *GROUPS, *OWN_GROUPS),
 )
 
 
@@ -82,7 +83,7 @@ def environment_command(arguments: Sequence[str]) -> int:
     if task.env and rom:
         raise BadInputError("--rom and --env both name the environment; choose one")
     if launcher and launcher.handover.registration:
-        take_over(launcher.handover.registration)
+        adopt_registration(launcher.handover.registration)
     named_game = None if launcher else _game_named_by(flags)
     return serve_role(
         "environment",
@@ -101,11 +102,11 @@ def _game_named_by(flags: Mapping[str, Any]) -> BatchEnvironment | None:
     from glueq.launch.request import make_request
 
     request = make_request(pick(flags, ("env", "env_arg", "wrapper")) if flags.get("env") else {})
-    if "rom" not in request.given:
+    if not request.rom:
         return None
     from glueq.environment.atari import Atari
 
-    required = request.inherited | request.given
+    required = request.named
     return Atari(required.pop("rom"), required)
 
 

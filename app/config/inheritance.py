@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from glueq.agent import config as agent
+from glueq.agent import registry
 from glueq.agent.registry import AGENTS, AUTO, OWN_GROUPS
-from glueq.agent.tabular.config import TabularSettings
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.common.settings import flag
@@ -22,7 +22,6 @@ from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import ScheduleSettings
 from glueq.glue.messages import NORMALISER, Applied, Task
 from glueq.glue.spaces import Discrete
-from glueq.storage.action_layout import TABULAR
 from glueq.storage.network_file import NetworkFile, implied_observations, read_network
 
 _SHAPE = (
@@ -36,7 +35,8 @@ _SHAPE = (
         "encoder_arg",
     ),
     *("atoms", "value_min", "value_max", "noisy", "normalise_observations", "keep_colour"),
-    *("preprocessing_version", "twin_critics", "memory_length"),
+    *("preprocessing_version",),
+    *(name for entry in AGENTS.values() for name in entry.shape_settings),
 )
 _VIEW = (
     *("rom", "game_mode", "difficulty", "action_set"),
@@ -78,7 +78,7 @@ def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[s
 def policy_to_play(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, Any]:
     """Which of a table's policies the user asks for, if any: a β alone means its softmax."""
     asked = pick(given, ("test_policy", "softmax_beta"))
-    if asked and network.agent != TABULAR:
+    if asked and not AGENTS[network.agent].is_tabular:
         raise BadInputError(
             f"{flag(next(iter(asked)))} is for the tabular agent, but the network is "
             f"{network.agent}'s; --test-epsilon makes it explore"
@@ -93,7 +93,7 @@ def behaviour_beta(network: NetworkFile, test_policy: Any, softmax_beta: Any) ->
     given = {"test_policy": test_policy, "softmax_beta": softmax_beta}
     asked = policy_to_play(network, read_settings(given, "glueq.load_policy()"))
     own = read_settings(pick(network.settings, ["softmax_beta"]), "the network file", stored=True)
-    return TabularSettings.take_from(own | asked).test_beta
+    return registry.softmax_beta(own | asked)
 
 
 def settings_for_transfer(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,7 +101,7 @@ def settings_for_transfer(given: Mapping[str, Any]) -> dict[str, Any]:
     from glueq.agent.networks.transfer import layer_numbers  # it brings OpenCV along
 
     donor = read_network(given["transfer_from"])
-    if donor.agent == TABULAR:
+    if AGENTS[donor.agent].is_tabular:
         raise BadInputError("--transfer-from needs a network, but the file holds a table")
     takes_first = "1" in layer_numbers(given.get("transfer_layers", ""))
     if not takes_first or "normalise_observations" in given:

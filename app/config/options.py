@@ -196,12 +196,27 @@ class Option:
         except AmbiguousError as error:
             raise BadInputError(f"{label} must be unambiguous, but {error}") from None
         except (ValueError, TypeError, LookupError, ArithmeticError, SyntaxError):
+            if self._is_too_large(value):
+                raise BadInputError(
+                    f"{label} must be below 2**63 (about 9.2e18) in size, not {value!r:.60}"
+                ) from None
             choices = map(str, getattr(self.kind, "values", ()))
             raise BadInputError(
                 f"{label} must be {self.allowed()}, not {value!r:.60}"
                 + did_you_mean(str(value).lower(), choices)
             ) from None
         return converted
+
+    def _is_too_large(self, value: Any) -> bool:
+        """Whether it is beyond the limit on all numbers, and the setting has no lower one."""
+        kind = self.kind
+        if not isinstance(kind, types.IntType | types.FloatType) or kind.le or kind.lt:
+            return False
+        try:
+            number = read_number(str(value), isinstance(kind, types.IntType))
+        except ValueError:
+            return False
+        return number.is_finite() and number.copy_abs() >= 2**63
 
     def allowed(self) -> str:
         match self.kind:

@@ -2,9 +2,7 @@
 
 import math
 import secrets
-import tomllib
 from collections.abc import Mapping
-from importlib import resources
 from typing import Any
 
 from glueq.agent import registry
@@ -14,12 +12,14 @@ from glueq.common.errors import BadInputError
 from glueq.common.settings import flag
 from glueq.common.user_code import EXTERNAL, names_code
 from glueq.config.options import GROUPS, OPTIONS, names_in, read_settings
+from glueq.config.presets import read_preset
 from glueq.config.protocols import PROTOCOLS
-from glueq.config.schema import PlaceSettings
+from glueq.config.schema import FROZEN, PlaceSettings, RunConfig
 from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import MAX_EPOCHS, LimitSettings
 from glueq.glue.messages import AgentDescription, Task
-from glueq.launch.roles import FROZEN
+
+_ATARI_ONLY = ("protocol", *(name for name in names_in(AtariSettings) if name != "frame_skip"))
 
 _RAM_OBSERVATIONS = {
     **dict.fromkeys(("just_ram", "big_ram", "ram_dropout"), "ram"),
@@ -68,106 +68,24 @@ _NEEDS = {
 }
 
 
-def hiding(given: Mapping[str, Any]) -> set[str]:
-    """The settings that would hide those given, if a preset or a config had them on."""
-    return {other for name, other in _HIDDEN_BY.items() if name in given}
-
-
-def apply_implications(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
-    implied: dict[str, Any] = {}
-    for name, others in (*_EXCLUDES.items(), *_OFF_UNLESS_GIVEN.items()):
-        if _is_on(settings, name):
-            implied |= {other: _off(other) for other in others}
-    implied |= {name: _off(name) for name in hiding(given)}
-    observation = _RAM_OBSERVATIONS.get(settings["network_type"])
-    if observation and "atari_observation" in settings:
-        implied["atari_observation"] = observation
-    if observation == "ram":
-        implied["phi_length"] = 1
-    for name in ("guide_updates", "demonstration_share"):  # a network file has them, but no file
-        if not _is_on(settings, _NEEDS[name]):
-            implied[name] = _off(name)
-    if settings["agent"] != "sarsa":
-        implied["trace_decay"] = 0.0
-    if settings["replay"] != "prioritised":
-        implied["importance_schedule"] = ""
-    settings |= {name: value for name, value in implied.items() if name not in given}
-
-
-def _check_conflicts(settings: Mapping[str, Any]) -> None:
-    for name, others in _EXCLUDES.items():
-        for other in others:
-            if _is_on(settings, name) and _is_on(settings, other):
-                raise _clash(_shown(settings, name), _shown(settings, other))
-    for name, needed in _NEEDS.items():
-        if _is_on(settings, name) and not _is_on(settings, needed):
-            raise BadInputError(f"{flag(name)} needs {flag(needed)}")
-
-    if settings["optimizer_arg"] and settings["update_rule"] in UPDATE_RULES:
-        raise BadInputError(
-            "--optimizer-arg needs a SPEC as --update-rule, such as torch.optim:AdamW"
-        )
-
-    if settings["learners"] > 1:
-        learners = _shown(settings, "learners")
-        if settings["agent"] not in (
-            able := [n for n, each in AGENTS.items() if each.shares_batches]
-        ):
-            raise _clash(
-                learners, _shown(settings, "agent"), f": only {' and '.join(able)} share batches"
-            )
-        if settings["learners"] > settings["batch_size"]:
-            raise _clash(learners, _shown(settings, "batch_size"), ": each needs a sample")
-
-    network = _shown(settings, "network_type")
-    wanted = _RAM_OBSERVATIONS.get(settings["network_type"])
-    if wanted and settings.get("atari_observation", wanted) != wanted:
-        raise _clash(network, _shown(settings, "atari_observation"))
-    if settings["network_type"] == "ram_dropout":
-        for name in ("action_input", "tightening"):
-            if _is_on(settings, name):
-                raise _clash(network, _shown(settings, name))
-    has_target = any(_is_on(settings, name) for name in _EXCLUDES["target_tau"] + ("target_tau",))
-    if settings["double_q"] and not has_target:
-        raise _clash(
-            "--double-q", _shown(settings, "freeze_interval"), ": it needs a target network"
-        )
-    if settings["trace_decay"] and settings["agent"] != "sarsa":
-        raise _clash("--trace-decay", _shown(settings, "agent"), ": traces are --agent sarsa's")
-    if settings["importance_schedule"] and settings["replay"] != "prioritised":
-        raise _clash("--importance-schedule", _shown(settings, "replay"))
-
-
-def _off(name: str) -> Any:
-    return -1 if name == "freeze_interval" else OPTIONS[name].default
-
-
-def _is_on(settings: Mapping[str, Any], name: str) -> bool:
-    return settings[name] > 0 if name == "freeze_interval" else settings[name] != _off(name)
-
-
-def _shown(settings: Mapping[str, Any], name: str) -> str:
-    value = settings[name]
-    return flag(name) if isinstance(value, bool | list) else f"{flag(name)} {value}"
-
-
-def _clash(first: str, second: str, reason: str = "") -> BadInputError:
-    return BadInputError(f"{first} and {second} cannot combine{reason}")
-
-
-_ATARI_ONLY = ("protocol", *(name for name in names_in(AtariSettings) if name != "frame_skip"))
-
-
 def preset_values(name: str) -> dict[str, Any]:
-    text = resources.files("glueq.config.presets").joinpath(f"{name}.toml").read_text("utf-8")
-    values = read_settings(tomllib.loads(text), f"the preset {name}")
+    """The preset's settings, with those of its protocol."""
+    values = read_settings(read_preset(name), f"the preset {name}")
     return PROTOCOLS.get(values.pop("protocol", ""), {}) | values
 
 
 def resolve(
-    given: Mapping[str, Any], inherited: Mapping[str, Any], task: Task, agent: AgentDescription
-) -> dict[str, Any]:
-    """Later overrides earlier: preset, a network file's `inherited`, protocol, then `given`."""
+    given: Mapping[str, Any],
+    inherited: Mapping[str, Any],
+    task: Task,
+    agent: AgentDescription,
+    defaults: Mapping[str, Any] | None = None,
+) -> RunConfig:
+    """Settle and check every setting, for the command line, `glueq.train` and `glueq.Learner`.
+
+    Later overrides earlier: the preset (or `defaults` in its place), what is `inherited` from a
+    network file, the protocol, and what the user has `given`. Neither mapping is changed.
+    """
     preset = {**inherited, **given}.get("preset", AUTO)
     named = given.get("agent", AUTO)
     name = _agent_name(
@@ -178,7 +96,7 @@ def resolve(
         name: each.default for name, each in OPTIONS.items() if each.group is not PlaceSettings
     }
     settings |= {
-        **preset_values(preset),
+        **(preset_values(preset) if defaults is None else defaults),
         **inherited,
         **PROTOCOLS.get(given.get("protocol", ""), {}),
     }
@@ -192,22 +110,25 @@ def resolve(
         settings["frame_skip"] = {**inherited, **given}.get("frame_skip", 1)
     if task.single_instance or agent.single_copy:
         _use_one_copy(settings, given, task.name if task.single_instance else agent.name)
-    apply_implications(settings, given)
+    _apply_implications(settings, given)
     if "epochs" not in given:
         is_open_ended = settings["epochs"] == MAX_EPOCHS  # a network file's, for its run's limits
         usual = preset_epochs(preset) if is_open_ended else settings["epochs"]
         settings["epochs"] = epochs_for_limits(settings, usual)
-    if name == FROZEN:
-        check_combinations(settings)
-        return settings
-    registry.refuse_ignored(name, given, task)
-    check_combinations(settings)
-    ignored = registry.ignored_settings(name)
+    if name != FROZEN:
+        registry.refuse_ignored(name, given, task)
+    for group in GROUPS:
+        group.take_from(settings)
+    _check_conflicts(settings)
+    if name != FROZEN:
+        _settle_schedule(settings, given)
     # What the agent does not read stays out of config.toml, which would else be refused.
-    return {each: value for each, value in settings.items() if each not in ignored}
+    ignored = () if name == FROZEN else registry.ignored_settings(name)
+    return RunConfig.from_settings({k: v for k, v in settings.items() if k not in ignored})
 
 
 def preset_epochs(name: str) -> int:
+    """How many epochs the preset trains for."""
     return int(preset_values(name).get("epochs", OPTIONS["epochs"].default))
 
 
@@ -222,10 +143,16 @@ def epochs_for_limits(settings: Mapping[str, Any], epochs: int) -> int:
     return min(max(epochs, math.ceil(limit / per_epoch)), MAX_EPOCHS) if limit else MAX_EPOCHS
 
 
-def check_combinations(settings: Mapping[str, Any]) -> None:
-    for group in GROUPS:
-        group.take_from(settings)
-    _check_conflicts(settings)
+def _settle_schedule(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
+    groups, copies = settings["copy_groups"], settings["num_envs"]
+    if groups > copies and "copy_groups" in given:
+        raise BadInputError(
+            f"--copy-groups {groups} needs as many copies, but --num-envs is {copies}"
+        )
+    settings["copy_groups"] = min(groups, copies)  # a preset's groups give way to fewer copies
+    for name in ("test_episodes", "keep_video"):
+        if settings[name] and not settings["test_length"]:
+            raise BadInputError(f"{flag(name)} needs tests, but --test-length is 0")
 
 
 def _agent_name(named: str, preset: str, task: Task, peer: AgentDescription) -> str:
@@ -275,3 +202,92 @@ def _use_one_copy(settings: dict[str, Any], given: Mapping[str, Any], reason: st
         if given.get(name, 1) > 1:
             raise BadInputError(f"{flag(name)} {given[name]} cannot be: {reason} is one copy only")
         settings[name] = 1
+
+
+def hiding(given: Mapping[str, Any]) -> set[str]:
+    """The settings that would hide those given, if a preset or a config had them on."""
+    return {other for name, other in _HIDDEN_BY.items() if name in given}
+
+
+def _apply_implications(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
+    implied: dict[str, Any] = {}
+    for name, others in (*_EXCLUDES.items(), *_OFF_UNLESS_GIVEN.items()):
+        if _is_on(settings, name):
+            implied |= {other: _off(other) for other in others}
+    implied |= {name: _off(name) for name in hiding(given)}
+    observation = _RAM_OBSERVATIONS.get(settings["network_type"])
+    if observation and "atari_observation" in settings:
+        implied["atari_observation"] = observation
+    if observation == "ram":
+        implied["phi_length"] = 1
+    for name in ("guide_updates", "demonstration_share"):  # a network file has them, but no file
+        if not _is_on(settings, _NEEDS[name]):
+            implied[name] = _off(name)
+    if not registry.entry_of(settings["agent"]).has_traces:
+        implied["trace_decay"] = 0.0
+    if settings["replay"] != "prioritised":
+        implied["importance_schedule"] = ""
+    settings |= {name: value for name, value in implied.items() if name not in given}
+
+
+def _check_conflicts(settings: Mapping[str, Any]) -> None:
+    for name, others in _EXCLUDES.items():
+        for other in others:
+            if _is_on(settings, name) and _is_on(settings, other):
+                raise _clash(_shown(settings, name), _shown(settings, other))
+    for name, needed in _NEEDS.items():
+        if _is_on(settings, name) and not _is_on(settings, needed):
+            raise BadInputError(f"{flag(name)} needs {flag(needed)}")
+
+    if settings["optimizer_arg"] and settings["update_rule"] in UPDATE_RULES:
+        raise BadInputError(
+            "--optimizer-arg needs a SPEC as --update-rule, such as torch.optim:AdamW"
+        )
+
+    if settings["learners"] > 1:
+        learners = _shown(settings, "learners")
+        if settings["agent"] not in (
+            able := [n for n, each in AGENTS.items() if each.shares_batches]
+        ):
+            raise _clash(
+                learners, _shown(settings, "agent"), f": only {' and '.join(able)} share batches"
+            )
+        if settings["learners"] > settings["batch_size"]:
+            raise _clash(learners, _shown(settings, "batch_size"), ": each needs a sample")
+
+    network = _shown(settings, "network_type")
+    wanted = _RAM_OBSERVATIONS.get(settings["network_type"])
+    if wanted and settings.get("atari_observation", wanted) != wanted:
+        raise _clash(network, _shown(settings, "atari_observation"))
+    if settings["network_type"] == "ram_dropout":
+        for name in ("action_input", "tightening"):
+            if _is_on(settings, name):
+                raise _clash(network, _shown(settings, name))
+    has_target = any(_is_on(settings, name) for name in _EXCLUDES["target_tau"] + ("target_tau",))
+    if settings["double_q"] and not has_target:
+        raise _clash(
+            "--double-q", _shown(settings, "freeze_interval"), ": it needs a target network"
+        )
+    if settings["trace_decay"] and not registry.entry_of(settings["agent"]).has_traces:
+        able = [name for name, each in AGENTS.items() if each.has_traces]
+        reason = f": traces are --agent {' and '.join(able)}'s"
+        raise _clash("--trace-decay", _shown(settings, "agent"), reason)
+    if settings["importance_schedule"] and settings["replay"] != "prioritised":
+        raise _clash("--importance-schedule", _shown(settings, "replay"))
+
+
+def _off(name: str) -> Any:
+    return -1 if name == "freeze_interval" else OPTIONS[name].default
+
+
+def _is_on(settings: Mapping[str, Any], name: str) -> bool:
+    return settings[name] > 0 if name == "freeze_interval" else settings[name] != _off(name)
+
+
+def _shown(settings: Mapping[str, Any], name: str) -> str:
+    value = settings[name]
+    return flag(name) if isinstance(value, bool | list) else f"{flag(name)} {value}"
+
+
+def _clash(first: str, second: str, reason: str = "") -> BadInputError:
+    return BadInputError(f"{first} and {second} cannot combine{reason}")

@@ -1,9 +1,25 @@
-"""The settings that belong to no one role."""
+"""`RunConfig`, and the groups of settings that belong to no one role."""
 
-from typing import Annotated, Literal
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from glueq.agent.config import PARTS
+from glueq.agent.config import PARTS, AgentConfig
+from glueq.agent.registry import AGENTS, AUTO
 from glueq.common.settings import Settings, about
+from glueq.config import presets
+from glueq.environment.settings import AtariSettings
+from glueq.experiment.settings import LimitSettings, OutputSettings, ScheduleSettings
+from glueq.glue.messages import RENDERS, EnvironmentSetup
+
+FROZEN = "frozen"
+"""The agent that plays a network file, as in `glueq eval`."""
+
+if TYPE_CHECKING:
+    PresetName = str
+else:
+    PresetName = Literal[(AUTO, *presets.NAMES)]
 
 
 class TaskSettings(Settings, frozen=True):
@@ -22,10 +38,7 @@ class TaskSettings(Settings, frozen=True):
     single_instance: Annotated[bool, about("only one can exist, so it trains and tests")] = False
     agent: Annotated[
         str,
-        about(
-            "auto (by the actions), dqn, sarsa, ppo, ddpg, tabular, random, file.py:Name, "
-            "module:Name or classic"
-        ),
+        about(f"auto (by the actions), {', '.join(AGENTS)}, file.py:Name, module:Name or classic"),
     ] = "auto"
     agent_arg: Annotated[list[str], about("KEY=VALUE for your own agent; repeatable")] = []
 
@@ -38,24 +51,7 @@ class RunSettings(Settings, frozen=True):
     """Run"""
 
     preset: Annotated[
-        Literal[
-            "auto",
-            "fast",
-            "dqn",
-            "large",
-            "nature",
-            "nips",
-            "rainbow",
-            "vectors",
-            "pictures",
-            "sarsa",
-            "sarsa_pictures",
-            "ppo",
-            "ppo_pictures",
-            "ddpg",
-            "ddpg_pictures",
-            "tabular",
-        ],
+        PresetName,
         about("the values of all other settings; auto goes by the environment and the agent"),
     ] = "auto"
     protocol: (
@@ -110,3 +106,54 @@ class PlaceSettings(Settings, frozen=True):
         str, about("where to listen for classic peers (loopback), or a --classic role's glue")
     ] = ""
     quiet: Annotated[bool, about("print no progress")] = False
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig:
+    """Every setting of a run, as `resolve` settled it.
+
+    A setting that does not apply, being Atari's or another agent's, has its default here and is
+    left out of the flat form.
+    """
+
+    run: RunSettings
+    task: TaskSettings
+    schedule: ScheduleSettings
+    limits: LimitSettings
+    output: OutputSettings
+    atari: AtariSettings  # in any other environment, only `frame_skip` applies
+    agent: AgentConfig
+    processes: ProcessSettings
+    _settings: Mapping[str, Any] = dataclasses.field(repr=False)
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        """From the flat form."""
+        return cls(
+            RunSettings.take_from(settings),
+            TaskSettings.take_from(settings),
+            ScheduleSettings.take_from(settings),
+            LimitSettings.take_from(settings),
+            OutputSettings.take_from(settings),
+            AtariSettings.take_from(settings),
+            AgentConfig.from_settings(settings),
+            ProcessSettings.take_from(settings),
+            copy.deepcopy(dict(settings)),
+        )
+
+    def to_settings(self) -> dict[str, Any]:
+        """The flat form, which `config.toml` stores and the roles are sent."""
+        return copy.deepcopy(dict(self._settings))
+
+    def with_rom(self, rom: str | None) -> Self:
+        """With the game as the emulator names it, or with none."""
+        if rom is None:
+            return self.from_settings({k: v for k, v in self._settings.items() if k != "rom"})
+        return self.from_settings({**self._settings, "rom": rom})
+
+    def environment_setup(
+        self, env_ids: list[int], renders: bool = False, verbatim: bool = False
+    ) -> EnvironmentSetup:
+        """The message that initialises those environments. With `renders`, they can be drawn."""
+        settings = self.to_settings() | {RENDERS: renders or self.output.display_screen}
+        return EnvironmentSetup(settings, self.run.seed, env_ids, verbatim)

@@ -1,16 +1,15 @@
 """What a run says when it starts and when it ends."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from glueq.common.errors import DivergedError, GlueqError, StoppedError
 from glueq.common.settings import flag
 from glueq.common.terminal import command_line, duration, say, short_path
-from glueq.config.options import names_in
+from glueq.config.schema import RunConfig
 from glueq.experiment.loop import Experiment
 from glueq.experiment.progress import Position
-from glueq.experiment.settings import LimitSettings
 from glueq.glue.spaces import describe
 from glueq.launch.request import Request
 from glueq.launch.startup import Started
@@ -22,31 +21,31 @@ from glueq.storage.run_folder import RunFolder, RunStore, epoch_networks
 def opening(
     display: Display, started: Started, path: Path | None, position: Position, request: Request
 ) -> None:
-    settings, task, facts = started.settings, started.task, started.report.facts
-    copies = f"{settings['num_envs']} {'copy' if settings['num_envs'] == 1 else 'copies'}"
-    if settings["copy_groups"] > 1:
-        copies += f" in {settings['copy_groups']} groups"
+    config, task, facts = started.config, started.task, started.report.facts
+    copies = f"{config.schedule.num_envs} {'copy' if config.schedule.num_envs == 1 else 'copies'}"
+    if config.schedule.copy_groups > 1:
+        copies += f" in {config.schedule.copy_groups} groups"
     about_task = (
         f"protocol {started.protocol}"
         if started.protocol
         else f"observations {describe(task.observations)}; actions {describe(task.actions)}"
     )
     lines = {"Environment": f"{task.name}, {copies}; {about_task}"}
-    agent_was_named = (request.inherited | request.given).get("agent", "auto") != "auto"
+    agent_was_named = not request.leaves_open("agent")
     if "network" in facts:
-        was_named = (request.inherited | request.given).get("preset", "auto") != "auto"
-        preset = f"preset {settings['preset']}" + ("" if was_named else " (chosen to suit it)")
-        agent = settings["agent"] + ("" if agent_was_named or was_named else " (suits the actions)")
-        lines["Agent"] = f"{agent}, {preset}, network {facts['network']}, seed {settings['seed']}"
+        was_named = not request.leaves_open("preset")
+        preset = f"preset {config.run.preset}" + ("" if was_named else " (chosen to suit it)")
+        agent = config.task.agent + ("" if agent_was_named or was_named else " (suits the actions)")
+        lines["Agent"] = f"{agent}, {preset}, network {facts['network']}, seed {config.run.seed}"
         lines["Device"] = (
             f"{facts['device']} ({facts['processor']}), {facts['precision']}, "
             f"{facts.get('kernels', 'torch')} kernels, "
             f"{facts['threads']} thread{'s' * (facts['threads'] != 1)}"
         )
-        if settings["learners"] > 1:
-            lines["Device"] += f" among {settings['learners']} learners"
+        if config.agent.compute.learners > 1:
+            lines["Device"] += f" among {config.agent.compute.learners} learners"
     else:
-        lines["Agent"] = f"{settings['agent']}, seed {settings['seed']}"
+        lines["Agent"] = f"{config.task.agent}, seed {config.run.seed}"
     going_on = f", going on from step {position.step:,}" if position.step else ""
     lines["Run folder"] = (short_path(path) if path else "none") + going_on
     for label, text in lines.items():
@@ -56,12 +55,12 @@ def opening(
 def closing(request: Request, started: Started, store: RunStore, experiment: Experiment) -> None:
     if request.place.quiet:
         return
-    position, settings = experiment.position, started.settings
+    position, config = experiment.position, started.config
     outcome = "Finished" if experiment.is_finished else "Stopped by a callback"
     if experiment.reached_target:
-        outcome = f"Reached the target of {settings['target_score']:g}"
+        outcome = f"Reached the target of {config.schedule.target_score:g}"
     elif limit := experiment.limit_reached:
-        outcome = f"Reached {flag(limit)} {settings[limit]:.15g}"
+        outcome = f"Reached {flag(limit)} {getattr(config.limits, limit):.15g}"
     best = "" if position.best_score is None else f" Best test score: {position.best_score:.2f}."
     say(
         f"\n{outcome} after {position.step:,} steps ({position.frames:,} frames) "
@@ -77,7 +76,7 @@ def closing(request: Request, started: Started, store: RunStore, experiment: Exp
         curves = store.path / "curves.png"
         suggestions["draw the learning curves"] = ["plot", store.path, "--out", curves]
     if store.checkpoints is not None:
-        further = _flags_to_go_on(settings, experiment)
+        further = _flags_to_go_on(config, experiment)
         suggestions["train further"] = ["train", "--resume", store.path, *further]
     if started.protocol:
         other = "boxing" if started.task.name == "breakout" else "breakout"
@@ -88,23 +87,23 @@ def closing(request: Request, started: Started, store: RunStore, experiment: Exp
         say(f"  # {purpose}\n  {command_line(*words)}")
 
 
-def _flags_to_go_on(settings: Mapping[str, Any], experiment: Experiment) -> list[object]:
+def _flags_to_go_on(config: RunConfig, experiment: Experiment) -> list[object]:
     position, flags = experiment.position, list[object]()
     if not experiment.is_finished:
         return flags
     if experiment.reached_target and position.best_score is not None:
         flags += ["--epochs", position.epoch + 4, "--target-score", f"{position.best_score + 1:g}"]
     elif not experiment.limit_reached:
-        flags += ["--epochs", 2 * max(settings["epochs"], position.epoch - 1)]
-    for name in names_in(LimitSettings):
-        flags += [flag(name), f"{2 * settings[name]:.15g}"] if settings[name] else []
+        flags += ["--epochs", 2 * max(config.schedule.epochs, position.epoch - 1)]
+    for name, limit in msgspec.structs.asdict(config.limits).items():
+        flags += [flag(name), f"{2 * limit:.15g}"] if limit else []
     return flags
 
 
 def already_finished(request: Request) -> None:
     assert request.resumed is not None
     if not request.place.quiet:
-        limits = [name for name in names_in(LimitSettings) if request.given.get(name)]
+        limits = [name for name, limit in msgspec.structs.asdict(request.limits).items() if limit]
         flags = " or ".join(map(flag, ["epochs", *limits]))
         say(f"{short_path(request.resumed.path)} is finished; a larger {flags} extends it.")
 

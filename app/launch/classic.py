@@ -16,11 +16,10 @@ from glueq.common.settings import flag
 from glueq.common.stopping import StopRequest
 from glueq.common.user_code import names_code
 from glueq.config.options import OPTIONS, names_in, read_settings
-from glueq.config.resolve import resolve
 from glueq.config.schema import PlaceSettings
 from glueq.experiment.classic import ClassicExperiment, ClassicRecords
 from glueq.experiment.progress import Position
-from glueq.experiment.settings import LimitSettings, ScheduleSettings
+from glueq.experiment.settings import LimitSettings
 from glueq.glue.classic import connection as client
 from glueq.glue.classic import views
 from glueq.glue.classic.connection import Connection, dialling_address
@@ -28,7 +27,7 @@ from glueq.glue.classic.exposed import ExposedAgent, ExposedEnvironment
 from glueq.glue.classic.views import CLASSIC
 from glueq.glue.classic.wire import Op
 from glueq.glue.machine import VectorStep
-from glueq.glue.messages import RENDERS, AgentDescription, AgentSetup, EnvironmentSetup, Task
+from glueq.glue.messages import AgentDescription, AgentSetup, EnvironmentSetup, Task
 from glueq.glue.roles import BatchAgent
 from glueq.launch import announcements, roles
 from glueq.launch.peers import local_environment
@@ -79,19 +78,19 @@ def classic_request(flags: Mapping[str, Any], has_environment: bool = False) -> 
 
 def run_environment(flags: Mapping[str, Any], stop: StopRequest) -> None:
     request = classic_request(flags, has_environment=True)
-    given, environment = request.given, local_environment(request)
+    environment = local_environment(request)
 
     def setup_for(raw_task: Task) -> EnvironmentSetup:
-        settings = resolve(given, request.inherited, raw_task, _FAR_AGENT)
-        given["seed"] = settings["seed"] + 1  # for the next env_init, or every run would be alike
-        settings[RENDERS] = settings["display_screen"]
-        return EnvironmentSetup(settings, settings["seed"], [0], verbatim=True)
+        nonlocal request
+        config = request.resolve(raw_task, _FAR_AGENT)
+        request = request.with_settings(seed=config.run.seed + 1)  # or every run would be alike
+        return config.environment_setup([0], verbatim=True)
 
     try:
         # So that a mistake shows here and now, not when the other two roles have come.
-        resolve(given, request.inherited, environment.describe(), _FAR_AGENT)
+        request.resolve(environment.describe(), _FAR_AGENT)
         with (
-            open_screen(given, environment) as screen,
+            open_screen(request.output, environment) as screen,
             join("environment", request.place, stop) as connection,
         ):
             exposed = ExposedEnvironment(environment, setup_for, screen.update if screen else None)
@@ -118,11 +117,9 @@ def run_experiment(flags: Mapping[str, Any], stop: StopRequest) -> None:
         open_display(request.place.quiet) as display,
     ):
         task = views.first_look(*glue.call(Op.RL_INIT))
-        settings = resolve(request.given, request.inherited, task, _FAR_AGENT)
-        frames_per_step = settings.get("frame_skip", 1)
-        ClassicExperiment(
-            glue, ScheduleSettings.take_from(settings), frames_per_step, TrainingProgress(display)
-        ).run()
+        config = request.resolve(task, _FAR_AGENT)
+        frames_per_step = config.atari.frame_skip
+        ClassicExperiment(glue, config.schedule, frames_per_step, TrainingProgress(display)).run()
         glue.call(Op.RL_CLEANUP)
 
 
@@ -198,7 +195,7 @@ class _RecordedAgent(ExposedAgent):
     """Each agent_init begins a run, with a folder of its own and the next seed."""
 
     def __init__(self, request: Request, display: Display) -> None:
-        super().__init__(roles.make_agent(request.given))
+        super().__init__(roles.make_agent(request.agent_code))
         self._request = request
         self._display = display
         self._records: ClassicRecords | None = None
@@ -212,25 +209,25 @@ class _RecordedAgent(ExposedAgent):
         self._runs += 1
         request = self._request
         if self._first_folder and self._runs > 1:
-            request.place = msgspec.structs.replace(
-                request.place, run_dir=str(Path(self._first_folder, f"run_{self._runs}"))
-            )
+            run_dir = str(Path(self._first_folder, f"run_{self._runs}"))
+            place = msgspec.structs.replace(request.place, run_dir=run_dir)
+            request = dataclasses.replace(request, place=place)
         started = self._started = start(request, self.glue)
         self._resources.callback(self.glue.cleanup)
         folder = create_store(request, started)
         self._resources.callback(folder.close)
         # No run.json, so that --resume does not take this for a run that lost its checkpoints.
-        folder.write_settings(started.settings)
+        folder.write_settings(started.config.to_settings())
         folder.rewind_logs({})
         announcements.opening(self._display, started, folder.path, Position(), request)
-        minutes = started.settings["checkpoint_minutes"]
+        minutes = started.config.schedule.checkpoint_minutes
         self._records = ClassicRecords(
             self.glue.agent, folder, TrainingProgress(self._display), minutes
         )
         if self._runs == 1:  # what one run saves, the next may load
             self._policies = SavedPolicies(folder.path)
         self._repeat_freezes()
-        request.given["seed"] = started.settings["seed"] + 1
+        self._request = request.with_settings(seed=started.config.run.seed + 1)
 
     def played(self, played: VectorStep) -> None:
         if self._records is not None:
@@ -275,9 +272,10 @@ class _RecordedAgent(ExposedAgent):
             return refusal
         self.truncate()
         self._records.finish()
-        settings, task = self._started.settings, self._started.task
+        config, task = self._started.config, self._started.task
+        settings = config.to_settings()
         files = read_agent_files(settings, task)
-        self.glue.init_agent(AgentSetup(settings, settings["seed"], task, 1, network, files=files))
+        self.glue.init_agent(AgentSetup(settings, config.run.seed, task, 1, network, files=files))
         self._records.follow_new_network()
         self._repeat_freezes()
         return "message understood, loading policy"

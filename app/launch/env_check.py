@@ -1,19 +1,18 @@
 """Checking an environment: what glueq would make of it, then how it plays."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from glueq.agent import registry
 from glueq.agent.networks import layouts
 from glueq.agent.registry import AUTO
 from glueq.common.errors import BadInputError
-from glueq.config.resolve import resolve
+from glueq.config.schema import RunConfig
 from glueq.environment import checker
 from glueq.environment.checker import Finding, called, count
 from glueq.environment.factory import Factory
 from glueq.environment.gymnasium import UserEnvironment
-from glueq.glue.messages import AgentDescription, EnvironmentSetup, Task
+from glueq.glue.messages import AgentDescription, Task
 from glueq.glue.spaces import Leaf, describe, image_layout, leaves
 from glueq.launch.request import Request
 from glueq.storage.architecture import Branch
@@ -28,35 +27,37 @@ def check_environment(request: Request) -> Iterator[Finding]:
     if not named.env:
         from glueq.environment.roms import find_rom
 
-        game = find_rom(request.given["rom"]).game
+        game = find_rom(request.rom).game
         yield Finding("ok", "task", f"{game} is played by glueq's own Atari environment, as --rom")
         return
     factory = Factory(named.env, named.env_arg, named.wrapper)
     environment = UserEnvironment(factory, named.single_instance)
     with contextlib.ExitStack() as resources:
         resources.callback(environment.cleanup)
-        settings = resolve(request.given, {}, environment.describe(), AgentDescription(AUTO))
-        task = environment.init(EnvironmentSetup(settings, settings["seed"], [0]))
+        config = request.resolve(environment.describe(), AgentDescription(AUTO))
+        task = environment.init(config.environment_setup([0]))
         spaces = f"observations {describe(task.observations)}; actions {describe(task.actions)}"
         yield Finding("ok", "task", f"{task.name}; {spaces}")
-        yield from _agent(task, settings)
+        yield from _agent(task, config)
         plays = True
         for finding in checker.check(environment, task, request.processes.process_per_copy):
             plays &= finding.level != "problem"
             yield finding
         if plays:
-            yield checker.watching(environment, settings)
+            yield checker.watching(environment, config.to_settings())
 
 
-def _agent(task: Task, settings: Mapping[str, Any]) -> Iterator[Finding]:
+def _agent(task: Task, config: RunConfig) -> Iterator[Finding]:
     try:
-        architecture = registry.load(registry.entry_of(settings["agent"]).plan)(task, settings)
+        architecture = registry.load(registry.entry_of(config.task.agent).plan)(
+            task, config.to_settings()
+        )
     except BadInputError as error:
         text, _, change = str(error).partition("; ")
         yield Finding("problem", "agent", text, change or "make the space smaller (--wrapper)")
         return
-    agent = settings["agent"]
-    text = f"{agent}, preset {settings['preset']}, network {layouts.summarise(architecture)}"
+    agent = config.task.agent
+    text = f"{agent}, preset {config.run.preset}, network {layouts.summarise(architecture)}"
     actions = (
         f", {count(architecture.actions, 'action')}"
         if registry.entry_of(agent).family == registry.DEFAULT

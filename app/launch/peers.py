@@ -9,14 +9,13 @@ from pathlib import Path
 
 from glueq.agent.config import user_parts_in
 from glueq.agent.resources import usable_cores
-from glueq.common.errors import BadInputError, GlueqError, StoppedError
+from glueq.common.errors import GlueqError, StoppedError
 from glueq.common.isolation import shielded_subprocesses
 from glueq.common.notices import logger
 from glueq.common.settings import flag
 from glueq.common.stopping import StopRequest
 from glueq.common.terminal import command_line
 from glueq.common.user_code import names_code
-from glueq.config.resolve import preset_values
 from glueq.config.schema import AGENT_CODE
 from glueq.glue.classic.connection import listening_address
 from glueq.glue.classic.listener import Listener
@@ -31,8 +30,8 @@ from glueq.glue.native.sockets import private_address
 from glueq.glue.roles import BatchAgent, BatchEnvironment
 from glueq.launch import roles
 from glueq.launch.processes import STOP_GRACE_SECONDS, Child, Children, Handover
-from glueq.launch.request import Request
-from glueq.launch.roles import as_json
+from glueq.launch.request import Request, check_classic_peers
+from glueq.launch.roles import registration_as_json
 
 _EMULATORS_IN_A_PROCESS = 4
 
@@ -60,7 +59,7 @@ def start_roles(
     task = request.task
     common = ["--address=" + re.sub(r"//(0\.0\.0\.0|\[::\]):", "//127.0.0.1:", address)]
     common += [f"--keys={request.place.keys}"] if request.place.keys else []
-    environment = [f"--rom={request.given.get('rom', '')}"]
+    environment = [f"--rom={request.rom}"]
     if task.env:
         environment = [
             f"--env={task.env}",
@@ -69,12 +68,12 @@ def start_roles(
         ]
     peers = remote_peers(request)
     if "agent" in peers:
-        specs = {"agent": task.agent, **user_parts_in(request.given)}
+        specs = {"agent": task.agent, **user_parts_in(request.agent_code)}
         agent = [f"{flag(name)}={spec}" for name, spec in specs.items()]
         handover = Handover([f"--agent-arg={each}" for each in task.agent_arg], import_path)
         children.start("agent", [*common, *agent], any(map(names_code, specs.values())), handover)
     flags = [f"--env-arg={each}" for each in task.env_arg]
-    handover = Handover(flags, import_path, as_json(task.env) or "")
+    handover = Handover(flags, import_path, registration_as_json(task.env) or "")
     for _ in range(peers.get("environment", 0)):
         children.start("environment", [*common, *environment], bool(task.env), handover)
 
@@ -83,7 +82,7 @@ def local_environment(request: Request) -> BatchEnvironment:
     task, objects = request.task, request.objects
     return roles.make_environment(
         objects.get("env", task.env),
-        request.given.get("rom", ""),
+        request.rom,
         task.env_arg,
         objects.get("wrapper", task.wrapper),
         task.single_instance,
@@ -112,8 +111,7 @@ def connect(
                 RemoteEnvironment(hub) if "environment" in peers else local_environment(request)
             )
         if "agent" not in classic:
-            code = request.given | request.objects
-            agent = RemoteAgent(hub) if "agent" in peers else roles.make_agent(code)
+            agent = RemoteAgent(hub) if "agent" in peers else roles.make_agent(request.agent_code)
         if classic:
             if peers:
                 (agent if "agent" in peers else environment).describe()
@@ -152,26 +150,16 @@ def connect_to_children(request: Request, stop: StopRequest) -> Iterator[Glue]:
 
 def _spread(request: Request) -> int:
     """A process for every four emulators, on the cores that the agent and experiment leave."""
-    task, given = request.task, request.inherited | request.given
+    task = request.task
     if task.env or request.place.address or task.agent == CLASSIC or names_code(task.agent):
         return 1
-    preset = given.get("preset", "auto")
-    copies = (preset_values("fast" if preset == "auto" else preset) | given).get("num_envs", 1)
-    return max(
-        min(copies // _EMULATORS_IN_A_PROCESS, usable_cores() - 1 - given.get("learners", 1)), 1
-    )
+    num_envs, _, learners = request.likely_counts()
+    return max(min(num_envs // _EMULATORS_IN_A_PROCESS, usable_cores() - 1 - learners), 1)
 
 
 def _open_listener(request: Request, classic: list[RoleName], stop: StopRequest) -> Listener:
-    task, place = request.task, request.place
-    if "environment" in classic and (task.env_arg or task.wrapper):
-        raise BadInputError("--env-arg and --wrapper cannot reach the client of --env classic")
-    for name in ("num_envs", "test_envs", "env_processes"):
-        if request.given.get(name, 1) > 1:
-            raise BadInputError(
-                f"{flag(name)} {request.given[name]} cannot be: a classic peer is one copy only"
-            )
-
+    check_classic_peers(request)
+    place = request.place
     address = listening_address(place.glue_host, place.glue_port)
     return Listener(address, classic, stop, finishes_calls=True)
 

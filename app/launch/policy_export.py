@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from glueq.agent.registry import entry_of
 from glueq.agent.tabular.config import PLAY_POLICY, RETURN_METRIC, TabularSettings
 from glueq.common.stopping import StopRequest
 from glueq.experiment.evaluation import EvaluationPhase, standard_error
@@ -15,7 +16,7 @@ from glueq.glue.messages import Call
 from glueq.launch.startup import Started
 from glueq.run import Run
 from glueq.storage import policy_files
-from glueq.storage.action_layout import TABLE, TABULAR
+from glueq.storage.action_layout import TABLE
 from glueq.storage.network_file import NetworkFile
 
 _KEYS = {"final": "final", "behaviour": "baseline"}  # as the files name each policy
@@ -27,9 +28,10 @@ def export_if_tabular(
     glue: Glue, started: Started, folder: Path | None, stop: StopRequest, say: Callable[[str], None]
 ) -> None:
     """It follows the last checkpoint, so a run that is stopped here does it again on resuming."""
-    settings = started.settings
-    if settings["agent"] != TABULAR or folder is None:
+    config = started.config
+    if not entry_of(config.task.agent).is_tabular or folder is None:
         return
+    settings = config.to_settings()
     own, means = TabularSettings.take_from(settings), {}
     scores: dict[str, float | None] = {}
     episodes = f"{own.evaluation_episodes:,} episode{'s' * (own.evaluation_episodes != 1)}"
@@ -65,11 +67,11 @@ def export_if_tabular(
 def _discounted_returns(
     glue: Glue, started: Started, episodes: int, stop: StopRequest, say: Callable[[str], None]
 ) -> list[float]:
-    settings, discount = started.settings, started.settings["discount"]
-    frame_cap = settings["test_frame_cap"]
+    config, discount = started.config, started.config.agent.learner.discount
+    frame_cap = config.schedule.test_frame_cap
     if discount < 1:
         steps = math.log(_NEGLIGIBLE_WEIGHT) / math.log(discount) if discount else 1
-        frame_cap = min(frame_cap, math.ceil(steps) * settings["frame_skip"])
+        frame_cap = min(frame_cap, math.ceil(steps) * config.atari.frame_skip)
     for copy in started.test_copies:
         glue.abandon(copy)  # a limit may have ended the run in the middle of a game
     trial = EvaluationPhase(glue, started.test_copies, frame_cap, episode_budget=episodes)

@@ -1,11 +1,16 @@
-"""What the user asked for, checked as far as it can be before any role starts."""
+"""What the user asked for, checked as far as it can be before any role starts.
+
+This is the first half of resolving: it reads the config file, the network file and the run to
+resume. `Request.resolve` is the second, once the roles have said what they are.
+"""
 
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
 
-from glueq.agent.registry import DEFAULT, entry_of
+from glueq.agent.registry import AUTO, likely_preset
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
@@ -13,10 +18,21 @@ from glueq.common.settings import flag
 from glueq.config import inheritance
 from glueq.config.inheritance import completed
 from glueq.config.options import is_a_runs_config, names_in, pick, read_settings
-from glueq.config.resolve import hiding, preset_values
-from glueq.config.schema import AGENT_CODE, PlaceSettings, ProcessSettings, TaskSettings
-from glueq.environment import settings as atari_ids
+from glueq.config.resolve import hiding, preset_values, resolve
+from glueq.config.schema import (
+    AGENT_CODE,
+    FROZEN,
+    PlaceSettings,
+    ProcessSettings,
+    RunConfig,
+    TaskSettings,
+)
+from glueq.environment.settings import atari_id_of_environment, read_atari_id, settings_of_arguments
+from glueq.experiment.settings import LimitSettings, OutputSettings
+from glueq.glue.classic.views import CLASSIC
+from glueq.glue.messages import AgentDescription, Task
 from glueq.launch import resume
+from glueq.launch.roles import registration_as_json
 from glueq.storage import agent_files, run_folder
 from glueq.storage.config_file import read_config
 from glueq.storage.network_file import NetworkFile, or_shipped, read_network, resolve_network_path
@@ -24,14 +40,25 @@ from glueq.storage.network_file import NetworkFile, or_shipped, read_network, re
 _TRANSFER = ("transfer_from", "transfer_layers", "freeze_transferred", "rotate_kernels")
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Request:
-    given: dict[str, Any]  # by config file and flags; on resuming, the run's own settings too
+    """The settings that the user gave, apart from those that a file or a preset supplies."""
+
+    given: Mapping[str, Any]  # by flags or config file; on resuming, the run's own too
+    inherited: Mapping[str, Any]  # from a network file or an Atari id
+    objects: Mapping[str, Any]  # the code that must be loaded in this process
     place: PlaceSettings
-    objects: dict[str, Any] = dataclasses.field(default_factory=dict)  # from Python, not SPECs
     network: NetworkFile | None = None
-    inherited: dict[str, Any] = dataclasses.field(default_factory=dict)
     resumed: resume.Resumption | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("given", "inherited", "objects"):
+            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
+
+    @property
+    def named(self) -> dict[str, Any]:
+        """All that overrides the preset."""
+        return {**self.inherited, **self.given}
 
     @property
     def task(self) -> TaskSettings:
@@ -41,8 +68,54 @@ class Request:
     def processes(self) -> ProcessSettings:
         return ProcessSettings.take_from(self.given)
 
+    @property
+    def output(self) -> OutputSettings:
+        return OutputSettings.take_from(self.given)
+
+    @property
+    def limits(self) -> LimitSettings:
+        return LimitSettings.take_from(self.given)
+
+    @property
+    def rom(self) -> str:
+        """Empty unless the user named a game."""
+        return str(self.given.get("rom", ""))
+
+    @property
+    def agent_code(self) -> dict[str, Any]:
+        """What `make_agent` needs: SPECs or Python objects, and the agent's arguments."""
+        return pick({**self.given, **self.objects}, (*AGENT_CODE, "agent_arg"))
+
+    def leaves_open(self, name: str) -> bool:
+        """Whether `auto` is to choose that setting."""
+        return bool(self.named.get(name, AUTO) == AUTO)
+
+    def likely_counts(self) -> "Counts":
+        """By the likeliest preset: processes start before the environment can be asked."""
+        preset = self.named.get("preset", AUTO)
+        if preset == AUTO:
+            preset = likely_preset(self.task.agent, is_atari=not self.task.env)
+        return Counts(**pick(preset_values(preset) | self.named, Counts._fields))
+
+    def resolve(self, task: Task, agent: AgentDescription) -> RunConfig:
+        """The run's config, for an environment and an agent that describe themselves so."""
+        return resolve(self.given, self.inherited, task, agent)
+
+    def with_settings(self, **settings: Any) -> Self:
+        """A request in which those settings were given too."""
+        return dataclasses.replace(self, given={**self.given, **settings})
+
+
+class Counts(NamedTuple):
+    """The settings that decide how many processes a run needs."""
+
+    num_envs: int = 1
+    test_envs: int = 1
+    learners: int = 1
+
 
 def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = None) -> Request:
+    """From checked flags. A Python caller passes `objects`, even if it has none."""
     given, saved = dict(flags), {}
     if config := given.get("config"):
         saved = read_settings(read_config(Path(config)), config)
@@ -54,16 +127,16 @@ def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = N
         given = {name: value for name, value in saved.items() if name not in replaced} | given
     place = PlaceSettings.take_from(given)
     given = {name: value for name, value in given.items() if name not in names_in(PlaceSettings)}
-    request = Request(given, place, dict(objects or {}))
-    anchor_paths(given)
+    given = with_absolute_paths(given)
+    inherited: dict[str, Any] = {}
+    network = resumed = None
 
     target = resume.resume_target(place)
     if target is not None and target.is_dir():
         if run_folder.holds_run(target) and not resume.saved_settings(target).get("env"):
-            _take_atari_id(request)
-        request.resumed = resume.plan(target, given, place.accept_changed_code)
-        request.given = request.resumed.settings
-        request.network = request.resumed.first_network
+            _take_atari_id(given)
+        resumed = resume.plan(target, given, place.accept_changed_code)
+        given, network = dict(resumed.settings), resumed.first_network
     else:
         if place.run_dir:
             run_folder.check_vacant(Path(place.run_dir))
@@ -72,22 +145,47 @@ def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = N
                 raise BadInputError("--resume FILE and --nn-file both name a network; choose one")
             given["nn_file"] = str(target.absolute())
         if given.get("nn_file"):
-            start_from_network(request, Path(given["nn_file"]))
+            network, inherited = _start_from_network(given, Path(given["nn_file"]))
         else:
             # A run's own config.toml has an Atari id only if Gymnasium played it.
             if not (is_a_runs_config(saved) and flags.keys().isdisjoint(("env", "rom"))):
-                request.inherited = _take_atari_id(request)
+                inherited = _take_atari_id(given)
             if given.get("transfer_from"):
-                request.inherited |= inheritance.settings_for_transfer(given)
-    check_request(request)
-    return request
+                inherited |= inheritance.settings_for_transfer(given)
+    objects = {} if objects is None else _only_here(given) | dict(objects)
+    return _checked(Request(given, inherited, objects, place, network, resumed))
 
 
-def start_from_network(request: Request, path: Path) -> None:
-    given = request.given
-    request.network = read_network(path)
-    task = request.network.task
-    implied = _take_atari_id(request) if task is None or task.kind == "atari" else {}
+def request_to_play(path: Path, flags: Mapping[str, Any], test_envs: int) -> Request:
+    """For a frozen agent that plays the network at `path` in that many environments."""
+    given = with_absolute_paths({"agent": FROZEN, "transport": "in-process", **flags})
+    network, inherited = _start_from_network(given, path)
+    if given.get("env_processes", 1) > 1 or given.get("process_per_copy"):
+        given["transport"] = "zeromq"
+    given |= inheritance.policy_to_play(network, given)
+    inherited |= {"num_envs": 1, "test_envs": test_envs}
+    return _checked(Request(given, inherited, {}, PlaceSettings.take_from(flags), network))
+
+
+def _only_here(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings whose SPECs no other process can load, so that their role must run in this."""
+    found = {}
+    for name in ("env", "wrapper", *AGENT_CODE):
+        given = settings.get(name) or []
+        specs = [given] if isinstance(given, str) else given
+        if any(user_code.split_spec(spec)[0] == "__main__" for spec in specs):
+            found[name] = given
+    is_spread = settings.get("env_processes", 0) > 1
+    if registration_as_json(settings.get("env", ""), imports_classes=is_spread) is None:
+        found["env"] = settings["env"]
+    return found
+
+
+def _start_from_network(given: dict[str, Any], path: Path) -> tuple[NetworkFile, dict[str, Any]]:
+    """The network and its settings. `given` gains the environment that it plays."""
+    network = read_network(path)
+    task = network.task
+    implied = _take_atari_id(given) if task is None or task.kind == "atari" else {}
     if path.is_dir() and run_folder.holds_run(path) and not {"env", "rom"} & given.keys():
         # The user named this folder, so its SPECs may be loaded.
         own = pick(resume.saved_settings(path), ("env", "wrapper", "single_instance"))
@@ -95,20 +193,22 @@ def start_from_network(request: Request, path: Path) -> None:
             own.pop("wrapper", None)
         if own.get("env") and not own["env"].startswith(user_code.EXTERNAL):
             given |= resume.with_kept_code(path, own) | given
-    module = request.network.architecture.module
+    module = network.architecture.module
     if module and path.is_dir() and run_folder.holds_run(path):
         own = pick(resume.saved_settings(path), [module.setting])
         if not own[module.setting].startswith(user_code.EXTERNAL):
             given |= resume.with_kept_code(path, own) | given
-    given |= inheritance.environment_of(request.network, given)
-    request.network = completed(request.network, given)
-    request.inherited = inheritance.inherited_settings(request.network, given) | implied
+    given |= inheritance.environment_of(network, given)
+    network = completed(network, given)
+    inherited = inheritance.inherited_settings(network, given) | implied
     if "nn_file" in given:
         given["nn_file"] = str(resolve_network_path(path))
+    return network, inherited
 
 
-def anchor_paths(given: dict[str, Any]) -> None:
-    """Make paths absolute, so that `config.toml` means the same from any folder."""
+def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with which `config.toml` means the same from any folder."""
+    given = dict(settings)
 
     def anchored(spec: str) -> str:
         place, name = user_code.split_spec(spec)
@@ -125,9 +225,10 @@ def anchor_paths(given: dict[str, Any]) -> None:
             given[name] = anchored(given[name])
     if "wrapper" in given:
         given["wrapper"] = [anchored(spec) for spec in given["wrapper"]]
+    return given
 
 
-def check_request(request: Request) -> None:
+def _checked(request: Request) -> Request:
     given, task = request.given, request.task
     if task.env and "rom" in given and not request.resumed:
         raise BadInputError("--rom and --env both name the environment; choose one")
@@ -135,35 +236,42 @@ def check_request(request: Request) -> None:
         raise BadInputError("--env-arg and --wrapper need --env")
     is_one_copy = task.single_instance or user_code.names_code(task.agent)
     if request.processes.process_per_copy and not is_one_copy:
-        # The processes start before the environment can be asked, so the copies are counted by
-        # the likeliest preset.
-        preset = given.get("preset", "auto")
-        if preset == "auto":
-            usual = "vectors" if task.env else "fast"
-            preset = task.agent if entry_of(task.agent).family != DEFAULT else usual
-        counts = {"num_envs": 1, "test_envs": 1} | preset_values(preset) | request.inherited | given
-        given |= pick(counts, ("num_envs", "test_envs"))
-        given["env_processes"] = counts["num_envs"] + counts["test_envs"]
+        num_envs, test_envs, _ = request.likely_counts()
+        request = request.with_settings(
+            num_envs=num_envs, test_envs=test_envs, env_processes=num_envs + test_envs
+        )
     in_process = request.processes.transport == "in-process" or "env" in request.objects
     if request.processes.env_processes > 1 and in_process:
         raise BadInputError(
             "several environment processes need --transport zeromq, and a SPEC in place of "
             "a Python object"
         )
-    if request.place.glue_port is not None and "classic" not in (task.env, task.agent):
+    if request.place.glue_port is not None and CLASSIC not in (task.env, task.agent):
         logger.warning("--glue-port has no effect: only classic peers use it")
+    return request
 
 
-def _take_atari_id(request: Request) -> dict[str, Any]:
+def check_classic_peers(request: Request) -> None:
+    """Refuse what a classic client, which is one environment or plays in one, cannot do."""
+    task = request.task
+    if task.env == CLASSIC and (task.env_arg or task.wrapper):
+        raise BadInputError("--env-arg and --wrapper cannot reach the client of --env classic")
+    for name in ("num_envs", "test_envs", "env_processes"):
+        if request.given.get(name, 1) > 1:
+            raise BadInputError(
+                f"{flag(name)} {request.given[name]} cannot be: a classic peer is one copy only"
+            )
+
+
+def _take_atari_id(given: dict[str, Any]) -> dict[str, Any]:
     """Turn an `--env` that names a game into `--rom`. Returns the settings that the id implies."""
-    given = request.given
     if not given.get("env"):
-        named = atari_ids.read_atari_id(given["rom"]) if "-v" in given.get("rom", "") else None
+        named = read_atari_id(given["rom"]) if "-v" in given.get("rom", "") else None
         return named.implied if named else {}
-    named = None if "rom" in given else atari_ids.atari_id_of_environment(given["env"])
+    named = None if "rom" in given else atari_id_of_environment(given["env"])
     if named is None:
         return {}
-    settings = atari_ids.settings_of_arguments(given.get("env_arg", ()))
+    settings = settings_of_arguments(given.get("env_arg", ()))
     if settings is None or given.get("wrapper"):
         logger.warning(
             f"{given['env']} is played as Gymnasium makes it, without glueq's Atari preprocessing, "

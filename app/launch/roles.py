@@ -14,15 +14,12 @@ from glueq.common.isolation import shielded_subprocesses
 from glueq.common.notices import logger
 from glueq.common.settings import flag
 from glueq.common.stopping import StopRequest
-from glueq.common.user_code import names_code, split_spec
-from glueq.config.schema import AGENT_CODE, PlaceSettings
+from glueq.common.user_code import names_code
+from glueq.config.schema import FROZEN, PlaceSettings
 from glueq.glue.classic.views import CLASSIC
 from glueq.glue.messages import RoleName
 from glueq.glue.native.server import serve
 from glueq.glue.roles import BatchAgent, BatchEnvironment, Role
-
-FROZEN = "frozen"
-"""The agent that `glueq eval` uses."""
 
 
 def make_agent(code: Mapping[str, Any]) -> BatchAgent:
@@ -96,21 +93,7 @@ def serve_role(
     return goodbye.exit_status
 
 
-def only_here(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings whose SPECs no other process can load, so that their role must run in this."""
-    found = {}
-    for name in ("env", "wrapper", *AGENT_CODE):
-        given = settings.get(name) or []
-        specs = [given] if isinstance(given, str) else given
-        if any(split_spec(spec)[0] == "__main__" for spec in specs):
-            found[name] = given
-    is_spread = settings.get("env_processes", 0) > 1
-    if as_json(settings.get("env", ""), imports_classes=is_spread) is None:
-        found["env"] = settings["env"]
-    return found
-
-
-def as_json(env: str, imports_classes: bool = True) -> str | None:
+def registration_as_json(env: str, imports_classes: bool = True) -> str | None:
     """This process's registration of the id: empty if it has none, None if it cannot travel.
 
     A class travels by its name, which is a last resort: the program may have changed it.
@@ -134,7 +117,7 @@ def as_json(env: str, imports_classes: bool = True) -> str | None:
     return None
 
 
-def take_over(registration: str) -> None:
+def adopt_registration(registration: str) -> None:
     from gymnasium.envs.registration import EnvSpec, registry
 
     spec = EnvSpec.from_json(registration)

@@ -1,21 +1,16 @@
 """RL_init: ask the peers what they are, settle the settings, and initialise both."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
-from glueq.common.settings import flag
 from glueq.config.protocols import protocol_name
-from glueq.config.resolve import resolve
+from glueq.config.schema import RunConfig
 from glueq.glue.machine import Glue
 from glueq.glue.messages import (
     NORMALISER,
-    RENDERS,
     AgentReport,
     AgentSetup,
-    EnvironmentSetup,
     Task,
     UpdateMode,
     WrapperUpdate,
@@ -27,7 +22,9 @@ from glueq.storage.network_file import read_network
 
 @dataclasses.dataclass
 class Started:
-    settings: dict[str, Any]
+    """A run whose roles are initialised."""
+
+    config: RunConfig
     task: Task
     report: AgentReport
     test_copies: list[int]
@@ -43,39 +40,33 @@ def start(
 ) -> Started:
     """With `renders`, the environment gets ready to answer `render`."""
     raw_task, agent = glue.environment.describe(), glue.agent.describe()
-    settings = resolve(request.given, request.inherited, raw_task, agent)
-    if agent.single_copy and (settings["nn_file"] or settings["transfer_from"]):
+    config = request.resolve(raw_task, agent)
+    if agent.single_copy and (config.run.nn_file or config.run.transfer_from):
         raise BadInputError(f"the agent {agent.name} cannot start from a network file")
-    if training:
-        _settle_schedule(settings, request.given)
-    renders = renders or settings["display_screen"] or (training and settings["keep_video"])
 
-    training_copies = settings["num_envs"] if training else 0
+    training_copies = config.schedule.num_envs if training else 0
     first_test_copy = 0 if raw_task.single_instance or agent.single_copy else training_copies
-    test_copies = list(range(first_test_copy, first_test_copy + settings["test_envs"]))
+    test_copies = list(range(first_test_copy, first_test_copy + config.schedule.test_envs))
     copies = sorted({*range(training_copies), *test_copies})
-    task = glue.init_environment(
-        EnvironmentSetup(settings | {RENDERS: renders}, settings["seed"], copies, agent.classic)
-    )
-    if task.action_codes:
-        settings["rom"] = task.name
-    else:
-        settings.pop("rom", None)  # the old ALE does not say which game it plays
+    renders = renders or (training and config.output.keep_video)
+    task = glue.init_environment(config.environment_setup(copies, renders, agent.classic))
+    config = config.with_rom(task.name if task.action_codes else None)  # the old ALE names no game
 
     earlier = request.resumed.record if request.resumed else {}
     if task.action_codes and earlier.get("environment", task.name) != task.name:
         raise BadInputError(
             f"--rom {task.name} conflicts with the run, whose rom is {earlier['environment']}"
         )
-    needs_donor = settings["transfer_from"] and not from_checkpoint
+    settings = config.to_settings()
+    needs_donor = config.run.transfer_from and not from_checkpoint
     report = glue.init_agent(
         AgentSetup(
             settings,
-            settings["seed"],
+            config.run.seed,
             task,
             training_copies,
             network=request.network.to_state() if request.network else None,
-            donor=read_network(settings["transfer_from"]).to_state() if needs_donor else None,
+            donor=read_network(config.run.transfer_from).to_state() if needs_donor else None,
             files={} if from_checkpoint else read_agent_files(settings, task),
             earlier_facts=earlier.get("agent", {}) if from_checkpoint else {},
         )
@@ -91,7 +82,7 @@ def start(
             f"{task.applied.frame_skip}; of glueq's Atari settings, only --resize-method applies"
         )
     protocol = protocol_name(settings) if task.action_codes else ""
-    return Started(settings, task, report, test_copies, protocol)
+    return Started(config, task, report, test_copies, protocol)
 
 
 def _restore_wrappers(
@@ -115,15 +106,3 @@ def _restore_wrappers(
     if task.watched_wrappers:
         mode: UpdateMode = "train" if training else "freeze"
         glue.environment.update_wrappers(WrapperUpdate(copies, state, mode))
-
-
-def _settle_schedule(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
-    groups, copies = settings["copy_groups"], settings["num_envs"]
-    if groups > copies and "copy_groups" in given:
-        raise BadInputError(
-            f"--copy-groups {groups} needs as many copies, but --num-envs is {copies}"
-        )
-    settings["copy_groups"] = min(groups, copies)  # a preset's groups give way to fewer copies
-    for name in ("test_episodes", "keep_video"):
-        if settings[name] and not settings["test_length"]:
-            raise BadInputError(f"{flag(name)} needs tests, but --test-length is 0")

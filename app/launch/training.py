@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from glueq.agent.registry import entry_of
 from glueq.common import user_code
 from glueq.common.errors import BadInputError, GlueqError, StoppedError
 from glueq.common.interfaces import Callback
@@ -29,55 +30,50 @@ from glueq.glue.native.sockets import private_address
 from glueq.glue.roles import BatchEnvironment
 from glueq.launch import announcements, peers, policy_export, resume
 from glueq.launch.processes import Launcher
-from glueq.launch.request import Request, check_request, make_request
-from glueq.launch.roles import only_here
+from glueq.launch.request import Request, make_request
 from glueq.launch.startup import Started, start
 from glueq.progress import TrainingProgress, open_display
 from glueq.run import Run
 from glueq.storage import run_folder
 from glueq.storage.checkpoints import DamagedCheckpointError, Manifest
 from glueq.storage.run_folder import RunFolder, RunStore, epoch_networks
-from glueq.trackers.tracking import catch_up, require_extras, tracking
+from glueq.trackers.tracking import catch_up, require_extras, trackers_of, tracking
 
 _ATARI_FRAMES_PER_SECOND = 60
 _SHORT_VIDEO_SECONDS = 5
+_RECORDED_PACKAGES = ("glueq", "ale-py", "gymnasium", "numpy", "opencv-python-headless", "pyzmq")
 
 
 def check_outputs(request: Request) -> None:
-    output, place = OutputSettings.take_from(request.given), request.place
+    output, place = request.output, request.place
     if output.write == "nothing" and (place.run_dir or place.resume.lower() == "auto"):
         raise BadInputError("--run-dir names a folder, but --write nothing makes none")
     if output.write != "all" and place.max_restarts:
         raise BadInputError(
             f"--max-restarts needs checkpoints, but --write {output.write} has none"
         )
-    require_extras(request.given)
+    require_extras(trackers_of(output))
 
 
 def create_store(request: Request, started: Started) -> RunStore:
-    settings = started.settings
-    if settings["write"] == "nothing":
+    config = started.config
+    if config.output.write == "nothing":
         return RunStore()
     if request.place.run_dir:
         folder = RunFolder.create(Path(request.place.run_dir))
     else:
         name = re.sub(r"[^\w.-]+", "-", re.split("[:/]", started.task.name)[-1]) or "run"
-        numbers = settings.get("learning_rate", 0), settings.get("discount", 0)  # random has none
-        folder = RunFolder.create_named(settings["experiment_prefix"] or name, *numbers)
-    choose_files(folder, settings)
+        learner, learns = config.agent.learner, entry_of(config.task.agent).settings
+        numbers = (learner.learning_rate, learner.discount) if learns else (0, 0)
+        folder = RunFolder.create_named(config.run.experiment_prefix or name, *numbers)
+    if config.output.write == "logs":
+        folder.write_logs_only()
     return folder
 
 
-def choose_files(folder: RunFolder, settings: Mapping[str, Any]) -> None:
-    if settings["write"] == "logs":
-        folder.write_logs_only()
-
-
 @contextlib.contextmanager
-def open_screen(
-    settings: Mapping[str, Any], environment: BatchEnvironment
-) -> Iterator[Screen | None]:
-    if not settings.get("display_screen"):
+def open_screen(output: OutputSettings, environment: BatchEnvironment) -> Iterator[Screen | None]:
+    if not output.display_screen:
         yield None
         return
     from glueq.analysis.window import Window
@@ -91,7 +87,7 @@ def best_games(
     environment: BatchEnvironment,
     folder: Path | None,
 ) -> BestEpisodeVideo | None:
-    if folder is None or not started.settings["keep_video"]:
+    if folder is None or not started.config.output.keep_video:
         return None
     from glueq.analysis.video import VideoWriter, can_write_mp4
 
@@ -109,9 +105,6 @@ def best_games(
     return BestEpisodeVideo(environment, len(started.test_copies), write)
 
 
-_RECORDED_PACKAGES = ("glueq", "ale-py", "gymnasium", "numpy", "opencv-python-headless", "pyzmq")
-
-
 def train_from_python(keywords: Mapping[str, Any], callbacks: Any) -> Run:
     if not isinstance(callbacks, list | tuple):
         callbacks = [] if callbacks is None else [callbacks]
@@ -120,9 +113,6 @@ def train_from_python(keywords: Mapping[str, Any], callbacks: Any) -> Run:
             raise BadInputError(f"callbacks takes instances of glueq.Callback, not {each!r:.60}")
     objects, specs = _set_objects_aside(keywords)
     request = make_request(read_settings(specs, "glueq.train()"), objects)
-    if unshared := only_here(request.given):
-        request.objects = unshared | request.objects
-        check_request(request)
     if request.place.max_restarts:
         raise BadInputError("max_restarts needs the glueq train command, which outlives each role")
     try:
@@ -138,7 +128,7 @@ def train_here(request: Request, callbacks: Sequence[Callback] = ()) -> Run:
     """Host the experiment in this process, and start whichever roles run in others."""
     if request.resumed and request.resumed.finished:
         announcements.already_finished(request)
-        catch_up(request.resumed.path, request.given)
+        catch_up(request.resumed.path, trackers_of(request.output), request.given)
         return Run(request.resumed.path)
     stop = StopRequest()
     with stop.on_signals(), peers.connect_to_children(request, stop) as glue:
@@ -184,21 +174,21 @@ def run_experiment(
     check_outputs(request)
     with contextlib.ExitStack() as resources:
         display = resources.enter_context(open_display(request.place.quiet))
-        screen = resources.enter_context(open_screen(request.given, glue.environment))
+        screen = resources.enter_context(open_screen(request.output, glue.environment))
         folder = checkpoint = None
         if request.resumed:
             folder = resources.enter_context(contextlib.closing(RunFolder(request.resumed.path)))
             checkpoint = _checkpoint_to_resume(folder, request)
         started = start(request, glue, from_checkpoint=checkpoint is not None)
         stop.raise_if_requested()
-        if folder is not None:
-            choose_files(folder, started.settings)
+        config, task = started.config, started.task
+        if folder is not None and config.output.write == "logs":
+            folder.write_logs_only()
         store = folder or resources.enter_context(
             contextlib.closing(create_store(request, started))
         )
 
-        settings, task = started.settings, started.task
-        plan = Plan(ScheduleSettings.take_from(settings), LimitSettings.take_from(settings))
+        plan = Plan(config.schedule, config.limits)
         videos = best_games(started, glue.environment, store.path)
         audience = Callbacks(
             TrainingProgress(display), UserCallbacks(callbacks, task, glue.agent), screen, videos
@@ -215,7 +205,7 @@ def run_experiment(
         if store.path is not None:
             opened(store.path)
         announcements.opening(display, started, store.path, position, request)
-        resources.enter_context(tracking(store, settings))
+        resources.enter_context(tracking(store, trackers_of(config.output), config.to_settings()))
         try:
             experiment.run()
             if experiment.is_finished:
@@ -263,7 +253,7 @@ def _describe_run(
     store: RunStore, request: Request, started: Started, first_step: int
 ) -> dict[str, Any]:
     """Write what a resume needs. `config.toml` comes last: it makes the folder a run."""
-    settings = started.settings | (request.resumed.specs if request.resumed else {})
+    settings = started.config.to_settings() | (request.resumed.specs if request.resumed else {})
     record = {
         "finished": False,
         "first_step": first_step,
@@ -276,7 +266,7 @@ def _describe_run(
     }
     store.write_record(record)
     if isinstance(store, RunFolder) and store.checkpoints is not None:
-        run_folder.keep_code(store.path, resume.source_files(started.settings))
+        run_folder.keep_code(store.path, resume.source_files(started.config.to_settings()))
         if request.network is not None and not request.resumed:
             store.write_first_network(request.network)
     store.write_settings(settings)

@@ -9,17 +9,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from glueq.agent.tabular.config import TabularSettings
+from glueq.agent.registry import softmax_beta
 from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
-from glueq.config import inheritance
 from glueq.config.protocols import plays_the_published_game
-from glueq.config.schema import PlaceSettings
 from glueq.experiment import evaluation
 from glueq.experiment.evaluation import EvaluationPhase
 from glueq.glue.machine import Episode, Glue, VectorStep
-from glueq.launch import peers, roles
-from glueq.launch.request import Request, anchor_paths, check_request, start_from_network
+from glueq.launch import peers
+from glueq.launch.request import request_to_play
 from glueq.launch.startup import Started, start
 from glueq.launch.training import open_screen
 from glueq.storage.files import with_home
@@ -43,14 +41,14 @@ class Games:
 
     def rounds(self, episodes: float, step_budget: float = math.inf) -> Iterator[VectorStep]:
         """Whole games: none starts once either budget is spent."""
-        settings = self.started.settings
+        config = self.started.config
         trial = EvaluationPhase(
             self.glue,
             self.started.test_copies,
-            settings["test_frame_cap"],
+            config.schedule.test_frame_cap,
             step_budget=step_budget,
             episode_budget=episodes,
-            pause_seconds=settings["pause"],
+            pause_seconds=config.schedule.pause,
         )
         reported_at = time.monotonic()
         while played := trial.vector_step():
@@ -75,16 +73,8 @@ def playing(
     copies: int = 1,
     renders: bool = False,
 ) -> Iterator[Play]:
-    given = {"agent": roles.FROZEN, "transport": "in-process", **flags}
-    request = Request(given, PlaceSettings.take_from(flags))
-    anchor_paths(given)
-    start_from_network(request, Path(with_home(network)))
-    if given.get("env_processes", 1) > 1 or given.get("process_per_copy"):
-        given["transport"] = "zeromq"
-    request.inherited |= {"num_envs": 1, "test_envs": copies}
-    check_request(request)
+    request = request_to_play(Path(with_home(network)), flags, copies)
     assert request.network is not None
-    given |= inheritance.policy_to_play(request.network, given)
 
     stop = StopRequest()
     with stop.on_signals(), peers.connect_to_children(request, stop) as glue:
@@ -113,15 +103,18 @@ class Evaluation:
 
 def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluation:
     with (
-        playing(network, flags, min(episodes, 10), flags.get("display_screen", False)) as play,
-        open_screen(flags, play.glue.environment) as screen,
+        playing(network, flags, min(episodes, 10)) as play,
+        open_screen(play.started.config.output, play.glue.environment) as screen,
     ):
         for played in play.rounds(episodes):
             if screen is not None:
                 screen.update(played.env_ids[0])
 
-    started, settings = play.started, play.started.settings
-    games, compares = play.games, started.protocol and plays_the_published_game(settings)
+    started, config = play.started, play.started.config
+    games, compares = (
+        play.games,
+        started.protocol and plays_the_published_game(config.to_settings()),
+    )
     game_scores = [game.score for game in games]
     mean = statistics.fmean(game_scores)
     return Evaluation(
@@ -130,12 +123,12 @@ def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluati
         human_normalised=evaluation.human_normalised(started.task.name, mean) if compares else None,
         environment=started.task.name,
         protocol=started.protocol or None,
-        test_epsilon=settings["test_epsilon"],
-        softmax_beta=TabularSettings.take_from(settings).test_beta,
-        seed=settings["seed"],
+        test_epsilon=config.agent.exploration.test_epsilon,
+        softmax_beta=softmax_beta(config.to_settings()),
+        seed=config.run.seed,
         episodes=len(games),
         capped_episodes=sum(game.capped for game in games),
-        frame_cap=settings["test_frame_cap"],
+        frame_cap=config.schedule.test_frame_cap,
         frames=sum(game.frames for game in games),
         training_steps=play.network.step,
         scores=game_scores,

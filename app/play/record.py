@@ -189,8 +189,8 @@ def record(
             play, keyboard = resources.enter_context(at_the_keyboard(flags, own))
         else:
             play, keyboard = resources.enter_context(playing(network, flags)), None
-        task, settings = play.started.task, play.started.settings
-        header, steps, games = Header(task=task, frame_skip=settings["frame_skip"]), 0, 0
+        task, config = play.started.task, play.started.config
+        header, steps, games = Header(task=task, frame_skip=config.atari.frame_skip), 0, 0
         writer: DemonstrationWriter | MinariWriter
         if own.minari:
             player = "a network of glueq's" if network else "the keyboard"

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from glueq.analysis.dashboard import Dashboard, Moment, Valuation
@@ -17,6 +18,7 @@ from glueq.analysis.window import Window
 from glueq.common.errors import BadInputError, StoppedError
 from glueq.common.notices import logger
 from glueq.config.commands import WatchSettings
+from glueq.config.options import pick
 from glueq.environment import tasks
 from glueq.glue.messages import Q_VALUES
 from glueq.glue.spaces import Box, Discrete, NumberedActions, image_layout, leaves
@@ -63,10 +65,10 @@ def action_names(play: Games) -> list[str]:
 
 
 def valuation_of(play: Play) -> Valuation:
-    settings = play.started.settings | play.network.settings  # a protocol changes only the play
-    return Valuation(
-        settings["discount"], settings["rewards"] == "clip", settings["death_ends_episode"]
-    )
+    """How the network's training valued rewards. A protocol changes only the play."""
+    trained = pick(play.network.settings, ("discount", "rewards", "death_ends_episode"))
+    learner = msgspec.structs.replace(play.started.config.agent.learner, **trained)
+    return Valuation(learner.discount, learner.rewards == "clip", learner.death_ends_episode)
 
 
 def _numbered_actions(play: Games) -> NumberedActions | None:
@@ -152,7 +154,7 @@ def _pictures(play: Play, own: WatchSettings, episodes: float, rate: float) -> I
 def natural_rate(play: Games) -> float:
     task = play.started.task
     if task.kind == "atari":
-        return _ATARI_FRAMES_PER_SECOND / play.started.settings["frame_skip"]
+        return _ATARI_FRAMES_PER_SECOND / play.started.config.atari.frame_skip
     for leaf in leaves(task.observations).values():
         picture = image_layout(leaf)
         if (

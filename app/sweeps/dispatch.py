@@ -123,7 +123,7 @@ def _cause_of(error: Exception) -> str:
 def _job(status: Status, needs: Needs, variables: Mapping[str, str | None]) -> worker.Job:
     # Ray does not hide a node's GPUs from a task that asked for none.
     hidden = {} if needs.gpus else {"CUDA_VISIBLE_DEVICES": ""}
-    has_checkpoints = status.plan.request.get("write") != "logs"
+    has_checkpoints = status.plan.config.output.write != "logs"
     return worker.Job(
         status.name, status.folder, has_checkpoints, Path.cwd(), {**variables, **hidden}
     )

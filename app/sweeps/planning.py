@@ -7,20 +7,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from glueq.agent.config import ComputeSettings
 from glueq.agent.registry import AGENTS, AUTO
 from glueq.common import user_code
 from glueq.common.errors import BadInputError, RoleFailedError
 from glueq.common.notices import collected_notices
 from glueq.common.settings import flag
 from glueq.common.terminal import short_path
-from glueq.config.options import OPTIONS, names_in, read_settings
+from glueq.config.options import names_in, pick, read_settings
 from glueq.config.protocols import plays_the_published_game
-from glueq.config.resolve import resolve
-from glueq.config.schema import PlaceSettings
+from glueq.config.schema import PlaceSettings, ProcessSettings, RunConfig, TaskSettings
+from glueq.experiment import settings as experiment
 from glueq.experiment.settings import MAX_EPOCHS
 from glueq.glue.messages import AgentDescription, Task
 from glueq.launch import peers, resume
-from glueq.launch.request import Request, anchor_paths, make_request
+from glueq.launch.request import Request, make_request, with_absolute_paths
 from glueq.storage import run_folder
 from glueq.storage import run_folder as kept_code
 from glueq.storage.config_file import read_config
@@ -28,7 +29,9 @@ from glueq.sweeps.config import SweepSettings
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import SweepRun
 from glueq.sweeps.resources import Needs, needs_of
-from glueq.trackers.tracking import require_extras
+from glueq.trackers.tracking import require_extras, trackers_of
+
+_KNOWN_WITHOUT_A_TASK = names_in(TaskSettings, ComputeSettings, ProcessSettings, *experiment.GROUPS)
 
 Action = Literal["start", "resume", "skip", "redo"]
 
@@ -44,6 +47,7 @@ class PlannedRun:
     last_step: int | None  # None where epochs are counted in episodes
     action: Action
     changed_files: list[Path]  # why it must be redone
+    config: RunConfig
     published_game: str  # the Atari game, if it is played as for the human's scores
 
 
@@ -63,26 +67,25 @@ def plan_runs(
 
 
 def _plan_run(run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: Tasks) -> PlannedRun:
-    given = dict(run.settings)
-    anchor_paths(given)
+    given = with_absolute_paths(run.settings)
     request = make_request(given)
     if peers.classic_peers(request):
         raise BadInputError("a sweep takes no classic clients: each run starts its own roles")
     _check_files_exist(given)
-    require_extras(given)
+    require_extras(trackers_of(request.output))
     agent_name = request.task.agent
     is_users = user_code.names_code(agent_name)
     if not is_users and agent_name not in (AUTO, *AGENTS):
         raise BadInputError(f"--agent takes {', '.join(AGENTS)} or a SPEC, not {agent_name}")
 
-    key = repr((request.given.get("rom"), request.task))
+    key = repr((request.rom, request.task))
     task = tasks[key] = tasks[key] if key in tasks else _describe(request)
-    settings = {name: option.default for name, option in OPTIONS.items()} | request.given
-    if task is not None:
-        agent = AgentDescription(agent_name, single_copy=is_users)
-        settings = resolve(request.given, request.inherited, task, agent)
+    if task is None:
+        config = RunConfig.from_settings(pick(request.given, _KNOWN_WITHOUT_A_TASK))
+    else:
+        config = request.resolve(task, AgentDescription(agent_name, single_copy=is_users))
 
-    if settings["write"] == "nothing":
+    if config.output.write == "nothing":
         raise BadInputError("a sweep is read from its runs' logs, so --write cannot be nothing")
 
     path, changed = folder.run(run.name), []
@@ -95,15 +98,16 @@ def _plan_run(run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: T
         action = "redo" if changed else _how_to_go_on(path, request)
     if sweep.accept_changed_code:
         given["accept_changed_code"] = True
-    needs = needs_of(settings, task, sweep.runs_per_gpu)
-    game = task.name if task and task.kind == "atari" and plays_the_published_game(settings) else ""
-    return PlannedRun(run, given, needs, _last_step(settings), action, changed, game)
+    needs = needs_of(config, task, sweep.runs_per_gpu)
+    is_published = plays_the_published_game(config.to_settings())
+    game = task.name if task and task.kind == "atari" and is_published else ""
+    return PlannedRun(run, given, needs, _last_step(config), action, changed, config, game)
 
 
-def _last_step(settings: Mapping[str, Any]) -> int | None:
-    has_steps = not settings["episodes_per_epoch"] and settings["epochs"] < MAX_EPOCHS
-    epoch_steps = settings["steps_per_epoch"] if has_steps else 0
-    limits = settings["epochs"] * epoch_steps, settings["max_steps"]
+def _last_step(config: RunConfig) -> int | None:
+    has_steps = not config.schedule.episodes_per_epoch and config.schedule.epochs < MAX_EPOCHS
+    epoch_steps = config.schedule.steps_per_epoch if has_steps else 0
+    limits = config.schedule.epochs * epoch_steps, config.limits.max_steps
     return min(filter(None, limits), default=None)
 
 
@@ -111,7 +115,7 @@ def _how_to_go_on(path: Path, request: Request) -> Action:
     try:
         return "skip" if resume.plan(path, request.given, True).finished else "resume"
     except BadInputError:
-        if request.given.get("write") == "logs":  # it has no checkpoints
+        if request.output.write == "logs":  # it has no checkpoints
             return "redo"
         raise
 

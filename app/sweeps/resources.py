@@ -4,15 +4,14 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from glueq.agent.config import MODULE_SETTINGS, NetworkSettings, ReplaySettings, TighteningSettings
 from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.registry import DEFAULT, entry_of
 from glueq.agent.replay import memory
 from glueq.agent.replay.memory import frame_fields, free_bytes_needed
 from glueq.common.errors import BadInputError
 from glueq.common.user_code import names_code
+from glueq.config.schema import RunConfig
 from glueq.environment.atari import Atari
 from glueq.glue.messages import EnvironmentSetup, Task
 from glueq.glue.spaces import NumberedActions, Space
@@ -44,19 +43,23 @@ def one_in(runs: int) -> float:
     return math.floor(_RAY_FRACTIONS / runs) / _RAY_FRACTIONS
 
 
-def gpu_memory(settings: Mapping[str, Any], architecture: Architecture) -> GpuMemory:
+def gpu_memory(config: RunConfig, architecture: Architecture) -> GpuMemory:
     weights = sum(map(math.prod, architecture.weight_shapes().values()))
     inputs = sum(each.frame_size * architecture.frames_read(each) for each in architecture.branches)
-    tightening = TighteningSettings.take_from(settings)
+    tightening = config.agent.tightening
     bounds = 0 if tightening.tightening == "off" else tightening.tightening_bounds
-    states = settings.get("batch_size", settings["num_envs"]) * 2 * (1 + bounds)
+    entry = entry_of(config.task.agent)
+    batch_size = (
+        config.agent.learner.batch_size if entry.has_batch_size else config.schedule.num_envs
+    )
+    states = batch_size * 2 * (1 + bounds)
     working_bytes = _CONTEXT_BYTES + weights * _BYTES_PER_WEIGHT
     working_bytes += states * inputs * _BYTES_PER_INPUT
 
-    is_queued = entry_of(settings["agent"]).queues_updates and settings["updates"] != "direct"
-    if not is_queued or settings.get("demonstrations"):
+    is_queued = entry.queues_updates and config.agent.compute.updates != "direct"
+    if not is_queued or config.agent.replay.demonstrations:
         return GpuMemory(working_bytes, 0)
-    replay = ReplaySettings.take_from(settings)
+    replay = config.agent.replay
     fields = frame_fields(architecture, replay)
     return GpuMemory(working_bytes, free_bytes_needed(fields, replay.max_history))
 
@@ -97,39 +100,39 @@ class Needs:
         return ""
 
 
-def needs_of(settings: Mapping[str, Any], task: Task | None, runs_per_gpu: int) -> Needs:
+def needs_of(config: RunConfig, task: Task | None, runs_per_gpu: int) -> Needs:
     """Without the `task`, the replay's size is unknown and is left out."""
-    device, learners = settings["device"], settings.get("learners", 1)
+    device, learners = config.agent.compute.device, config.agent.compute.learners
     if device.startswith("cuda:"):
         raise BadInputError(
             f"Ray chooses each run's GPU, so use --device cuda in place of {device}; "
             "CUDA_VISIBLE_DEVICES limits the choice"
         )
-    architecture = _architecture(settings, task)
+    architecture = _architecture(config, task)
     # The first environment process and the experiment mostly wait for the agent. So do processes
     # that are apart only because a simulator has global state.
-    busy_environments = 0 if settings["process_per_copy"] else settings["env_processes"] - 1
+    busy_environments = (
+        0 if config.processes.process_per_copy else config.processes.env_processes - 1
+    )
     memory_bytes = (
         learners * _LEARNER_BYTES
-        + (settings["env_processes"] + _OTHER_PROCESSES) * _PROCESS_BYTES
+        + (config.processes.env_processes + _OTHER_PROCESSES) * _PROCESS_BYTES
         + memory.RESERVE_BYTES
-        + (_replay_bytes(settings, task, architecture) if task and architecture else 0)
+        + (_replay_bytes(config, task, architecture) if task and architecture else 0)
     )
-    cores = max(settings["threads"], learners) + busy_environments
-    known = None if any(map(settings.get, MODULE_SETTINGS)) else architecture
+    cores = max(config.agent.compute.threads, learners) + busy_environments
+    known = (
+        None if config.agent.parts.encoder or config.agent.parts.network_module else architecture
+    )
     is_small = known is not None and known.multiplications() < LARGE_NETWORK_MULTIPLICATIONS
     is_optional = device == "auto"
-    if (
-        device == "cpu"
-        or not entry_of(settings.get("agent", "")).plan
-        or (is_optional and is_small)
-    ):
+    if device == "cpu" or not entry_of(config.task.agent).plan or (is_optional and is_small):
         return Needs(cores, memory_bytes, 0, False)
     if learners > 1:
         return Needs(cores, memory_bytes, learners, is_optional)
     if runs_per_gpu or known is None:
         return Needs(cores, memory_bytes, one_in(runs_per_gpu or 1), is_optional)
-    return Needs(cores, memory_bytes, 1, is_optional, gpu_memory(settings, known))
+    return Needs(cores, memory_bytes, 1, is_optional, gpu_memory(config, known))
 
 
 def least_gpu_share(sharing: Sequence[Needs], nodes: Sequence[Mapping[str, float]]) -> float:
@@ -142,26 +145,24 @@ def least_gpu_share(sharing: Sequence[Needs], nodes: Sequence[Mapping[str, float
     return one_in(max(math.ceil(min(len(sharing) / gpus, most_at_once)), 1))
 
 
-def _architecture(settings: Mapping[str, Any], task: Task | None) -> Architecture | None:
+def _architecture(config: RunConfig, task: Task | None) -> Architecture | None:
     """That of a built-in agent's Q-network or, but for its last layer, of its actor."""
-    if task is None or names_code(agent := settings["agent"]) or not entry_of(agent).plan:
+    if task is None or names_code(agent := config.task.agent) or not entry_of(agent).plan:
         return None
     observations = task.observations
     if task.kind == "atari":
-        observations = _atari_observations(settings["atari_observation"])
+        observations = _atari_observations(config.atari.atari_observation)
     outputs = NumberedActions(task.actions).count if entry_of(agent).family == DEFAULT else 1
-    return plan_architecture(observations, outputs, NetworkSettings.take_from(settings))
+    return plan_architecture(observations, outputs, config.agent.network)
 
 
-def _replay_bytes(settings: Mapping[str, Any], task: Task, architecture: Architecture) -> int:
-    if "max_history" not in settings:
+def _replay_bytes(config: RunConfig, task: Task, architecture: Architecture) -> int:
+    if not entry_of(config.task.agent).has_replay_buffer:
         return 0
-    replay = ReplaySettings.take_from(settings)
+    replay = config.agent.replay
     fields = memory.frame_fields(architecture, replay)
     action_reals = (
-        ActionLayout(task.actions).continuous
-        if entry_of(settings["agent"]).continuous_actions
-        else 0
+        ActionLayout(task.actions).continuous if entry_of(config.task.agent).continuous_actions else 0
     )
     return replay.max_history * memory.transition_bytes(fields, replay, action_reals)
 

@@ -10,7 +10,7 @@ from glueq.common.errors import BadInputError, GlueqError
 from glueq.common.stopping import StopRequest
 from glueq.common.terminal import command_line, say, short_path
 from glueq.experiment import evaluation
-from glueq.launch.request import anchor_paths
+from glueq.launch.request import with_absolute_paths
 from glueq.progress import open_display
 from glueq.storage.config_file import write_config
 from glueq.storage.files import write_atomically
@@ -70,7 +70,7 @@ def _checked_examples(
     examples = [plan_runs(runs, unused, sweep, tasks) for runs in listed]
     has_games = len({plan.run.game for plan in examples[0]}) > 1
     for plan in (plan for example in examples for plan in example):
-        if plan.request.get("test_length") == 0:
+        if not plan.config.schedule.test_length:
             raise BadInputError("a search compares test scores, but --test-length is 0")
         if has_games and evaluation.human_normalised(plan.published_game, 0.0) is None:
             raise BadInputError(
@@ -90,8 +90,7 @@ def _close(trials: Trials, folder: SweepFolder, quiet: bool) -> None:
         )
     drawn = trials.settings_of(best[0])
     config = {name: each[0] for name, each in drawn.items() if name not in REPEATS or not each[1:]}
-    anchor_paths(config)
-    write_config(folder.best_config, config)
+    write_config(folder.best_config, with_absolute_paths(config))
     if not quiet:
         names = _parameter_names(best)
         rows = [

@@ -13,6 +13,8 @@ from glueq.common.notices import collected_notices, logger
 from glueq.common.settings import flag
 from glueq.common.terminal import command_line
 from glueq.config.commands import WatchSettings
+from glueq.config.schema import TaskSettings
+from glueq.experiment.settings import OutputSettings
 from glueq.run import Run
 from glueq.storage.logs import LOGS_WITH_METRICS, MAIN_LOGS, metrics_in
 from glueq.storage.network_file import BEST_NAME
@@ -26,20 +28,29 @@ _IN_BACKGROUND = ("wandb", "mlflow")
 _PATIENCE_SECONDS = {"finished": 90.0, "stopped": 20.0, "failed": 20.0}  # for each tracker
 
 
-def require_extras(settings: Mapping[str, Any]) -> None:
-    for name in filter(settings.get, TRACKERS):
+def trackers_of(output: OutputSettings) -> list[str]:
+    """The names of those that are switched on."""
+    return [name for name in TRACKERS if getattr(output, name)]
+
+
+def require_extras(names: Sequence[str]) -> None:
+    """Refuse trackers whose libraries are not installed."""
+    for name in names:
         require_extra(name, flag(name))
 
 
 @contextlib.contextmanager
-def tracking(store: RunStore, settings: Mapping[str, Any]) -> Iterator[None]:
-    """Enter it once the logs are cut back to the checkpoint, and leave it after the last write."""
+def tracking(store: RunStore, names: Sequence[str], settings: Mapping[str, Any]) -> Iterator[None]:
+    """Mirror the run's logs to the named trackers, which record `settings` as its config.
+
+    Enter it once the logs are cut back to the checkpoint, and leave it after the last write.
+    """
     if store.path is None:
         yield
         return
     config = {name: value for name, value in settings.items() if value is not None}
     run = TrackedRun(store.path.absolute(), config)
-    feeds = _open_feeds(run)
+    feeds = _open_feeds(run, names)
     background = {name: each for name, each in feeds.items() if isinstance(each, BackgroundFeed)}
     earlier = _points_so_far(run.folder) if background else []
     for feed in background.values():
@@ -68,22 +79,22 @@ def tracking(store: RunStore, settings: Mapping[str, Any]) -> Iterator[None]:
                 )
 
 
-def catch_up(path: Path, settings: Mapping[str, Any]) -> None:
-    """Send a finished run to the trackers that lack some of it."""
-    wanted = {**settings, **dict.fromkeys(TRACKERS, False)}
-    for name in filter(settings.get, _IN_BACKGROUND):
+def catch_up(path: Path, names: Sequence[str], settings: Mapping[str, Any]) -> None:
+    """Send a finished run to those of the named trackers that lack some of it."""
+
+    def has_all(name: str) -> bool:
         receipt = Receipt.read(_receipt_path(path, name))  # the run may have gone on without it
-        has_all = receipt.is_complete and sum(receipt.points.values()) >= len(_points_so_far(path))
-        wanted[name] = not has_all
-    if any(wanted[name] for name in _IN_BACKGROUND):
-        require_extras(wanted)
-        with contextlib.closing(RunFolder(path)) as folder, tracking(folder, wanted):
+        return receipt.is_complete and sum(receipt.points.values()) >= len(_points_so_far(path))
+
+    if behind := [name for name in names if name in _IN_BACKGROUND and not has_all(name)]:
+        require_extras(behind)
+        with contextlib.closing(RunFolder(path)) as folder, tracking(folder, behind, settings):
             pass
 
 
-def _open_feeds(run: TrackedRun) -> dict[str, Feed]:
+def _open_feeds(run: TrackedRun, names: Sequence[str]) -> dict[str, Feed]:
     trackers, feeds = {}, dict[str, Feed]()
-    for name in filter(run.config.get, TRACKERS):  # all imports come before the first thread
+    for name in names:  # all imports come before the first thread
         try:
             module = importlib.import_module(f"glueq.trackers.{name}")
             trackers[name] = getattr(module, TRACKERS[name])(run)
@@ -126,13 +137,14 @@ _SECONDS, _PIXELS = 15.0, 336
 
 def final_video(run: TrackedRun) -> Path | None:
     """The last that `--keep-video` kept, or else the best network's first game, filmed now."""
+    output, task = OutputSettings.take_from(run.config), TaskSettings.take_from(run.config)
     videos = run.folder.glob("best_game_*")
     kept = {int(epoch): each for each in videos if (epoch := each.stem.split("_")[-1]).isdecimal()}
-    if kept and run.config.get("keep_video"):
+    if kept and output.keep_video:
         return kept[max(kept)]
     if not (run.folder / BEST_NAME).is_file():
         return None
-    if run.config.get("env") == "classic" or run.config.get("single_instance"):
+    if task.env == "classic" or task.single_instance:
         return None  # no second instance can be made
     from glueq.play.watch import film  # slow to import
 

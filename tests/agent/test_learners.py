@@ -19,6 +19,7 @@ from glueq.agent.backends.distributed.collectives import FlatBuffer, Link
 from glueq.agent.backends.distributed.rendezvous import ChildRanks, Ranks
 from glueq.agent.config import ComputeSettings
 from glueq.common.errors import BadInputError
+from glueq.config.schema import RunConfig
 from glueq.sweeps.resources import needs_of
 
 from support import ROOT, TINY_ATARI, outcome, read_csv, train_in_process
@@ -209,8 +210,10 @@ def test_threads_are_divided_and_a_sweep_asks_for_them(monkeypatch, threads, lea
     assert compute.choose_compute(ComputeSettings(**given), 10**7, {}).threads == each
     if threads:
         given |= {"env_processes": 1, "process_per_copy": False}
-        assert needs_of(given, None, 1).cores == max(threads, learners)
-        assert needs_of(given | {"device": "cuda"}, None, 4).gpus == learners
+        assert needs_of(RunConfig.from_settings(given), None, 1).cores == max(threads, learners)
+        assert (
+            needs_of(RunConfig.from_settings(given | {"device": "cuda"}), None, 4).gpus == learners
+        )
 
 
 def test_one_learner_needs_none_of_the_teams_machinery(monkeypatch):

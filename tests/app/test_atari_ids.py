@@ -19,7 +19,7 @@ SHORT = TINY_ATARI | {"num_envs": 1, "steps_per_epoch": 24, "replay_start_size":
 
 def asked_for(**settings):
     request = make_request(read_settings(settings))
-    return request.inherited | request.given
+    return request.named
 
 
 @pytest.mark.parametrize(

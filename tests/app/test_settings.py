@@ -25,7 +25,7 @@ def settings_for(command_line):
     request = make_request(Parser("train", "", OPTIONS).read(command_line.split()))
     return resolve(
         request.given, {}, Task("atari", "", FRAME_SPACE, Discrete(18)), AgentDescription("dqn")
-    )
+    ).to_settings()
 
 
 def test_every_flag_of_deep_q_rl():
@@ -130,7 +130,7 @@ def test_later_overrides_earlier():
     "text",
     [
         '\ufeffmax_history = 20_000\r\n\r\nreplay = "uniform"\r\ndueling = false\r\n',
-        '# My settings\n\nMax-FrameBuffer = 2e4\nREPLAY = "Uniform "\n"--dueling" = "False"',
+        '# My settings\n\nMax-History = 2e4\nREPLAY = "Uniform "\n"--dueling" = "False"',
         '"max history" = "20000"\nreplay = \'uniform\'\ndueling = 0',
     ],
 )

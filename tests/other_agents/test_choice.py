@@ -27,7 +27,7 @@ REGISTERED = sorted(
 
 def resolved(observations, actions, peer="auto", **given):
     task = Task("gymnasium", "Toy", observations, actions)
-    return resolve(read_settings(given), {}, task, AgentDescription(peer))
+    return resolve(read_settings(given), {}, task, AgentDescription(peer)).to_settings()
 
 
 @pytest.mark.parametrize(
