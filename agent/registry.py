@@ -1,14 +1,16 @@
-"""The built-in agents: what each one needs, reads and takes. Nothing here imports torch.
+"""The built-in agents: what each one needs, reads and takes. `--help` loads this module, so
+it imports no torch, and NumPy only where it looks at spaces.
 
 A new agent is a folder with its implementation, and an entry in `AGENTS`.
 """
 
+from __future__ import annotations
+
 import dataclasses
-import functools
 import importlib
 import math
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from glueq.agent import config as shared
 from glueq.agent.ddpg.config import DdpgSettings
@@ -16,24 +18,11 @@ from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.tabular.config import TabularSettings
 from glueq.common.errors import BadInputError
 from glueq.common.settings import Settings, flag
-from glueq.glue.messages import (
-    Actions,
-    AgentCalls,
-    AgentDescription,
-    AgentReport,
-    AgentSetup,
-    Chunk,
-    ReplayColumns,
-    ReplayQuery,
-    Restored,
-    Snapshot,
-    State,
-    Task,
-)
-from glueq.glue.roles import BatchAgent
-from glueq.glue.spaces import MAX_ACTIONS, UNDECLARED, Box, Space, as_image, describe, leaves
-from glueq.storage import action_layout
-from glueq.storage.network_file import NetworkFile
+
+if TYPE_CHECKING:
+    from glueq.glue.messages import Task
+    from glueq.glue.spaces import Space
+    from glueq.storage.network_file import NetworkFile
 
 AUTO = "auto"
 DEFAULT = "dqn"
@@ -76,6 +65,8 @@ class AgentEntry:
 
 
 def _discrete(space: Space, what: str) -> str:
+    from glueq.glue.spaces import MAX_ACTIONS, Box, leaves
+
     counts: list[int] = []
     for leaf in leaves(space).values():
         if isinstance(leaf, Box):
@@ -90,7 +81,15 @@ def _discrete_actions(task: Task) -> str:
     return _discrete(task.actions, "actions")
 
 
+def _policy_actions(task: Task) -> str:
+    from glueq.storage import action_layout
+
+    return action_layout.misfit(task.actions)
+
+
 def _bounded_actions(task: Task) -> str:
+    from glueq.storage import action_layout
+
     if need := action_layout.misfit(task.actions):
         return need
     layout = action_layout.ActionLayout(task.actions)
@@ -152,7 +151,7 @@ AGENTS = {
         shared_settings=_OF_NETWORKS,
         own_settings=PpoSettings,
         user_parts=("encoder", "update_rule"),
-        unmet_need=lambda task: action_layout.misfit(task.actions),
+        unmet_need=_policy_actions,
         plan="ppo.sizing:plan",
         open_player="ppo.policy:open_player",
         shares_batches=True,
@@ -206,6 +205,8 @@ def load(place: str) -> Any:
 
 def has_image(task: Task) -> bool:
     """Whether any part of the observation is an image."""
+    from glueq.glue.spaces import as_image, leaves
+
     return task.kind == "atari" or any(map(as_image, leaves(task.observations).values()))
 
 
@@ -233,6 +234,8 @@ def softmax_beta(settings: Mapping[str, Any]) -> float | None:
 
 def check_suits(agent: str, task: Task) -> None:
     """Refuse spaces that the agent cannot handle, and name an agent that can."""
+    from glueq.glue.spaces import describe
+
     if need := _unmet_need(agent, task):
         other = suitable_agent(task)
         advice = f"use --agent {other}"
@@ -265,79 +268,7 @@ def refuse_ignored(agent: str, given: Mapping[str, Any], task: Task) -> None:
 
 
 def _unmet_need(agent: str, task: Task) -> str:
+    from glueq.glue.spaces import UNDECLARED
+
     # With undeclared actions, the environment's init will say what is wrong with its task spec.
     return "" if task.actions == UNDECLARED else AGENTS[agent].unmet_need(task)
-
-
-def make_built_in(name: str, user_parts: Mapping[str, Any]) -> BatchAgent:
-    """`user_parts` has SPECs or objects, by setting."""
-    if name == AUTO:
-        return ChosenLater(user_parts)
-    if name not in AGENTS:
-        names = ", ".join([AUTO, *AGENTS])
-        raise BadInputError(
-            f"--agent takes {names}, classic, file.py:Name or module:Name, not {name}"
-        )
-    for part in user_parts:
-        if part not in AGENTS[name].user_parts:
-            raise BadInputError(f"{flag(part)} and --agent {name} cannot combine")
-    kind = load(AGENTS[name].implementation)
-    return kind(user_parts) if user_parts else kind()
-
-
-class ChosenLater(BatchAgent):
-    """Its process starts before the spaces are known, so it becomes the agent that init names."""
-
-    def __init__(self, user_parts: Mapping[str, Any]) -> None:
-        self._user_parts = user_parts
-
-    @functools.cached_property
-    def _agent(self) -> BatchAgent:
-        return make_built_in(DEFAULT, self._user_parts)
-
-    def work_ahead(self) -> None:
-        self._agent.work_ahead()  # torch loads while the environment does
-
-    def describe(self) -> AgentDescription:
-        return AgentDescription(AUTO)
-
-    def init(self, setup: AgentSetup) -> AgentReport:
-        name = setup.settings.get("agent", AUTO)
-        name = name if name in AGENTS else DEFAULT
-        if name != self._agent.describe().name:
-            self._agent.cleanup()
-            self._agent = make_built_in(name, self._user_parts)
-        return self._agent.init(setup)
-
-    def step(self, batch: AgentCalls) -> Actions:
-        return self._agent.step(batch)
-
-    def learn_pending(self) -> None:
-        self._agent.learn_pending()
-
-    def message(self, text: str) -> str:
-        return self._agent.message(text)
-
-    def metrics(self) -> dict[str, float]:
-        return self._agent.metrics()
-
-    def network(self) -> State | None:
-        return self._agent.network()
-
-    def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
-        return self._agent.sample_replay(query)
-
-    def cleanup(self) -> None:
-        self._agent.cleanup()
-
-    def save(self) -> Snapshot:
-        return self._agent.save()
-
-    def save_chunk(self, name: str) -> State:
-        return self._agent.save_chunk(name)
-
-    def restore(self, state: State) -> Restored:
-        return self._agent.restore(state)
-
-    def restore_chunk(self, chunk: Chunk) -> None:
-        self._agent.restore_chunk(chunk)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from glueq.common.notices import logger, notices_shown_by
+from glueq.common.notices import notices_shown_by
 from glueq.common.terminal import duration, say
 from glueq.experiment.progress import Observer, Status
 from glueq.storage.logs import EpochRow
@@ -100,9 +100,6 @@ class TrainingProgress(Observer):
         self._recent: collections.deque[tuple[float, int]] = collections.deque()
         self._training_seconds = self._testing_seconds = 0.0
         self._updated_at = time.monotonic()
-
-    def notice(self, text: str) -> None:
-        logger.warning(text)
 
     def progress(self, status: Status) -> None:
         phase = f"{'testing' if status.evaluating else 'epoch'} {status.epoch}"

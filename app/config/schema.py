@@ -11,12 +11,13 @@ from glueq.common.settings import Settings, about
 from glueq.config import presets
 from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import LimitSettings, OutputSettings, ScheduleSettings
-from glueq.glue.messages import RENDERS, EnvironmentSetup
 
 FROZEN = "frozen"
 """The agent that plays a network file, as in `glueq eval`."""
 
 if TYPE_CHECKING:
+    from glueq.glue.messages import EnvironmentSetup
+
     PresetName = str
 else:
     PresetName = Literal[(AUTO, *presets.NAMES)]
@@ -153,7 +154,9 @@ class RunConfig:
 
     def environment_setup(
         self, env_ids: list[int], renders: bool = False, verbatim: bool = False
-    ) -> EnvironmentSetup:
+    ) -> "EnvironmentSetup":
         """The message that initialises those environments. With `renders`, they can be drawn."""
+        from glueq.glue.messages import RENDERS, EnvironmentSetup  # `--help` must not load NumPy
+
         settings = self.to_settings() | {RENDERS: renders or self.output.display_screen}
         return EnvironmentSetup(settings, self.run.seed, env_ids, verbatim)

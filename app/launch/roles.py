@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from glueq.agent.config import user_parts_in
-from glueq.agent.registry import AUTO, make_built_in
+from glueq.agent.factory import make_built_in
+from glueq.agent.registry import AUTO
 from glueq.common.errors import BadInputError, PeerLostError, StoppedError
 from glueq.common.isolation import shielded_subprocesses
 from glueq.common.notices import logger

@@ -162,7 +162,9 @@ def _replay_bytes(config: RunConfig, task: Task, architecture: Architecture) -> 
     replay = config.agent.replay
     fields = memory.frame_fields(architecture, replay)
     action_reals = (
-        ActionLayout(task.actions).continuous if entry_of(config.task.agent).continuous_actions else 0
+        ActionLayout(task.actions).continuous
+        if entry_of(config.task.agent).continuous_actions
+        else 0
     )
     return replay.max_history * memory.transition_bytes(fields, replay, action_reals)
 

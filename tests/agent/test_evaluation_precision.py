@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from glueq.agent.deploy.api import Policy
-from glueq.agent.registry import make_built_in
+from glueq.agent.factory import make_built_in
 from glueq.glue.messages import AgentCalls, AgentSetup, Call, Task
 from glueq.glue.spaces import Box, Discrete
 
