@@ -11,6 +11,7 @@ import msgspec
 import zmq
 
 from glueq.common.errors import BadInputError, ProtocolError
+from glueq.common.notices import logger
 from glueq.glue.native.protocol import (
     CLIENT,
     MAX_ARRAYS,
