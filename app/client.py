@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 class PolicyClient:
     """Plays one episode at a time with the network that `glueq serve` holds at `address`.
 
-    `keys` is a folder from `glueq keys`. Where the server explores, this client draws what that
-    `copy` of the environment draws in `glueq eval`. A server that is gone, full, or silent for
+    `keys` is a folder from `glueq keys`. Where the server explores, this client draws what the
+    environment numbered `copy` draws in `glueq eval`. A server that is gone, full, or silent for
     `timeout_seconds` raises ConnectionError. Give each thread and process a client of its own.
     """
 

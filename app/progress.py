@@ -98,11 +98,11 @@ class TrainingProgress(Observer):
     def __init__(self, display: Display) -> None:
         self._display = display
         self._recent: collections.deque[tuple[float, int]] = collections.deque()
-        self._training_seconds = self._testing_seconds = 0.0
+        self._training_seconds = self._evaluation_seconds = 0.0
         self._updated_at = time.monotonic()
 
     def progress(self, status: Status) -> None:
-        phase = f"{'testing' if status.evaluating else 'epoch'} {status.epoch}"
+        phase = f"{'evaluation' if status.evaluating else 'epoch'} {status.epoch}"
         summary = self._summary(status)
         if self._display.is_due(_LINE_SECONDS):
             self._display.show(f"{phase}  {summary}", lambda _: _bar(phase, status, summary))
@@ -114,7 +114,7 @@ class TrainingProgress(Observer):
             result.capped_episodes
         )
         self._display.say(
-            f"epoch {result.epoch}: test score {result.reward_per_epoch:.2f}{error} "
+            f"epoch {result.epoch}: evaluation score {result.reward_per_epoch:.2f}{error} "
             f"({result.num_episodes} game{'s' * (result.num_episodes != 1)}{capped}){mean_q}; "
             f"{result.step:,} steps, {result.frames:,} frames, {duration(result.seconds)}"
         )
@@ -125,22 +125,24 @@ class TrainingProgress(Observer):
         parts = [f"{status.step:,}/{about}{status.last_step:,} steps"]
         if status.evaluating:
             games = f"{status.evaluation_episodes} game{'s' * (status.evaluation_episodes != 1)}"
-            parts.append(f"{status.evaluation_steps:,} test steps, {games} over")
+            parts.append(f"{status.evaluation_steps:,} evaluation steps, {games} over")
         elif speed:
             parts.append(f"{speed:,.0f}/s")
         if status.recent_score is not None and not status.evaluating:
             parts.append(f"score {status.recent_score:.1f}")
         if speed:
-            with_tests = 1 + self._testing_seconds / self._training_seconds
-            parts.append(f"{duration((status.last_step - status.step) / speed * with_tests)} left")
+            with_evaluation = 1 + self._evaluation_seconds / self._training_seconds
+            parts.append(
+                f"{duration((status.last_step - status.step) / speed * with_evaluation)} left"
+            )
         return "  ".join(parts)
 
     def _training_speed(self, status: Status) -> float:
-        """Steps a second of late, on a clock that stands still during tests."""
+        """Steps a second of late, on a clock that stands still during evaluation."""
         now = time.monotonic()
         elapsed, self._updated_at = now - self._updated_at if self._recent else 0.0, now
         if status.evaluating:
-            self._testing_seconds += elapsed
+            self._evaluation_seconds += elapsed
         else:
             self._training_seconds += elapsed
         if not status.evaluating or not self._recent:

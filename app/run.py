@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class Metric(NamedTuple):
+    """A logged series: the training steps at which it was measured, and its values."""
+
     steps: list[int]
     values: list[float]
 
@@ -55,7 +57,7 @@ class Run:
 
     @property
     def results(self) -> list[dict[str, Any]]:
-        """A dictionary for each test, with the columns of `results.csv`."""
+        """A dictionary for each evaluation, with the columns of `results.csv`."""
         return [{name: _parse_cell(row[name]) for name in row} for row in self._rows("results.csv")]
 
     def metrics(self, phase: str = "train") -> dict[str, Metric]:
@@ -84,7 +86,7 @@ class Run:
 
     @property
     def statistics(self) -> dict[str, Any]:
-        """Totals and rates of training, and the scores of its episodes and of its tests."""
+        """Totals and rates of training, and the scores of its episodes and evaluations."""
         record, scores = self._record(), []
         totals: dict[str, Any] = {"steps": 0, "frames": 0, "seconds": 0.0}
         for row in self._rows("learning.csv"):

@@ -19,6 +19,7 @@ import numpy as np
 from glueq.experiment.evaluation import reference_scores
 from glueq.storage.config_file import read_config, write_config
 from glueq.storage.logs import EpisodeRow, EpochRow
+from glueq.storage.network_file import or_shipped
 from glueq.sweeps.folder import SweepFolder, record_arm
 from glueq.sweeps.grid import games_named
 
@@ -35,7 +36,7 @@ def write_sweep(path: Path, games: list[str], seeds: int, epochs: int, steps: in
     for step in np.linspace(0, steps, EPISODES + 1, dtype=int)[1:]:
         episodes += f"{random.random():.10g},0.01,{step},1,500,{step / 300:.3f},{4 * step}\n"
     with folder.held():
-        network = shutil.copy(REFERENCE / "pong.pkl", path)
+        network = shutil.copy(or_shipped("pong"), path)
         for game in games:
             known, ease = reference_scores(game), random.lognormal(-1, 0.9)
             for (arm, n_step), seed in ((each, n) for each in ARMS.items() for n in range(seeds)):

@@ -15,11 +15,11 @@ COMMANDS = {
     "eval": ("play", "score a network on whole games"),
     "watch": ("play", "show a network at play, in a window or as a video"),
     "record": ("play", "save play, from the keyboard or a network, as demonstrations"),
-    "plot": ("reports", "draw learning curves, or a picture of a network"),
+    "plot": ("reports", "draw learning curves, or a figure of a network"),
     "report": ("reports", "write one HTML page on some runs"),
     "serve": ("deploy", "serve a network's actions to other programs"),
     "export": ("deploy", "write a network as ONNX"),
-    "check-env": ("train", "test an environment, and say what to change"),
+    "check-env": ("train", "check an environment, and say what to change"),
     "agent": ("roles", "run the agent alone"),
     "environment": ("roles", "run the environment alone"),
     "experiment": ("roles", "run the experiment alone"),
@@ -31,6 +31,7 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command that `arguments` name, and return its exit status."""
     # Only torch computes enough to want threads. NumPy's would spin on the cores that it needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # By default an idle torch thread spins for milliseconds, on the core that the emulator needs.

@@ -49,6 +49,7 @@ class SourceSettings(Settings, frozen=True):
 
 
 def parser_for(command: str, description: str, own: type[Settings]) -> Parser:
+    """The parser of a command that takes a NETWORK, and the flags in `own`."""
     parser = Parser(command, description, [], usage="NETWORK ")
     parser.add_argument("network", metavar="NETWORK", help=NETWORK_HELP)
     for option in (options_of(own) | options_of(SourceSettings)).values():
@@ -58,6 +59,8 @@ def parser_for(command: str, description: str, own: type[Settings]) -> Parser:
 
 @dataclasses.dataclass
 class Source:
+    """A network file to deploy, checked against the flags each time that it is read."""
+
     path: Path  # of the file
     settings: SourceSettings
 
@@ -105,6 +108,7 @@ def _module_of_run(named: Path, setting: str) -> str:
 
 
 def serve_command(arguments: Sequence[str]) -> int:
+    """`glueq serve`: answer clients' observations with a network's actions."""
     description = "Serve a network's actions to other programs, and pick up each new version of it."
     parser = parser_for("serve", description, ServerSettings)
     parser.add_settings(("device", "threads", "precision", "kernels"))
@@ -145,6 +149,7 @@ class ExportSettings(Settings, frozen=True):
 
 
 def export_command(arguments: Sequence[str]) -> int:
+    """`glueq export`: write a network as ONNX."""
     description = "Write a network as ONNX, with its input scaling, and check it in onnxruntime."
     flags = parser_for("export", description, ExportSettings).read(arguments)
     name = Path(with_home(flags["network"])).resolve().name

@@ -148,6 +148,7 @@ def read_paths(runs: Sequence[Any]) -> list[Path]:
 
 
 def read_keywords(keywords: Mapping[str, Any], options: Mapping[str, Option]) -> dict[str, Any]:
+    """The keywords of `glueq.plot` or `glueq.report`, checked as their flags would be."""
     flags: dict[str, Any] = {}
     for name, value in keywords.items():
         if name not in options:

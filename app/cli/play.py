@@ -32,7 +32,8 @@ _EVAL_FLAGS = (*PLAY_FLAGS, "test_envs", "pause", "display_screen", *names_in(Pr
 
 
 def eval_command(arguments: Sequence[str]) -> int:
-    description = "Score a network on whole games, played as in its own tests unless flags differ."
+    """`glueq eval`: score a network on whole episodes."""
+    description = "Score a network on whole episodes, played as in its run unless flags differ."
     parser = Parser("eval", description, [], usage="NETWORK ")
     parser.add_argument("network", metavar="NETWORK", help=NETWORK_HELP)
     for option in options_of(EvaluationSettings).values():
@@ -70,6 +71,7 @@ def _as_text(result: "Evaluation") -> str:
 
 
 def watch_command(arguments: Sequence[str]) -> int:
+    """`glueq watch`: show a network at play."""
     description = "Show a network at play, with its Q-values: in a window, or else as a video."
     parser = Parser("watch", description, [], usage="NETWORK ")
     parser.add_argument("network", metavar="NETWORK", help=NETWORK_HELP)
@@ -109,6 +111,7 @@ def _unused_name(network: Path, suffix: str) -> str:
 
 
 def record_command(arguments: Sequence[str]) -> int:
+    """`glueq record`: save play as demonstrations."""
     description = (
         "Save play for --demonstrations and --guide: a network's, or without one your own, "
         "from the keyboard."

@@ -18,6 +18,7 @@ from glueq.config.commands import (
 
 
 def plot_command(arguments: Sequence[str]) -> int:
+    """`glueq plot`: write one figure."""
     description = (
         "Draw the learning curves of runs, or their statistics across games (aggregates, "
         "aggregate-curves, profile, improvement); or one network's first layer (filters), its "
@@ -40,6 +41,7 @@ def plot_command(arguments: Sequence[str]) -> int:
 
 
 def report_command(arguments: Sequence[str]) -> int:
+    """`glueq report`: compare runs, as a page, JSON or files."""
     description = (
         "Compare arms with each other and with published baselines: as one self-contained HTML "
         "page, as JSON, or as a paper's tables and figures. --rom names the game of "

@@ -33,6 +33,7 @@ _CLASSIC_AGENT_FLAGS = (
 
 
 def agent_command(arguments: Sequence[str]) -> int:
+    """`glueq agent`: the agent in a process of its own."""
     description = "Be the agent of the experiment at --address, which sends the settings."
     stop = StopRequest()
     if launcher := Launcher.attach(stop):
@@ -66,6 +67,7 @@ _CLASSIC_ENVIRONMENT_FLAGS = (
 
 
 def environment_command(arguments: Sequence[str]) -> int:
+    """`glueq environment`: environments in a process of their own."""
     description = "Be an environment of the experiment at --address, which sends the settings."
     stop = StopRequest()
     if launcher := Launcher.attach(stop):
@@ -111,6 +113,7 @@ def _game_named_by(flags: Mapping[str, Any]) -> BatchEnvironment | None:
 
 
 def experiment_command(arguments: Sequence[str]) -> int:
+    """`glueq experiment`: the process that holds the glue and the run folder."""
     stop = StopRequest()
     launcher = Launcher.attach(stop)
     description = "Hold the glue and the run folder, for roles that connect to --address."
@@ -141,6 +144,7 @@ def experiment_command(arguments: Sequence[str]) -> int:
 
 
 def glue_command(arguments: Sequence[str]) -> int:
+    """`glueq glue`: relay between three classic RL-Glue clients."""
     description = "Stand in for rl_glue: join a classic agent, environment and experiment."
     flags = Parser("glue", description, ["glue_port", "glue_host"]).read(arguments)
     place, stop = PlaceSettings.take_from(flags), StopRequest()
@@ -155,6 +159,7 @@ def glue_command(arguments: Sequence[str]) -> int:
 
 
 def keys_command(arguments: Sequence[str]) -> int:
+    """`glueq keys`: make CURVE keys for roles on other hosts."""
     description = "Make CURVE keys in a folder. Keys that are there already are kept."
     parser = Parser("keys", description, [], usage="FOLDER [NAME ...] ")
     parser.add_argument("folder", metavar="FOLDER")

@@ -1,4 +1,4 @@
-"""`glueq sweep`"""
+"""`glueq sweep`: its flags, and whether they make a grid or a search."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,6 +26,7 @@ _DESCRIPTION = (
 
 
 def sweep_command(arguments: Sequence[str]) -> int:
+    """`glueq sweep`: train a grid of runs, or search over ranges."""
     for name, reason in NOT_IN_A_SWEEP.items():
         if name != "config" and flag(name) in (word.partition("=")[0] for word in arguments):
             raise BadInputError(f"a sweep takes no {flag(name)}: {reason}")
@@ -42,8 +43,8 @@ def sweep_command(arguments: Sequence[str]) -> int:
         flags["seed"] = swept_options()["seed"].read(flags.pop("seeds"), "--seeds")
 
     from glueq.sweeps import grid
-    from glueq.sweeps import sweep as sweeping
     from glueq.sweeps.folder import SweepFolder
+    from glueq.sweeps.sweep import dry_run, run_sweep
 
     prefix = (file.common | flags).get("experiment_prefix", [""])[0]
     folder = SweepFolder(Path(sweep.run_dir or grid.default_folder(path, prefix, flags)).absolute())
@@ -57,7 +58,7 @@ def sweep_command(arguments: Sequence[str]) -> int:
     elif unused := [name for name in ("parallel_trials", "prune") if name in file.own | own]:
         raise BadInputError(f"{flag(unused[0])} is for a search, which needs a range or --trials")
     else:
-        act = sweeping.dry_run if is_dry_run else sweeping.run_sweep
+        act = dry_run if is_dry_run else run_sweep
         act(grid.list_runs(file, flags), folder, sweep)
     return 0
 

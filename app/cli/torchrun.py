@@ -19,6 +19,7 @@ from glueq.storage.config_file import read_config
 
 
 def run(name: str, command: Callable[[Sequence[str]], int], arguments: Sequence[str]) -> int:
+    """Run `command` on rank 0, and be one of its learners on any other rank."""
     if not torchrun.has_just_started_this():
         return command(arguments)
     torchrun.join()

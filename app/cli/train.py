@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def train_command(arguments: Sequence[str]) -> int:
+    """`glueq train`: supervise the three roles, or host them all in this process."""
     watch_parent(lambda: signal.raise_signal(signal.SIGTERM))  # no run outlives a sweep's worker
     description = "Train an agent. Later overrides earlier: preset, --protocol, --config, flags."
     flags = Parser("train", description, OPTIONS).read(arguments)
@@ -45,6 +46,7 @@ _INDENT = " " * 18
 
 
 def check_env_command(arguments: Sequence[str]) -> int:
+    """`glueq check-env`: print the findings on an environment."""
     description = "Play an environment at random, and say what to change before training on it."
     parser = Parser("check-env", description, _CHECK_FLAGS, usage="SPEC ")
     parser.add_argument("env", metavar="SPEC", help="a Gymnasium id, file.py:Name or module:Name")

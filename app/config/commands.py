@@ -106,7 +106,7 @@ class PlotSettings(Settings, frozen=True):
             "episode",
             "returns",
         ],
-        about("learning curves, statistics across games, or a picture of one network"),
+        about("learning curves, statistics across games, or a figure of one network"),
     ] = "curves"
     epoch: Annotated[int, about("the run's network of this epoch, not its best", ge=0)] | None = (
         None

@@ -51,7 +51,7 @@ _RECIPE = {
 
 
 def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Its shape and its view of the game; unless a preset is named, how it was trained, too."""
+    """The network's shape and preprocessing and, unless a preset is named, how it was trained."""
     names = {*_SHAPE, *_VIEW} | (set() if "preset" in given else _RECIPE)
     inherited = read_settings(
         pick(network.settings, sorted(names)), "the network file", stored=True
@@ -163,7 +163,7 @@ def environment_of(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, 
     arguments = [*(own if same else ()), *given.get("env_arg", [])]
     found: dict[str, Any] = {"env_arg": list(dict.fromkeys(arguments))}
     if same and "env" in given and not given["env"].startswith(EXTERNAL):
-        # Copies that share a simulator would give wrong scores, and nothing would show it.
+        # Environments sharing a simulator would give wrong scores, and nothing would show it.
         for name in ("single_instance", "process_per_copy"):
             if name not in given and network.settings.get(name) is True:
                 found[name] = True

@@ -36,7 +36,7 @@ class AmbiguousError(ValueError):
 
 
 def read_number(text: str, whole: bool, highest: float = math.inf) -> decimal.Decimal:
-    """Exact, for 1e6 and for long seeds alike. A `highest` can rule out a reading in thousands."""
+    """Parse a number such as 1e6, 50k or 1,000, exactly. `highest` may rule out thousands."""
     text = plain_signs(text).strip()
     # Where a fraction is allowed, m may be meant for minutes or thousandths.
     multiplier = (_MULTIPLIERS | {"m": 10**6} if whole else _MULTIPLIERS).get(text[-1:], 1)
@@ -62,7 +62,7 @@ def read_number(text: str, whole: bool, highest: float = math.inf) -> decimal.De
 
 
 def plain_schedule(text: str) -> str:
-    """With its numbers as Python writes them. What is no schedule is left to its reader."""
+    """The schedule with its numbers as Python writes them. Other text is left unchanged."""
     call = re.fullmatch(r"(?s)\s*([a-zA-Z]+)\s*\((.*)\)\s*", text)
     kind, arguments = call.groups() if call else ("", text)
     # Where commas part too much, only a semicolon or a comma and a space does.
@@ -86,6 +86,7 @@ def plain_schedule(text: str) -> str:
 
 
 def plain_layer(text: str) -> str:
+    """A `--layer` with its number of units as Python writes it."""
     units = r"(?i)(?:^\s*|units['\"]?\s*=\s*)(\d(?:[\w.]|,(?=\d{3}\b))*)"
     return re.sub(
         units,
@@ -168,6 +169,8 @@ _OTHER_SPELLINGS = {
 
 @dataclasses.dataclass(frozen=True)
 class Option:
+    """One setting: its group, type, default and help, and how a value for it is parsed."""
+
     name: str
     group: type[Settings]
     annotation: Any
@@ -292,6 +295,7 @@ class Option:
 
 
 def options_of(group: type[Settings]) -> dict[str, Option]:
+    """The group's settings, by name."""
     options = {}
     for field in msgspec.structs.fields(group):
         info = types.type_info(field.type)
@@ -308,15 +312,17 @@ OPTIONS = {name: option for group in GROUPS for name, option in options_of(group
 
 
 def names_in(*groups: type[Settings]) -> list[str]:
+    """The names of those groups' settings."""
     return [name for group in groups for name in group.__struct_fields__]
 
 
 def pick(values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Those of the named values that are present."""
     return {name: values[name] for name in names if name in values}
 
 
 def is_a_runs_config(values: Mapping[str, Any]) -> bool:
-    """A run lists every setting, even those that nobody would write down beside one another."""
+    """Whether glueq wrote the file: only a run's `config.toml` lists all of these together."""
     return values.keys() >= {"waive_wrappers", "single_instance", "agent_arg", "process_per_copy"}
 
 

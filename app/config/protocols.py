@@ -1,4 +1,4 @@
-"""The published ways of playing and testing Atari. Scores compare only within one."""
+"""The published ways of playing and evaluating Atari. Scores compare only within one."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,13 +29,13 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
 
 
 def plays_the_published_game(settings: Mapping[str, Any]) -> bool:
-    """Whether its scores can stand beside the human's: the usual game, for the usual time."""
+    """Whether human-normalised scores apply: the default game mode, with a published frame cap."""
     caps = {protocol["test_frame_cap"] for protocol in PROTOCOLS.values()}
     return settings.get("test_frame_cap") in caps and not _is_a_variation(settings)
 
 
 def protocol_name(settings: Mapping[str, Any]) -> str:
-    """Goes by the values, so that a run which overrides any of them is not mislabelled."""
+    """The protocol whose values the settings all have, or else `custom`."""
     if _is_a_variation(settings):
         return "custom"
     for name, values in PROTOCOLS.items():

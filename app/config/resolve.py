@@ -109,7 +109,7 @@ def resolve(
     if task.kind != "atari":  # the presets' and protocols' frame skip is Atari's
         settings["frame_skip"] = {**inherited, **given}.get("frame_skip", 1)
     if task.single_instance or agent.single_copy:
-        _use_one_copy(settings, given, task.name if task.single_instance else agent.name)
+        _use_one_environment(settings, given, task.name if task.single_instance else agent.name)
     _apply_implications(settings, given)
     if "epochs" not in given:
         is_open_ended = settings["epochs"] == MAX_EPOCHS  # a network file's, for its run's limits
@@ -144,15 +144,15 @@ def epochs_for_limits(settings: Mapping[str, Any], epochs: int) -> int:
 
 
 def _settle_schedule(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
-    groups, copies = settings["copy_groups"], settings["num_envs"]
-    if groups > copies and "copy_groups" in given:
+    groups, num_envs = settings["copy_groups"], settings["num_envs"]
+    if groups > num_envs and "copy_groups" in given:
         raise BadInputError(
-            f"--copy-groups {groups} needs as many copies, but --num-envs is {copies}"
+            f"--copy-groups {groups} needs as many environments, but --num-envs is {num_envs}"
         )
-    settings["copy_groups"] = min(groups, copies)  # a preset's groups give way to fewer copies
+    settings["copy_groups"] = min(groups, num_envs)  # a preset's groups give way to fewer
     for name in ("test_episodes", "keep_video"):
         if settings[name] and not settings["test_length"]:
-            raise BadInputError(f"{flag(name)} needs tests, but --test-length is 0")
+            raise BadInputError(f"{flag(name)} needs evaluation, but --test-length is 0")
 
 
 def _agent_name(named: str, preset: str, task: Task, peer: AgentDescription) -> str:
@@ -197,10 +197,12 @@ def _fit_to_task(settings: dict[str, Any], given: Mapping[str, Any], task: Task)
         settings["env_arg"] = list(task.arguments)
 
 
-def _use_one_copy(settings: dict[str, Any], given: Mapping[str, Any], reason: str) -> None:
+def _use_one_environment(settings: dict[str, Any], given: Mapping[str, Any], reason: str) -> None:
     for name in ("num_envs", "test_envs", "env_processes"):
         if given.get(name, 1) > 1:
-            raise BadInputError(f"{flag(name)} {given[name]} cannot be: {reason} is one copy only")
+            raise BadInputError(
+                f"{flag(name)} {given[name]} cannot be: {reason} is for one environment only"
+            )
         settings[name] = 1
 
 

@@ -36,7 +36,9 @@ class TaskSettings(Settings, frozen=True):
     waive_wrappers: Annotated[bool, about("use a network without those it was trained behind")] = (
         False
     )
-    single_instance: Annotated[bool, about("only one can exist, so it trains and tests")] = False
+    single_instance: Annotated[
+        bool, about("only one can exist, so it both trains and evaluates")
+    ] = False
     agent: Annotated[
         str,
         about(f"auto (by the actions), {', '.join(AGENTS)}, file.py:Name, module:Name or classic"),
@@ -58,7 +60,7 @@ class RunSettings(Settings, frozen=True):
     protocol: (
         Annotated[
             Literal["nature", "machado", "dopamine", "fast"],
-            about("play and test Atari as that paper did"),
+            about("play and evaluate Atari as that paper did"),
         ]
         | None
     ) = None
@@ -79,7 +81,9 @@ class ProcessSettings(Settings, frozen=True):
     ] = "zeromq"
     env_processes: Annotated[
         int,
-        about("processes that share the copies; 0 spreads Atari over spare cores", ge=0, le=1024),
+        about(
+            "processes that share the environments; 0 spreads Atari over spare cores", ge=0, le=1024
+        ),
     ] = 0
     process_per_copy: Annotated[bool, about("for a simulator with global state")] = False
 

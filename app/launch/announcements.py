@@ -21,16 +21,17 @@ from glueq.storage.run_folder import RunFolder, RunStore, epoch_networks
 def opening(
     display: Display, started: Started, path: Path | None, position: Position, request: Request
 ) -> None:
+    """Print the run's environment, agent, device and folder."""
     config, task, facts = started.config, started.task, started.report.facts
-    copies = f"{config.schedule.num_envs} {'copy' if config.schedule.num_envs == 1 else 'copies'}"
+    environments = f"{config.schedule.num_envs} environment{'s' * (config.schedule.num_envs != 1)}"
     if config.schedule.copy_groups > 1:
-        copies += f" in {config.schedule.copy_groups} groups"
+        environments += f" in {config.schedule.copy_groups} groups"
     about_task = (
         f"protocol {started.protocol}"
         if started.protocol
         else f"observations {describe(task.observations)}; actions {describe(task.actions)}"
     )
-    lines = {"Environment": f"{task.name}, {copies}; {about_task}"}
+    lines = {"Environment": f"{task.name}, {environments}; {about_task}"}
     agent_was_named = not request.leaves_open("agent")
     if "network" in facts:
         was_named = not request.leaves_open("preset")
@@ -53,6 +54,7 @@ def opening(
 
 
 def closing(request: Request, started: Started, store: RunStore, experiment: Experiment) -> None:
+    """Print how the run ended, and commands to try next."""
     if request.place.quiet:
         return
     position, config = experiment.position, started.config
@@ -61,7 +63,7 @@ def closing(request: Request, started: Started, store: RunStore, experiment: Exp
         outcome = f"Reached the target of {config.schedule.target_score:g}"
     elif limit := experiment.limit_reached:
         outcome = f"Reached {flag(limit)} {getattr(config.limits, limit):.15g}"
-    best = "" if position.best_score is None else f" Best test score: {position.best_score:.2f}."
+    best = "" if position.best_score is None else f" Best evaluation: {position.best_score:.2f}."
     say(
         f"\n{outcome} after {position.step:,} steps ({position.frames:,} frames) "
         f"in {duration(position.seconds)}.{best}"
@@ -101,6 +103,7 @@ def _flags_to_go_on(config: RunConfig, experiment: Experiment) -> list[object]:
 
 
 def already_finished(request: Request) -> None:
+    """Say that there is nothing to resume, and which flags would extend the run."""
     assert request.resumed is not None
     if not request.place.quiet:
         limits = [name for name, limit in msgspec.structs.asdict(request.limits).items() if limit]

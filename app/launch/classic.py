@@ -20,9 +20,8 @@ from glueq.config.schema import PlaceSettings
 from glueq.experiment.classic import ClassicExperiment, ClassicRecords
 from glueq.experiment.progress import Position
 from glueq.experiment.settings import LimitSettings
-from glueq.glue.classic import connection as client
 from glueq.glue.classic import views
-from glueq.glue.classic.connection import Connection, dialling_address
+from glueq.glue.classic.connection import Connection, dial, dialling_address, serve
 from glueq.glue.classic.exposed import ExposedAgent, ExposedEnvironment
 from glueq.glue.classic.views import CLASSIC
 from glueq.glue.classic.wire import Op
@@ -55,17 +54,18 @@ _EXPERIMENT_FLAGS = (
 
 @contextlib.contextmanager
 def join(role: str, place: PlaceSettings, stop: StopRequest) -> Iterator[Connection]:
+    """A connection to the classic glue, as that role."""
     if place.address or place.keys:
         raise BadInputError("--address and --keys are for glueq's own glue, not for --classic")
     address = dialling_address(place.glue_host, place.glue_port)
     if not place.quiet:
         logger.warning(f"the {role} is connecting to the classic glue on {address}")
-    with contextlib.closing(client.dial(address, role, stop)) as connection:
+    with contextlib.closing(dial(address, role, stop)) as connection:
         yield connection
 
 
 def classic_request(flags: Mapping[str, Any], has_environment: bool = False) -> Request:
-    """Any run's config.toml will do: what it says of copies, or of a far environment, is let be."""
+    """A role's request. A `--config` may be any run's: what cannot apply to it is ignored."""
     given = dict(flags)
     if config := given.pop("config", ""):
         ignored = _COPY_SETTINGS + (() if has_environment else _ENVIRONMENT_SETTINGS)
@@ -77,6 +77,7 @@ def classic_request(flags: Mapping[str, Any], has_environment: bool = False) -> 
 
 
 def run_environment(flags: Mapping[str, Any], stop: StopRequest) -> None:
+    """Serve our environment to a classic glue, until that ends."""
     request = classic_request(flags, has_environment=True)
     environment = local_environment(request)
 
@@ -94,12 +95,13 @@ def run_environment(flags: Mapping[str, Any], stop: StopRequest) -> None:
             join("environment", request.place, stop) as connection,
         ):
             exposed = ExposedEnvironment(environment, setup_for, screen.update if screen else None)
-            client.serve(connection, "environment", exposed)
+            serve(connection, "environment", exposed)
     finally:
         environment.cleanup()
 
 
 def run_experiment(flags: Mapping[str, Any], stop: StopRequest) -> None:
+    """Keep deep_q_rl's schedule of training and evaluation through a classic glue."""
     for name in flags:
         if name not in _EXPERIMENT_FLAGS:
             raise BadInputError(
@@ -176,13 +178,14 @@ _POLICY = re.compile(r"(?is)\s*(save|load)_policy\b(.*)")
 
 
 def run_agent(flags: Mapping[str, Any], stop: StopRequest) -> None:
+    """Serve our agent to a classic glue. With no experiment of ours, it writes the run folder."""
     request = classic_request(flags)
     check_outputs(request)
     with open_display(request.place.quiet) as display:
         agent = _RecordedAgent(request, display)
         with join("agent", request.place, stop) as connection, contextlib.closing(agent):
             try:
-                client.serve(connection, "agent", agent, agent.after_reply)
+                serve(connection, "agent", agent, agent.after_reply)
             except DivergedError:
                 raise
             except BaseException:

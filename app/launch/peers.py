@@ -48,6 +48,7 @@ def remote_peers(request: Request) -> dict[RoleName, int]:
 
 
 def classic_peers(request: Request) -> list[RoleName]:
+    """The roles that classic RL-Glue clients play."""
     specs: dict[RoleName, str] = {"agent": request.task.agent, "environment": request.task.env}
     return [name for name, spec in specs.items() if spec == CLASSIC]
 
@@ -55,7 +56,7 @@ def classic_peers(request: Request) -> list[RoleName]:
 def start_roles(
     children: Children, request: Request, address: str, import_path: Sequence[str] = ()
 ) -> None:
-    """A SPEC reaches its role from the launcher, never in a message."""
+    """Start the agent's and environments' processes. SPECs go as flags, never in a message."""
     task = request.task
     common = ["--address=" + re.sub(r"//(0\.0\.0\.0|\[::\]):", "//127.0.0.1:", address)]
     common += [f"--keys={request.place.keys}"] if request.place.keys else []
@@ -79,6 +80,7 @@ def start_roles(
 
 
 def local_environment(request: Request) -> BatchEnvironment:
+    """The request's environment, made in this process."""
     task, objects = request.task, request.objects
     return roles.make_environment(
         objects.get("env", task.env),

@@ -21,13 +21,13 @@ from glueq.storage.network_file import NetworkFile
 
 _KEYS = {"final": "final", "behaviour": "baseline"}  # as the files name each policy
 _PROGRESS_SECONDS = 10.0
-_NEGLIGIBLE_WEIGHT = 1e-7  # of a reward: a game that has lasted so long is cut off
+_NEGLIGIBLE_WEIGHT = 1e-7  # of a reward: a game that has lasted so long is truncated
 
 
 def export_if_tabular(
     glue: Glue, started: Started, folder: Path | None, stop: StopRequest, say: Callable[[str], None]
 ) -> None:
-    """It follows the last checkpoint, so a run that is stopped here does it again on resuming."""
+    """Score a table's two policies and write them. A run stopped here repeats it on resuming."""
     config = started.config
     if not entry_of(config.task.agent).is_tabular or folder is None:
         return
@@ -72,23 +72,23 @@ def _discounted_returns(
     if discount < 1:
         steps = math.log(_NEGLIGIBLE_WEIGHT) / math.log(discount) if discount else 1
         frame_cap = min(frame_cap, math.ceil(steps) * config.atari.frame_skip)
-    for copy in started.test_copies:
-        glue.abandon(copy)  # a limit may have ended the run in the middle of a game
-    trial = EvaluationPhase(glue, started.test_copies, frame_cap, episode_budget=episodes)
+    for env_id in started.test_env_ids:
+        glue.abandon(env_id)  # a limit may have ended the run in the middle of a game
+    phase = EvaluationPhase(glue, started.test_env_ids, frame_cap, episode_budget=episodes)
     returns: list[float] = []
     totals, weights = collections.defaultdict[int, float](float), dict[int, float]()
     reported_at = time.monotonic()
-    while played := trial.vector_step():
+    while played := phase.vector_step():
         stop.raise_if_requested()
         if time.monotonic() - reported_at > _PROGRESS_SECONDS:
             reported_at = time.monotonic()
-            say(f"  {len(returns):,} episodes played, {trial.steps:,} steps")
+            say(f"  {len(returns):,} episodes played, {phase.steps:,} steps")
         rows = zip(played.env_ids, played.asked.calls, played.time_steps.rewards, strict=True)
-        for copy, call, reward in rows:
+        for env_id, call, reward in rows:
             if call == Call.START:
-                weights[copy] = 1.0
+                weights[env_id] = 1.0
             else:
-                totals[copy] += weights[copy] * reward
-                weights[copy] *= discount
+                totals[env_id] += weights[env_id] * reward
+                weights[env_id] *= discount
         returns += [totals.pop(game.env_id) for game in played.finished]
     return returns

@@ -53,6 +53,8 @@ class Handover(msgspec.Struct):
 
 @dataclasses.dataclass
 class Child:
+    """One role's process, as the launcher sees it."""
+
     role: str
     process: subprocess.Popen[bytes]
     runs_user_code: bool
@@ -94,7 +96,10 @@ class Child:
 
 
 class Children:
-    """Its private `folder` holds the socket, and the notes that the experiment leaves."""
+    """The roles' processes, which are dismissed and then killed when its `with` block ends.
+
+    Its private `folder` holds the socket, and the notes that the experiment leaves.
+    """
 
     def __enter__(self) -> Self:
         self._resources = contextlib.ExitStack()

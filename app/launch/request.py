@@ -259,7 +259,7 @@ def check_classic_peers(request: Request) -> None:
     for name in ("num_envs", "test_envs", "env_processes"):
         if request.given.get(name, 1) > 1:
             raise BadInputError(
-                f"{flag(name)} {request.given[name]} cannot be: a classic peer is one copy only"
+                f"{flag(name)} {request.given[name]} cannot be: a classic peer has one environment"
             )
 
 

@@ -19,7 +19,6 @@ from glueq.config.resolve import epochs_for_limits, preset_epochs
 from glueq.config.schema import AGENT_CODE, PlaceSettings, ProcessSettings
 from glueq.experiment.settings import LimitSettings
 from glueq.storage import run_folder
-from glueq.storage import run_folder as kept_code
 from glueq.storage.network_file import NetworkFile, read_network
 
 _LIMITS = names_in(LimitSettings)
@@ -36,6 +35,8 @@ _SPEC_SETTINGS = ("env", "wrapper", *AGENT_CODE)
 
 @dataclasses.dataclass
 class Resumption:
+    """A run folder that can go on, and the settings with which it does."""
+
     path: Path
     settings: dict[str, Any]
     specs: dict[str, Any]  # as they are recorded, even where `settings` names the kept copies
@@ -62,10 +63,12 @@ def resume_target(place: PlaceSettings) -> Path | None:
 
 
 def saved_settings(path: Path) -> dict[str, Any]:
+    """The checked settings of a run folder's `config.toml`."""
     return read_settings(run_folder.read_settings(path), str(path / run_folder.CONFIG_NAME))
 
 
 def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Resumption:
+    """Check `given` and the user's code against the run at `path`. Nothing is written."""
     if not run_folder.holds_run(path):
         raise _not_resumable(path, given)
     record, config = run_folder.read_record(path), saved_settings(path)
@@ -93,13 +96,13 @@ def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Res
             raise BadInputError(f"--resume needs a checkpoint, but {path} had --write logs")
         located = with_kept_code(path, settings)
         sources = source_files(located)
-        changed = kept_code.changed_files(path, sources)
+        changed = run_folder.changed_files(path, sources)
         if changed and not accept_changed_code:
             raise BadInputError(
                 f"{changed[0]} has changed since the run began (the original is in "
-                f"{path / kept_code.CODE_FOLDER_NAME}); pass --accept-changed-code to go on with it"
+                f"{path / run_folder.CODE_FOLDER_NAME}); pass --accept-changed-code to use it"
             )
-        copies = path.resolve() / kept_code.CODE_FOLDER_NAME
+        copies = path.resolve() / run_folder.CODE_FOLDER_NAME
         if any(source.file.is_relative_to(copies) for source in sources.values()):
             logger.warning("a SPEC's file is gone, so the run folder's copy of it is used")
         settings = located
@@ -118,10 +121,10 @@ def with_kept_code(path: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings, with each SPEC whose file is gone pointing at where it now is, or its copy."""
     specs = _specs(settings)
     for label, spec in specs.items():
-        kept = kept_code.kept_file(path, label)
+        kept = run_folder.kept_file(path, label)
         if kept and source_file(spec) is None and not spec.startswith(user_code.EXTERNAL):
             place, name = user_code.split_spec(spec)
-            file = _moved_file(path, place, kept) or kept_code.kept_in_project(path, kept)
+            file = _moved_file(path, place, kept) or run_folder.kept_in_project(path, kept)
             specs[label] = f"{file.absolute()}:{name}"
     located = dict(settings) | {name: specs[name] for name in ("env", *AGENT_CODE) if name in specs}
     if "wrapper" in settings:
@@ -143,7 +146,7 @@ def _moved_file(run: Path, place: str, kept: Path) -> Path | None:
         for start in range(len(parts)):
             file = folder.joinpath(*parts[start:])
             with contextlib.suppress(OSError):
-                if file.stat().st_uid == kept.stat().st_uid and kept_code.is_same(file, kept):
+                if file.stat().st_uid == kept.stat().st_uid and run_folder.is_same(file, kept):
                     return file
     return None
 

@@ -24,7 +24,7 @@ from glueq.glue.roles import BatchAgent, BatchEnvironment, Role
 
 
 def make_agent(code: Mapping[str, Any]) -> BatchAgent:
-    """`code` has the `AGENT_CODE` settings, as SPECs or Python objects, and `agent_arg`."""
+    """The agent that `code` names: `AGENT_CODE` as SPECs or Python objects, and `agent_arg`."""
     source, arguments = code.get("agent", AUTO), code.get("agent_arg", ())
     own_parts = user_parts_in(code)
     if not isinstance(source, str) or names_code(source):
@@ -51,6 +51,7 @@ def make_environment(
     wrappers: Sequence[Any] = (),
     single_instance: bool = False,
 ) -> BatchEnvironment:
+    """From an id, a SPEC or a Python object; Atari's `rom` if `source` is empty."""
     if isinstance(source, str) and source == CLASSIC:
         raise _no_process_of_ours("--env")
     if isinstance(source, str) and not source:
@@ -77,6 +78,7 @@ def serve_role(
     stop: StopRequest,
     has_launcher: bool,
 ) -> int:
+    """Answer the experiment's calls until it says goodbye, and return the exit status."""
     if not place.address:
         raise BadInputError(f"glueq {name} needs the experiment's --address")
     if has_launcher:  # then the experiment does the explaining
@@ -119,6 +121,7 @@ def registration_as_json(env: str, imports_classes: bool = True) -> str | None:
 
 
 def adopt_registration(registration: str) -> None:
+    """Register here the Gymnasium id that `registration_as_json` described."""
     from gymnasium.envs.registration import EnvSpec, registry
 
     spec = EnvSpec.from_json(registration)

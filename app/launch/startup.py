@@ -27,7 +27,7 @@ class Started:
     config: RunConfig
     task: Task
     report: AgentReport
-    test_copies: list[int]
+    test_env_ids: list[int]
     protocol: str  # empty outside Atari
 
 
@@ -38,18 +38,18 @@ def start(
     training: bool = True,
     renders: bool = False,
 ) -> Started:
-    """With `renders`, the environment gets ready to answer `render`."""
+    """Resolve the config and initialise both roles. With `renders`, the environment can draw."""
     raw_task, agent = glue.environment.describe(), glue.agent.describe()
     config = request.resolve(raw_task, agent)
     if agent.single_copy and (config.run.nn_file or config.run.transfer_from):
         raise BadInputError(f"the agent {agent.name} cannot start from a network file")
 
-    training_copies = config.schedule.num_envs if training else 0
-    first_test_copy = 0 if raw_task.single_instance or agent.single_copy else training_copies
-    test_copies = list(range(first_test_copy, first_test_copy + config.schedule.test_envs))
-    copies = sorted({*range(training_copies), *test_copies})
+    training_envs = config.schedule.num_envs if training else 0
+    first_test_id = 0 if raw_task.single_instance or agent.single_copy else training_envs
+    test_env_ids = list(range(first_test_id, first_test_id + config.schedule.test_envs))
+    env_ids = sorted({*range(training_envs), *test_env_ids})
     renders = renders or (training and config.output.keep_video)
-    task = glue.init_environment(config.environment_setup(copies, renders, agent.classic))
+    task = glue.init_environment(config.environment_setup(env_ids, renders, agent.classic))
     config = config.with_rom(task.name if task.action_codes else None)  # the old ALE names no game
 
     earlier = request.resumed.record if request.resumed else {}
@@ -64,7 +64,7 @@ def start(
             settings,
             config.run.seed,
             task,
-            training_copies,
+            training_envs,
             network=request.network.to_state() if request.network else None,
             donor=read_network(config.run.transfer_from).to_state() if needs_donor else None,
             files={} if from_checkpoint else read_agent_files(settings, task),
@@ -74,7 +74,7 @@ def start(
     for text in report.notices:
         logger.warning(text)
     if request.network and not from_checkpoint:
-        played = range(training_copies) if training else test_copies
+        played = range(training_envs) if training else test_env_ids
         _restore_wrappers(request, glue, task, list(played), training)
     if task.applied and not task.action_codes:
         logger.warning(
@@ -82,11 +82,11 @@ def start(
             f"{task.applied.frame_skip}; of glueq's Atari settings, only --resize-method applies"
         )
     protocol = protocol_name(settings) if task.action_codes else ""
-    return Started(config, task, report, test_copies, protocol)
+    return Started(config, task, report, test_env_ids, protocol)
 
 
 def _restore_wrappers(
-    request: Request, glue: Glue, task: Task, copies: list[int], training: bool
+    request: Request, glue: Glue, task: Task, env_ids: list[int], training: bool
 ) -> None:
     """Give the wrappers what they learnt beside the network."""
     assert request.network is not None
@@ -105,4 +105,4 @@ def _restore_wrappers(
         )
     if task.watched_wrappers:
         mode: UpdateMode = "train" if training else "freeze"
-        glue.environment.update_wrappers(WrapperUpdate(copies, state, mode))
+        glue.environment.update_wrappers(WrapperUpdate(env_ids, state, mode))

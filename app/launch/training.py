@@ -45,6 +45,7 @@ _RECORDED_PACKAGES = ("glueq", "ale-py", "gymnasium", "numpy", "opencv-python-he
 
 
 def check_outputs(request: Request) -> None:
+    """Refuse outputs that conflict, or that need a library which is not installed."""
     output, place = request.output, request.place
     if output.write == "nothing" and (place.run_dir or place.resume.lower() == "auto"):
         raise BadInputError("--run-dir names a folder, but --write nothing makes none")
@@ -56,6 +57,7 @@ def check_outputs(request: Request) -> None:
 
 
 def create_store(request: Request, started: Started) -> RunStore:
+    """A new run folder or, with `--write nothing`, a store in memory."""
     config = started.config
     if config.output.write == "nothing":
         return RunStore()
@@ -73,6 +75,7 @@ def create_store(request: Request, started: Started) -> RunStore:
 
 @contextlib.contextmanager
 def open_screen(output: OutputSettings, environment: BatchEnvironment) -> Iterator[Screen | None]:
+    """The window of `--display-screen`, or None without that flag."""
     if not output.display_screen:
         yield None
         return
@@ -82,30 +85,32 @@ def open_screen(output: OutputSettings, environment: BatchEnvironment) -> Iterat
         yield Screen(environment, window.show)
 
 
-def best_games(
+def best_episode_video(
     started: Started,
     environment: BatchEnvironment,
     folder: Path | None,
 ) -> BestEpisodeVideo | None:
+    """The recorder of `--keep-video`, or None without that flag."""
     if folder is None or not started.config.output.keep_video:
         return None
     from glueq.analysis.video import VideoWriter, can_write_mp4
 
     suffix = ".mp4" if can_write_mp4() else ".gif"
 
-    def write(epoch: int, reel: Clip) -> None:
+    def write(epoch: int, clip: Clip) -> None:
         # Only Atari's clock is known. Elsewhere, a short game is slowed down to be seen.
-        rate = min(max(len(reel) / _SHORT_VIDEO_SECONDS, 2), 30)
+        rate = min(max(len(clip) / _SHORT_VIDEO_SECONDS, 2), 30)
         if started.task.applied:
             rate = _ATARI_FRAMES_PER_SECOND / started.task.applied.frame_skip
         with VideoWriter(folder / f"best_game_{epoch}{suffix}", rate) as video:
-            for picture in reel:
-                video.add(picture)
+            for image in clip:
+                video.add(image)
 
-    return BestEpisodeVideo(environment, len(started.test_copies), write)
+    return BestEpisodeVideo(environment, len(started.test_env_ids), write)
 
 
 def train_from_python(keywords: Mapping[str, Any], callbacks: Any) -> Run:
+    """`glueq.train`, with this process as the experiment."""
     if not isinstance(callbacks, list | tuple):
         callbacks = [] if callbacks is None else [callbacks]
     for each in callbacks:
@@ -171,6 +176,10 @@ def run_experiment(
     opened: Callable[[Path], None] = lambda _: None,
     callbacks: Sequence[Callback] = (),
 ) -> Run:
+    """Initialise the roles, restore any checkpoint, train, and write the run's record.
+
+    `opened` is told the run folder once that can be resumed.
+    """
     check_outputs(request)
     with contextlib.ExitStack() as resources:
         display = resources.enter_context(open_display(request.place.quiet))
@@ -189,12 +198,12 @@ def run_experiment(
         )
 
         plan = Plan(config.schedule, config.limits)
-        videos = best_games(started, glue.environment, store.path)
-        audience = Callbacks(
+        videos = best_episode_video(started, glue.environment, store.path)
+        every_callback = Callbacks(
             TrainingProgress(display), UserCallbacks(callbacks, task, glue.agent), screen, videos
         )
         experiment = Experiment(
-            glue, store, plan, task, started.test_copies, started.protocol, audience, stop
+            glue, store, plan, task, started.test_env_ids, started.protocol, every_callback, stop
         )
         if checkpoint is not None:
             experiment.restore(checkpoint)

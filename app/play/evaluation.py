@@ -27,42 +27,48 @@ _PROGRESS_SECONDS = 10.0
 
 
 @dataclasses.dataclass
-class Games:
+class Evaluator:
+    """Plays whole episodes with an initialised agent that does not learn."""
+
     glue: Glue
     started: Started
     stop: StopRequest
     quiet: bool
     reports_progress: bool = True
-    games: list[Episode] = dataclasses.field(default_factory=list)  # once `rounds` has run out
+    games: list[Episode] = dataclasses.field(
+        default_factory=list
+    )  # once `vector_steps` has run out
 
     def remark(self, text: str) -> None:
         if not self.quiet:
             logger.warning(text)
 
-    def rounds(self, episodes: float, step_budget: float = math.inf) -> Iterator[VectorStep]:
+    def vector_steps(self, episodes: float, step_budget: float = math.inf) -> Iterator[VectorStep]:
         """Whole games: none starts once either budget is spent."""
         config = self.started.config
-        trial = EvaluationPhase(
+        phase = EvaluationPhase(
             self.glue,
-            self.started.test_copies,
+            self.started.test_env_ids,
             config.schedule.test_frame_cap,
             step_budget=step_budget,
             episode_budget=episodes,
             pause_seconds=config.schedule.pause,
         )
         reported_at = time.monotonic()
-        while played := trial.vector_step():
+        while played := phase.vector_step():
             yield played
             self.stop.raise_if_requested()
             if self.reports_progress and time.monotonic() - reported_at > _PROGRESS_SECONDS:
                 reported_at = time.monotonic()
                 planned = f" of {episodes}" if math.isfinite(episodes) else ""
-                self.remark(f"{len(trial.episodes)}{planned} games played, {trial.steps:,} steps")
-        self.games = trial.episodes
+                self.remark(f"{len(phase.episodes)}{planned} games played, {phase.steps:,} steps")
+        self.games = phase.episodes
 
 
 @dataclasses.dataclass(kw_only=True)
-class Play(Games):
+class NetworkEvaluator(Evaluator):
+    """An `Evaluator` whose agent plays a network file."""
+
     network: NetworkFile
 
 
@@ -70,20 +76,23 @@ class Play(Games):
 def playing(
     network: Path,
     flags: Mapping[str, Any],
-    copies: int = 1,
+    num_envs: int = 1,
     renders: bool = False,
-) -> Iterator[Play]:
-    request = request_to_play(Path(with_home(network)), flags, copies)
+) -> Iterator[NetworkEvaluator]:
+    """Start a frozen agent and its network's environment, `num_envs` of them in parallel."""
+    request = request_to_play(Path(with_home(network)), flags, num_envs)
     assert request.network is not None
 
     stop = StopRequest()
     with stop.on_signals(), peers.connect_to_children(request, stop) as glue:
         started = start(request, glue, training=False, renders=renders)
-        yield Play(glue, started, stop, request.place.quiet, network=request.network)
+        yield NetworkEvaluator(glue, started, stop, request.place.quiet, network=request.network)
 
 
 @dataclasses.dataclass
 class Evaluation:
+    """The result of `glueq eval`. Its fields are the keys of `--json`."""
+
     mean: float
     standard_error: float | None
     human_normalised: float | None
@@ -102,11 +111,12 @@ class Evaluation:
 
 
 def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluation:
+    """Score the network on that many whole episodes."""
     with (
         playing(network, flags, min(episodes, 10)) as play,
         open_screen(play.started.config.output, play.glue.environment) as screen,
     ):
-        for played in play.rounds(episodes):
+        for played in play.vector_steps(episodes):
             if screen is not None:
                 screen.update(played.env_ids[0])
 

@@ -30,7 +30,7 @@ from glueq.glue.spaces import NumberedActions
 from glueq.launch import peers
 from glueq.launch.request import make_request
 from glueq.launch.startup import start
-from glueq.play.evaluation import Games, playing
+from glueq.play.evaluation import Evaluator, playing
 from glueq.play.watch import action_names, natural_rate
 from glueq.storage.demonstrations import DemonstrationWriter, Header, RecordedStep
 from glueq.storage.minari import MinariWriter, dataset_folder, is_dataset_id
@@ -58,6 +58,7 @@ def default_controls(action_names: Sequence[str]) -> Controls:
 
 
 def read_controls(text: str, actions: int) -> Controls:
+    """Parse `--controls`, such as `left=0,right=2,none=1`, for that many actions."""
     controls: Controls = {}
     for entry in re.findall(r"[^\s,;]+", re.sub(r"\s*([=:+])\s*", r"\1", text.lower())):
         match = re.fullmatch(r"(.+)[=:]([0-9]{1,5})", entry)
@@ -90,6 +91,7 @@ def action_for(controls: Controls, held: frozenset[str], legal: np.ndarray | Non
 
 
 def explain(controls: Controls, action_names: Sequence[str]) -> str:
+    """Each single key and its action, in words."""
     single = {"".join(keys) or "no key": a for keys, a in controls.items() if len(keys) < 2}
     return ", ".join(f"{key}: {action_names[action]}" for key, action in single.items())
 
@@ -98,7 +100,7 @@ _POLL_SECONDS = 0.01
 
 
 class Keyboard(BatchAgent):
-    """Once it `has_left`, its last action is a filler, which must not be played."""
+    """The keyboard as an agent. Once the user `has_left`, its last action must not be played."""
 
     def __init__(self, window: Window, environment: BatchEnvironment, stop: StopRequest) -> None:
         self._window, self._environment, self._stop = window, environment, stop
@@ -117,18 +119,18 @@ class Keyboard(BatchAgent):
         return AgentReport()
 
     def step(self, batch: AgentCalls) -> Actions:
-        picture = self._environment.render(batch.copies[0])
-        if picture is None:
-            raise BadInputError(f"{self._name} draws no picture, so there is nothing to play by")
+        image = self._environment.render(batch.copies[0])
+        if image is None:
+            raise BadInputError(f"{self._name} draws no image, so there is nothing to play by")
         if not batch.acting_rows():
-            self.has_left = not self._window.show(picture)
+            self.has_left = not self._window.show(image)
             return Actions({})
         mask = batch.info.get(ACTION_MASK)
-        action = self._await_action(picture, None if mask is None else mask[0])
+        action = self._await_action(image, None if mask is None else mask[0])
         return Actions(self._actions.to_columns(np.array([action])))
 
-    def _await_action(self, picture: np.ndarray, legal: np.ndarray | None) -> int:
-        while self._window.show(picture) and not self._stop.signal_name:
+    def _await_action(self, image: np.ndarray, legal: np.ndarray | None) -> int:
+        while self._window.show(image) and not self._stop.signal_name:
             time.sleep(max(self._due_at - time.monotonic(), 0))
             held = self._window.keys_held()
             self._has_begun |= bool(held)
@@ -145,6 +147,7 @@ class Keyboard(BatchAgent):
 
 
 def numbered(actions: Any) -> NumberedActions:
+    """The action space as numbers. Continuous actions are refused."""
     try:
         return NumberedActions(actions)
     except BadInputError as error:
@@ -154,7 +157,8 @@ def numbered(actions: Any) -> NumberedActions:
 @contextlib.contextmanager
 def at_the_keyboard(
     flags: Mapping[str, Any], own: RecordSettings
-) -> Iterator[tuple[Games, Keyboard]]:
+) -> Iterator[tuple[Evaluator, Keyboard]]:
+    """Open a window, and start the environment with the keyboard as its agent."""
     request, stop = make_request({"transport": "in-process", **flags}), StopRequest()
     with contextlib.ExitStack() as resources:
         resources.enter_context(stop.on_signals())
@@ -164,7 +168,7 @@ def at_the_keyboard(
         keyboard = Keyboard(window, environment, stop)
         glue = Glue(keyboard, environment)
         started = start(request, glue, training=False, renders=True)
-        play = Games(glue, started, stop, request.place.quiet)
+        play = Evaluator(glue, started, stop, request.place.quiet)
         play.reports_progress = False
 
         names = action_names(play)
@@ -181,7 +185,7 @@ def record(
     flags: Mapping[str, Any],
     own: RecordSettings,
 ) -> str:
-    """Without a network, from the keyboard. Returns what was written, in words."""
+    """Record a network's play, or else the keyboard's. Returns what was written, in words."""
     _check_before_play(network, flags, own)
     path = _destination(own)
     with contextlib.ExitStack() as resources:
@@ -201,7 +205,9 @@ def record(
         if keyboard:
             keyboard.while_waiting = writer.flush
         with contextlib.suppress(StoppedError):
-            for played in play.rounds(own.episodes or (math.inf if keyboard or own.steps else 1)):
+            for played in play.vector_steps(
+                own.episodes or (math.inf if keyboard or own.steps else 1)
+            ):
                 writer.add(_sight(played))
                 steps += played.steps
                 for game in played.finished:

@@ -48,7 +48,7 @@ _FLAGS_OF_KIND = {
 
 @without_repeated_notices()
 def make_plot(paths: Sequence[Path], flags: Mapping[str, Any]) -> Figure:
-    """It is also written to `out`, if the flags have one."""
+    """The figure of the kind that the flags name. It is written to `out`, if they have one."""
     own = PlotSettings.take_from(flags)
     for name in flags:
         if name not in ("out", "kind", "quiet", *_FLAGS_OF_KIND[own.kind]):

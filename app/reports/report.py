@@ -26,7 +26,7 @@ _CLIP_PIXELS = 336
 
 
 def write_report(runs: Sequence[Path], out: Path, flags: Mapping[str, Any] = {}) -> None:
-    """`runs` are run folders, folders of them, or `results.csv` files."""
+    """Write the page on `runs`: run folders, folders of them, or `results.csv` files."""
     make_report(runs, {**flags, "out": str(out)})
 
 

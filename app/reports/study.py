@@ -63,7 +63,10 @@ _RULES = ("test_epsilon", "test_frame_cap", "env_arg", "wrapper")
 
 
 def read_arms(paths: Sequence[Path], flags: Mapping[str, Any] = {}) -> list[Arm]:
-    """`flags` may have labels, and the `rom` and `steps_per_epoch` of runs that record none."""
+    """The runs under `paths`, grouped into arms by their settings.
+
+    `flags` may have labels, and the `rom` and `steps_per_epoch` of runs that record none.
+    """
     runs, places = _read_runs(paths, flags)
     arms = group_runs(runs)
     labels = flags.get("label") or {}
@@ -134,7 +137,7 @@ def _find_logs(path: Path) -> list[Path]:
     try:
         if path.is_file() and path.suffix.lower() in (".pkl", ".gz", ".toml", ".json"):
             raise BadInputError(
-                f"{path} is no log, so it has no curves; name its run folder, or for a picture of "
+                f"{path} is no log, so it has no curves; name its run folder, or for a figure of "
                 "a network, give glueq plot a --kind"
             )
         if path.is_file():
@@ -263,7 +266,7 @@ def _old_game(place: Path, assumed: Mapping[str, Any]) -> str:
 
 
 class Study:
-    """Each part is worked out when it is first needed."""
+    """The runs that a plot or report is about. Curves and statistics are computed on demand."""
 
     def __init__(self, paths: Sequence[Path], flags: Mapping[str, Any]) -> None:
         own = ComparisonSettings.take_from({**flags, "label": []})  # labels may be a mapping

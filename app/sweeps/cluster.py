@@ -82,6 +82,7 @@ def local_ray() -> Iterator[dict[str, str | None]]:
 
 @contextlib.contextmanager
 def joined_ray(address: str) -> Iterator[dict[str, str | None]]:
+    """Connect to a running cluster. Unlike `local_ray`, it changes no variables."""
     if address != "auto":
         _check_reachable(address)
     import ray

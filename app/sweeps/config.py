@@ -38,7 +38,7 @@ class SweepSettings(Settings, frozen=True):
         int, about("configs that a search tries; with a range, 20 by default", ge=0, le=MAX_RUNS)
     ] = 0
     parallel_trials: Annotated[int, about("the most at once; 0 for all that fit", ge=0)] = 0
-    prune: Annotated[bool, about("stop a trial whose tests fall below the median")] = True
+    prune: Annotated[bool, about("stop a trial whose evaluations fall below the median")] = True
     accept_changed_code: Annotated[
         bool, about("keep and resume runs although a SPEC's file changed")
     ] = False
@@ -73,7 +73,7 @@ class Range:
 
 @dataclasses.dataclass(frozen=True)
 class SweptOption(Option):
-    """Reads to a list of the values to try, or of one `Range`."""
+    """A setting in a sweep, which parses to a list of the values to try, or of one `Range`."""
 
     in_file: bool = False
 
@@ -132,6 +132,7 @@ class SweptOption(Option):
 
 
 def swept_options(in_file: bool = False) -> dict[str, SweptOption]:
+    """Each setting that a sweep may vary, parsed as a list of values or a range."""
     options = {
         name: SweptOption(**vars(option), in_file=in_file)
         for name, option in OPTIONS.items()
@@ -163,12 +164,15 @@ _PLURALS = {"seeds": "seed", "roms": "rom", "games": "rom", "envs": "env"}
 
 @dataclasses.dataclass
 class SweepFile:
+    """A sweep's TOML file: common settings at the top, then an `[arms.NAME]` table for each arm."""
+
     own: dict[str, Any] = dataclasses.field(default_factory=dict)  # of `SweepSettings`
     common: Choices = dataclasses.field(default_factory=dict)
     arms: dict[str, Choices] = dataclasses.field(default_factory=dict)
 
 
 def read_sweep_file(path: Path) -> SweepFile:
+    """Parse the file, and check each of its names and values."""
     table = read_config(path)
     if not table:
         raise BadInputError(f"{path} has no settings and no arms")

@@ -58,7 +58,7 @@ def _smallest_gpu_bytes(node_ids: Sequence[str], stop: StopRequest) -> int:
 
 
 def check_fit(needs_of_runs: Mapping[str, Needs], can_grow: bool) -> None:
-    """Ray would let a run that fits on no node wait for ever, and say nothing."""
+    """Refuse, or warn of, a run that fits on no node. Ray would let it wait for ever."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     nodes.sort(key=lambda node: node.get("CPU", 0))
     for needs, name in {each: name for name, each in reversed([*needs_of_runs.items()])}.items():
@@ -76,7 +76,7 @@ def run_all(
     progress: SweepProgress,
     stop: StopRequest,
 ) -> None:
-    """`next_runs` is asked again and again, until it gives none and none is going."""
+    """Submit what `next_runs` gives, and follow it, until it gives none and none is going."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     board: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(worker.Board)
     board = board.options(scheduling_strategy=here).remote()

@@ -26,6 +26,8 @@ _SUBFOLDERS = ("runs", "requests", "logs")
 
 @dataclasses.dataclass(frozen=True)
 class SweepFolder:
+    """The paths inside a sweep's folder, and its lock."""
+
     path: Path
 
     @property
@@ -138,6 +140,7 @@ class SweepFolder:
 
 
 def record_arm(folder: SweepFolder, run_name: str, arm: str) -> None:
+    """Note the run's arm, so that plots and reports can use its name."""
     CsvLog(LogFile(folder.arms), ("arm", "folder")).append((arm, f"runs/{run_name}"))
 
 

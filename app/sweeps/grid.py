@@ -50,6 +50,8 @@ _MAX_PART_BYTES = 100  # two of them and a seed stay under a file name's 255
 
 @dataclasses.dataclass(frozen=True)
 class SweepRun:
+    """One run of a sweep: an arm, on a game, with a seed."""
+
     arm: str  # its name in the file, then each setting that varies within it
     game: str
     seed: int
@@ -68,7 +70,7 @@ def arms_of(file: SweepFile, flags: Choices) -> dict[str, Choices]:
 
 
 def list_runs(file: SweepFile, flags: Choices) -> list[SweepRun]:
-    """Seed by seed, so that a sweep that is cut short has tried every arm on every game."""
+    """Every run, seed by seed, so that a sweep cut short has tried each arm on each game."""
     arms = arms_of(file, flags)
     check_count(sum(math.prod(map(len, choices.values())) for choices in arms.values()))
     runs: dict[str, SweepRun] = {}
@@ -83,12 +85,13 @@ def list_runs(file: SweepFile, flags: Choices) -> list[SweepRun]:
 
 
 def check_count(runs: int) -> None:
+    """Refuse a sweep of too many runs."""
     if runs > MAX_RUNS:
         raise BadInputError(f"that makes {runs:,} runs, and a sweep has at most {MAX_RUNS:,}")
 
 
 def default_folder(file: Path | None, prefix: str, flags: Choices) -> Path:
-    """The same for the same command, and for one with more games or seeds."""
+    """The sweep's folder without `--run-dir`. More games or seeds do not change it."""
     aside = (*REPEATS, "experiment_prefix", "max_restarts")
     settings = sorted((name, values) for name, values in flags.items() if name not in aside)
     name = _path_part(prefix or (file.stem if file else "")) or "sweep"
@@ -140,6 +143,7 @@ def _game(settings: Mapping[str, Any]) -> str:
 
 
 def as_text(value: Any) -> str:
+    """A setting's value as it stands in an arm's name."""
     if isinstance(value, list):
         return ",".join(value)
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -23,7 +23,6 @@ from glueq.glue.messages import AgentDescription, Task
 from glueq.launch import peers, resume
 from glueq.launch.request import Request, make_request, with_absolute_paths
 from glueq.storage import run_folder
-from glueq.storage import run_folder as kept_code
 from glueq.storage.config_file import read_config
 from glueq.sweeps.config import SweepSettings
 from glueq.sweeps.folder import SweepFolder
@@ -41,6 +40,8 @@ Tasks = dict[str, Task | None]
 
 @dataclasses.dataclass(frozen=True)
 class PlannedRun:
+    """A checked run, with the resources that it needs and what is left to do."""
+
     run: SweepRun
     request: dict[str, Any]  # what `glueq train --config` is given
     needs: Needs
@@ -54,6 +55,7 @@ class PlannedRun:
 def plan_runs(
     runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings, tasks: Tasks | None = None
 ) -> list[PlannedRun]:
+    """Resolve every run's config, and compare it with what the sweep's folder holds."""
     folder.check()
     tasks = {} if tasks is None else tasks
     planned = []
@@ -92,7 +94,7 @@ def _plan_run(run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: T
     action: Action = "start"
     if run_folder.holds_run(path):
         if not sweep.accept_changed_code:
-            changed = kept_code.changed_files(path, resume.source_files(request.given))
+            changed = run_folder.changed_files(path, resume.source_files(request.given))
         if not changed:
             _check_same_request(run.name, given, folder)
         action = "redo" if changed else _how_to_go_on(path, request)

@@ -28,6 +28,8 @@ _BYTES_PER_INPUT = 64  # of each state in a batch: queued batches, and the activ
 
 @dataclasses.dataclass(frozen=True)
 class GpuMemory:
+    """The GPU memory that a run needs, in bytes."""
+
     working_bytes: int
     mirror_bytes: int  # what must be free beside that, for the replay's frames to be mirrored
 
@@ -44,6 +46,7 @@ def one_in(runs: int) -> float:
 
 
 def gpu_memory(config: RunConfig, architecture: Architecture) -> GpuMemory:
+    """An estimate from the network's size, the batch and the replay buffer."""
     weights = sum(map(math.prod, architecture.weight_shapes().values()))
     inputs = sum(each.frame_size * architecture.frames_read(each) for each in architecture.branches)
     tightening = config.agent.tightening
@@ -73,6 +76,8 @@ _CUDA_BYTES = 2**30  # of the host's memory, for CUDA's libraries in each learne
 
 @dataclasses.dataclass(frozen=True)
 class Needs:
+    """The resources that one run asks Ray for."""
+
     cores: int
     memory_bytes: int
     gpus: float
@@ -101,7 +106,7 @@ class Needs:
 
 
 def needs_of(config: RunConfig, task: Task | None, runs_per_gpu: int) -> Needs:
-    """Without the `task`, the replay's size is unknown and is left out."""
+    """A run's resources. Without the `task`, the replay buffer's size is unknown, and left out."""
     device, learners = config.agent.compute.device, config.agent.compute.learners
     if device.startswith("cuda:"):
         raise BadInputError(
@@ -176,4 +181,5 @@ def _atari_observations(kind: str) -> Space:
 
 
 def gigabytes(size_bytes: float) -> str:
+    """A size for messages, such as `1.5 GB`."""
     return f"{size_bytes / 1e9:,.1f} GB"

@@ -15,13 +15,19 @@ from glueq.progress import open_display
 from glueq.storage.config_file import write_config
 from glueq.storage.files import write_atomically
 from glueq.storage.logs import CsvLog, LogInMemory
-from glueq.sweeps import sweep as sweeping
 from glueq.sweeps.config import Choices, SweepSettings
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import REPEATS, check_count
 from glueq.sweeps.planning import PlannedRun, Tasks, plan_runs
 from glueq.sweeps.status import SweepProgress
-from glueq.sweeps.sweep import needs_table, table, write_summary
+from glueq.sweeps.sweep import (
+    needs_table,
+    raise_if_stopped,
+    run_on_ray,
+    table,
+    write_report,
+    write_summary,
+)
 from glueq.sweeps.trials import DEFAULT_TRIALS, SearchSpace, Trials, label_of, runs_of
 
 _BEST_SHOWN = 5
@@ -29,6 +35,7 @@ _STATES = {"COMPLETE": "finished", "PRUNED": "pruned", "FAIL": "failed", "RUNNIN
 
 
 def dry_run(arms: dict[str, Choices], folder: SweepFolder, sweep: SweepSettings) -> None:
+    """Check the search, and print what one trial would need."""
     first, *_ = _checked_examples(SearchSpace(arms), folder, sweep, {})
     say(f"{needs_table(first)}\n")
     say(
@@ -38,6 +45,7 @@ def dry_run(arms: dict[str, Choices], folder: SweepFolder, sweep: SweepSettings)
 
 
 def run_search(arms: dict[str, Choices], folder: SweepFolder, sweep: SweepSettings) -> None:
+    """Run the trials that are left, then write their table, the best config and a report."""
     space, stop, tasks = SearchSpace(arms), StopRequest(), Tasks()
     examples = _checked_examples(space, folder, sweep, tasks)
     plan = functools.partial(plan_runs, folder=folder, sweep=sweep, tasks=tasks)
@@ -51,12 +59,12 @@ def run_search(arms: dict[str, Choices], folder: SweepFolder, sweep: SweepSettin
             if trials.has_work:
                 expected = [plan for example in examples for plan in example]
                 next_runs = functools.partial(trials.next_runs, progress)
-                sweeping.run_on_ray(expected, runs, next_runs, sweep, progress, stop)
+                run_on_ray(expected, runs, next_runs, sweep, progress, stop)
             trials.follow(progress)
             if trials.statuses:
                 write_summary(folder.summary, trials.statuses)
             _write_trials(folder, trials.study.trials)
-    sweeping.raise_if_stopped(trials.statuses, stop)
+    raise_if_stopped(trials.statuses, stop)
     _close(trials, folder, sweep.quiet)
 
 
@@ -71,7 +79,7 @@ def _checked_examples(
     has_games = len({plan.run.game for plan in examples[0]}) > 1
     for plan in (plan for example in examples for plan in example):
         if not plan.config.schedule.test_length:
-            raise BadInputError("a search compares test scores, but --test-length is 0")
+            raise BadInputError("a search compares evaluations, but --test-length is 0")
         if has_games and evaluation.human_normalised(plan.published_game, 0.0) is None:
             raise BadInputError(
                 f"a search on several games compares human-normalised scores, and {plan.run.game} "
@@ -102,7 +110,7 @@ def _close(trials: Trials, folder: SweepFolder, quiet: bool) -> None:
         say(f"Summary: {short_path(folder.summary)}")
     labels = {label_of(each.number) for each in best}
     runs = [each.path for each in trials.statuses if each.plan.run.arm in labels]
-    sweeping.write_report(runs, folder, quiet)
+    write_report(runs, folder, quiet)
     train = command_line("train", "--config", short_path(folder.best_config))
     say(f"\n# The best config: {label_of(best[0].number)}, which scored {best[0].value:.4g}")
     say(f"# {train}\n{folder.best_config.read_text(encoding='utf-8').rstrip()}")

@@ -29,6 +29,8 @@ _TAIL_BYTES = 2**16
 
 @dataclasses.dataclass
 class Status:
+    """One run's state, and its progress as its logs last showed it."""
+
     plan: PlannedRun
     folder: SweepFolder
     state: State = "waiting"
@@ -36,8 +38,8 @@ class Status:
     error: str = ""
     steps: int = 0
     seconds: float = 0.0
-    scores: list[float] = dataclasses.field(default_factory=list)  # of each test
-    truncated_games: int = 0  # of the last test
+    scores: list[float] = dataclasses.field(default_factory=list)  # of each evaluation
+    truncated_games: int = 0  # of the last evaluation
     is_pruned: bool = False  # its trial is over, so it is to save and stop
 
     @classmethod
@@ -59,7 +61,7 @@ class Status:
         return min(self.steps / self.plan.last_step, 1.0) if self.plan.last_step else 0.0
 
     def read_logs(self) -> None:
-        """The steps and seconds are those of the last episode or test that has ended."""
+        """The steps and seconds are those of the last episode or evaluation that has ended."""
         columns = "step", "seconds", "reward_per_epoch", "capped_episodes"
         tests = _numbers(self.path / "results.csv", columns)
         episodes = _numbers(self.path / "learning.csv", ("step", "seconds"), last_only=True)
@@ -130,7 +132,7 @@ class SweepProgress:
             where = f" (see {short_path(log)})" if log.exists() else ""
             logger.warning(f"{status.name} failed{where}: {status.error}")
         elif status.state == "finished":
-            score = f" with a test score of {status.scores[-1]:.2f}" if status.scores else ""
+            score = f" with a score of {status.scores[-1]:.2f}" if status.scores else ""
             self.say(f"{status.name} finished{score}")
 
     def refresh(self) -> None:
@@ -152,7 +154,7 @@ class SweepProgress:
         table.add_column("run", overflow="fold")
         table.add_column("node", no_wrap=True, max_width=12)
         table.add_column(width=10)
-        for heading in ("steps", "test score", "left"):
+        for heading in ("steps", "score", "left"):
             table.add_column(heading, justify="right", no_wrap=True)
         for status in shown:
             share = status.share_done
@@ -169,5 +171,6 @@ class SweepProgress:
 
 
 def count_states(statuses: Sequence[Status]) -> str:
+    """In words, such as `2 running, 5 finished`."""
     counts = collections.Counter(status.state for status in statuses)
     return ", ".join(f"{counts[state]} {state}" for state in get_args(State) if counts[state])

@@ -28,6 +28,8 @@ from glueq.sweeps.status import Status, SweepProgress, count_states
 
 
 class SummaryRow(NamedTuple):
+    """One run's line of `summary.csv`."""
+
     arm: str
     game: str
     seed: int
@@ -39,16 +41,18 @@ class SummaryRow(NamedTuple):
     seconds: float
     folder: str
     error: str
-    truncated_games: int  # of the last test
+    truncated_games: int  # of the last evaluation
 
 
 def write_summary(path: Path, statuses: Sequence[Status]) -> None:
+    """Write `summary.csv`, with the seeds of an arm and a game together."""
     log = CsvLog(LogInMemory(), SummaryRow._fields)
     log.append(*(_row(status) for group in _by_arm_and_game(statuses) for status in group))
     write_atomically(path, log.file.read())
 
 
 def score_table(statuses: Sequence[Status]) -> str:
+    """Each arm's last evaluation on each game, as the mean over its finished seeds."""
     rows = []
     for group in _by_arm_and_game(statuses):
         last = [each.scores[-1] for each in group if each.state == "finished" and each.scores]
@@ -57,10 +61,11 @@ def score_table(statuses: Sequence[Status]) -> str:
             mean = f"{statistics.fmean(last):.2f}" + ("" if error is None else f" ± {error:.2f}")
             mean += " (truncated games)" * any(each.truncated_games for each in group)
             rows.append((run.arm, run.game, str(len(last)), mean))
-    return table(("arm", "game", "seeds", "last test (mean ± standard error)"), rows)
+    return table(("arm", "game", "seeds", "last evaluation (mean ± standard error)"), rows)
 
 
 def needs_table(planned: Sequence[PlannedRun]) -> str:
+    """Each run's resources, and what is left to do."""
     rows = [
         (
             plan.run.name,
@@ -120,6 +125,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def dry_run(runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings) -> None:
+    """Check every run, and print what it would need."""
     planned = plan_runs(runs, folder, sweep)
     say(f"{needs_table(planned)}\n\n{_opening(planned, folder)}")
     _warn_of_changed_code(planned, folder)
@@ -128,6 +134,7 @@ def dry_run(runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings)
 
 
 def run_sweep(runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings) -> None:
+    """Train the runs that are not finished, then write the summary and a report."""
     require_extra("ray", "a sweep")
     planned = plan_runs(runs, folder, sweep)
     statuses = [Status.of(plan, folder) for plan in planned]
@@ -195,6 +202,7 @@ def _prepare(status: Status) -> Status:
 
 
 def raise_if_stopped(statuses: Sequence[Status], stop: StopRequest) -> None:
+    """After a signal, raise an error that says how far the sweep got."""
     if stop.signal_name:
         how_far = f"stopped by {stop.signal_name}, with {count_states(statuses)}"
         raise StoppedError(stop.signal_name, f"{how_far}; the same command goes on from there")

@@ -35,7 +35,7 @@ ARM = "arm"
 
 @dataclasses.dataclass(frozen=True)
 class SearchSpace:
-    """Each range or list is one of Optuna's parameters. Every trial plays all games and seeds."""
+    """What a search may try: each range or list is a parameter, but for games and seeds."""
 
     arms: dict[str, Choices]
 
@@ -102,6 +102,7 @@ class SearchSpace:
 
 
 def runs_of(label: str, drawn: Choices) -> list[SweepRun]:
+    """A trial's runs: its drawn settings on every game and seed."""
     return list_runs(SweepFile(arms={label: drawn}), {})
 
 
@@ -124,7 +125,7 @@ class _OpenTrial:
 
 
 class Trials:
-    """The study's journal and the run folders hold all that a resumed search needs."""
+    """A search's Optuna study. Its journal and the run folders hold all that resuming needs."""
 
     def __init__(
         self,
@@ -207,7 +208,7 @@ class Trials:
         return statuses
 
     def _conclude(self, open_trial: _OpenTrial, progress: SweepProgress) -> bool:
-        """Report its new tests. True if the trial is over."""
+        """Report its new evaluations. True if the trial is over."""
         trial, statuses = open_trial.trial, open_trial.statuses
         for status in statuses:
             if status.state == "running":
@@ -227,7 +228,7 @@ class Trials:
             return True
         if tests > reported and self._is_midway(tests, going) and trial.should_prune():
             self.study.tell(trial, state=TrialState.PRUNED)
-            progress.say(f"{label_of(trial.number)} is pruned after test {tests}")
+            progress.say(f"{label_of(trial.number)} is pruned after evaluation {tests}")
             return True
         return False
 
@@ -244,6 +245,7 @@ class Trials:
 
 
 def label_of(number: int) -> str:
+    """The name of the arm that holds that trial's runs."""
     return f"trial {number}"
 
 
@@ -263,7 +265,7 @@ def _fault_of(status: Status) -> str:
     if status.state == "failed":
         return status.error
     if status.state == "finished" and not status.scores:
-        return f"{status.name} ended before its first test"
+        return f"{status.name} ended before its first evaluation"
     return "" if all(map(math.isfinite, status.scores)) else f"{status.name} has no finite score"
 
 

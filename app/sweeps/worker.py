@@ -30,6 +30,8 @@ class RunLostError(GlueqError):
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """What a worker needs to start one run."""
+
     name: str
     folder: SweepFolder
     has_checkpoints: bool
@@ -39,6 +41,8 @@ class Job:
 
 @dataclasses.dataclass(frozen=True)
 class Attempt:
+    """One try at a run, on one node."""
+
     host: str
     token: str  # tells it from the run's earlier attempts
 
@@ -111,6 +115,7 @@ def gpu_bytes() -> int:
 
 
 def is_in_use(run_dir: Path) -> bool:
+    """Whether a process holds the run folder's lock."""
     lock = run_dir / ".lock"
     try:
         with filelock.FileLock(lock, blocking=False) if lock.exists() else contextlib.nullcontext():

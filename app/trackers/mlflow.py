@@ -23,6 +23,8 @@ _MAX_NAME_CHARACTERS = 240
 
 
 class MLflow(Tracker):
+    """Logs a run's config, metrics and video to one MLflow run."""
+
     title = "MLflow"
 
     def __init__(self, run: TrackedRun) -> None:

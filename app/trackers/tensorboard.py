@@ -14,6 +14,8 @@ from glueq.trackers.tracker import Point, Tracker
 
 
 class TensorBoard(Tracker):
+    """Appends each metric to the run folder's event file."""
+
     title = "TensorBoard"
 
     def log(self, points: Sequence[Point]) -> None:

@@ -26,6 +26,8 @@ Address: TypeAlias = dict[str, str]
 
 
 class Point(NamedTuple):
+    """One value of a metric, at a training step."""
+
     name: str  # such as train/score
     step: int
     value: float
@@ -33,12 +35,14 @@ class Point(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class TrackedRun:
+    """A run as a tracker sees it: its folder, and its settings in their stored form."""
+
     folder: Path
     config: dict[str, Any]
 
 
 class Tracker(abc.ABC):
-    """A constructor only imports its library. Any call may raise, and may then be repeated."""
+    """An experiment tracker. Its constructor only imports; a call that raises may be repeated."""
 
     title: str
     hint = ""  # where to look at the run, once it has started
@@ -187,5 +191,6 @@ class BackgroundFeed(Feed):
 
 
 def failure(title: str, error: Exception) -> str:
+    """The notice of a tracker's error."""
     cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
     return f"{title} failed, which does not stop training ({cause})"

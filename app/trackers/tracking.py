@@ -158,7 +158,7 @@ def final_video(run: TrackedRun) -> Path | None:
     except Exception as error:
         reason = str(error).partition("\n")[0].rstrip(":")
         logger.warning(
-            f"the trackers get no video ({reason}); --keep-video would give them a test's"
+            f"the trackers get no video ({reason}); --keep-video would give them an evaluation's"
         )
         return None
     return path

@@ -15,6 +15,8 @@ _FINISH_SECONDS = 60.0
 
 
 class WeightsAndBiases(Tracker):
+    """Logs a run's config, metrics and video to one W&B run."""
+
     title = "W&B"
 
     def __init__(self, run: TrackedRun) -> None:

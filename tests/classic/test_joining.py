@@ -72,7 +72,10 @@ def test_all_three_roles_train_and_the_agent_writes_the_files():
     results, episodes = read_csv("run/results.csv"), read_csv("run/learning.csv")
     assert [(row["epoch"], row["step"]) for row in results] == [("1", "100"), ("2", "200")]
     for row in results:
-        assert f"epoch {row['epoch']}: test score {float(row['reward_per_epoch']):.2f}" in printed
+        assert (
+            f"epoch {row['epoch']}: evaluation score {float(row['reward_per_epoch']):.2f}"
+            in printed
+        )
         assert float(row["total_reward"]) >= 30 and row["mean_q"]
     assert sum(int(row["length"]) for row in episodes) == 200
     assert float(episodes[-1]["mean_loss"]) > 0
@@ -104,7 +107,7 @@ def test_our_experiment_stops_at_its_target():
         dialling(glue.port, EXAMPLES / "sarsa_agent.py"),
         ours(glue.port, "experiment", **settings) as experiment,
     ):
-        lines = [line for line in finish(experiment).splitlines() if "test score" in line]
+        lines = [line for line in finish(experiment).splitlines() if "evaluation score" in line]
     assert ["score -6.00" in line for line in lines] == [False] * (len(lines) - 1) + [True]
 
 

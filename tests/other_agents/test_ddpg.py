@@ -112,6 +112,6 @@ def test_it_learns_to_aim_and_what_a_throw_is_worth(switches, device):
     assert action.item() == pytest.approx(10.5, abs=0.2)
 
     with playing(Path(run), {"test_epsilon": 1, "threads": 1}) as play:
-        rounds = list(play.rounds(20))
+        rounds = list(play.vector_steps(20))
     valued = [each.agent_reply.extras[Q_VALUES].item() for each in rounds[::2]]
     assert np.corrcoef(valued, [game.score for game in play.games])[0, 1] > 0.9

@@ -81,7 +81,7 @@ def test_a_single_instance_trains_tests_and_is_closed():
 
 
 def test_a_single_instance_is_closed_when_the_run_is_refused():
-    assert "one copy only" in refusal(train_command(spec("OnlyOne"), "--single-instance"))
+    assert "one environment" in refusal(train_command(spec("OnlyOne"), "--single-instance"))
     assert [event for event, _ in robot_log()] == ["open", "close"]
 
 

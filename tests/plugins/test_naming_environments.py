@@ -117,7 +117,7 @@ def test_the_older_gym_is_seeded_and_its_time_limit_is_not_terminal():
 def test_an_instance_is_the_only_copy():
     run = train(gymnasium.make("CartPole-v1"), **ONE_COPY)
     assert "CartPoleEnv" in run.name
-    with pytest.raises(ValueError, match="one copy only"):
+    with pytest.raises(ValueError, match="one environment"):
         train(Walk())
 
 

@@ -57,7 +57,7 @@ def eval_games(network, copies, rounds, **flags):
             return choices
 
         evaluation.glue.agent.step = noting
-        list(itertools.islice(evaluation.rounds(1000), rounds))
+        list(itertools.islice(evaluation.vector_steps(1000), rounds))
     return games
 
 

@@ -17,7 +17,6 @@ import glueq
 from glueq import cli
 from glueq.common.errors import GlueqError
 from glueq.reports import report
-from glueq.sweeps import sweep as sweeping
 from glueq.sweeps.config import Range, swept_options
 from glueq.sweeps.trials import objective
 
@@ -88,7 +87,7 @@ def here_in_place_of_ray(monkeypatch, work_outside_the_checkout):
         return None
 
     Path("pays.py").write_text(PAYS)
-    monkeypatch.setattr(sweeping, "run_on_ray", run_here)
+    monkeypatch.setattr("glueq.sweeps.search.run_on_ray", run_here)
     monkeypatch.setattr(report, "write_report", lambda *_: None)
     return control
 
@@ -115,7 +114,7 @@ def test_a_range_reads_back_as_it_is_written(low, width, is_log):
         (["--n-step=ln:1..3"], "or one range"),
         (["--trials=5"], "something to search"),
         (["--n-step=1,2", "--prune=false"], "--prune is for a search"),
-        (["--n-step=1..3", "--test-length=0"], "compares test scores"),
+        (["--n-step=1..3", "--test-length=0"], "compares evaluations"),
         (["--n-step=1..3", "--env=CartPole-v1,Acrobot-v1"], "CartPole-v1 has none"),
         (["--n-step=1..3", "--agent=dqn,nothing"], "--agent takes"),
         (["--n-step=1..3", "--seeds=1-600"], "12,000 runs"),
