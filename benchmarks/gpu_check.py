@@ -1,6 +1,6 @@
 """The CUDA tests, the benchmark and a Pong run, with whatever Python and torch run this.
 
-It installs nothing: the checkout is laid out as packages in a temporary folder.
+It installs nothing: the checkout is built as packages in a temporary folder.
 """
 
 import argparse
@@ -8,7 +8,6 @@ import importlib.metadata
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,10 +17,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-_ROLES = "agent", "analysis", "common", "environment", "experiment", "glue", "storage"
 _TOOLS = (
     "av",
     "hypothesis",
+    "pybind11",
     "pytest",
     "pytest-timeout",
     "pytest-xdist",
@@ -67,7 +66,7 @@ def main() -> int:
     parser.add_argument("--sweep", action="store_true", help="time Atari-100k's 26 games instead")
     options = parser.parse_args()
     device = options.device
-    if missing := missing_packages(["ray"] if options.sweep else _TOOLS):
+    if missing := missing_packages(["pybind11", "ray"] if options.sweep else _TOOLS):
         sys.exit(f"First: {sys.executable} -m pip install {' '.join(missing)}")
     import torch
 
@@ -77,9 +76,8 @@ def main() -> int:
     failed = False
     with tempfile.TemporaryDirectory() as packages:
         steps = sweep_steps(device, Path(packages, "sweep")) if options.sweep else steps_for(device)
-        shutil.copytree(ROOT / "app", Path(packages, "glueq"))
-        for role in _ROLES:
-            shutil.copytree(ROOT / role, Path(packages, "glueq", role))
+        build = ["build", "--build-base", str(Path(packages, "build")), "--build-lib", packages]
+        subprocess.run([sys.executable, "setup.py", "--quiet", *build], cwd=ROOT, check=True)
         path = os.pathsep.join(filter(None, [packages, os.environ.get("PYTHONPATH")]))
         for command, limit_seconds in steps:
             print(f"\n$ python {command}", flush=True)
