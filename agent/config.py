@@ -39,15 +39,15 @@ class PartSettings(Settings, frozen=True):
     encoder: Annotated[str, about("your torch.nn.Module from observations to features: a SPEC")] = (
         ""
     )
-    encoder_arg: Annotated[list[str], about("KEY=VALUE for it; repeatable")] = []
+    encoder_arg: Annotated[list[str], about("KEY=VALUE for --encoder; repeatable")] = []
     network_module: Annotated[str, about("your own torch.nn.Module as the Q-network: a SPEC")] = ""
-    network_arg: Annotated[list[str], about("KEY=VALUE for it; repeatable")] = []
+    network_arg: Annotated[list[str], about("KEY=VALUE for --network-module; repeatable")] = []
     loss: Annotated[str, about("your own loss function: file.py:name or module:name")] = ""
-    loss_arg: Annotated[list[str], about("KEY=VALUE for it; repeatable")] = []
+    loss_arg: Annotated[list[str], about("KEY=VALUE for --loss; repeatable")] = []
     auxiliary_loss: Annotated[str, about("your torch.nn.Module whose loss is added: a SPEC")] = ""
-    auxiliary_arg: Annotated[list[str], about("KEY=VALUE for it; repeatable")] = []
+    auxiliary_arg: Annotated[list[str], about("KEY=VALUE for --auxiliary-loss; repeatable")] = []
     augmentation: Annotated[str, about("your function of each batch's observations: a SPEC")] = ""
-    augmentation_arg: Annotated[list[str], about("KEY=VALUE for it; repeatable")] = []
+    augmentation_arg: Annotated[list[str], about("KEY=VALUE for --augmentation; repeatable")] = []
     optimizer_arg: Annotated[
         list[str], about("KEY=VALUE for the torch optimizer that --update-rule names; repeatable")
     ] = []
@@ -69,7 +69,7 @@ class NetworkSettings(Settings, frozen=True):
             "mixed_ram",
             "big_mixed_ram",
         ],
-        about("the layers"),
+        about("the network's architecture"),
     ] = "nature"
     layer: Annotated[
         list[str], about("a hidden dense layer in place of the type's, as '64 tanh'; repeatable")
@@ -80,8 +80,8 @@ class NetworkSettings(Settings, frozen=True):
     atoms: Annotated[
         int, about("learn a distribution over this many returns (C51); 0 for none", ge=0, le=1024)
     ] = 0
-    value_min: Annotated[float, about("the lowest of those returns", ge=-1e30)] = -10.0
-    value_max: Annotated[float, about("the highest", le=1e30)] = 10.0
+    value_min: Annotated[float, about("the lowest return of C51's distribution", ge=-1e30)] = -10.0
+    value_max: Annotated[float, about("the highest return of C51's distribution", le=1e30)] = 10.0
     noisy: Annotated[
         float, about("σ₀ of noisy dense layers, which explore by themselves; 0 for none", ge=0)
     ] = 0.0
@@ -98,7 +98,7 @@ class NetworkSettings(Settings, frozen=True):
     transfer_layers: Annotated[
         str, about("the layers that --transfer-from gives, counted from the input: 1,2,3")
     ] = ""
-    freeze_transferred: Annotated[bool, about("do not train those layers")] = False
+    freeze_transferred: Annotated[bool, about("do not train the transferred layers")] = False
     rotate_kernels: Annotated[
         int, about("turn the transferred first layer: 1 clockwise, -1 anticlockwise", ge=-1, le=1)
     ] = 0
@@ -119,7 +119,7 @@ class LearnerSettings(Settings, frozen=True):
     update_rule: Annotated[
         str, about(f"the optimizer: {', '.join(UPDATE_RULES)}, or a SPEC such as torch.optim:RAdam")
     ] = "deepmind_rmsprop"
-    learning_rate: Annotated[float, about("the step size", ge=0)] = 2.5e-4
+    learning_rate: Annotated[float, about("the optimizer's step size", ge=0)] = 2.5e-4
     learning_rate_schedule: Annotated[str, about("a schedule in place of --learning-rate")] = ""
     rms_decay: Annotated[float, about("RMSProp's ρ", ge=0, lt=1)] = 0.95
     rms_epsilon: Annotated[float, about("RMSProp's constant, inside the root", gt=0)] = 0.01
@@ -135,22 +135,28 @@ class LearnerSettings(Settings, frozen=True):
     clip_gradient_norm: Annotated[float, about("the gradient's greatest norm; 0 for any", ge=0)] = (
         0.0
     )
-    clip_gradient_value: Annotated[float, about("the same for each of its elements", ge=0)] = 0.0
+    clip_gradient_value: Annotated[
+        float, about("the greatest size of each of the gradient's elements; 0 for any", ge=0)
+    ] = 0.0
     l1: Annotated[float, about("the penalty L1·Σ|w|, on layers that list none", ge=0)] = 0.0
-    l2: Annotated[float, about("the penalty L2·Σw²/2, likewise", ge=0)] = 0.0
-    discount: Annotated[float, about("γ", ge=0, le=1)] = 0.99
+    l2: Annotated[float, about("the penalty L2·Σw²/2, on layers that list none", ge=0)] = 0.0
+    discount: Annotated[float, about("γ, the discount on later rewards", ge=0, le=1)] = 0.99
     n_step: Annotated[int, about("rewards summed before bootstrapping", ge=1, le=1000)] = 1
     double_q: Annotated[
         bool, about("the online network picks the next action, and the target values it")
     ] = False
     trace_decay: Annotated[float, about("SARSA's λ; 0 for no traces", ge=0, le=1)] = 0.0
-    update_frequency: Annotated[int, about("steps for each training", ge=1)] = 4
-    update_episodes: Annotated[int, about("episodes for each, in place of steps", ge=0)] = 0
-    updates_per_training: Annotated[int, about("updates in each", ge=1, le=10**6)] = 1
+    update_frequency: Annotated[int, about("steps between update phases", ge=1)] = 4
+    update_episodes: Annotated[
+        int, about("episodes between update phases, in place of steps", ge=0)
+    ] = 0
+    updates_per_training: Annotated[int, about("updates in each update phase", ge=1, le=10**6)] = 1
     freeze_interval: Annotated[
         int, about("steps between copies to the target network; -1 for none", ge=-1)
     ] = 10_000
-    freeze_episodes: Annotated[int, about("episodes between them, in place of steps", ge=0)] = 0
+    freeze_episodes: Annotated[
+        int, about("episodes between target network copies, in place of steps", ge=0)
+    ] = 0
     target_tau: Annotated[
         float, about("a soft target: the share that it moves at each update", ge=0, le=1)
     ] = 0.0
@@ -210,19 +216,23 @@ class TighteningSettings(Settings, frozen=True):
 
 
 class ReplaySettings(Settings, frozen=True):
-    """ReplayBuffer"""
+    """Replay buffer"""
 
-    replay: Annotated[Literal["uniform", "prioritised"], about("how it is sampled")] = "uniform"
-    max_history: Annotated[int, about("its capacity in transitions", ge=2, le=10**12)] = 1_000_000
+    replay: Annotated[
+        Literal["uniform", "prioritised"], about("how the replay buffer is sampled")
+    ] = "uniform"
+    max_history: Annotated[
+        int, about("the replay buffer's capacity in transitions", ge=2, le=10**12)
+    ] = 1_000_000
     replay_start_size: Annotated[int, about("steps before learning begins", ge=0)] = 50_000
     priority_exponent: Annotated[float, about("prioritised replay's α", ge=0, le=4)] = 0.6
     importance_exponent: Annotated[float, about("prioritised replay's β", ge=0, le=1)] = 0.5
-    importance_schedule: Annotated[str, about("a schedule in place of that β")] = ""
+    importance_schedule: Annotated[str, about("a schedule in place of --importance-exponent")] = ""
     compress_replay: Annotated[bool, about("store images compressed, without loss")] = True
     demonstrations: Annotated[str, about("a file of glueq record's, to mix into batches")] = ""
-    demonstration_share: Annotated[str, about("its share of each batch: a schedule")] = (
-        "linear(0.25, 0, 100000)"
-    )
+    demonstration_share: Annotated[
+        str, about("the demonstrations' share of each batch: a schedule")
+    ] = "linear(0.25, 0, 100000)"
 
     def __post_init__(self) -> None:
         self.importance_exponents()
@@ -245,9 +255,11 @@ class ExplorationSettings(Settings, frozen=True):
     """Exploration"""
 
     epsilon_start: Annotated[float, about("ε until learning begins", ge=0, le=1)] = 1.0
-    epsilon_min: Annotated[float, about("ε at the end of its fall", ge=0, le=1)] = 0.1
-    epsilon_decay: Annotated[int, about("steps that the fall takes; 0 for none", ge=0)] = 1_000_000
-    epsilon_schedule: Annotated[str, about("a schedule in place of those three")] = ""
+    epsilon_min: Annotated[float, about("ε at the end of its decay", ge=0, le=1)] = 0.1
+    epsilon_decay: Annotated[int, about("steps over which ε decays; 0 for none", ge=0)] = 1_000_000
+    epsilon_schedule: Annotated[
+        str, about("a schedule for ε, in place of its start, minimum and decay")
+    ] = ""
     exploration_streak: Annotated[
         int, about("in training, a random action is held for 1 to this many steps", ge=1, le=1000)
     ] = 1
@@ -255,7 +267,9 @@ class ExplorationSettings(Settings, frozen=True):
         str, about("explore as a classifier does: fitted to demonstrations, or from an .npz")
     ] = ""
     guide_actions: Annotated[str, about("the action for each of an .npz's classes: 0,2,3")] = ""
-    guide_updates: Annotated[int, about("updates that fit it to demonstrations", ge=1)] = 2_000
+    guide_updates: Annotated[int, about("updates that fit the guide to demonstrations", ge=1)] = (
+        2_000
+    )
     test_epsilon: Annotated[float, about("ε in evaluation", ge=0, le=1)] = 0.05
 
     def __post_init__(self) -> None:

@@ -14,9 +14,11 @@ class ScheduleSettings(Settings, frozen=True):
     epochs: Annotated[
         int, about("periods of training, each followed by an evaluation", ge=1, le=MAX_EPOCHS)
     ] = 200
-    steps_per_epoch: Annotated[int, about("training steps in each", ge=1, le=10**12)] = 250_000
+    steps_per_epoch: Annotated[int, about("training steps in each epoch", ge=1, le=10**12)] = (
+        250_000
+    )
     episodes_per_epoch: Annotated[
-        int, about("above 0, training episodes in each, in place of steps", ge=0, le=10**9)
+        int, about("above 0, training episodes in an epoch, in place of steps", ge=0, le=10**9)
     ] = 0
     test_length: Annotated[
         int,
@@ -30,20 +32,22 @@ class ScheduleSettings(Settings, frozen=True):
     save_every: Annotated[
         int, about("write a network and a checkpoint after every so many epochs", ge=1)
     ] = 1
-    save_after: Annotated[int, about("first epochs that have neither", ge=0)] = 0
+    save_after: Annotated[int, about("first epochs that save no network or checkpoint", ge=0)] = 0
     target_score: (
         Annotated[float, about("stop once an evaluation's mean score reaches this")] | None
     ) = None
     num_envs: Annotated[int, about("parallel environments in training", ge=1, le=512)] = 1
     copy_groups: Annotated[
         int,
-        about("groups of those: one steps while another waits for actions", ge=1, le=512),
+        about("groups of environments: one steps while another waits for actions", ge=1, le=512),
     ] = 1
     test_envs: Annotated[int, about("parallel environments in an evaluation", ge=1, le=512)] = 1
     frame_cap: Annotated[
         int, about("frames after which a training episode is truncated; 0 for never", ge=0)
     ] = 108_000
-    test_frame_cap: Annotated[int, about("the same for an evaluation episode", ge=1)] = 108_000
+    test_frame_cap: Annotated[
+        int, about("frames after which an evaluation episode is truncated", ge=1)
+    ] = 108_000
     pause: Annotated[float, about("seconds to wait after each evaluation step", ge=0, le=10)] = 0.0
     checkpoint_minutes: Annotated[
         float, about("time between checkpoints, beside those after epochs", gt=0)
@@ -63,11 +67,13 @@ class ScheduleSettings(Settings, frozen=True):
 class LimitSettings(Settings, frozen=True):
     """Limits (0 for none); without --epochs, a run goes on until it reaches one"""
 
-    max_steps: Annotated[int, about("training steps", ge=0, le=10**15)] = 0
-    max_episodes: Annotated[int, about("training episodes", ge=0, le=10**15)] = 0
-    max_minutes: Annotated[float, about("time spent running, over all resumes", ge=0, le=10**9)] = (
-        0.0
-    )
+    max_steps: Annotated[int, about("stop after this many training steps", ge=0, le=10**15)] = 0
+    max_episodes: Annotated[
+        int, about("stop after this many training episodes", ge=0, le=10**15)
+    ] = 0
+    max_minutes: Annotated[
+        float, about("stop after this many minutes, over all resumes", ge=0, le=10**9)
+    ] = 0.0
 
 
 class OutputSettings(Settings, frozen=True):

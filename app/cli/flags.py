@@ -11,7 +11,7 @@ from msgspec import inspect as types
 
 from glueq.common.errors import BadInputError, did_you_mean
 from glueq.common.settings import flag
-from glueq.config.options import OPTIONS, Option
+from glueq.config.options import OPTIONS, Option, our_name_for
 
 # deep_q_rl's spellings.
 _OTHER_FLAGS = {
@@ -34,16 +34,34 @@ _BARE_SWITCHES = (
 )
 
 
+def metavar_of(option: Option) -> str:
+    """What stands for the flag's value in the help. A switch needs none."""
+    match option.kind:
+        case types.BoolType():
+            return ""
+        case types.LiteralType(values=values):
+            return "|".join(map(str, values))
+        case types.IntType() | types.FloatType():
+            return "N"
+    return "TEXT"
+
+
 class Parser(argparse.ArgumentParser):
     """Parses to a dictionary of just what was given, each value checked."""
 
     def __init__(
-        self, command: str, description: str, names: Iterable[str], usage: str = ""
+        self,
+        command: str,
+        description: str,
+        names: Iterable[str],
+        usage: str = "",
+        add_help: bool = True,
     ) -> None:
         super().__init__(
             f"glueq {command}",
             f"glueq {command} {usage}[flags]",
             description,
+            add_help=add_help,
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,
         )
@@ -63,17 +81,13 @@ class Parser(argparse.ArgumentParser):
         if title not in self._sections:
             self._sections[title] = self.add_argument_group(title)
         details: dict[str, Any] = {"dest": option.name, "help": option.description}
-        match option.kind:
-            case types.BoolType() if option.name in _BARE_SWITCHES:
-                details |= {"action": "store_const", "const": "true"}
-            case types.BoolType():
-                details |= {"nargs": "?", "const": "true", "metavar": "true|false"}
-            case types.LiteralType(values=values):
-                details["metavar"] = "|".join(map(str, values))
-            case types.ListType():
-                details |= {"action": "append", "metavar": "TEXT"}
-            case kind:
-                details["metavar"] = "TEXT" if isinstance(kind, types.StrType) else "N"
+        if option.name in _BARE_SWITCHES:
+            details |= {"action": "store_const", "const": "true"}
+        elif isinstance(option.kind, types.BoolType):
+            details |= {"nargs": "?", "const": "true", "metavar": "true|false"}
+        else:
+            is_list = isinstance(option.kind, types.ListType)
+            details |= {"action": "append" if is_list else "store", "metavar": metavar_of(option)}
         section = self._sections[title]
         section.add_argument(*_OTHER_FLAGS.get(option.name, []), flag(option.name), **details)
         if option.name == "frame_pooling":
@@ -91,7 +105,8 @@ class Parser(argparse.ArgumentParser):
             word = unknown[0].partition("=")[0]
             if not word.startswith("-"):
                 raise BadInputError(f"unexpected argument {word!r}; see {self.prog} --help")
-            suggestion = did_you_mean(word.lower(), self._option_string_actions)
+            suggestion = our_name_for(word, self._options, flag)
+            suggestion = suggestion or did_you_mean(word.lower(), self._option_string_actions)
             raise BadInputError(f"unknown flag {word}{suggestion or f'; see {self.prog} --help'}")
         return {
             name: self._options[name].read(value, flag(name)) if name in self._options else value

@@ -2,10 +2,11 @@
 
 import signal
 import textwrap
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from glueq.cli.flags import Parser
+from glueq.cli.help import settings_table, train_help
 from glueq.common.errors import BadInputError, RoleFailedError
 from glueq.common.lifeline import watch_parent
 from glueq.common.notices import collected_notices, logger
@@ -17,11 +18,23 @@ if TYPE_CHECKING:
     from glueq.environment.checker import Finding
 
 
+_CHECK_FLAGS = ("env_arg", "wrapper", "single_instance", "process_per_copy")
+_INDENT = " " * 18
+
+
 def train_command(arguments: Sequence[str]) -> int:
     """`glueq train`: supervise the three roles, or host them all in this process."""
     watch_parent(lambda: signal.raise_signal(signal.SIGTERM))  # no run outlives a sweep's worker
-    description = "Train an agent. Later overrides earlier: preset, --protocol, --config, flags."
-    flags = Parser("train", description, OPTIONS).read(arguments)
+    parser = Parser("train", "", OPTIONS, add_help=False)
+    parser.add_argument("-h", "--help", nargs="?", const="")
+    parser.add_argument("--show-settings", action="store_true")
+    flags = parser.read(arguments)
+    if "help" in flags:
+        say(train_help(flags["help"]))
+        return 0
+    if flags.pop("show_settings", False):
+        _show_settings(flags)
+        return 0
 
     from glueq.launch.peers import supervise
     from glueq.launch.request import make_request
@@ -41,8 +54,16 @@ def train_command(arguments: Sequence[str]) -> int:
     return supervise(request, arguments)
 
 
-_CHECK_FLAGS = ("env_arg", "wrapper", "single_instance", "process_per_copy")
-_INDENT = " " * 18
+def _show_settings(flags: Mapping[str, Any]) -> None:
+    from glueq.config.resolve import sources_of
+    from glueq.launch.peers import classic_peers, describe_environment
+    from glueq.launch.request import make_request
+
+    request = make_request(flags)
+    if classic_peers(request):
+        raise BadInputError("--show-settings cannot ask a classic client what it is")
+    config = request.resolve(describe_environment(request))
+    say(settings_table(config.to_settings(), sources_of(config, request.given, request.inherited)))
 
 
 def check_env_command(arguments: Sequence[str]) -> int:

@@ -9,7 +9,7 @@ import decimal
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -167,6 +167,41 @@ _OTHER_SPELLINGS = {
 }
 
 
+# Stable-Baselines3's and CleanRL's names: our setting, and how its meaning differs.
+_FOREIGN_NAMES = {
+    "lr": ("learning_rate", ""),
+    "env_id": ("env", ""),
+    "n_envs": ("num_envs", ""),
+    "total_timesteps": ("max_steps", ""),
+    "gamma": ("discount", ""),
+    "buffer_size": ("max_history", ""),
+    "learning_starts": ("replay_start_size", ""),
+    "train_freq": ("update_frequency", "in steps, so multiplied by the number of environments"),
+    "train_frequency": ("update_frequency", ""),
+    "gradient_steps": ("updates_per_training", ""),
+    "target_update_interval": ("freeze_interval", "in steps"),
+    "target_network_frequency": ("freeze_interval", "in steps"),
+    "tau": ("target_tau", "applied after every update"),
+    "exploration_initial_eps": ("epsilon_start", ""),
+    "start_e": ("epsilon_start", ""),
+    "exploration_final_eps": ("epsilon_min", ""),
+    "end_e": ("epsilon_min", ""),
+    "exploration_fraction": ("epsilon_decay", "in steps from when learning starts"),
+    "max_grad_norm": ("clip_gradient_norm", ""),
+    "net_arch": ("layer", "one for each hidden layer"),
+    "optimizer_class": ("update_rule", ""),
+    "n_steps": ("rollout_steps", "over all environments; for DQN's returns it is n_step"),
+    "num_steps": ("rollout_steps", "over all environments"),
+    "n_epochs": ("rollout_passes", ""),
+    "update_epochs": ("rollout_passes", ""),
+    "clip_range": ("clip_ratio", ""),
+    "clip_coef": ("clip_ratio", ""),
+    "clip_range_vf": ("clip_value", ""),
+    "ent_coef": ("entropy_bonus", ""),
+    "vf_coef": ("value_weight", ""),
+}
+
+
 @dataclasses.dataclass(frozen=True)
 class Option:
     """One setting: its group, type, default and help, and how a value for it is parsed."""
@@ -321,6 +356,14 @@ def pick(values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: values[name] for name in names if name in values}
 
 
+def our_name_for(word: str, known: Container[str], spell: Callable[[str], str] = str) -> str:
+    """The tail of an error message for another library's name of a `known` setting, or nothing."""
+    name, difference = _FOREIGN_NAMES.get(word.lstrip("-").replace("-", "_").lower(), ("", ""))
+    if name not in known:
+        return ""
+    return f"; glueq calls it {spell(name)}" + (f" ({difference})" if difference else "")
+
+
 def is_a_runs_config(values: Mapping[str, Any]) -> bool:
     """Whether glueq wrote the file: only a run's `config.toml` lists all of these together."""
     return values.keys() >= {"waive_wrappers", "single_instance", "agent_arg", "process_per_copy"}
@@ -338,6 +381,7 @@ def read_settings(
         if name not in OPTIONS:
             is_table = isinstance(value, dict)
             hint = "; settings stand at the top, under no [section]" if is_table else ""
+            hint = hint or our_name_for(name, OPTIONS)
             raise BadInputError(
                 f"unknown setting {name!r} in {source}{hint or did_you_mean(name, OPTIONS)}"
             )

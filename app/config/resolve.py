@@ -127,6 +127,25 @@ def resolve(
     return RunConfig.from_settings({k: v for k, v in settings.items() if k not in ignored})
 
 
+def sources_of(
+    config: RunConfig, given: Mapping[str, Any], inherited: Mapping[str, Any]
+) -> dict[str, str]:
+    """For each setting, the layer of `resolve` that its value came from, in words."""
+    layers: dict[str, Mapping[str, Any]] = {
+        "given": given,
+        f"protocol {config.run.protocol}": PROTOCOLS.get(given.get("protocol", ""), {}),
+        "the network file or the Atari id": inherited,
+        f"preset {config.run.preset}": preset_values(config.run.preset),
+        "default": {name: option.default for name, option in OPTIONS.items()},
+    }
+    sources = {}
+    for name, value in config.to_settings().items():
+        source = next(source for source, layer in layers.items() if name in layer)
+        is_kept = layers[source][name] == value
+        sources[name] = source if is_kept else "follows from the environment or other settings"
+    return sources
+
+
 def preset_epochs(name: str) -> int:
     """How many epochs the preset trains for."""
     return int(preset_values(name).get("epochs", OPTIONS["epochs"].default))

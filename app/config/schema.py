@@ -85,7 +85,9 @@ class ProcessSettings(Settings, frozen=True):
             "processes that share the environments; 0 spreads Atari over spare cores", ge=0, le=1024
         ),
     ] = 0
-    process_per_copy: Annotated[bool, about("for a simulator with global state")] = False
+    process_per_copy: Annotated[
+        bool, about("a process for each environment, for a simulator with global state")
+    ] = False
 
 
 class PlaceSettings(Settings, frozen=True):

@@ -22,7 +22,7 @@ from glueq.glue.classic.listener import Listener
 from glueq.glue.classic.remote import ClassicAgent, ClassicEnvironment
 from glueq.glue.classic.views import CLASSIC
 from glueq.glue.machine import Glue
-from glueq.glue.messages import RoleName
+from glueq.glue.messages import RoleName, Task
 from glueq.glue.native.hub import Hub
 from glueq.glue.native.protocol import Goodbye
 from glueq.glue.native.remote import RemoteAgent, RemoteEnvironment
@@ -89,6 +89,16 @@ def local_environment(request: Request) -> BatchEnvironment:
         objects.get("wrapper", task.wrapper),
         task.single_instance,
     )
+
+
+def describe_environment(request: Request) -> Task:
+    """Make the environment only to ask for its spaces. What it prints goes to standard error."""
+    with contextlib.redirect_stdout(sys.stderr):
+        environment = local_environment(request)
+        try:
+            return environment.describe()
+        finally:
+            environment.cleanup()
 
 
 @contextlib.contextmanager

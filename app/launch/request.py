@@ -97,8 +97,10 @@ class Request:
             preset = likely_preset(self.task.agent, is_atari=not self.task.env)
         return Counts(**pick(preset_values(preset) | self.named, Counts._fields))
 
-    def resolve(self, task: Task, agent: AgentDescription) -> RunConfig:
-        """The run's config, for an environment and an agent that describe themselves so."""
+    def resolve(self, task: Task, agent: AgentDescription | None = None) -> RunConfig:
+        """The run's config for those roles. Without `agent`, for the one that it would start."""
+        name = self.task.agent
+        agent = agent or AgentDescription(name, single_copy=user_code.names_code(name))
         return resolve(self.given, self.inherited, task, agent)
 
     def with_settings(self, **settings: Any) -> Self:

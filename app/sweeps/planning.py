@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -19,7 +18,7 @@ from glueq.config.protocols import plays_the_published_game
 from glueq.config.schema import PlaceSettings, ProcessSettings, RunConfig, TaskSettings
 from glueq.experiment import settings as experiment
 from glueq.experiment.settings import MAX_EPOCHS
-from glueq.glue.messages import AgentDescription, Task
+from glueq.glue.messages import Task
 from glueq.launch import peers, resume
 from glueq.launch.request import Request, make_request, with_absolute_paths
 from glueq.storage import run_folder
@@ -76,8 +75,7 @@ def _plan_run(run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: T
     _check_files_exist(given)
     require_extras(trackers_of(request.output))
     agent_name = request.task.agent
-    is_users = user_code.names_code(agent_name)
-    if not is_users and agent_name not in (AUTO, *AGENTS):
+    if not user_code.names_code(agent_name) and agent_name not in (AUTO, *AGENTS):
         raise BadInputError(f"--agent takes {', '.join(AGENTS)} or a SPEC, not {agent_name}")
 
     key = repr((request.rom, request.task))
@@ -85,7 +83,7 @@ def _plan_run(run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: T
     if task is None:
         config = RunConfig.from_settings(pick(request.given, _KNOWN_WITHOUT_A_TASK))
     else:
-        config = request.resolve(task, AgentDescription(agent_name, single_copy=is_users))
+        config = request.resolve(task)
 
     if config.output.write == "nothing":
         raise BadInputError("a sweep is read from its runs' logs, so --write cannot be nothing")
@@ -132,12 +130,8 @@ def _check_files_exist(given: Mapping[str, Any]) -> None:
 
 def _describe(request: Request) -> Task | None:
     """None if the user's environment raises: its runs then fail alone, each with its traceback."""
-    with contextlib.redirect_stdout(sys.stderr), contextlib.suppress(RoleFailedError):
-        environment = peers.local_environment(request)
-        try:
-            return environment.describe()
-        finally:
-            environment.cleanup()
+    with contextlib.suppress(RoleFailedError):
+        return peers.describe_environment(request)
     return None
 
 

@@ -1,0 +1,109 @@
+"""`glueq train --help`, short or by topic, and the table of `glueq train --show-settings`."""
+
+import itertools
+import re
+import shutil
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import tomli_w
+
+from glueq.cli.flags import metavar_of
+from glueq.common.errors import BadInputError, did_you_mean
+from glueq.common.settings import flag
+from glueq.config import presets
+from glueq.config.options import GROUPS, OPTIONS, Option, names_in
+from glueq.config.protocols import PROTOCOLS
+
+_INTRODUCTION = """usage: glueq train [flags]
+
+Train an agent. A preset that suits the environment sets all that you leave out.
+
+  glueq train --rom pong
+  glueq train --env CartPole-v1 --max-steps 50k
+  glueq train --env my_env.py:MyEnv --agent ppo --run-dir runs/first
+  glueq train --resume runs/first --epochs 40"""
+
+_COMMON = (
+    *("rom", "env", "env_arg", "agent", "preset", "seed", "max_steps", "max_minutes"),
+    *("target_score", "num_envs", "learning_rate", "discount", "batch_size", "max_history"),
+    *("device", "run_dir", "resume", "config", "tensorboard"),
+)
+_TOPICS = {
+    re.sub(r"(?<=.)([A-Z])", r"-\1", group.__name__.removesuffix("Settings")).lower(): group
+    for group in GROUPS
+}
+_FLAG_COLUMNS = 26
+_SHOW_SETTINGS = "print the settings that the run would use, and their sources"
+
+
+def train_help(topic: str) -> str:
+    """The common flags, or else those of one topic or of `all`, each with its default."""
+    topic = topic.lower()
+    if not topic:
+        rows = [_row(flag(name), OPTIONS[name].description) for name in _COMMON]
+        rows.append(_row("--show-settings", _SHOW_SETTINGS))
+        more = f"--help all lists every flag with its default, and --help TOPIC some: {_topics()}."
+        return "\n\n".join([_INTRODUCTION, "\n".join(rows), textwrap.fill(more, _width())])
+    if topic != "all" and topic not in _TOPICS:
+        hint = did_you_mean(topic, _TOPICS) or f"; choose from all, {_topics()}"
+        raise BadInputError(f"--help has no topic {topic!r}{hint}")
+    varying = _set_by_presets()
+    return "\n\n".join(
+        "\n".join([f"{group.__doc__}:", *_rows(names_in(group), varying)])
+        for name, group in _TOPICS.items()
+        if topic in ("all", name)
+    )
+
+
+def settings_table(settings: Mapping[str, Any], sources: Mapping[str, str]) -> str:
+    """The settings as TOML that `--config` accepts, with each one's source as a comment."""
+    lines = []
+    for group, names in itertools.groupby(settings, lambda name: OPTIONS[name].group):
+        lines.append(f"\n# {group.__doc__}")
+        for name in names:
+            if settings[name] is not None:
+                line = tomli_w.dumps({name: settings[name]}).strip()
+                lines.append(f"{line:<44}  # {sources[name]}")
+    return "\n".join(lines).lstrip()
+
+
+def _rows(names: Iterable[str], varying: set[str]) -> list[str]:
+    return [
+        _row(
+            f"{flag(name)} {metavar_of(OPTIONS[name])}".rstrip(),
+            OPTIONS[name].description + _default_of(OPTIONS[name], name in varying),
+        )
+        for name in names
+    ]
+
+
+def _row(usage: str, text: str) -> str:
+    indent, head = " " * _FLAG_COLUMNS, f"  {usage}  "
+    body = textwrap.fill(text, _width(), initial_indent=indent, subsequent_indent=indent)
+    if len(head) > _FLAG_COLUMNS:
+        return f"{head.rstrip()}\n{body}"
+    return head + body[len(head) :]
+
+
+def _default_of(option: Option, is_set_by_presets: bool) -> str:
+    if is_set_by_presets:
+        return " (default: the preset's)"
+    if option.default in (None, "", []):
+        return ""
+    is_switch = isinstance(option.default, bool)
+    return f" (default: {str(option.default).lower() if is_switch else option.default})"
+
+
+def _set_by_presets() -> set[str]:
+    tables = (*map(presets.read_preset, presets.NAMES), *PROTOCOLS.values())
+    return {name for table in tables for name in table} - {"agent"}
+
+
+def _topics() -> str:
+    return ", ".join(_TOPICS)
+
+
+def _width() -> int:
+    return min(max(shutil.get_terminal_size().columns, 60), 100)
