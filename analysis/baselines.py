@@ -18,6 +18,8 @@ from glueq.common.errors import BadInputError, did_you_mean
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Baseline:
+    """A published method's mean raw scores, and the protocol that they were measured under."""
+
     name: str
     protocol: str
     caveat: str
@@ -68,7 +70,7 @@ class BaselineChoice:
 
 
 def choose_baselines(text: str) -> BaselineChoice:
-    """From `auto`, `all`, `none`, or a list of names."""
+    """The baselines that `--baselines` names: `auto`, `all`, `none`, or a list of names."""
     known = published()
     match text.strip().lower():
         case "auto":
@@ -93,6 +95,7 @@ def _spelling(name: str) -> str:
 
 @functools.cache
 def published() -> dict[str, Baseline]:
+    """The baselines that come with glueq, by name."""
     folder = resources.files(__package__) / "published"
     index = tomllib.loads((folder / "methods.toml").read_text(encoding="utf-8"))
     frames, means = {}, collections.defaultdict[str, dict[str, np.ndarray]](dict)

@@ -11,15 +11,16 @@ from glueq.analysis.runs import (
     Arm,
     RunData,
     as_text,
-    counted,
     differing_names,
     grouped,
     listed,
     same_frames,
 )
+from glueq.common.terminal import counted
 
 
 def about_runs(arms: Sequence[Arm]) -> Iterator[str]:
+    """Warnings of mixed protocols, truncated or missing scores, and repeated seeds."""
     runs = [run for arm in arms for run in arm.runs]
     yield from _mixed_protocols(arms)
     if truncated := [run for run in runs if run.truncated_games]:
@@ -61,7 +62,7 @@ def _mixed_protocols(arms: Sequence[Arm]) -> Iterator[str]:
 def about_baselines(
     arms: Sequence[Arm], choice: BaselineChoice, shown: Sequence[Baseline]
 ) -> Iterator[str]:
-    """Why any that the user named is not shown, and how those that are shown were measured."""
+    """Why a baseline that the user named is not shown, and how the others were measured."""
     runs = [run for arm in arms for run in arm.runs]
     missing = [each for each in choice.baselines if choice.by_name and each not in shown]
     for reason, alike in grouped(missing, lambda each: _reason(each, runs)).items():
@@ -79,6 +80,7 @@ def _reason(baseline: Baseline, runs: Sequence[RunData]) -> str:
 
 
 def about_comparisons(arms: Sequence[Arm], comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """Warnings of the runs and games that the comparisons leave out, and of uneven seeds."""
     runs = [run for arm in arms for run in arm.runs]
     if unevaluated := [run for run in runs if not run.results]:
         yield f"Left out, having no evaluation: {_names(unevaluated)}."

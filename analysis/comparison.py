@@ -17,12 +17,12 @@ from glueq.analysis.runs import (
     Arm,
     RunData,
     columns_of,
-    counted,
     differing_names,
     grouped,
     same_frames,
 )
 from glueq.analysis.statistics import AGGREGATES, Estimate
+from glueq.common.terminal import counted
 
 _MAX_ARMS_IN_ALL_PAIRS = 4
 _CURVE_POINTS, _THRESHOLDS = 25, 101
@@ -37,6 +37,8 @@ class Pair(NamedTuple):
 
 
 class AggregateCurve(NamedTuple):
+    """Aggregates over training: each estimate has a value for each frame count or time in `x`."""
+
     x: np.ndarray
     estimates: dict[str, Estimate]  # by aggregate
 
@@ -285,7 +287,7 @@ class _Field:
 def compare(
     arms: Sequence[Arm], choice: BaselineChoice, at_frames: float | None = None
 ) -> list[Comparison]:
-    """Arms that differ in Atari protocol, or share no game or frame count, are compared apart."""
+    """Sort the arms into comparisons. Arms in one share a protocol, games and a frame count."""
     alone = [
         _field_of(arm, runs, at_frames)
         for arm in arms

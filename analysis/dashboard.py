@@ -14,20 +14,20 @@ MAX_GUESSED_SHARE = 0.25
 
 
 class Moment(NamedTuple):
-    """A state, what came with it, and what the agent made of it. A game's last has no choice."""
+    """One step of a watched episode, with the agent's Q-values. The last has no action."""
 
     step: int  # from 0 in each game
     score: float
     reward: float
     life_lost: bool
-    ending: Literal["terminal", "cut-off"] | None
+    ending: Literal["terminal", "truncated"] | None
     q_values: np.ndarray | None  # for each action, or else just the one taken
     choice: int  # the index in `q_values` of the action taken
     image: np.ndarray | None = None
 
 
 class Valuation(NamedTuple):
-    """What a network was taught to predict."""
+    """The return that a network was trained to predict."""
 
     discount: float
     clips_rewards: bool
@@ -39,13 +39,14 @@ class Valuation(NamedTuple):
 
 
 def taken_q(game: Sequence[Moment]) -> np.ndarray:
+    """[steps]: the Q-value of each action that was taken."""
     return np.array([m.q_values[m.choice] for m in game if m.q_values is not None], float)
 
 
 def returns_that_followed(game: Sequence[Moment], valuation: Valuation) -> np.ndarray:
-    """For each choice of a whole game, or NaN where too much of it was never seen.
+    """[steps]: the discounted return after each action; NaN where too much of it was not seen.
 
-    Of a game that was cut off, the rest is taken to be worth the network's last estimate.
+    The rest of a truncated episode is taken to be worth the network's last estimate.
     """
     predicted = taken_q(game)
     returns = np.full(len(predicted), np.nan)
@@ -55,7 +56,7 @@ def returns_that_followed(game: Sequence[Moment], valuation: Valuation) -> np.nd
         reward = min(max(after.reward, -1), 1) if valuation.clips_rewards else after.reward
         if after.ending == "terminal" or (after.life_lost and valuation.life_is_episode):
             total, guessed_share = reward, 0.0
-        elif after.ending == "cut-off" and valuation.discount:
+        elif after.ending == "truncated" and valuation.discount:
             total, guessed_share = predicted[index], 1.0
         else:
             total = reward + valuation.discount * total
@@ -74,6 +75,8 @@ _MIN_FONT_PIXELS = 10
 
 
 class Dashboard:
+    """Draws each step as an RGB image: the screen, and beside it the score and the Q-values."""
+
     def __init__(
         self, action_names: Sequence[str], height_pixels: int, shows_q_values: bool
     ) -> None:
@@ -111,7 +114,7 @@ class Dashboard:
         pen, em = ImageDraw.Draw(panel), self._em
         pen.font = self._font
         pen.text((em, 1.4 * em), f"Score {_figure(moment.score, ',.6g')}", _TEXT, anchor="lm")
-        place = {None: "step", "terminal": "ended at", "cut-off": "cut off at"}[moment.ending]
+        place = {None: "step", "terminal": "ended at", "truncated": "truncated at"}[moment.ending]
         pen.text((self._width - em, 1.4 * em), f"{place} {moment.step:,}", _FAINT, anchor="rm")
         if moment.step == 0:
             self._trace.clear()

@@ -17,7 +17,7 @@ from glueq.analysis.comparison import Comparison, Pair, Standings
 from glueq.analysis.plots import style
 from glueq.analysis.plots.aggregates import AggregatePlots
 from glueq.analysis.plots.curves import LearningCurves
-from glueq.analysis.runs import Arm, counted, environments_of
+from glueq.analysis.runs import Arm, environments_of
 from glueq.analysis.statistics import Estimate
 from glueq.analysis.tables import (
     CSV_FORMS,
@@ -35,6 +35,7 @@ from glueq.analysis.tables import (
     settings_table,
 )
 from glueq.common.errors import BadInputError
+from glueq.common.terminal import counted
 from glueq.storage.files import write_output
 
 PAGE_SUFFIXES = (".html", ".htm")
@@ -43,6 +44,8 @@ _MAX_SEPARATE_PANELS = 24
 
 
 class Clip(NamedTuple):
+    """A video for the page, with its caption."""
+
     caption: str
     media_type: str = ""  # empty if there is no video, and the caption says why
     content: bytes = b""
@@ -50,6 +53,8 @@ class Clip(NamedTuple):
 
 @dataclasses.dataclass
 class Report:
+    """The tables and figures on some arms, written as one HTML page or as files."""
+
     arms: Sequence[Arm]
     comparisons: Sequence[Comparison]
     curves: LearningCurves
@@ -58,7 +63,7 @@ class Report:
     look: style.Look
 
     def write_page(self, path: Path, clips: Sequence[Clip]) -> None:
-        """It holds all that it shows: it runs no script and asks for no other file."""
+        """Write one HTML file that holds all that it shows, and runs no script."""
         runs = [run for arm in self.arms for run in arm.runs]
         templates = jinja2.Environment(
             loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -159,6 +164,7 @@ _HEADLINES = ("iqm", "median", "mean", "optimality_gap")
 
 
 def report_data(comparisons: Sequence[Comparison], warnings: Sequence[str]) -> dict[str, Any]:
+    """The report's numbers as plain data, for `--json` and `glueq.report`."""
     data: dict[str, Any] = {"aggregates": {}, "scores": {}, "raw_scores": {}}
     for comparison in comparisons:
         for arm, games in comparison.seeds.items():

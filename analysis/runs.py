@@ -118,7 +118,7 @@ class RunData:
 
 
 def same_frames(first: Any, second: float) -> Any:
-    """`first` may be an array."""
+    """Whether frame counts agree to within 2%. `first` may be an array."""
     return abs(first - second) <= _FRAME_TOLERANCE * second
 
 
@@ -131,7 +131,7 @@ def columns_of(log: Log, *names: str) -> list[np.ndarray]:
 
 
 def thinned(learning: Log) -> Log:
-    """Means over runs of consecutive episodes, with their number as the column `episode`."""
+    """At most 200 means over consecutive episodes, with their number as the column `episode`."""
     if not learning:
         return {}
     rows = len(next(iter(learning.values())))
@@ -164,6 +164,7 @@ class Arm:
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """The items by key, in the order in which they came."""
     groups = collections.defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -171,10 +172,12 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
 
 
 def environments_of(arms: Sequence[Arm]) -> list[str]:
+    """The sorted names of the environments that the arms' runs played."""
     return sorted({run.environment for arm in arms for run in arm.runs})
 
 
 def as_text(value: Any) -> str:
+    """A setting's value as labels and tables show it."""
     match value:
         case None | "" | []:
             return "none"
@@ -186,12 +189,13 @@ def as_text(value: Any) -> str:
 
 
 def differing_names(tables: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The keys whose values are not the same in all the tables."""
     names = dict.fromkeys(name for table in tables for name in table)
     return [name for name in names if len({as_text(table.get(name)) for table in tables}) > 1]
 
 
 def group_runs(runs: Sequence[RunData]) -> list[Arm]:
-    """In the order in which they were named, and no two with one label.
+    """Group the runs into arms, in the order in which they were named, each with its own label.
 
     An arm keeps the name that its sweep or the user gave it. Otherwise its label says how its
     settings differ from the others', and a run without a config is an arm of its own.
@@ -264,7 +268,7 @@ def _tell_apart(namesakes: list[Arm]) -> None:
 
 
 def renamed(arms: list[Arm], labels: Mapping[str, str]) -> list[Arm]:
-    """`labels` has the new label under the old."""
+    """The arms with new labels. `labels` maps the old to the new."""
     known = [arm.label for arm in arms]
     for old in labels:
         if old not in known:
@@ -278,7 +282,7 @@ def renamed(arms: list[Arm], labels: Mapping[str, str]) -> list[Arm]:
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:
-    """As `a, b and 3 more`."""
+    """Names as `a, b and 3 more`."""
     names = list(dict.fromkeys(names))
     if len(names) > most + 1:
         names = [*names[:most], f"{len(names) - most} more"]
@@ -286,12 +290,8 @@ def listed(names: Iterable[str], most: int = 5) -> str:
 
 
 def span(counts: Sequence[int]) -> str:
-    """As `5`, or `3 to 5`."""
+    """The range of some counts, as `5` or `3 to 5`."""
     return " to ".join(dict.fromkeys(map(str, (min(counts), max(counts)))))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _brief(values: set[str]) -> dict[str, str]:

@@ -55,6 +55,8 @@ def _median(scores: np.ndarray) -> np.ndarray:
 
 
 class Aggregate(NamedTuple):
+    """A statistic of human-normalised scores. `of` reduces the last axis."""
+
     title: str
     needs_runs: bool  # whether it is of all runs' scores, pooled, and not of the games' means
     of: Callable[[np.ndarray], np.ndarray]
@@ -74,7 +76,7 @@ AGGREGATES = {
 def aggregates(
     games: Games, names: Sequence[str], resamples: int = RESAMPLES
 ) -> dict[str, Estimate]:
-    """Those of `AGGREGATES` that are named, all from the same resamples."""
+    """Estimates of the named `AGGREGATES`, all from the same resamples."""
 
     def statistic(drawn: Games) -> np.ndarray:
         gathered = functools.cache(lambda runs: _pooled(drawn) if runs else _game_means(drawn))
@@ -113,7 +115,10 @@ def probability_of_improvement(games: Games, baseline: Games) -> Estimate:
 
 
 def difference_of_means(seeds: np.ndarray, baseline: np.ndarray) -> Estimate:
-    """In one environment, with Welch's interval: a bootstrap over so few scores is too narrow."""
+    """The difference of two arms' mean scores in one environment, with Welch's interval.
+
+    A bootstrap over so few scores would be too narrow.
+    """
     value = seeds.mean() - baseline.mean()
     if min(len(seeds), len(baseline)) < 2:
         return Estimate(value)

@@ -41,7 +41,7 @@ _LATEX = {
 
 
 class Table(NamedTuple):
-    """A line break in a cell parts an estimate from its interval."""
+    """A table of text. A line break in a cell parts an estimate from its interval."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -66,6 +66,7 @@ def as_latex(tables: Iterable[Table]) -> str:
 
 
 def as_markdown(tables: Iterable[Table]) -> str:
+    """A Markdown table for each, with its caption below."""
     parts = []
     for table in tables:
         header, *rows = (
@@ -80,6 +81,7 @@ def as_markdown(tables: Iterable[Table]) -> str:
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    """A CSV file's bytes, in which a spreadsheet takes no cell for a formula."""
     log = CsvLog(LogInMemory(), columns)
     log.append(*rows)
     return log.file.read()
@@ -100,6 +102,8 @@ _STATUS = {True: "finished", False: "not finished", None: _NONE}
 
 
 class RunRow(NamedTuple):
+    """One run in `runs.csv` and in the report's table of runs."""
+
     run: str
     environment: str
     arm: str
@@ -116,17 +120,19 @@ class RunRow(NamedTuple):
 
 
 def number(value: float | None, sign: str = "") -> str:
-    """To about three figures, but never with an exponent for a large one."""
+    """A number to about three figures, never with an exponent for a large one."""
     if value is None:
         return _NONE
     return format(value, f"{sign},.0f" if abs(value) >= 100 else f"{sign}.3g").replace("-", "−")
 
 
 def fraction(value: float | None) -> str:
+    """A number to three decimals."""
     return _NONE if value is None else f"{value:z,.3f}".replace("-", "−")
 
 
 def run_rows(arms: Sequence[Arm]) -> list[RunRow]:
+    """A row for each run of each arm."""
     rows = []
     for arm in arms:
         for run in arm.runs:
@@ -148,7 +154,7 @@ def run_rows(arms: Sequence[Arm]) -> list[RunRow]:
 
 
 def runs_table(rows: Sequence[RunRow]) -> Table:
-    """Columns in which no run has a value are left out."""
+    """The table of runs, without the columns in which no run has a value."""
     columns = {
         "Run": [row.run for row in rows],
         "Final score": [number(row.final_score) for row in rows],
@@ -170,6 +176,7 @@ def runs_table(rows: Sequence[RunRow]) -> Table:
 
 
 def settings_table(arms: Sequence[Arm]) -> Table | None:
+    """The settings in which the arms differ. None if there are none."""
     known = [arm for arm in arms if arm.differences]
     names = differing_names([arm.differences for arm in known])
     if not names:
@@ -182,6 +189,7 @@ def settings_table(arms: Sequence[Arm]) -> Table | None:
 
 
 def aggregate_tables(comparisons: Sequence[Comparison]) -> list[Table]:
+    """Human-normalised aggregates with their intervals, for each comparison."""
     return [_aggregate_table(each) for comparison in comparisons for each in comparison.standings]
 
 
@@ -201,7 +209,7 @@ def _aggregate_table(standings: Standings) -> Table:
 
 
 def score_tables(comparisons: Sequence[Comparison]) -> list[Table]:
-    """A row for each game; with one game, a row for each method."""
+    """Raw scores, with a row for each game; with one game, a row for each method."""
     tables = []
     for comparison in (each for each in comparisons if each.games):
         columns = ["Game", *map(_name, comparison.seeds), *map(_name, comparison.published)]
@@ -218,6 +226,7 @@ def score_tables(comparisons: Sequence[Comparison]) -> list[Table]:
 
 
 def improvement_tables(comparisons: Sequence[Comparison]) -> list[Table]:
+    """The probability of improvement between pairs of arms, for each comparison."""
     tables = []
     for comparison in (each for each in comparisons if each.improvements):
         pairs, columns = comparison.improvements, ("X", "Y", "P(X > Y)")
@@ -231,6 +240,7 @@ def improvement_tables(comparisons: Sequence[Comparison]) -> list[Table]:
 
 
 def difference_tables(comparisons: Sequence[Comparison]) -> list[Table]:
+    """Each arm's difference in mean score from the first arm, by game."""
     tables = []
     for comparison in comparisons:
         pairs = [(game, pair) for game in comparison.games for pair in comparison.differences(game)]
@@ -251,6 +261,7 @@ def difference_tables(comparisons: Sequence[Comparison]) -> list[Table]:
 
 
 def aggregates_csv(comparisons: Sequence[Comparison]) -> bytes:
+    """The numbers of `aggregate_tables`, as CSV."""
     rows = [
         (*_source(entrant, comparison), len(standings.games), name, *estimate)
         for comparison in comparisons
@@ -262,6 +273,7 @@ def aggregates_csv(comparisons: Sequence[Comparison]) -> bytes:
 
 
 def scores_csv(comparisons: Sequence[Comparison]) -> bytes:
+    """The numbers of `score_tables`, as CSV."""
     rows = []
     for comparison in comparisons:
         for game in comparison.games:
@@ -276,6 +288,7 @@ def scores_csv(comparisons: Sequence[Comparison]) -> bytes:
 
 
 def improvement_csv(comparisons: Sequence[Comparison]) -> bytes:
+    """The numbers of `improvement_tables`, as CSV."""
     rows = [
         (pair.arm.label, pair.over.label, each.caption(each.shared_games), *pair.estimate)
         for each in comparisons
@@ -285,6 +298,7 @@ def improvement_csv(comparisons: Sequence[Comparison]) -> bytes:
 
 
 def differences_csv(comparisons: Sequence[Comparison]) -> bytes:
+    """The numbers of `difference_tables`, as CSV."""
     rows = [
         (pair.arm.label, pair.over.label, game, each.frames, *pair.estimate)
         for each in comparisons

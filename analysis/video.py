@@ -22,16 +22,18 @@ _GIF_TRANSPARENT = 255
 
 
 def can_write_mp4() -> bool:
+    """Whether the video extra is installed. A GIF needs none."""
     return has_extra("video")
 
 
 def check_video_path(path: Path) -> None:
+    """Refuse a path that is neither a GIF nor an MP4 that can be written."""
     if check_output(path, (".mp4", ".gif")) == ".mp4":
         require_extra("video", "writing an MP4, unlike a GIF,")
 
 
 class VideoWriter:
-    """A context manager. The file appears when it ends well, provided an image was added."""
+    """Writes RGB images to an MP4 or a GIF, which appears when the `with` block ends well."""
 
     def __init__(self, path: Path, frames_per_second: float) -> None:
         check_video_path(path)

@@ -20,7 +20,7 @@ class NoDisplayError(BadInputError):
 
 
 class Window:
-    """A context manager. The window opens with the first image; Escape closes it."""
+    """A window, for a `with` block. It opens with the first image, and Escape closes it."""
 
     def __init__(self, title: str) -> None:
         require_extra("window", "a window")

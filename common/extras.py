@@ -19,15 +19,17 @@ EXTRAS = {
 
 
 def has_extra(extra: str) -> bool:
-    """Imports nothing. A folder such as W&B's own `./wandb` does not count as the module."""
+    """Whether the extra is installed, found without importing it. A folder `./wandb` is not."""
     specs = map(importlib.util.find_spec, EXTRAS[extra])
     return all(spec is not None and spec.origin is not None for spec in specs)
 
 
 def how_to_install(extra: str, purpose: str) -> str:
+    """A sentence that says what needs the extra, and how to install it."""
     return f'{purpose} needs the {extra} extra: run pip install ".[{extra}]" in the glueq clone'
 
 
 def require_extra(extra: str, purpose: str) -> None:
+    """Raise a `BadInputError` that says how to install the extra, if it is missing."""
     if not has_extra(extra):
         raise BadInputError(how_to_install(extra, purpose))

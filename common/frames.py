@@ -13,6 +13,7 @@ cv2.setNumThreads(0)
 
 
 def to_grey(screen: np.ndarray) -> np.ndarray:
+    """[rows, columns, RGB] -> [rows, columns] of luminance."""
     return cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY)
 
 
@@ -26,7 +27,7 @@ def pool(previous: np.ndarray, latest: np.ndarray, method: str) -> np.ndarray:
 
 
 def resize(screen: np.ndarray, method: str = "scale") -> np.ndarray:
-    """To 84×84, bilinearly: `scale` squeezes the screen, `crop` keeps its proportions."""
+    """Resize bilinearly to 84×84: `scale` squeezes the screen, `crop` keeps its proportions."""
     if method == "scale":
         return cv2.resize(screen, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_LINEAR)
     height, width = screen.shape[:2]

@@ -20,7 +20,7 @@ _folders: contextvars.ContextVar[dict[str, str] | None] = contextvars.ContextVar
 
 @contextlib.contextmanager
 def separate_folders() -> Iterator[None]:
-    """A role's code that changes the working folder changes it only for its own later calls."""
+    """Meanwhile, a role that changes the working folder changes it only for its own calls."""
     token = _folders.set({})
     try:
         yield
@@ -31,6 +31,7 @@ def separate_folders() -> Iterator[None]:
 def call_in_own_folder(
     role: str, function: Callable[..., _Result], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> _Result:
+    """Call a role's code in the working folder that it last chose, and then return to glueq's."""
     folders = _folders.get()
     ours = None if folders is None else _working_folder()
     if folders is None or ours is None:
@@ -59,7 +60,7 @@ def _working_folder() -> str | None:
 
 @contextlib.contextmanager
 def hidden_arguments() -> Iterator[None]:
-    """A user's code that parses the command line finds none of glueq's flags on it."""
+    """Meanwhile, a user's code that parses the command line finds none of glueq's flags."""
     original, sys.argv = sys.argv, sys.argv[:1]
     try:
         yield
@@ -103,7 +104,7 @@ def shielded_subprocesses() -> Iterator[None]:
 
 @contextlib.contextmanager
 def variables_set(variables: Mapping[str, str]) -> Iterator[dict[str, str | None]]:
-    """Yields what they were, which is put back afterwards. None is a variable that was unset."""
+    """Set environment variables for a block. Yields what they were; None is one that was unset."""
     originals = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

@@ -13,6 +13,8 @@ from glueq.common.errors import BadInputError
 
 
 class Settings(msgspec.Struct, kw_only=True, frozen=True):
+    """A frozen group of settings. A subclass's docstring is its heading in `--help`."""
+
     @classmethod
     def take_from(cls, values: Mapping[str, Any]) -> Self:
         """This struct's share of a run's flat settings."""
@@ -23,8 +25,10 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True):
 
 
 def about(description: str, **limits: Any) -> msgspec.Meta:
+    """A setting's help text and limits, for its `Annotated` type."""
     return msgspec.Meta(description=description, **limits)
 
 
 def flag(name: str) -> str:
+    """A setting's name as its flag: `frame_skip` -> `--frame-skip`."""
     return "--" + name.replace("_", "-")

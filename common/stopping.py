@@ -48,6 +48,7 @@ class RoleCall:
 
 
 def open_call() -> RoleCall | None:
+    """The innermost `RoleCall` that this thread is in, if any."""
     return _open_calls.get(threading.get_ident())
 
 
@@ -129,6 +130,8 @@ def is_signalled() -> bool:
 
 
 class StopRequest:
+    """Whether a process has been asked to save and stop, or to give up; and its signal handlers."""
+
     def __init__(self) -> None:
         self.signal_name = ""  # "INT" or "TERM", once asked to save and stop
         self.has_failed = False  # all that is left to do is to rescue what a live role still holds
@@ -198,7 +201,7 @@ class StopRequest:
 
     @contextlib.contextmanager
     def reporting_stalls(self) -> Iterator[None]:
-        """Those of the calls that this thread makes."""
+        """Meanwhile, report any call of this thread's to a role that takes too long."""
         watch, done = StallWatch(self._give_up), threading.Event()
         threading.Thread(target=self._watch, args=(watch, done), daemon=True).start()
         try:

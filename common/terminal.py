@@ -42,3 +42,8 @@ def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, as `1 run` or `2 runs`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -18,7 +18,10 @@ MAX_ARGUMENT_BYTES = 32 * 2**20  # of one setting, as text
 
 
 def parse_argument(argument: str, flag: str = "--env-arg") -> tuple[str, Any]:
-    """The value is as `spell_arguments` writes it, true or false, or else text; it is never run."""
+    """KEY=VALUE as a key and a value, which is never run.
+
+    The value is a literal as `spell_arguments` writes it, true, false or none, or else text.
+    """
     key, separator, text = (part.strip() for part in argument.partition("="))
     if not separator or not key.isidentifier():
         raise BadInputError(f"{flag} takes KEY=VALUE, not {argument!r}")
@@ -35,7 +38,7 @@ def parse_argument(argument: str, flag: str = "--env-arg") -> tuple[str, Any]:
 
 
 def spell_arguments(keywords: Mapping[str, Any], label: str) -> list[str]:
-    """As KEY=VALUE texts, which travel and are stored with the other settings."""
+    """Keywords as KEY=VALUE texts, which travel and are stored with the other settings."""
     arguments = []
     for key, value in keywords.items():
         try:
@@ -119,6 +122,7 @@ def check_keywords(
     flag: str = "--env-arg",
     positional: Sequence[Any] = (),
 ) -> None:
+    """Refuse keywords that the function does not take and, if `complete`, any that it lacks."""
     try:
         signature = inspect.signature(function)
     except (TypeError, ValueError):

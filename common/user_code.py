@@ -51,7 +51,7 @@ def external(value: Any) -> str:
 
 
 def names_code(spec: str) -> bool:
-    """False for a Gymnasium id that needs no import, and for the built-in names."""
+    """Whether a SPEC needs an import, unlike a built-in name or a registered Gymnasium id."""
     return ":" in spec or spec.lower().endswith(".py")
 
 
@@ -70,6 +70,7 @@ def short_name(spec: str) -> str:
 
 
 def is_file(place: str) -> bool:
+    """Whether a SPEC's first half is a .py file, and not a module's name."""
     return place.lower().endswith(".py")
 
 
@@ -81,6 +82,7 @@ def package_top(path: Path) -> Path:
 
 
 def load(spec: str, flag: str, role: str) -> Any:
+    """The object that a SPEC names. `flag` and `role` name it in errors."""
     place, name = split_spec(spec)
     if not place:
         raise BadInputError(f"{flag} {spec} is neither path/file.py:Name nor package.module:Name")
@@ -108,6 +110,7 @@ def load_callable(source: Any, flag: str, role: str) -> tuple[str, Any]:
 
 
 def import_place(spec: str, flag: str, role: str) -> ModuleType:
+    """Import the file or module in a SPEC's first half."""
     if spec.startswith(EXTERNAL):
         raise BadInputError(
             f"this run's {role} was {spec.removeprefix(EXTERNAL)}, which glueq did not load "
@@ -197,17 +200,20 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 
 class Source(NamedTuple):
+    """The files behind a SPEC."""
+
     file: Path
     root: Path  # the folder from which it, or its package, is imported
     imported: list[Path]  # the files under `root` that it imports, directly or not
 
 
 def source_file(spec: str) -> Path | None:
+    """The file that a SPEC names, found without running it. None if there is none."""
     return located[0] if (located := _locate(spec)) else None
 
 
 def source_of(spec: str) -> Source | None:
-    """An installed package's other files are not followed, and nor is an import by a call."""
+    """A SPEC's file, and those of its project that its import statements reach. Nothing is run."""
     if (located := _locate(spec)) is None:
         return None
     file, root = located

@@ -24,6 +24,8 @@ TIMED_OUT = "TimeLimit.truncated"
 
 
 class Step(NamedTuple):
+    """What an environment's reset or step gave, before it is checked and converted."""
+
     observation: Any
     reward: Any = 0.0
     terminal: Any = False
@@ -42,6 +44,8 @@ def layers_of(instance: Any) -> list[Any]:
 
 
 class Adapter(abc.ABC):
+    """An instance of a user's environment behind one interface, whichever it was written for."""
+
     def __init__(self, instance: Any) -> None:
         self.instance = instance
 
@@ -87,7 +91,7 @@ class Adapter(abc.ABC):
 
 
 class GymAdapter(Adapter):
-    """Gymnasium, and the older gym with its `seed()`, bare `reset()` and four-value `step`."""
+    """For Gymnasium, and the older gym with its `seed()`, bare `reset()` and four-value `step`."""
 
     def __init__(self, instance: Any) -> None:
         super().__init__(instance)
@@ -148,7 +152,7 @@ def _seed_parameter(reset: Callable[..., Any]) -> Literal["named", "any", ""]:
 
 
 class GlueqAdapter(Adapter):
-    """`glueq.Environment`."""
+    """For a `glueq.Environment`."""
 
     def __init__(self, instance: Any) -> None:
         super().__init__(instance)
@@ -171,6 +175,8 @@ class GlueqAdapter(Adapter):
 
 
 class ClassicAdapter(Adapter):
+    """For the classic Python codec's `env_init`, `env_start` and `env_step`."""
+
     def __init__(self, instance: Any) -> None:
         super().__init__(instance)
         self._callee = CodecObject(instance, "environment")
@@ -210,11 +216,12 @@ _ADAPTER_BY_METHOD: dict[str, type[Adapter]] = {
 
 
 def is_environment(value: Any) -> bool:
-    """An instance, as opposed to a class or a function that makes one."""
+    """Whether it is an instance of an environment, and not a class or function that makes one."""
     return not isinstance(value, type) and any(hasattr(value, name) for name in _ADAPTER_BY_METHOD)
 
 
 def adapter_for(instance: Any, name: str) -> Adapter:
+    """The adapter for the interface that the instance's methods show it was written for."""
     if isinstance(instance, Environment):  # whatever its other methods are called
         return GlueqAdapter(instance)
     for method, adapter in _ADAPTER_BY_METHOD.items():
@@ -230,7 +237,10 @@ RENDER_MODE = "rgb_array"
 
 
 def rendered_image(adapter: Adapter) -> np.ndarray | None:
-    """`render` is called only where it is known to return an array, and not to open a window."""
+    """What the environment's `render` draws, as [rows, columns, RGB] bytes.
+
+    It is called only where it is known to return an array, and not to open a window.
+    """
     render = adapter.method("render") or adapter.method("render", 1)
     if render is None:
         return None

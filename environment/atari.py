@@ -30,6 +30,8 @@ _PLAYED_AGAIN_WHOLE = ("chopper_command", "miniature_golf", "pitfall2", "video_c
 
 
 class Mark(NamedTuple):
+    """The emulator's saved state at one frame of a `GameRecord`."""
+
     frame: int  # of the record's codes, those played by then; or BEFORE_RESET
     emulator: bytes
 
@@ -88,6 +90,8 @@ _SCORE_BYTES = {
 
 
 class Rollover:
+    """Corrects the reward when a game's score passes its highest and begins again from 0."""
+
     def __init__(self, ale: ale_py.ALEInterface, game: str) -> None:
         self._ale = ale
         self._at = _ROLLOVERS.get(game, 10**6)
@@ -123,9 +127,10 @@ ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
 class Atari(VectorEnvironment):
-    """`rom` fixes the game for this process. Without it, the experiment's settings choose.
+    """Parallel environments of one Atari game.
 
-    `required` has the settings that the game's id stands for, where this process was given one.
+    `rom` fixes the game for this process; without it, the experiment's settings choose. `required`
+    has the settings that the game's id stands for, where this process was given one.
     """
 
     def __init__(self, rom: str = "", required: Mapping[str, Any] = {}) -> None:
@@ -178,6 +183,8 @@ class Atari(VectorEnvironment):
 
 
 class AtariGame(Simulator):
+    """One emulator, with frame skip, frame pooling, no-op starts and sticky actions."""
+
     def __init__(self, rom: Rom, settings: AtariSettings, random: np.random.Generator) -> None:
         self._settings = settings
         self._random = random

@@ -11,6 +11,7 @@ import numpy as np
 
 from glueq.common.errors import BadInputError, RoleFailedError
 from glueq.common.seeding import global_state, global_state_fixed, global_state_kept
+from glueq.common.terminal import counted
 from glueq.environment.adapters import Step
 from glueq.environment.gymnasium import MAX_CHECKED_STEPS, UserEnvironment, UserSimulator
 from glueq.environment.state import fingerprint
@@ -40,22 +41,21 @@ from glueq.glue.spaces import (
 
 
 class Finding(NamedTuple):
+    """One line of the checker's report."""
+
     level: Literal["ok", "note", "warning", "problem"]  # only a problem prevents training
     topic: str
     text: str
     change: str = ""  # what the user should do about it
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def called(leaf: str) -> str:
+    """What a finding calls one leaf of the observation."""
     return f"the observation {leaf!r}" if leaf else "the observation"
 
 
 class ValueWatch:
-    """Sees each step before glueq converts it. What cannot be converted is refused there."""
+    """Checks each observation, as the environment gave it, against the declared space."""
 
     def __init__(self, space: Space) -> None:
         self.seconds = 0.0  # spent here, and so not by the environment
@@ -129,6 +129,8 @@ _NAMES_SHOWN = 8
 
 
 class Tally:
+    """What random play shows of endings, rewards, masks, `info` and speed."""
+
     def __init__(self) -> None:
         self.steps = 0
         self._length = 0
@@ -161,7 +163,7 @@ class Tally:
     def findings(self, seconds: float) -> list[Finding]:
         found = [self._endings(), self._reward_range(), self._masks(), self._speed(seconds)]
         if not self._observation_changed:
-            text = f"the observation never changed in {count(self.steps, 'step')}"
+            text = f"the observation never changed in {counted(self.steps, 'step')}"
             found.insert(0, Finding("warning", "spaces", text, "show what the agent must act on"))
         if names := list(self._info_names):
             more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
@@ -172,7 +174,7 @@ class Tally:
     def _endings(self) -> Finding:
         lengths = self._terminated + self._truncated
         if not lengths:
-            text = f"no episode ended in {count(self.steps, 'random step')}"
+            text = f"no episode ended in {counted(self.steps, 'random step')}"
             change = (
                 "return truncated=True at a time limit, or train with --frame-cap N and "
                 "--test-frame-cap N: an evaluation waits for its episodes to end"
@@ -183,13 +185,13 @@ class Tally:
             text = f"every episode terminated after exactly {longest} steps"
             change = "if that is a time limit, return truncated=True, and not terminated=True"
             return Finding("note", "endings", text, change)
-        span = f"{shortest:,} to " * (shortest != longest) + count(longest, "step")
+        span = f"{shortest:,} to " * (shortest != longest) + counted(longest, "step")
         kinds = f"{len(self._terminated):,} terminated, {len(self._truncated):,} truncated"
-        return Finding("ok", "endings", f"{count(len(lengths), 'episode')} of {span}: {kinds}")
+        return Finding("ok", "endings", f"{counted(len(lengths), 'episode')} of {span}: {kinds}")
 
     def _reward_range(self) -> Finding:
         if self._rewards == {0}:
-            text = f"no reward in {count(self.steps, 'random step')}"
+            text = f"no reward in {counted(self.steps, 'random step')}"
             change = "exploration is random too: reward progress, or start nearer to the goal"
             return Finding("warning", "rewards", text, change)
         least, most = min(self._rewards), max(self._rewards)
@@ -208,21 +210,23 @@ class Tally:
 
     def _speed(self, seconds: float) -> Finding:
         speed = self.steps / max(seconds, 1e-9)
-        text = f"{speed:,.{0 if speed >= 10 else 2}f} steps a second on one copy"
+        text = f"{speed:,.{0 if speed >= 10 else 2}f} steps a second on one instance"
         if speed >= _SLOW_STEPS_PER_SECOND:
             return Finding("ok", "speed", text)
-        change = (
-            "that will limit training: speed it up, or spread its copies with --env-processes N"
-        )
+        change = "that will limit training: speed it up, or spread it over --env-processes N"
         return Finding("note", "speed", text, change)
 
 
 class Move(NamedTuple):
+    """A reset or a step, with a checksum of the time step that it led to."""
+
     choice: int | Row  # an episode's seed, or an action
     fingerprint: int
 
 
 class RandomPlayer:
+    """Plays legal random actions on one instance, through the code that training uses."""
+
     def __init__(self, simulator: UserSimulator, task: Task, seed: int) -> None:
         self.simulator = simulator
         self.time_step: TimeStep | None = None  # the latest
@@ -290,7 +294,10 @@ _ADD_OWN_STATE = "add get_state() and set_state(state)"
 
 
 class RepeatChecks:
-    """`another` makes a new copy; without it, everything is tried on the one that there is."""
+    """Whether play repeats: from a seed, beside another instance, and from a saved state.
+
+    `another` makes a new instance; without it, everything is tried on the one that there is.
+    """
 
     def __init__(self, player: RandomPlayer, another: Callable[[], RandomPlayer] | None) -> None:
         self._player = player
@@ -304,7 +311,7 @@ class RepeatChecks:
 
     def seeding(self) -> Finding:
         if self._uses_global_generator:
-            text = "it uses the global generator of np.random or random, which all copies share"
+            text = "it uses the global generator of np.random or random, which all instances share"
             change = (
                 "draw from a generator of its own, made from the episode's seed (in Gymnasium: "
                 "super().reset(seed=seed), then self.np_random); until then runs may not repeat"
@@ -321,11 +328,11 @@ class RepeatChecks:
 
     def sharing(self) -> Finding:
         if self._another is None:
-            return Finding("ok", "copies", "no two will be in one process")
+            return Finding("ok", "instances", "no two will be in one process")
         if not self._new_instance_repeats:
             text = "shared state could not be looked for, because episodes do not repeat"
             change = "mend the seeding; if it has global state, train with --process-per-copy"
-            return Finding("note", "copies", text, change)
+            return Finding("note", "instances", text, change)
         watched, other = self._another(), self._another()
 
         def disturbed() -> Iterator[Move]:
@@ -336,10 +343,10 @@ class RepeatChecks:
 
         with global_state_fixed(), contextlib.suppress(RoleFailedError):
             if watched.repeats(disturbed()):
-                return Finding("ok", "copies", "two copies do not disturb each other")
-        text = "stepping one copy changes another, so they share state"
+                return Finding("ok", "instances", "two instances do not disturb each other")
+        text = "stepping one instance changes another, so they share state"
         change = "move that state from the module or class to self, or pass --process-per-copy"
-        return Finding("problem", "copies", text, change)
+        return Finding("problem", "instances", text, change)
 
     def saving(self, single_instance: bool) -> Finding:
         own = self._player.simulator.own_state
@@ -360,7 +367,7 @@ class RepeatChecks:
             )
             change = "save all that step() reads, and any generator other than self.np_random"
             return Finding("warning", "saving", text, change)
-        # One copy can replay its draws from a global generator, but not when others drew too.
+        # One instance can replay its draws from a global generator, but not when others drew too.
         if exact and not (self._uses_global_generator and self._another):
             return Finding("ok", "saving", "it resumes exactly, by replaying its seed and actions")
         text = "its episodes do not always replay, so it may resume at a new one"
@@ -440,14 +447,14 @@ def check(environment: UserEnvironment, task: Task, process_per_copy: bool) -> I
         yield repeats.saving(task.single_instance)
     except _NoSecondInstanceError as error:
         change = "pass --single-instance, or --process-per-copy if each process can have one"
-        yield Finding("problem", "copies", f"another copy cannot be made: {error}", change)
+        yield Finding("problem", "instances", f"another instance cannot be made: {error}", change)
     except (BadInputError, RoleFailedError) as error:
         change = "training would stop here; mend this, then check again for the rest"
         yield Finding("problem", "play", str(error), change)
 
 
 def watching(environment: UserEnvironment, settings: dict[str, Any]) -> Finding:
-    """It makes the environment anew, as `glueq watch` does."""
+    """Whether `glueq watch` could draw the environment, which is made anew to find out."""
     try:
         environment.init(EnvironmentSetup(settings | {RENDERS: True}, settings["seed"], [0]))
         environment.simulator(0).start()

@@ -17,7 +17,7 @@ from glueq.environment.adapters import RENDER_MODE, Adapter, adapter_for, is_env
 
 
 class Factory:
-    """`source` and each wrapper is a SPEC, or from Python the object itself."""
+    """Makes wrapped instances. `source` and each wrapper is a SPEC or, from Python, the object."""
 
     def __init__(
         self, source: Any, arguments: Sequence[str] = (), wrappers: Sequence[Any] = ()

@@ -45,9 +45,10 @@ MAX_CHECKED_STEPS = 1_000
 
 
 class UserSimulator(Simulator):
-    """Saved as the episode's seed and actions, and by its own `get_state()` if it has one.
+    """One instance of a user's environment, with its values checked and its actions repeated.
 
-    It is never pickled or copied: environments that use EzPickle would silently restart.
+    It is saved as the episode's seed and actions, and by its own `get_state()` if it has one. It is
+    never pickled or copied: environments that use EzPickle would silently restart.
     """
 
     def __init__(
@@ -277,11 +278,13 @@ def _numbers_in(info: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, f
 
 
 class UserEnvironment(VectorEnvironment):
+    """Parallel instances of a Gymnasium or user's environment, each made at its first use."""
+
     def __init__(self, factory: Factory, single_instance: bool = False) -> None:
         super().__init__()
         self._factory = factory
         self._single_instance = single_instance or factory.is_instance
-        # The instance that described the task becomes a copy, so no spare one ever exists.
+        # The instance that described the task goes on to play, so no spare one ever exists.
         self._first: Adapter | None = None
         self._in_use: list[Any] = []
 

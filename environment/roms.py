@@ -13,12 +13,14 @@ MAX_ROM_BYTES = 2**20
 
 
 class Rom(NamedTuple):
+    """A game that the emulator supports, and its file."""
+
     game: str  # ale-py's id, such as ms_pacman
     path: Path
 
 
 def find_rom(name: str) -> Rom:
-    """`name` is a path, with or without `.bin`, or a bundled game's name or Gymnasium id."""
+    """The ROM of a path, with or without `.bin`, or of a bundled game's name or Gymnasium id."""
     path = _existing_file(name) or _bundled_file(name)
     # Loading a ROM that the emulator does not support would end the whole process.
     try:
@@ -64,6 +66,8 @@ def bundled_id(name: str) -> str | None:
 
 
 class ActionSet(NamedTuple):
+    """A set of joystick codes that one of deep_q_rl's networks may have been trained with."""
+
     setting: str  # as --action-set takes it
     codes: tuple[int, ...]
     description: str

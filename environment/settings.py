@@ -62,12 +62,14 @@ _OBSERVATION_BY_TYPE = {"rgb": "screen", "grayscale": "screen", "ram": "ram"}
 
 
 class AtariId(NamedTuple):
+    """A Gymnasium id such as ALE/Pong-v5, as a game and settings."""
+
     game: str
     implied: dict[str, Any]  # the settings that its version stands for
 
 
 def read_atari_id(name: str) -> AtariId | None:
-    """None unless `name` is a bundled game's name or id, such as pong or ALE/Pong-v5."""
+    """A bundled game's name or id, such as pong or ALE/Pong-v5. None for any other name."""
     match = _ID.fullmatch(name.strip())
     if match is None:
         return None

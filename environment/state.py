@@ -19,7 +19,7 @@ MAX_REPLAYED_STEPS = 200_000
 
 
 def fingerprint(time_step: TimeStep) -> int:
-    """Of all that an agent is shown. The rest of `info` may hold clocks, so it is left out."""
+    """A CRC-32 of all that an agent is shown. The rest of `info` may hold clocks."""
     scalars = np.array([time_step.reward, time_step.terminal, time_step.truncated])
     checksum = zlib.crc32(scalars.tobytes())
     for part in time_step.observation.values():
@@ -30,7 +30,7 @@ def fingerprint(time_step: TimeStep) -> int:
 
 
 class EpisodeRecord:
-    """Each step has a fingerprint, so a replay that strays stops before it takes a wrong action."""
+    """An episode's actions, each with a fingerprint, so that a replay stops where it strays."""
 
     def __init__(self, actions: Space, first: TimeStep) -> None:
         self._leaves = leaves(actions)
@@ -73,6 +73,8 @@ _KNOWN_WRAPPERS = (
 
 
 class OwnState:
+    """Saves an environment through its own and its wrappers' `get_state()` and `set_state()`."""
+
     def __init__(self, adapter: Adapter) -> None:
         layers = adapter.layers()
         savers = [i for i, layer in enumerate(layers) if user_state.can_save(layer)]

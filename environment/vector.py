@@ -1,4 +1,4 @@
-"""The batched interface, over any number of one-copy simulators."""
+"""Parallel environments: the glue's batched interface over any number of simulators."""
 
 import abc
 import contextlib
@@ -26,6 +26,8 @@ Info = Mapping[str, float | np.ndarray]
 
 
 class TimeStep(NamedTuple):
+    """What one environment gives for a start or a step. `frames` counts those emulated."""
+
     observation: Row
     reward: float = 0.0
     terminal: bool = False
@@ -36,7 +38,7 @@ class TimeStep(NamedTuple):
 
 
 class Simulator(abc.ABC):
-    """One copy of an environment, with its own random generator."""
+    """One of the parallel environments, with its own random generator."""
 
     @abc.abstractmethod
     def start(self) -> TimeStep: ...
@@ -49,7 +51,7 @@ class Simulator(abc.ABC):
 
     @abc.abstractmethod
     def set_state(self, state: State) -> str | None:
-        """Returns None if the copy goes on exactly, else why it must start a new episode."""
+        """Returns None if it goes on exactly, else why it must start a new episode."""
 
     def render(self) -> np.ndarray | None:
         return None
@@ -62,7 +64,7 @@ class Simulator(abc.ABC):
 
 
 class VectorEnvironment(BatchEnvironment, abc.ABC):
-    """Makes each copy when it is first used, so that evaluation copies cost nothing until then."""
+    """Parallel environments in one process, stepped in turn. Each is made at its first use."""
 
     def __init__(self) -> None:
         self._simulators: dict[int, Simulator] = {}
@@ -131,6 +133,7 @@ class VectorEnvironment(BatchEnvironment, abc.ABC):
 
 
 def unknown_message(text: str) -> str:
+    """The reply to a message that the environment has no use for."""
     return f"the environment does not know the message {text!r:.100}"
 
 

@@ -53,13 +53,14 @@ def contents(holder: Any, depth: int = _MOST_DEPTH, path: Path = ()) -> Iterator
 
 
 def find(holder: Any, path: Path) -> Any:
+    """The value at a path in an object's attributes."""
     for key in path:
         holder = _parts(holder)[key]
     return holder
 
 
 def read(layer: Any) -> Values:
-    """A copy of all but its running moments."""
+    """A copy of a wrapper's data, but for its running moments."""
     return {
         path: (True, as_array(value).copy())
         if hasattr(value, "detach")
@@ -70,7 +71,7 @@ def read(layer: Any) -> Values:
 
 
 def write(layer: Any, values: Values) -> None:
-    """Make these its data. What is no data, such as a file that it has opened since, stays."""
+    """Make these values a wrapper's data. What is no data, such as a file that it opened, stays."""
     now = dict(contents(layer))
     for path, value in now.items():
         parts = _parts(find(layer, path[:-1]))
@@ -94,6 +95,7 @@ def write(layer: Any, values: Values) -> None:
 
 
 def changed(now: Values, first: Values) -> Values:
+    """The values that differ from the first ones."""
     return {path: each for path, each in now.items() if not _same(each, first.get(path))}
 
 
@@ -189,7 +191,7 @@ _PASS_OBSERVATIONS_ON = (
 
 
 def watched_layers(layers: list[Any]) -> dict[str, Any]:
-    """Those that may learn, by name."""
+    """The layers of an environment that may learn, by name."""
     seen: collections.Counter[str] = collections.Counter()
     watched = {}
     for layer in reversed(layers):
@@ -201,7 +203,9 @@ def watched_layers(layers: list[Any]) -> dict[str, Any]:
 
 
 class Wrappers:
-    """Two kinds learn: one that holds running moments, and a user's own whose attributes make an
+    """Shares, freezes and saves what one instance's wrappers learn.
+
+    Two kinds learn: one that holds running moments, and a user's own whose attributes make an
     episode depend on earlier episodes. Gymnasium's others begin each one afresh.
     """
 

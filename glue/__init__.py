@@ -1,1 +1,1 @@
-"""What the three roles share: spaces, messages, the state machine and its transports."""
+"""The protocol between the three roles: spaces, messages, the state machine and its transports."""

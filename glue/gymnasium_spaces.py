@@ -13,7 +13,7 @@ MAX_SEPARATE_BOUNDS = 2**16
 
 
 def from_gymnasium(space: Any, what: str) -> Space:
-    """Goes by class name, so that the older gym's spaces pass too."""
+    """A Gymnasium space as the glue's. It goes by class name, so the older gym's pass too."""
     kinds = {kind.__name__ for kind in type(space).__mro__}
     if "Box" in kinds:
         low, high = space.low, space.high
@@ -41,6 +41,7 @@ def from_gymnasium(space: Any, what: str) -> Space:
 
 
 def to_gymnasium(space: Space) -> gym.Space[Any]:
+    """The glue's space as a Gymnasium space."""
     match space:
         case Box():
             low, high = (
@@ -62,7 +63,7 @@ def to_gymnasium(space: Space) -> gym.Space[Any]:
 
 
 def in_own_types(space: Any, action: Any) -> Any:
-    """Whole numbers travel as int64, which a space of smaller integers would not contain."""
+    """An action in its Gymnasium space's types, since whole numbers travel as int64."""
     if isinstance(action, np.ndarray):
         return action.astype(space.dtype, copy=False)
     if isinstance(action, dict):

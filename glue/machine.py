@@ -88,7 +88,7 @@ class _ColumnChecks:
         return f"{self._sender} sent an {self._what}" + (f" {name!r}" if name else "")
 
 
-# Looking up an enum's member is slow, and the loops below run for every copy in every vector step.
+# Looking up an enum's member is slow, and the loops below run for each environment at each step.
 _START, _STEP = Call.START, Call.STEP
 
 

@@ -1,10 +1,8 @@
 """The arguments and replies of the glue's calls, the same on every transport.
 
-A batch has one row for each copy of the environment that takes part, and its fields are
-columns: lists, or arrays with the rows on the first axis.
-
-A wrapper goes by its class's name, with `#2` after a second of that name. Running moments are one
-array: count, mean and variance along its first axis.
+A batch has one row for each parallel environment that takes part, and its fields are columns:
+lists, or arrays with the rows on the first axis. Field names are the keys on the wire, where an
+env_id is called a `copy`.
 """
 
 import enum
@@ -31,6 +29,8 @@ RENDERS = "renders"
 
 
 class Call(enum.IntEnum):
+    """What a row is: an episode's start, a step, or one of its two kinds of ending."""
+
     START = 0
     STEP = 1
     END = 2  # a terminal state: the future is worth nothing
@@ -62,6 +62,8 @@ class Task(msgspec.Struct, frozen=True):
 
 
 class AgentDescription(msgspec.Struct, frozen=True):
+    """What an agent says about itself before `init`. With `single_copy`, it plays one env_id."""
+
     name: str
     single_copy: bool = False
     classic: bool = False  # it reads task specs and classic values
@@ -79,13 +81,17 @@ class TaskSettings(Settings, frozen=True):
 
 
 class EnvironmentSetup(msgspec.Struct):
+    """The argument of an environment's `init`."""
+
     settings: dict[str, Any]
     seed: int
-    copies: list[int]  # all that this peer will be asked to play
+    copies: list[int]  # the env_ids that this peer will be asked to play
     verbatim: bool = False  # the agent is classic, so a classic environment's values stay whole
 
 
 class AgentSetup(msgspec.Struct):
+    """The argument of an agent's `init`."""
+
     settings: dict[str, Any]
     seed: int
     task: Task
@@ -97,17 +103,23 @@ class AgentSetup(msgspec.Struct):
 
 
 class AgentReport(msgspec.Struct):
+    """An agent's reply to `init`, with what it logged for the user."""
+
     facts: dict[str, str | int] = {}  # what `auto` chose, and versions
     notices: list[str] = []
 
 
 class EnvironmentCalls(msgspec.Struct):
+    """A batch for the environment: which env_ids start or step, and the steps' actions."""
+
     copies: list[int]
     calls: list[Call]  # START or STEP
     actions: Columns  # a row for each STEP
 
 
 class TimeSteps(msgspec.Struct):
+    """The environment's reply: each row's observation, reward, endings and emulated frames."""
+
     observations: Columns
     rewards: list[float]
     terminal: list[int]  # RL-Glue's flag: only 1 is terminal
@@ -118,6 +130,8 @@ class TimeSteps(msgspec.Struct):
 
 
 class AgentCalls(msgspec.Struct):
+    """A batch for the agent: each row's call, with the observation and reward that came with it."""
+
     copies: list[int]
     calls: list[Call]
     observations: Columns
@@ -132,12 +146,16 @@ class AgentCalls(msgspec.Struct):
 
 
 class Actions(msgspec.Struct):
+    """The agent's reply."""
+
     actions: Columns  # a row for each START and STEP
     extras: Columns = {}
     stop_reason: str = ""  # asks the experiment to save and stop
 
 
 class ReplayQuery(msgspec.Struct):
+    """A request for `count` transitions, drawn uniformly from the replay buffer by `seed`."""
+
     count: int
     seed: int
 
@@ -160,11 +178,15 @@ class Snapshot(msgspec.Struct):
 
 
 class Chunk(msgspec.Struct):
+    """A piece of a role's bulk, such as a stretch of the replay buffer, that never changes."""
+
     name: str
     content: State
 
 
 class Restored(msgspec.Struct):
+    """A role's reply to `restore`."""
+
     restarted_copies: list[int] = []  # those whose unfinished episode could not be brought back
     notices: list[str] = []
 
@@ -188,6 +210,8 @@ class Normaliser(msgspec.Struct, frozen=True):
 
 
 class WrapperState(msgspec.Struct):
+    """What an environment's wrappers learn in training, such as a normaliser's statistics."""
+
     moments: Columns = {}  # by "wrapper/attribute"
     attributes: Columns = {}  # by wrapper: its other data, packed as a user's `get_state()` is
     observers: list[str] = []  # the wrappers whose state changes the observations
@@ -208,7 +232,7 @@ class WrapperState(msgspec.Struct):
 
 
 class WrapperReport(msgspec.Struct):
-    """One parallel environment's."""
+    """One parallel environment's wrapper state."""
 
     copy: int
     state: WrapperState
@@ -216,6 +240,8 @@ class WrapperReport(msgspec.Struct):
 
 
 class WrapperUpdate(msgspec.Struct):
+    """The state that some environments' wrappers are to take on."""
+
     copies: list[int]
     state: WrapperState
     mode: UpdateMode
@@ -248,5 +274,6 @@ def _signed_sum(terms: list[tuple[int, np.ndarray]]) -> np.ndarray:
 
 
 def as_moments(count: object, mean: object, variance: object) -> np.ndarray:
+    """Running moments as one float64 array: [count, mean, variance] along the first axis."""
     parts = [np.asarray(part, float) for part in (count, mean, variance)]
     return np.array(np.broadcast_arrays(*parts))

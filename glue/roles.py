@@ -41,6 +41,8 @@ class Stateful(Protocol):
 
 
 class Role:
+    """The calls that agents and environments share: messages, clean-up, saving and restoring."""
+
     def work_ahead(self) -> None:
         """Do slow work that a later call would otherwise have to, while the other role is busy.
 
@@ -70,6 +72,8 @@ class Role:
 
 
 class BatchEnvironment(Role, abc.ABC):
+    """Parallel environments, as the glue calls them."""
+
     @abc.abstractmethod
     def describe(self) -> Task:
         """The kind and raw spaces, from which the settings are chosen."""
@@ -80,21 +84,21 @@ class BatchEnvironment(Role, abc.ABC):
 
     @abc.abstractmethod
     def step(self, batch: EnvironmentCalls) -> TimeSteps:
-        """Start or step each copy. A copy never resets itself."""
+        """Start or step each row's environment. None ever resets itself."""
 
     def begin_step(self, batch: EnvironmentCalls) -> Callable[[], TimeSteps]:
-        """Send a `step` on its way, and return what waits for its reply. In-process, that works."""
+        """Send a `step`, and return a function that waits for its reply. In-process, it steps."""
         return functools.partial(self.step, batch)
 
     def render(self, env_id: int) -> np.ndarray | None:
-        """The copy's screen as rows × columns × RGB, if it has one. Never opens a window.
+        """An environment's screen as [rows, columns, RGB], if it has one. Never opens a window.
 
-        It needs `RENDERS` in the init's settings, and a copy that has started.
+        It needs `RENDERS` in the init's settings, and an environment that has started.
         """
         return None
 
     def report_wrappers(self, env_ids: list[int]) -> list[WrapperReport]:
-        """What each copy's wrappers have learnt. Asked only if the task has `watched_wrappers`."""
+        """What each one's wrappers have learnt. Asked only if the task has `watched_wrappers`."""
         raise NotImplementedError
 
     def update_wrappers(self, update: WrapperUpdate) -> None:
@@ -103,7 +107,8 @@ class BatchEnvironment(Role, abc.ABC):
 
 class BatchAgent(Role, abc.ABC):
     @abc.abstractmethod
-    def describe(self) -> AgentDescription: ...
+    def describe(self) -> AgentDescription:
+    """An agent, as the glue calls it: with a row for each parallel environment."""
 
     @abc.abstractmethod
     def init(self, setup: AgentSetup) -> AgentReport: ...

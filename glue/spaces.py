@@ -64,10 +64,14 @@ class MultiDiscrete(msgspec.Struct, frozen=True, tag="multi_discrete"):
 
 
 class Dict(msgspec.Struct, frozen=True, tag="dict"):
+    """A space of named parts."""
+
     parts: dict[str, "Space"]
 
 
 class Tuple(msgspec.Struct, frozen=True, tag="tuple"):
+    """A space of numbered parts."""
+
     parts: tuple["Space", ...]
 
 
@@ -96,6 +100,7 @@ def as_array(value: Any) -> np.ndarray:
 
 
 def leaves(space: Space, path: str = "") -> dict[str, Leaf]:
+    """The space's leaves by path, in order."""
     if not isinstance(space, Dict | Tuple):
         return {path: space}
     return {
@@ -151,12 +156,14 @@ def nest(space: Space, columns: Columns, path: str = "") -> Any:
 
 
 def stack_rows(rows: Sequence[Row]) -> Columns:
+    """Rows as a batch: each leaf's arrays, stacked along a new first axis."""
     if len(rows) == 1:
         return {name: array[np.newaxis] for name, array in rows[0].items()}
     return {name: np.array([row[name] for row in rows]) for name in rows[0]} if rows else {}
 
 
 def row_of(columns: Columns, index: int) -> Row:
+    """One row of a batch, as views."""
     return {name: column[index, ...] for name, column in columns.items()}
 
 
@@ -199,7 +206,7 @@ def _to_array(leaf: Leaf, value: Any, what: str) -> np.ndarray:
 
 
 def _converted(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Reals may be rounded to reals. NumPy would also make 0.5 a 0, 300 a byte and None a NaN."""
+    """Only floats may be rounded. NumPy would also make 0.5 a 0, 300 a byte and None a NaN."""
     if array.dtype.kind not in "biuf":
         raise TypeError
     with np.errstate(all="ignore"):
@@ -213,7 +220,10 @@ MAX_ACTIONS = 65_536
 
 
 class NumberedActions:
-    """Every combination of the space's elements is one action; the last element counts fastest."""
+    """Numbers a discrete action space of any shape from 0, as a Q-network's outputs are.
+
+    Every combination of the space's elements is one action; the last element counts fastest.
+    """
 
     def __init__(self, space: Space) -> None:
         parts = {name: leaf for name, leaf in leaves(space).items() if not isinstance(leaf, Box)}
@@ -290,6 +300,8 @@ _MIN_SIDE = 5
 
 
 class ImageLayout(NamedTuple):
+    """How an image lies in an array's axes, and the value of its brightest pixel."""
+
     rows: int
     columns: int
     channels: int  # of each frame
@@ -312,7 +324,7 @@ class ImageLayout(NamedTuple):
 
 
 def image_layout(leaf: Leaf) -> ImageLayout | None:
-    """A grid of bytes or smaller integers, or of floats from 0 to 1 or to 255. It can be drawn."""
+    """The layout of a leaf that can be drawn: a grid of bytes, or of floats up to 1 or 255."""
     if not isinstance(leaf, Box) or len(leaf.shape) not in (2, 3, 4):
         return None
     low, high = min(leaf.low), max(leaf.high)
@@ -336,7 +348,7 @@ def image_layout(leaf: Leaf) -> ImageLayout | None:
 
 
 def as_image(leaf: Leaf) -> ImageLayout | None:
-    """An image that networks read as one. A table's cells each have a scale of their own."""
+    """The layout of a leaf that networks read as an image. None for a table of numbers."""
     is_table = (
         len(leaf.shape) == 2
         and min(leaf.shape) < MIN_LARGE_SIDE

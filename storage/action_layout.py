@@ -31,6 +31,8 @@ def misfit(space: Space) -> str:
 
 
 class ActionLayout:
+    """Where each element of an action lies in the outputs of PPO's and DDPG's networks."""
+
     def __init__(self, space: Space) -> None:
         parts = leaves(space)
         self._discrete = {name: leaf for name, leaf in parts.items() if not isinstance(leaf, Box)}
@@ -86,11 +88,12 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 def critic_prefix(index: int) -> str:
+    """The start of the names of a critic's arrays. `index` counts from 0."""
     return f"critic{index + 1}."
 
 
 def actor_outputs(agent: str, layout: ActionLayout, critics: int) -> int:
-    """Where PPO has no critic apart, the state's value is its actor's last output."""
+    """The actor's number of outputs. Where PPO has no critic apart, the last is the value."""
     return layout.logits + layout.continuous + (agent == PPO and not critics)
 
 
@@ -104,6 +107,7 @@ def critic_architecture(agent: str, actor: Architecture) -> Architecture:
 def actor_critic_shapes(
     agent: str, actor: Architecture, layout: ActionLayout, critics: int
 ) -> Shapes:
+    """The shape of each array of a PPO or DDPG network, by name."""
     shapes = actor.weight_shapes()
     for index in range(critics):
         own = critic_architecture(agent, actor).weight_shapes()

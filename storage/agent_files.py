@@ -28,7 +28,7 @@ def locate(name: str) -> Path:
 
 
 def read_agent_files(settings: Mapping[str, Any], task: Task) -> dict[str, np.ndarray]:
-    """By the name of the setting that names each."""
+    """The bytes of the demonstrations and the guide, by the name of the setting for each."""
 
     @functools.cache
     def content(path: Path) -> bytes:
@@ -46,7 +46,7 @@ def read_agent_files(settings: Mapping[str, Any], task: Task) -> dict[str, np.nd
 
 
 def listed_arrays(content: bytes, source: str) -> list[np.ndarray]:
-    """What `numpy.savez(path, *arrays)` was given, as finite 32-bit reals."""
+    """What `numpy.savez(path, *arrays)` was given, as finite float32 arrays."""
     try:
         members = zipfile.ZipFile(io.BytesIO(content)).infolist()
         if len(members) > MAX_ARRAYS or sum(each.file_size for each in members) > MAX_FILE_BYTES:

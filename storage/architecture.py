@@ -28,6 +28,8 @@ _USUAL_DTYPES = {"picture": "uint8", "vector": "float32", "one_hot": "int32"}
 
 
 class Convolution(msgspec.Struct, frozen=True):
+    """A square, unpadded convolution, followed by a ReLU."""
+
     filters: Positive
     kernel: Positive
     stride: Positive
@@ -35,6 +37,8 @@ class Convolution(msgspec.Struct, frozen=True):
 
 
 class Dense(msgspec.Struct, frozen=True):
+    """A fully connected layer."""
+
     units: Positive
     activation: Activation = "relu"
     layer_norm: bool = False
@@ -74,6 +78,8 @@ class UserModule(msgspec.Struct, frozen=True):
 
 
 class Branch(msgspec.Struct, frozen=True):
+    """How one leaf of the observation is preprocessed, and the layers that read it alone."""
+
     leaf: str
     kind: Literal["picture", "vector", "one_hot"]
     # One frame, once prepared: rows × columns (× channels) for an image, else a flat length.
@@ -102,6 +108,8 @@ class Branch(msgspec.Struct, frozen=True):
 
 
 class Layer(NamedTuple):
+    """One layer of an `Architecture`, with its name and sizes worked out."""
+
     name: str
     weight_shape: tuple[int, ...]  # PyTorch's order: outputs first
     stride: int = 0  # 0 for a dense layer
@@ -116,6 +124,8 @@ class Layer(NamedTuple):
 
 
 class Architecture(msgspec.Struct, frozen=True):
+    """A whole network: branches, the hidden layers after their join, and the head."""
+
     branches: Annotated[tuple[Branch, ...], msgspec.Meta(min_length=1)]
     history_frames: Positive
     hidden: tuple[Dense, ...]

@@ -27,10 +27,12 @@ _Stamp = tuple[int, int]  # a file's size, and when it last changed
 
 
 class DamagedCheckpointError(GlueqError):
-    pass
+    """A checkpoint's file is missing, or does not match its checksum."""
 
 
 class Location(msgspec.Struct, array_like=True):
+    """Where one piece lies in a pack file, and its checksum."""
+
     pack: Annotated[str, msgspec.Meta(pattern=r"^\d+-[a-z]+\.pack$")]
     offset: _Size
     size_bytes: _Size
@@ -38,6 +40,8 @@ class Location(msgspec.Struct, array_like=True):
 
 
 class Manifest(msgspec.Struct):
+    """One checkpoint: where each of its pieces lies."""
+
     number: int
     step: int
     states: dict[str, Location]  # written anew by every save
@@ -48,18 +52,20 @@ class Manifest(msgspec.Struct):
 
 
 class CheckpointStore:
+    """Writes and reads a run's `checkpoint` folder, which keeps the last two."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._current: Manifest | None = None
         self._stamps: dict[str, _Stamp | None] = {}  # of each pack, when it was known to be whole
 
     def manifest_paths(self) -> list[Path]:
-        """Newest first."""
+        """The manifests' files, newest first."""
         paths = [p for p in self._folder.glob("*.json") if re.fullmatch(r"\d+", p.stem)]
         return sorted(paths, key=lambda path: int(path.stem), reverse=True)
 
     def has_chunk(self, name: str) -> bool:
-        """Not so if its pack has been deleted or changed since."""
+        """Whether the latest checkpoint holds the chunk, in a pack that is still as written."""
         location = self._current.chunks.get(name) if self._current else None
         return location is not None and self._is_untouched(location.pack)
 

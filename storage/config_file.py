@@ -49,6 +49,7 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def by_setting_name(table: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """The table with each key spelt as a setting's name. Two spellings of one are refused."""
     settings: dict[str, Any] = {}
     for key, value in table.items():
         name = key.strip("- ").lower().replace("-", "_").replace(" ", "_")
@@ -78,6 +79,7 @@ def _faulty_line(text: str, complaint: str) -> str:
 
 
 def write_config(path: Path, settings: Mapping[str, Any]) -> None:
+    """Write settings as TOML, leaving out those that are None."""
     present = {name: value for name, value in settings.items() if value is not None}
     content = tomli_w.dumps(present).encode()
     if len(content) > MAX_CONFIG_BYTES:  # it could not be read again

@@ -34,6 +34,8 @@ _COUNTS = struct.Struct("<II")
 
 
 class Header(msgspec.Struct, kw_only=True):
+    """What was played, and at which frame skip."""
+
     version: int = VERSION
     task: Task
     frame_skip: Annotated[int, msgspec.Meta(ge=1)] = 1
@@ -51,6 +53,7 @@ class Block(msgspec.Struct):
 
 
 def pack(part: Header | Block) -> bytes:
+    """A header or a block as the bytes of one part."""
     is_block = isinstance(part, Block)
     plain = msgspec.structs.asdict(part) if is_block else msgspec.to_builtins(part)
     frame = zstandard.ZstdCompressor(write_checksum=True).compress(inert_pickle.dumps(plain))
@@ -195,6 +198,8 @@ FLUSH_SECONDS = 2.0  # the most play that a crash can lose
 
 
 class RecordedStep(NamedTuple):
+    """One observation, the reward that came with it, and the action then chosen."""
+
     call: Call
     observation: Row
     reward: float
@@ -212,7 +217,7 @@ class RecordedStep(NamedTuple):
 
 
 class DemonstrationWriter:
-    """A context manager that makes the file, or adds to it. However it ends, all is written."""
+    """Makes a demonstration file or adds to it. However its `with` block ends, all is written."""
 
     def __init__(self, path: Path, header: Header) -> None:
         self._path, self._header = path, header

@@ -21,7 +21,7 @@ def with_home(path: str | os.PathLike[str]) -> str:
 
 
 def read_limited(path: Path, max_bytes: int, what: str = "") -> bytes:
-    """`what` is put before the path in an error."""
+    """A file's bytes, refused above `max_bytes`. `what` is put before the path in an error."""
     name = f"{what} {path}".lstrip()
     try:
         with path.open("rb") as file:
@@ -35,6 +35,7 @@ def read_limited(path: Path, max_bytes: int, what: str = "") -> bytes:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an `OSError` in the block into a `WriteError` that names the path."""
     try:
         yield
     except OSError as error:
@@ -42,6 +43,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Write and sync a file so that a crash leaves either the old content or the new."""
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     with writing(path):
         try:
@@ -66,6 +68,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def check_version(source: object, what: str, version: object, newest: int) -> None:
+    """Refuse a file whose format's version is invalid, or newer than this glueq reads."""
     if type(version) is not int or not 1 <= version < 2**31:
         raise BadInputError(f"{source} is damaged: it has no valid {what} version")
     if version > newest:
@@ -80,14 +83,14 @@ _THOUSANDS_SPACE = re.compile(r"(?<=\d)[\u00a0\u202f\u2009\u2007](?=\d{3}(?!\d))
 
 
 def plain_signs(text: str) -> str:
-    """With ASCII's minus for a spreadsheet's, and no unbreakable spaces between thousands."""
+    """The text with ASCII's minus for a spreadsheet's, and no spaces between thousands."""
     if text.isascii():
         return text
     return _THOUSANDS_SPACE.sub("", text.translate(_MINUS_SIGNS))
 
 
 def check_output(path: Path, suffixes: Collection[str]) -> str:
-    """Returns the file's suffix in lower case. Call it before the work that the file is to hold."""
+    """Check a file's name before the work that it is to hold. Returns its suffix in lower case."""
     if path.suffix.lower() not in suffixes:
         raise BadInputError(f"cannot write {path}: its name must end in {' or '.join(suffixes)}")
     if path.is_dir():
@@ -112,5 +115,6 @@ def landing(path: Path) -> Iterator[Path]:
 
 
 def write_output(path: Path, content: bytes) -> None:
+    """Write a file that the user asked for, and any folders above it, whole or not at all."""
     with landing(path) as partial, writing(path):
         partial.write_bytes(content)

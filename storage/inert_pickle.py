@@ -27,11 +27,13 @@ _MAX_KEYS_WITH_ONE_HASH = 64
 
 
 class PickleError(ValueError):
-    """The message completes the sentence "the file ..."."""
+    """A pickle that is refused. The message completes the sentence "the file ..."."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Name:
+    """A class or function that a pickle refers to. It is never imported."""
+
     module: str
     name: str
 
@@ -52,23 +54,27 @@ class Built:
 
 @dataclasses.dataclass
 class Parsed:
+    """A pickle's value as records, and every name in it."""
+
     root: Any
     names: set[Name]
 
 
 def dumps(value: Any) -> bytes:
+    """Plain data as a pickle that NumPy 1 and 2 both open."""
     buffer = io.BytesIO()
     _PortablePickler(buffer, protocol=5).dump(value)
     return buffer.getvalue()
 
 
 def loads(data: bytes, any_size: bool = False) -> Any:
-    """With `any_size`, the limits grow with the data, and only stop it from unfolding."""
+    """A pickle of plain data. With `any_size`, the limits grow with the data's length."""
     allowance = len(data) if any_size else 0
     return to_plain(parse(data, allowance), allowance)
 
 
 def parse(data: bytes, allowance: int = 0) -> Parsed:
+    """Read a pickle into records, running nothing. `allowance` adds to the limit on operations."""
     machine = _Machine()
     try:
         with warnings.catch_warnings(action="ignore"):  # about escapes in damaged text
@@ -84,11 +90,13 @@ def parse(data: bytes, allowance: int = 0) -> Parsed:
 
 
 def refuse_names(names: Iterable[Name]) -> None:
+    """Raise if there is any name, since glueq calls nothing that a file names."""
     if foreign := sorted(name.dotted for name in names):
         raise PickleError(f"names the callable {foreign[0]}, and glueq runs nothing from a file")
 
 
 def to_plain(parsed: Parsed, allowance: int = 0) -> Any:
+    """A parsed pickle as builtins and numeric arrays. Anything else in it is refused."""
     refuse_names(name for name in parsed.names if _array_part(name) is None)
     # Against parts that are shared over and over.
     values_left, bytes_left = MAX_OPERATIONS + allowance, MAX_ARRAY_BYTES + allowance

@@ -20,6 +20,8 @@ _OTHER_NAMES = {"total_time": "seconds"}  # the optimality tightening fork's
 
 
 class NumberStyle(NamedTuple):
+    """The marks that a file uses for decimals and for thousands."""
+
     decimal: str
     thousands: str
 
@@ -42,6 +44,8 @@ POINT, COMMA = NumberStyle(".", ","), NumberStyle(",", ".")
 
 
 class Header(NamedTuple):
+    """A log's header: its line, the separator, and the columns' names in snake case."""
+
     line: int  # from 1
     separator: str
     names: list[str]
@@ -51,6 +55,8 @@ class Header(NamedTuple):
 
 
 class Cell(NamedTuple):
+    """One cell's text, and where it stands."""
+
     line: int
     column: str
     text: str
@@ -72,7 +78,7 @@ def find_header(path: Path, lines: list[str], key: str) -> Header:
 
 
 def are_plain(header: Header, lines: Iterable[str]) -> bool:
-    """Whether they are as glueq writes them, which spares looking at each cell."""
+    """Whether the lines are as glueq writes them, which spares looking at each cell."""
     cells = (_PLAIN_CELLS.get(name, r"(-?\d+(\.\d+)?(e[+-]\d+)?)?") for name in header.names)
     row = re.compile(",".join(cells), re.ASCII)
     return header.separator == "," and all(map(row.fullmatch, lines))
@@ -81,6 +87,7 @@ def are_plain(header: Header, lines: Iterable[str]) -> bool:
 def cells_below(
     path: Path, header: Header, lines: Iterable[str], wanted: Collection[str]
 ) -> Iterable[Cell]:
+    """The cells of the wanted columns, in the lines that follow the header."""
     for number, line in enumerate(lines, header.line + 1):
         cells = header.cells(line)
         if any(cells[len(header.names) :]):
@@ -115,6 +122,7 @@ def number_style(path: Path, separator: str, cells: list[Cell]) -> NumberStyle:
 
 
 def not_a_number(path: Path, cell: Cell) -> BadInputError:
+    """The error for a cell that should hold a number."""
     kind = "a whole number" if cell.column in _COUNTS else "a number written as the others are"
     return BadInputError(
         f"line {cell.line} of {path}: {cell.column} is {cell.text!r:.40}, which is not {kind}"
@@ -156,7 +164,7 @@ def looks_unedited(content: bytes) -> bool:
 
 
 def read_rows(path: Path, content: bytes, columns: Sequence[str]) -> list[Row]:
-    """In the order of training, each with those of `columns` that the file has."""
+    """An edited log's rows in the order of training, with those of `columns` that it has."""
     try:
         lines = re.split(r"\r\n?|\n", content.decode("utf-8-sig"))
     except UnicodeDecodeError:

@@ -27,7 +27,7 @@ _RISING = ("step", "epoch", "frames", "seconds")
 
 
 def read_log(path: Path, key: str, wanted: Collection[str]) -> Log:
-    """Those of the wanted columns that hold a value. The header must name the column `key`."""
+    """A log's wanted columns that hold a value. The header must name the column `key`."""
     try:
         with path.open("rb") as file:
             columns = _read(path, file, key, wanted)

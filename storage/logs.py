@@ -75,7 +75,7 @@ class LogMark(NamedTuple):
 
 
 class CsvLog:
-    """Appends whole rows. The file appears with its first row, or on `touch`."""
+    """A log that appends whole rows. The file appears with its first row, or on `touch`."""
 
     def __init__(self, file: "LogFile | LogInMemory", columns: Sequence[str]) -> None:
         self.file = file
@@ -158,6 +158,8 @@ class CsvLog:
 
 
 class LogInMemory:
+    """In place of a `LogFile`, for a run that writes nothing."""
+
     def __init__(self) -> None:
         self._content = bytearray()
 

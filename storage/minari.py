@@ -54,18 +54,19 @@ _ALL_JOYSTICK_CODES = tuple(range(18))
 
 
 def is_dataset_id(text: str) -> bool:
+    """Whether the text has the form of a Minari id, such as `namespace/name-v0`."""
     return bool(_ID.fullmatch(text))
 
 
 def dataset_folder(dataset_id: str) -> Path:
-    """Under MINARI_DATASETS_PATH, or ~/.minari/datasets. It may not exist."""
+    """A data set's folder under MINARI_DATASETS_PATH, or ~/.minari/datasets. It may not exist."""
     require_extra("minari", f"the Minari data set {dataset_id}")
     root = importlib.import_module("minari.storage.datasets_root_dir")
     return Path(root.get_dataset_path(dataset_id)).absolute()
 
 
 def open_storage(folder: Path) -> Any:
-    """`folder` is the data set's, or the `data` folder in it."""
+    """Minari's storage of a data set. `folder` is the data set's, or the `data` folder in it."""
     data = folder if (folder / "metadata.json").is_file() else folder / "data"
     if not (data / "metadata.json").is_file():
         raise BadInputError(f"{folder} is a folder, but no Minari data set: no data/metadata.json")
@@ -79,7 +80,7 @@ def open_storage(folder: Path) -> Any:
 
 
 def own_header(storage: Any, source: object) -> Header | None:
-    """None for a data set that glueq did not record."""
+    """What glueq says it recorded. None for anyone else's data set."""
     with _reading(source):
         if (plain := storage.metadata.get(HEADER_KEY)) is None:
             return None
@@ -204,7 +205,7 @@ MAX_EPISODE_BYTES = 2**30  # Minari takes an episode whole, so it waits in memor
 
 
 class MinariWriter:
-    """A context manager that makes the data set, or adds to it.
+    """Makes a Minari data set or adds to it, for the length of a `with` block.
 
     An episode is written once it is over. One that the recording ends is marked as truncated.
     """

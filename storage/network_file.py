@@ -80,6 +80,7 @@ def checked_weights(expected: Shapes, weights: Mapping[str, np.ndarray]) -> dict
 
 
 def check_wrapper_state(state: WrapperState, task: Task | None) -> None:
+    """Raise a `ValueError` unless the wrappers' state can be read and fits the task."""
     for name, moments in state.moments.items():
         if moments.shape[:1] != (3,) or not np.isfinite(moments).all() or (moments[2] < 0).any():
             raise ValueError(f"its {name} is no count, mean and variance")
@@ -95,7 +96,7 @@ def check_wrapper_state(state: WrapperState, task: Task | None) -> None:
 
 
 def implied_observations(architecture: Architecture) -> Space:
-    """A network without a task takes bytes, in the shapes of its branches."""
+    """The space of a network that has no task: bytes, in the shapes of its branches."""
     parts: dict[str, Space] = {
         branch.leaf: Box(branch.frame_shape, "uint8", (0,), (255,))
         for branch in architecture.branches
@@ -200,6 +201,8 @@ _CHECKSUM_LABEL = b"\nglueq sha256 "
 
 
 class NetworkFile(msgspec.Struct, kw_only=True):
+    """A network file's content: the weights, and all that is needed to play them."""
+
     format: str = FORMAT
     version: int = VERSION
     agent: str = "dqn"
@@ -260,14 +263,14 @@ class NetworkFile(msgspec.Struct, kw_only=True):
 
 
 def or_shipped(path: str | Path) -> Path:
-    """`pong`, where nothing has that name, is the network that comes with glueq."""
+    """The path, or for `pong`, where nothing has that name, the network that comes with glueq."""
     if os.fspath(path).lower() == "pong" and not os.path.lexists(path):
         return Path(str(resources.files("glueq") / "pong.pkl"))
     return Path(with_home(path))
 
 
 def resolve_network_path(path: str | Path) -> Path:
-    """A run folder stands for its best network."""
+    """The network file that a path stands for. A run folder stands for its best network."""
     try:
         path = or_shipped(path)
         if not path.is_dir():
@@ -280,7 +283,7 @@ def resolve_network_path(path: str | Path) -> Path:
 
 
 def read_network(path: str | Path) -> NetworkFile:
-    """One of glueq's files or of deep_q_rl's, plain or gzipped."""
+    """Read and check one of glueq's or deep_q_rl's network files, plain or gzipped."""
     path = resolve_network_path(path)
     try:
         parsed = inert_pickle.parse(_checked(_read_bytes(path)))
@@ -295,6 +298,7 @@ def read_network(path: str | Path) -> NetworkFile:
 
 
 def write_network(path: Path, network: NetworkFile) -> None:
+    """Write a network file atomically, with a checksum after the pickle's end."""
     content = inert_pickle.dumps(network.to_state())
     write_atomically(path, content + _CHECKSUM_LABEL + _digest(content))
 

@@ -16,6 +16,7 @@ VERSION = 1
 
 
 def file_name(environment: str, memory_length: int, suffix: str) -> str:
+    """The name of a policy file, such as `Tiger-v0_k-2.pkl`."""
     name = re.sub(r"[^\w.-]+", "-", re.split("[:/]", environment)[-1])[:100] or "run"
     return f"{name}_k-{memory_length}{suffix}"
 
@@ -27,6 +28,7 @@ def greedy_policy(table: np.ndarray) -> np.ndarray:
 
 
 def softmax_policy(table: np.ndarray, beta: float) -> np.ndarray:
+    """Each action's probability, on the last axis, at the inverse temperature `beta`."""
     weights = np.exp(beta * (table - table.max(axis=-1, keepdims=True)).astype(np.float64))
     return weights / weights.sum(axis=-1, keepdims=True)
 
@@ -38,6 +40,7 @@ def write_policies(
     scores: Mapping[str, float | None],
     settings: Mapping[str, Any],
 ) -> None:
+    """Write a table's greedy and softmax policies, and a summary with their scores."""
     summary: dict[str, Any] = {"format": FORMAT, "version": VERSION, "environment": environment}
     summary |= scores
     summary["settings"] = {name: value for name, value in settings.items() if value is not None}

@@ -26,6 +26,8 @@ from glueq.storage.network_file import BEST_NAME, NetworkFile, read_network, wri
 
 
 class RunStore:
+    """What a run records. This class keeps it in memory, and `RunFolder` on disk."""
+
     path: Path | None = None
     checkpoints: CheckpointStore | None = None
 
@@ -76,6 +78,7 @@ _PROJECT = "project"
 
 
 def keep_code(run: Path, sources: Mapping[str, Source]) -> None:
+    """Copy users' source files into the run folder."""
     for original, copy in _copies(run, sources):
         with writing(copy):
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -83,6 +86,7 @@ def keep_code(run: Path, sources: Mapping[str, Source]) -> None:
 
 
 def kept_file(run: Path, label: str) -> Path | None:
+    """The run folder's copy of the file that a SPEC named, if it has one."""
     return next((run / CODE_FOLDER_NAME / label).glob("*.py"), None)
 
 
@@ -93,6 +97,7 @@ def kept_in_project(run: Path, kept: Path) -> Path:
 
 
 def changed_files(run: Path, sources: Mapping[str, Source]) -> list[Path]:
+    """The users' source files that now differ from the run folder's copies."""
     pairs = _copies(run, sources)
     changed = (
         original for original, copy in pairs if copy.exists() and not is_same(original, copy)
@@ -101,7 +106,7 @@ def changed_files(run: Path, sources: Mapping[str, Source]) -> list[Path]:
 
 
 def is_same(one: Path, other: Path) -> bool:
-    """Line endings do not count, since they change on the way to another system."""
+    """Whether two files have the same lines. Line endings change on the way to another system."""
     return one.read_bytes().splitlines() == other.read_bytes().splitlines()
 
 
@@ -152,6 +157,7 @@ def epoch_networks(path: Path) -> dict[int, Path]:
 
 
 def read_record(path: Path) -> dict[str, Any]:
+    """A run's `run.json`, with its version checked."""
     try:
         record = json.loads((path / RECORD_NAME).read_bytes())
         version = record["version"]
@@ -162,12 +168,13 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def read_settings(path: Path) -> dict[str, Any]:
+    """The settings in a run's `config.toml`."""
     read_record(path)
     return _completed(read_config(path / CONFIG_NAME))
 
 
 def read_used_settings(path: Path) -> dict[str, Any] | None:
-    """Those that the run last ran with, whatever `config.toml` says now. None if nothing tells."""
+    """The settings that the run last ran with, whatever `config.toml` says now, if recorded."""
     if isinstance(settings := read_record(path).get("settings"), dict):
         return _completed(settings)
     for network in reversed(epoch_networks(path).values()):  # 0.1.0 kept them only there

@@ -15,6 +15,7 @@ _LOCKED_NAME = "locked"  # appears once the lock is held, so that no folder is t
 
 @contextlib.contextmanager
 def temporary_folder(parent: str | None = None) -> Iterator[Path]:
+    """A folder that only its owner may enter, removed after the block."""
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
     try:
         with filelock.FileLock(folder / _LOCK_NAME, thread_local=False):

@@ -18,6 +18,7 @@ _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
 
 def pack(state: Any, role: str) -> np.ndarray:
+    """A `get_state()` value as an array of bytes. `role` names its owner in an error."""
     try:
         packed = inert_pickle.dumps(_encode(state, 0))
         inert_pickle.loads(packed)  # better to meet the reader's limits now than on resuming
@@ -30,10 +31,12 @@ def pack(state: Any, role: str) -> np.ndarray:
 
 
 def unpack(packed: np.ndarray) -> Any:
+    """The value that `pack` was given, with the same types."""
     return _decode(inert_pickle.loads(packed.tobytes()))
 
 
 def can_save(instance: Any) -> bool:
+    """Whether the object has a `get_state()` and a `set_state(state)`."""
     return all((hook(instance, "get_state"), hook(instance, "set_state", 1)))
 
 

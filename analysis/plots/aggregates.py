@@ -39,6 +39,7 @@ _NO_AGGREGATES = (
 
 
 def named_aggregates(text: str) -> list[str]:
+    """The keys of `AGGREGATES` that `--statistics` lists."""
     names = re.findall(r"[^\s,;]+", text.lower().replace("-", "_"))
     for name in names:
         if name not in AGGREGATES:
@@ -50,7 +51,7 @@ def named_aggregates(text: str) -> list[str]:
 
 
 class AggregatePlots:
-    """Each figure has a row for each comparison, so that no axes hold two protocols."""
+    """Figures across games. Each has a row for each comparison, so no axes mix protocols."""
 
     def __init__(
         self,

@@ -37,7 +37,7 @@ _HANDLE_CHARACTERS = 8
 
 
 def arm_styles(arms: Sequence[Arm]) -> dict[Any, dict[str, Any]]:
-    """If there are more arms than styles, those with the best final scores get them."""
+    """Each arm's line. If there are more arms than styles, the best by final score get them."""
     if len(arms) > style.STYLE_COUNT:
         ranks: dict[RunData, float] = {}
         evaluated = [run for arm in arms for run in arm.runs if run.last(SCORE) is not None]
@@ -50,11 +50,12 @@ def arm_styles(arms: Sequence[Arm]) -> dict[Any, dict[str, Any]]:
 
 
 def baseline_entry(baseline: Baseline, line: dict[str, Any]) -> Entry:
+    """A baseline's entry in a legend."""
     return f"{baseline.name} (published)", line
 
 
 def add_legend(figure: Figure, entries: Sequence[Entry], note: str, look: style.Look) -> None:
-    """Under the panels, headed by the note. The figure grows by it, unless its height is given."""
+    """Put a legend under the panels, headed by the note. A figure of no given height grows."""
     em_inches = look.font_size / 72
     room = max(int((figure.get_figwidth() - 0.3) / (_CHARACTER_EMS * em_inches)), 20)
     labels = [textwrap.wrap(label, room - _HANDLE_CHARACTERS) for label, _ in entries]
@@ -114,14 +115,14 @@ class Panel(NamedTuple):
 
 
 def shortened(text: str, length: int) -> str:
-    """Without its middle, since the names of runs and files tend to differ at their ends."""
+    """The text without its middle, since names of runs and files tend to differ at their ends."""
     return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-(length // 2) :]}"
 
 
 def draw_panel(
     axes: Axes, panel: Panel, styles: Mapping[Any, dict[str, Any]], band: str, in_grid: bool
 ) -> None:
-    """In a grid of games, the figure labels the axes and the reference lines once for all."""
+    """Draw a line for each arm and baseline. In a grid, the figure labels the axes once for all."""
     if in_grid:
         axes.set_title(shortened(panel.environment, 20), y=1, pad=3, size="small")
         axes.tick_params(labelsize="small", pad=1.5, length=2)
@@ -201,7 +202,7 @@ _SAME_LENGTH = 0.98
 
 @dataclasses.dataclass(frozen=True)
 class CurveOptions:
-    """As the flags of the same names."""
+    """What the learning curves show. Each field is the flag of the same name."""
 
     curves: str = ""
     against: str = "steps"

@@ -22,7 +22,7 @@ _COLOURS = "RdBu_r"
 
 
 def plot_first_layer(subject: str, weights: np.ndarray, history_frames: int) -> Figure:
-    """`weights` is filters × planes × rows × columns, or else units × inputs."""
+    """The first layer's weights: [filters, planes, rows, columns], or [units, inputs]."""
     scale = CenteredNorm(0, float(np.abs(weights).max()) or 1.0)
     if weights.ndim == 2:
         with style.drawing(8, 4) as figure:
@@ -93,7 +93,7 @@ _SOLID, _ENDING = "#333333", "#EEEEEE"
 
 
 class Grid:
-    """A task's `layout`, and a network's `q_values` for batch × history × observation."""
+    """A grid task's `layout` with a network's `q_values`: [B, history, ...] -> [B, actions]."""
 
     def __init__(
         self,
@@ -129,6 +129,7 @@ class Grid:
 
 
 def plot_heat_map(subject: str, grid: Grid) -> Figure:
+    """Each cell's best Q-value and greedy action, and the greedy path from the start."""
     rows, columns = grid.layout["rows"], grid.layout["columns"]
     values = grid.values()
     best = np.full((rows, columns), np.nan)

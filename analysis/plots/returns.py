@@ -20,6 +20,7 @@ _DENSITY_COLOURS = LinearSegmentedColormap.from_list("density", ["#DCEBF5", "#00
 
 
 def plot_episode(subject: str, game: Sequence[Moment], valuation: Valuation) -> Figure:
+    """One episode's Q-values and the discounted returns that followed, over its score."""
     values = np.array([moment.q_values for moment in game[:-1]], float)
     values[~np.isfinite(values)] = np.nan  # actions that the network does not know
     steps, best = np.arange(len(values)), np.nanmax(values, axis=1)
@@ -33,7 +34,7 @@ def plot_episode(subject: str, game: Sequence[Moment], valuation: Valuation) -> 
             above.fill_between(steps, lowest, best, alpha=0.2, lw=0, label="the other actions'")
         returns, was_truncated = (
             returns_that_followed(game, valuation),
-            game[-1].ending == "cut-off",
+            game[-1].ending == "truncated",
         )
         if not np.isnan(returns).all():
             above.plot(
@@ -45,7 +46,7 @@ def plot_episode(subject: str, game: Sequence[Moment], valuation: Valuation) -> 
                 lw=1.2,
                 label="return that followed" + ", ending on the last Q-value" * was_truncated,
             )
-        ending = "cut off" if was_truncated else "played out"
+        ending = "truncated" if was_truncated else "played out"
         above.set_title(f"{subject}: one game, {ending}")
         above.set_ylabel(f"Discounted {valuation.units}")
 
@@ -60,12 +61,13 @@ def plot_episode(subject: str, game: Sequence[Moment], valuation: Valuation) -> 
 
 
 def plot_returns(subject: str, games: Sequence[Sequence[Moment]], valuation: Valuation) -> Figure:
+    """Predicted Q-values against the returns that followed, as a density over many episodes."""
     returns = np.concatenate([returns_that_followed(game, valuation) for game in games])
     predicted = np.concatenate([taken_q(game) for game in games])
     known = np.isfinite(returns) & np.isfinite(predicted)
     if not known.any():
         raise BadInputError(
-            f"every game was cut off too soon to show a return at γ = {valuation.discount:g}; "
+            f"every game was truncated too soon to show a return at γ = {valuation.discount:g}; "
             "raise the environment's limit on steps, or --test-frame-cap"
         )
     returns, predicted = returns[known], predicted[known]
@@ -99,7 +101,8 @@ def plot_returns(subject: str, games: Sequence[Sequence[Moment]], valuation: Val
         axes.set_xlabel(f"Discounted return that followed ({valuation.units})")
         axes.set_ylabel("Predicted Q-value of the action taken")
         error = f"{np.mean(predicted - returns):+.3g}".replace("-", "−")
-        left_out = f"\n{(~known).sum():,} steps too near a cut-off are left out" * (not known.all())
+        unknown = (~known).sum()
+        left_out = f"\n{unknown:,} steps too near a truncation are left out" if unknown else ""
         figure.suptitle(subject, weight="bold", size=10)
         axes.set_title(
             f"{len(returns):,} steps of {len(games):,} game{'s' * (len(games) > 1)}; "
@@ -132,6 +135,7 @@ def forward_average(values: Sequence[float], window: int) -> np.ndarray:
 def plot_policy_returns(
     path: Path, title: str, returns: Sequence[float], window: int, scores: Mapping[str, float]
 ) -> None:
+    """Save a tabular agent's moving mean of training returns, beside its policies' scores."""
     window = max(min(window, len(returns) // 2), 1)
     with drawing(width_inches=6, height_inches=3.8) as figure:
         axes = figure.subplots()

@@ -57,6 +57,8 @@ BANDS = {
 
 
 class Axis(NamedTuple):
+    """An x-axis: its label, the log's column, and how many of the column's units make one."""
+
     label: str
     column: str
     unit: float = 1.0
@@ -72,11 +74,15 @@ _EPISODES = Axis("Training episodes", "episode")
 
 
 class Series(NamedTuple):
+    """The points of one line, as two arrays of one length."""
+
     x: np.ndarray
     y: np.ndarray
 
 
 class Band(NamedTuple):
+    """The mean over seeds at each `x`, and the edges of the band around it."""
+
     x: np.ndarray
     mean: np.ndarray
     low: np.ndarray
@@ -92,7 +98,7 @@ def usual_curves(runs: Sequence[RunData]) -> list[Curve]:
 
 
 def named_curves(text: str, runs: Sequence[RunData]) -> list[Curve]:
-    """From a list of `CURVES`' names, of the logs' columns, and of metrics as `Run` names them."""
+    """The curves that `--curves` lists: keys of `CURVES`, the logs' columns, or metrics."""
     known = dict(CURVES)
     for phase, log_name in MAIN_LOGS.items():
         for column, name in METRIC_COLUMNS[log_name].items():
@@ -144,6 +150,7 @@ def choose_axis(runs: Sequence[RunData], curve: Curve, against: str) -> Axis:
 
 
 def time_axis(longest_seconds: float) -> Axis:
+    """An axis in seconds, minutes or hours, as suits the longest run."""
     for name, unit in (("hours", 3600), ("minutes", 60)):
         if longest_seconds >= 3 * unit:
             return Axis(f"Time ({name})", "seconds", unit)
@@ -151,6 +158,7 @@ def time_axis(longest_seconds: float) -> Axis:
 
 
 def series_of(run: RunData, curve: Curve, axis: Axis) -> Series:
+    """A run's curve against an axis, averaged down to at most 1,000 points."""
     x, y = columns_of(curve.log_of(run), axis.column, curve.column)
     if len(x) > _MAX_POINTS:
         x, y = (np.array([part.mean() for part in np.array_split(v, _MAX_POINTS)]) for v in (x, y))
@@ -166,7 +174,7 @@ def smoothed(series: Series, points: int) -> Series:
 
 
 def shared_x(seeds: Sequence[Series], most_points: int = _MAX_POINTS) -> np.ndarray:
-    """Only the stretch that all seeds cover: beyond it, a mean would jump as each ended."""
+    """The x values of the stretch that all seeds cover. Beyond it, a mean would jump."""
     first, last = max(each.x[0] for each in seeds), min(each.x[-1] for each in seeds)
     x = np.unique(np.concatenate([each.x for each in seeds]))
     x = x[(first <= x) & (x <= last)]

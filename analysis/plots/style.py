@@ -80,7 +80,7 @@ def baseline_style(index: int) -> dict[str, Any]:
 
 
 def count_ticks(axis: Any, most: int = 5) -> None:
-    """As 3,320; or as 250k and 2.5M, where the axis reaches that far and no digit is lost."""
+    """Label ticks as 3,320; or as 250k and 2.5M, where they reach that far and lose no digit."""
 
     def write(value: float, _: object) -> str:
         ticks = axis.get_majorticklocs()
@@ -120,7 +120,7 @@ class Look:
 
 
 class StyledFigure(Figure):
-    """Matplotlib reads some settings only as it draws, so this figure keeps its own."""
+    """A figure that keeps its own settings, since matplotlib reads some only as it draws."""
 
     settings: dict[Any, Any]
 
@@ -160,6 +160,7 @@ def drawing(
 
 
 def rendered(figure: Figure, file_format: str) -> bytes:
+    """The figure as the bytes of a "png", "pdf" or "svg" file."""
     if file_format == "png" and figure.bbox.width * figure.bbox.height > _MAX_PIXELS:
         raise BadInputError(
             f"a PNG has at most {_MAX_PIXELS:,} pixels; lower --dpi, or write a PDF"
@@ -170,5 +171,5 @@ def rendered(figure: Figure, file_format: str) -> bytes:
 
 
 def save(figure: Figure, path: Path) -> None:
-    """As a PNG, PDF or SVG."""
+    """Write the figure as the PNG, PDF or SVG that the path's suffix names."""
     write_output(path, rendered(figure, check_output(path, FIGURE_SUFFIXES)[1:]))

@@ -45,7 +45,7 @@ def moments(
             play.glue.counters[env_id].total_reward,
             outcomes.rewards[0] if step else 0.0,
             outcomes.life_lost[0],
-            None if not played.finished else "terminal" if is_terminal else "cut-off",
+            None if not played.finished else "terminal" if is_terminal else "truncated",
             q_values,
             int(actions.to_numbers(choices.actions)[0]) if actions and is_one_of_many else 0,
             play.glue.environment.render(env_id) if renders else None,

@@ -19,6 +19,7 @@ _TASKS: dict[str, tuple[str, dict[str, Any], int | None]] = {
 
 
 def register() -> None:
+    """Register the `glueq/` ids with Gymnasium."""
     for name, (entry_point, keywords, steps) in _TASKS.items():
         if name not in gymnasium.registry:
             gymnasium.register(

@@ -8,6 +8,7 @@ from glueq.common.errors import BadInputError
 
 
 def real(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
+    """The keyword `name`'s value as a float, which must lie within the bounds."""
     if not _is_a(numbers.Real, value) or not abs(value) < 1e300 or not low <= value <= high:
         bounds = f" from {low:g} to {high:g}" if math.isfinite(high) else ""
         raise refusal(name, f"a number{bounds}", value)
@@ -15,6 +16,7 @@ def real(value: Any, name: str, low: float = -math.inf, high: float = math.inf) 
 
 
 def whole(value: Any, name: str, low: int, high: int) -> int:
+    """The keyword `name`'s value as an integer, which must lie within the bounds."""
     if not _is_a(numbers.Integral, value) or not low <= value <= high:
         raise refusal(name, f"a whole number from {low:,} to {high:,}", value)
     return int(value)
@@ -27,6 +29,7 @@ def pair(value: Any) -> tuple[Any, Any]:
 
 
 def refusal(name: str, wanted: str, value: Any) -> BadInputError:
+    """The error for a keyword whose value is not what is `wanted`."""
     return BadInputError(f"the task's {name} must be {wanted}, not {value!r:.60}")
 
 

@@ -29,13 +29,15 @@ _COLOURS = {
 
 
 class Cell(NamedTuple):
+    """One place in a grid, and what the walker observes there."""
+
     kind: Kind
     observation: int | tuple[int, ...]
     reward: float  # for a step that ends here
 
 
 class Grid(gymnasium.Env[Any, Any]):
-    """A move into one of the `walls`, or to a place without a cell, leaves the walker in place."""
+    """A walker on a grid. A move into a wall, or to a place without a cell, leaves it in place."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
 
@@ -130,7 +132,7 @@ class Grid(gymnasium.Env[Any, Any]):
 
 
 class GridWorld(Grid):
-    """`rows` is a map such as SH/.G: S start, G goal, H hole, F fire, W wall, and . free."""
+    """A grid from a map such as SH/.G: S start, G goal, H hole, F fire, W wall, and . free."""
 
     def __init__(
         self,
@@ -181,7 +183,7 @@ _MOVES = NORTH, SOUTH, EAST, WEST
 
 
 class Maze(Grid):
-    """From the top left to the bottom right. `size` is a side, or the columns and the rows."""
+    """A maze from the top left to the bottom right. `size` is a side, or the columns and rows."""
 
     def __init__(
         self, size: int | tuple[int, int] = 5, maze_seed: int = 0, render_mode: str | None = None

@@ -12,7 +12,7 @@ _BARS_SHOWN = 8
 
 
 class Guessing(gymnasium.Env[Any, Any]):
-    """The hidden state is 0 or 1 and never changes. Only the last observation shows it truly."""
+    """A hidden state, 0 or 1, that noisy hints point to. Only the last observation shows it."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}
 

@@ -25,7 +25,10 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
 
 
 class Noise(gymnasium.Env[Any, Any]):
-    """`example` gives whatever the other keywords leave out. An action out of bounds raises."""
+    """Random observations and rewards in any spaces. An action out of bounds raises.
+
+    `example` gives whatever the other keywords leave out.
+    """
 
     def __init__(
         self,

@@ -25,6 +25,8 @@ DEFAULT_PORT = 4096
 
 
 class Address(NamedTuple):
+    """The host and TCP port of a classic glue."""
+
     host: str
     port: int
 
@@ -33,11 +35,15 @@ class Address(NamedTuple):
 
 
 def listening_address(host: str = "", port: int | None = None) -> Address:
-    """RLGLUE_HOST is for clients: a variable left in a shell must not open a port to others."""
+    """Where a glue listens: the flags, or else loopback and RLGLUE_PORT.
+
+    RLGLUE_HOST is only for clients: a variable left in a shell must not open a port to others.
+    """
     return Address(host or LOOPBACK, _port_variable() if port is None else port)
 
 
 def dialling_address(host: str = "", port: int | None = None) -> Address:
+    """Where a client finds its glue: the flags, or else RLGLUE_HOST and RLGLUE_PORT."""
     if port == 0:
         raise BadInputError("--glue-port 0 is for listening; name the port that the glue is on")
     return listening_address(host or os.environ.get("RLGLUE_HOST", "").strip(), port)
@@ -65,7 +71,10 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 5}
 
 
 class Connection:
-    """With `finishes_calls`, a request to stop lets calls go on, so that the run can save."""
+    """One classic socket. A slow peer is waited for; a dead or garbled one is named.
+
+    With `finishes_calls`, a request to stop lets calls go on, so that the run can save.
+    """
 
     def __init__(
         self, link: socket.socket, peer: str, stop: StopRequest, finishes_calls: bool = False
@@ -243,7 +252,7 @@ _ATTEMPT_SECONDS = 2.0
 
 
 def open_socket(address: Address, stop: StopRequest) -> socket.socket:
-    """Keeps trying until the glue is there, since the roles may start in any order."""
+    """Connect, trying until the glue is there, since the roles may start in any order."""
     try:
         target = socket.gethostbyname(address.host), address.port
     except (OSError, UnicodeError):
@@ -262,6 +271,7 @@ def open_socket(address: Address, stop: StopRequest) -> socket.socket:
 
 
 def dial(address: Address, role: str, stop: StopRequest) -> Connection:
+    """Connect to a glue, and say hello as the role."""
     connection = Connection(open_socket(address, stop), "glue", stop)
     connection.send(wire.encode_parts(wire.HELLOS[role]))
     return connection

@@ -57,7 +57,7 @@ class ExposedEnvironment:
                 self._environment.cleanup()
                 return []
             case Op.ENV_MESSAGE:
-                # A message may come before env_init, and the copy that hears it must then play.
+                # A message may come before env_init, and the instance that hears it must then play.
                 self._view = self._view or self._initialise()
                 return [self._environment.message(*arguments)]
         if self._view is None:

@@ -20,7 +20,7 @@ _ROLE_BY_HELLO = {wire.encode(op): role for role, op in wire.HELLOS.items()}
 
 
 class Listener:
-    """Binds at once. On exit it tells every client that joined to end."""
+    """A classic glue's port, bound at once. On exit it tells every client that joined to end."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Listener:
                 self._joined.pop(role).dismiss()
 
     def wait_for_roles(self) -> dict[str, Connection]:
-        """Then the port is closed, as rl_glue closes it."""
+        """Each role's connection, once all have said hello. The port then closes, as rl_glue's."""
         while len(self._joined) < len(self._roles):
             self._stop.raise_if_requested()
             for key, _ in self._selector.select(POLL_SECONDS):

@@ -28,6 +28,7 @@ _GREY_OF_PIXEL = np.frombuffer(
 
 
 def has_its_layout(spec: TaskSpec) -> bool:
+    """Whether the task spec is the old ALE's: RAM and a screen, and a joystick or two."""
     actions = spec.actions
     one_index = actions.sizes == (1, 0, 0) and actions.ints[0].low == 0
     return spec.observations.sizes in (_PALETTE_SIZES, _RGB_SIZES) and (
@@ -37,6 +38,8 @@ def has_its_layout(spec: TaskSpec) -> bool:
 
 
 class OldAle:
+    """Turns the old ALE's observations into 84×84 frames, and actions into its joystick ints."""
+
     def __init__(self, spec: TaskSpec, resize_method: str) -> None:
         self._sizes = spec.observations.sizes
         self._resize_method = resize_method

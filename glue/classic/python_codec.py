@@ -15,6 +15,8 @@ _ARRAYS = ("intArray", "doubleArray", "charArray")
 
 
 class RL_Abstract_Type:
+    """The codec's value: an array each of ints, doubles and chars."""
+
     def __init__(
         self, numInts: int | None = None, numDoubles: int | None = None, numChars: int | None = None
     ) -> None:
@@ -48,15 +50,15 @@ class RL_Abstract_Type:
 
 
 class Action(RL_Abstract_Type):
-    pass
+    """The codec's action."""
 
 
 class Observation(RL_Abstract_Type):
-    pass
+    """The codec's observation."""
 
 
 def to_value(item: Any, what: str) -> Value:
-    """`what` names the item if it does not fit."""
+    """A codec object's arrays as a wire `Value`. `what` names the item if it does not fit."""
     if not all(hasattr(item, name) for name in _ARRAYS):
         raise BadInputError(f"the {what} is {item!r:.60}, which lacks {', '.join(_ARRAYS)}")
     arrays = []
@@ -98,7 +100,10 @@ def _chars(elements: Any) -> np.ndarray:
 
 
 class CodecObject:
-    """With `names_role`, an exception comes back as our commands show it, and else as it is."""
+    """An agent or environment written for the Python codec, answering classic calls.
+
+    With `names_role`, an exception comes back as glueq's commands show it, and else as it is.
+    """
 
     def __init__(self, instance: Any, role: str, names_role: bool = True) -> None:
         self._instance = instance

@@ -33,6 +33,8 @@ from glueq.glue.spaces import Columns, Row, row_of, stack_rows
 
 
 class ClassicEnvironment(BatchEnvironment):
+    """A classic environment as a batch of one row. It cannot be saved."""
+
     def __init__(self, callee: Callee, relay: bool = False, skips_frames: bool = True) -> None:
         self._skips_frames = skips_frames and not relay
         self.view = views.verbatim_view("")
@@ -73,7 +75,7 @@ class ClassicEnvironment(BatchEnvironment):
             while frames < self._repeats and not flag:
                 flag, more, observation = self._callee.call(Op.ENV_STEP, action)
                 reward, frames = reward + more, frames + 1
-        # Any other flag stops RL_episode without being terminal, which is what a cut-off is.
+        # Any other flag stops RL_episode without being terminal, which is a truncation.
         truncated = flag not in (0, 1) and not self._relay
         observations = _columns(self.view.read_observation(observation), self._relay)
         return TimeSteps(observations, [reward], [flag], [truncated], [False], [frames])
@@ -97,6 +99,8 @@ class ClassicEnvironment(BatchEnvironment):
 
 
 class ClassicAgent(BatchAgent):
+    """A classic agent as a batch of one row. It cannot be saved."""
+
     def __init__(self, callee: Callee, name: str = CLASSIC, relay: bool = False) -> None:
         self._view = views.agent_view(views.verbatim_view("").task, 1.0)
         self._callee = callee
@@ -162,6 +166,8 @@ def relay(connections: Mapping[str, Connection]) -> None:
 
 
 class GlueService:
+    """Answers a classic experiment's RL_ calls, as rl_glue does."""
+
     def __init__(self, glue: Glue) -> None:
         self._glue = glue
 

@@ -24,12 +24,16 @@ _REAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 class Range(NamedTuple):
+    """The bounds of `repeat` consecutive elements."""
+
     repeat: int = 1
     low: Bound = UNSPEC
     high: Bound = UNSPEC
 
 
 class Dimensions(NamedTuple):
+    """The ranges of a value's ints and doubles, and the number of its chars."""
+
     ints: tuple[Range, ...] = ()
     doubles: tuple[Range, ...] = ()
     chars: int = 0
@@ -42,7 +46,7 @@ class Dimensions(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class TaskSpec:
-    """Under another `version` the rest is private, and all of it is in `extra`."""
+    """A parsed task spec. Under another `version` the rest is private, and all in `extra`."""
 
     observations: Dimensions = Dimensions()  # noqa: RUF009 (a tuple)
     actions: Dimensions = Dimensions()  # noqa: RUF009
@@ -54,6 +58,7 @@ class TaskSpec:
 
 
 def parse(text: str) -> TaskSpec:
+    """Read a task spec. One that is not valid raises a `BadInputError` that says where."""
     reader = _Reader(text)
     reader.expect("VERSION")
     version = reader.word("a version")
@@ -74,7 +79,7 @@ def parse(text: str) -> TaskSpec:
 
 
 def write(spec: TaskSpec) -> str:
-    """In the one form that the C, Java and Python 2 parsers all read alike."""
+    """A task spec as text, in the one form that the C, Java and Python 2 parsers read alike."""
     words = ["VERSION", spec.version]
     if spec.version == VERSION:
         words += ["PROBLEMTYPE", spec.problem_type, "DISCOUNTFACTOR", str(spec.discount)]
@@ -85,6 +90,7 @@ def write(spec: TaskSpec) -> str:
 
 
 def write_dimensions(dimensions: Dimensions) -> str:
+    """The INTS, DOUBLES and CHARCOUNT of an observation or an action."""
     words: list[str] = []
     for keyword, ranges in (("INTS", dimensions.ints), ("DOUBLES", dimensions.doubles)):
         words += [keyword, *map(write_range, ranges)] if ranges else []
@@ -92,6 +98,7 @@ def write_dimensions(dimensions: Dimensions) -> str:
 
 
 def write_range(each: Range) -> str:
+    """A range as `(low high)`, or `(repeat low high)`."""
     return f"({' '.join(map(str, each[1:] if each.repeat == 1 else each))})"
 
 

@@ -33,7 +33,10 @@ _INT32 = np.iinfo(np.int32)
 
 
 class Packing:
-    """Each leaf is flattened, in C order, onto the end of one of the three arrays."""
+    """Converts between a space's named arrays and a classic value.
+
+    Each leaf is flattened, in C order, onto the end of the ints, the doubles or the chars.
+    """
 
     def __init__(self, space: Space, what: str, array_of_leaf: Mapping[str, int]) -> None:
         self.space = space
@@ -113,6 +116,7 @@ class Packing:
 
 
 def check_sizes(value: Value, sizes: Sequence[int], what: str) -> None:
+    """Refuse a value whose counts of ints, doubles and chars are not the task spec's."""
     found = [len(array) for array in value]
     if found != list(sizes):
         raise BadInputError(
@@ -182,23 +186,28 @@ _SHAPE = re.compile(r"\bShape: (\d{1,7}(?:x\d{1,7}){1,7})\b", re.ASCII)
 
 
 class EnvironmentView(NamedTuple):
+    """A classic environment's task, and the conversions of its values to and from rows."""
+
     task: Task
     read_observation: Callable[[Value], Row]
     write_action: Callable[[Row], Value]
 
 
 class AgentView(NamedTuple):
+    """A task's spec as a classic agent is told it, and the conversions of the agent's values."""
+
     text: str
     write_observation: Callable[[Row], Value]
     read_action: Callable[[Value], Row]
 
 
 def verbatim_row(value: Value) -> Row:
-    """Without the empty arrays, which would only cost time at each step."""
+    """A value's arrays by name, without the empty ones, which would only cost time."""
     return {name: array for name, array in zip(Value._fields, value, strict=True) if len(array)}
 
 
 def verbatim_value(row: Row) -> Value:
+    """The inverse of `verbatim_row`."""
     return Value(**row)
 
 
@@ -231,13 +240,14 @@ def learning_view(text: str, name: str, settings: Mapping[str, Any]) -> Environm
 
 
 def first_look(text: str, name: str = CLASSIC) -> Task:
-    """Enough to choose settings by. A spec that we cannot read may still suit a classic agent."""
+    """The raw task, to choose settings by. An unreadable spec may still suit a classic agent."""
     with contextlib.suppress(BadInputError):
         return learning_view(text, name, {}).task
     return verbatim_view(wire.printable(text), name).task
 
 
 def agent_view(task: Task, discount: float) -> AgentView:
+    """How a classic agent is to see a task."""
     if task.observations == UNDECLARED:
         return AgentView(task.text or "", verbatim_value, verbatim_row)
     if task.text is not None and task.applied is None:

@@ -100,12 +100,14 @@ class Callee(Protocol):
 
 @functools.cache
 def max_payload_bytes(layout: str) -> int:
+    """The size of the largest payload with these fields."""
     value_bytes = _COUNTS.size + MAX_ELEMENTS * sum(dtype.itemsize for dtype in ARRAY_DTYPES)
     sizes = {"i": _INT.size, "d": _DOUBLE.size, "s": _INT.size + MAX_TEXT_BYTES, "v": value_bytes}
     return sum(sizes[kind] for kind in layout)
 
 
 def encode(opcode: int, layout: str = "", fields: Sequence[Any] = ()) -> bytes:
+    """A whole message. `layout` has a letter for each field: int, double, string or value."""
     return b"".join(encode_parts(opcode, layout, fields))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import zmq
 
-from glueq.common.errors import BadInputError, PeerLostError, ProtocolError
+from glueq.common.errors import PeerLostError, ProtocolError
 from glueq.common.stopping import RoleCall, StopRequest
 from glueq.glue.messages import RoleName
 from glueq.glue.native.protocol import (
@@ -24,7 +24,7 @@ from glueq.glue.native.protocol import (
 )
 from glueq.glue.native.sockets import (
     TICK_MILLISECONDS,
-    check_vacant,
+    bind,
     end_if_silent,
     guard_server,
     open_socket,
@@ -36,6 +36,8 @@ from glueq.glue.native.sockets import (
 
 @dataclasses.dataclass
 class Peer:
+    """A connected agent or environment process."""
+
     role: RoleName
     routing_id: bytes
     descriptors: Sequence[int] = ()  # its connection's, where the system tells of it
@@ -45,6 +47,8 @@ class Peer:
 
 @dataclasses.dataclass(slots=True)
 class Sent:
+    """A call that has been sent, and its reply once that has come."""
+
     peer: Peer
     call: str
     reply: tuple[str, msgspec.Raw, list[bytes]] | None = None
@@ -73,11 +77,7 @@ class Hub:
         try:
             if keys:
                 self._stop_authenticating = guard_server(self._socket, keys)
-            check_vacant(address)
-            self._socket.bind(address.replace("//localhost:", "//127.0.0.1:"))
-        except (zmq.ZMQError, OSError) as error:
-            self.close(Goodbye())
-            raise BadInputError(f"cannot listen on {address}: {error.strerror or error}") from None
+            bind(self._socket, address)
         except BaseException:
             self.close(Goodbye())
             raise

@@ -23,7 +23,9 @@ from glueq.glue.native.protocol import (
     check_size,
 )
 from glueq.glue.native.sockets import (
+    REFUSALS,
     Socket,
+    connect,
     open_socket,
     receive_frames,
     require_if_remote,
@@ -34,7 +36,7 @@ from glueq.glue.spaces import Dict, Discrete, Space, Tuple, as_array
 
 
 def plain(value: Any) -> Any:
-    """Maps, lists, numbers and arrays, in place of whatever is like them."""
+    """A user's value as maps, lists, numbers and arrays, which can travel."""
     if isinstance(value, np.ndarray | np.generic | int | float | None):
         return value
     if isinstance(value, Mapping):
@@ -45,7 +47,7 @@ def plain(value: Any) -> Any:
 
 
 def in_form_of(space: Space, value: Any) -> Any:
-    """Tuples travel as lists, and arrays arrive read-only."""
+    """A value that has travelled, back in its space's form: with tuples and writable arrays."""
     if isinstance(space, Dict):
         return {key: in_form_of(part, value[key]) for key, part in space.parts.items()}
     if isinstance(space, Tuple):
@@ -53,18 +55,13 @@ def in_form_of(space: Space, value: Any) -> Any:
     return value if isinstance(space, Discrete) else np.array(value)
 
 
-_REFUSALS = (
-    zmq.EVENT_HANDSHAKE_FAILED_AUTH
-    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
-    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
-)
-
-
 class ServerLostError(PeerLostError, ConnectionError):
     """The server is gone, full or silent, or no longer knows this client."""
 
 
 class Connection:
+    """Sends a policy server observations, and waits up to `timeout_seconds` for each action."""
+
     def __init__(self, address: str, keys: str, env_id: int, timeout_seconds: float) -> None:
         require_if_remote(address, keys)
         self._address, self._timeout_seconds = address, timeout_seconds
@@ -72,19 +69,18 @@ class Connection:
         self._is_welcome = False
         socket = self._socket = open_socket(zmq.Context.instance(), zmq.DEALER, address)
         socket.rcvhwm = 0  # pings gather here while the user does something else
-        socket.reconnect_ivl, socket.reconnect_ivl_max = 20, 500
         # Under pyzmq's own name for it, a monitor can collide with one that is still closing.
         self._events = socket.get_monitor_socket(
-            zmq.EVENT_DISCONNECTED | _REFUSALS, f"inproc://glueq-{uuid.uuid4()}"
+            zmq.EVENT_DISCONNECTED | REFUSALS, f"inproc://glueq-{uuid.uuid4()}"
         )
         self.close = weakref.finalize(self, _close, socket, self._events)
         try:
             if keys:
                 secure_client(socket, keys, CLIENT)
-            socket.connect(address)
-        except zmq.ZMQError as error:
+            connect(socket, address)
+        except BaseException:
             self.close()
-            raise BadInputError(f"cannot connect to {address}: {error.strerror}") from None
+            raise
         hello = self._codec.encode("hello", ClientHello(VERSION, CLIENT, env_id))
         self._welcome: Welcome = self._exchange(hello, "welcome", Welcome)
         self._is_welcome = True
@@ -146,7 +142,7 @@ class Connection:
 
     def _why_it_ended(self) -> Exception:
         was_refused = (
-            self._events.poll(0) and recv_monitor_message(self._events)["event"] & _REFUSALS
+            self._events.poll(0) and recv_monitor_message(self._events)["event"] & REFUSALS
         )
         if was_refused and not self._is_welcome:
             return BadInputError(

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import msgspec
 import zmq
 
-from glueq.common.errors import BadInputError, ProtocolError
+from glueq.common.errors import ProtocolError
 from glueq.common.notices import logger
 from glueq.glue.native.protocol import (
     CLIENT,
@@ -27,7 +27,7 @@ from glueq.glue.native.protocol import (
 )
 from glueq.glue.native.sockets import (
     Socket,
-    check_vacant,
+    bind,
     guard_server,
     open_socket,
     require_if_remote,
@@ -53,11 +53,7 @@ def listening(address: str, keys: str = "") -> Iterator[Socket]:
         socket.backlog = 1024
         if keys:
             resources.callback(guard_server(socket, keys))
-        try:
-            check_vacant(address)
-            socket.bind(address.replace("//localhost:", "//127.0.0.1:"))
-        except (zmq.ZMQError, OSError) as error:
-            raise BadInputError(f"cannot listen on {address}: {error.strerror or error}") from None
+        bind(socket, address)
         yield socket
 
 

@@ -24,6 +24,8 @@ VERSION = 1
 
 
 class Signature(NamedTuple):
+    """The types of a call's argument and reply."""
+
     argument: Any  # None where the call takes none
     reply: Any
 
@@ -60,6 +62,8 @@ SIGNATURES: dict[messages.RoleName, dict[str, Signature]] = {
 
 
 class Hello(msgspec.Struct):
+    """A peer's first message."""
+
     version: int
     role: str
 
@@ -106,12 +110,16 @@ MAX_COPY = 2**31 - 1
 
 
 class ClientHello(msgspec.Struct):
+    """A policy client's first message."""
+
     version: int
     role: str
     copy: Annotated[int, msgspec.Meta(ge=0, le=MAX_COPY)] = 0  # whose generator to explore with
 
 
 class Welcome(msgspec.Struct):
+    """A policy server's reply to a hello: the spaces that its policy plays in."""
+
     version: int
     observations: Space
     actions: Space
@@ -120,7 +128,7 @@ class Welcome(msgspec.Struct):
 
 
 class Act(msgspec.Struct, omit_defaults=True):
-    """Values have the form of their space: maps, lists, and at each leaf an array or numbers."""
+    """A request for an action. Values are maps and lists, with an array or numbers at each leaf."""
 
     observation: Any
     start: bool = False
@@ -128,6 +136,7 @@ class Act(msgspec.Struct, omit_defaults=True):
 
 
 def check_size(frames: Sequence[bytes]) -> None:
+    """Refuse a policy client's message that is over a limit."""
     if len(frames) > 1 + MAX_ARRAYS:
         raise ProtocolError(f"a message of more than the limit of {MAX_ARRAYS} arrays")
     if len(frames[0]) > MAX_HEADER_BYTES:

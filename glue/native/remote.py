@@ -39,7 +39,10 @@ _LISTS = ("rewards", "terminal", "truncated", "life_lost", "frames")
 
 
 class Shares:
-    """Of P processes, number c mod P plays copy c."""
+    """Deals a vector step's rows out to environment processes, and joins their answers.
+
+    Of P processes, number `env_id mod P` plays each environment.
+    """
 
     def __init__(self, env_ids: Sequence[int], processes: int) -> None:
         rows_of: dict[int, list[int]] = {}
@@ -90,7 +93,7 @@ class Shares:
             for name, column in part.items():
                 if name not in columns:
                     columns[name] = np.empty((len(self._places), *column.shape[1:]), column.dtype)
-                    if has_gaps:  # a process sends only the keys that its copies gave
+                    if has_gaps:  # a process sends only the keys that it was given
                         columns[name][:] = True if name == ACTION_MASK else np.nan
                 if len(column) != count:
                     raise ValueError("its rows are not those asked for")
@@ -99,7 +102,7 @@ class Shares:
 
 
 shares_of = functools.lru_cache(maxsize=1024)(Shares)
-"""Training asks for the same copies vector step after vector step. They must come as a tuple."""
+"""Cached, since training asks for the same env_ids at each vector step. They must be a tuple."""
 
 
 def _as_index(rows: list[int]) -> slice | list[int]:
@@ -110,7 +113,7 @@ def _as_index(rows: list[int]) -> slice | list[int]:
 
 
 class RemoteAgent(BatchAgent):
-    """`learn_pending` is not forwarded: the agent's process does it while the environment steps."""
+    """An agent in another process, which learns by itself while the environment steps."""
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
@@ -159,7 +162,7 @@ class RemoteAgent(BatchAgent):
 
 
 class RemoteEnvironment(BatchEnvironment):
-    """One or more environment processes. Of P processes, number c mod P plays copy c."""
+    """One or more environment processes. Of P, number `env_id mod P` plays each environment."""
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
@@ -215,7 +218,7 @@ class RemoteEnvironment(BatchEnvironment):
         self._call_all("cleanup")
 
     def save(self) -> Snapshot:
-        # The state is keyed by copy, so any number of processes can restore it.
+        # The state is keyed by env_id, so any number of processes can restore it.
         snapshots: list[Snapshot] = self._call_all("save")
         return Snapshot(
             {env_id: state for each in snapshots for env_id, state in each.state.items()}

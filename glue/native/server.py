@@ -13,7 +13,9 @@ from glueq.common.stopping import RoleCall, StopRequest
 from glueq.glue.messages import RoleName
 from glueq.glue.native.protocol import SIGNATURES, VERSION, Codec, Failure, Goodbye, Hello
 from glueq.glue.native.sockets import (
+    REFUSALS,
     Socket,
+    connect,
     end_if_silent,
     open_socket,
     receive_frames,
@@ -22,12 +24,6 @@ from glueq.glue.native.sockets import (
     send_frames,
 )
 from glueq.glue.roles import BatchAgent, Role
-
-_REFUSALS = (
-    zmq.EVENT_HANDSHAKE_FAILED_AUTH
-    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
-    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
-)
 
 
 def serve(
@@ -43,15 +39,10 @@ def serve(
     try:
         socket = open_socket(context, zmq.DEALER, address)
         socket.handshake_ivl = 0  # the experiment may be paused
-        socket.reconnect_ivl = 20
-        socket.reconnect_ivl_max = 500
         if keys:
             secure_client(socket, keys, name)
-        events = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | _REFUSALS)
-        try:
-            socket.connect(address)
-        except zmq.ZMQError as error:
-            raise BadInputError(f"cannot connect to {address}: {error.strerror}") from None
+        events = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | REFUSALS)
+        connect(socket, address)
         return _Server(name, socket, events, stop).run(make_role)
     finally:
         context.destroy(linger=0)
@@ -149,7 +140,7 @@ class _Server:
                 return receive_frames(self._socket) or self._fail_on_event()
 
     def _fail_on_event(self) -> list[bytes]:
-        if recv_monitor_message(self._events)["event"] & _REFUSALS:
+        if recv_monitor_message(self._events)["event"] & REFUSALS:
             raise BadInputError(
                 f"the experiment refused the {self._name}'s connection: check that both use "
                 "--keys, and that each folder holds the other's public key"

@@ -25,6 +25,13 @@ Socket: TypeAlias = zmq.Socket[bytes]
 TICK_MILLISECONDS = 200
 """How long a receive waits before its caller looks for dead peers and requests to stop."""
 
+REFUSALS = (
+    zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+)
+"""The monitor events by which a socket learns that its keys were not accepted."""
+
 ANY_LOOPBACK_PORT = "tcp://127.0.0.1:*"
 
 _SILENT_MILLISECONDS = 10_000
@@ -44,6 +51,7 @@ def private_address(folder: Path) -> str:
 
 
 def is_local(address: str) -> bool:
+    """Whether the address is ipc or loopback. One that is malformed is refused."""
     scheme, separator, place = address.partition("://")
     if not separator or scheme not in ("ipc", "tcp") or (scheme == "tcp" and ":" not in place):
         raise BadInputError(f"--address {address} is neither tcp://HOST:PORT nor ipc://PATH")
@@ -57,6 +65,7 @@ def is_local(address: str) -> bool:
 
 
 def open_socket(context: zmq.Context[Socket], kind: int, address: str) -> Socket:
+    """A socket with the time-outs, size limit and keep-alive that both ends use."""
     socket = context.socket(kind)
     socket.rcvtimeo = TICK_MILLISECONDS
     socket.linger = 1000
@@ -72,7 +81,26 @@ def open_socket(context: zmq.Context[Socket], kind: int, address: str) -> Socket
     return socket
 
 
+def bind(socket: Socket, address: str) -> None:
+    """Listen on the address, or raise a `BadInputError` that says why not."""
+    try:
+        _check_vacant(address)
+        socket.bind(address.replace("//localhost:", "//127.0.0.1:"))
+    except (zmq.ZMQError, OSError) as error:
+        raise BadInputError(f"cannot listen on {address}: {error.strerror or error}") from None
+
+
+def connect(socket: Socket, address: str) -> None:
+    """Connect in the background, and keep trying until someone listens there."""
+    socket.reconnect_ivl, socket.reconnect_ivl_max = 20, 500
+    try:
+        socket.connect(address)
+    except zmq.ZMQError as error:
+        raise BadInputError(f"cannot connect to {address}: {error.strerror}") from None
+
+
 def send_frames(socket: Socket, frames: Sequence[bytes]) -> None:
+    """Send one message without waiting."""
     for frame in frames[:-1]:
         socket.send(frame, _MORE)
     socket.send(frames[-1], _DONTWAIT)
@@ -108,8 +136,8 @@ def end_if_silent(descriptors: Iterable[int]) -> None:
                 link.shutdown(system_socket.SHUT_RDWR)
 
 
-def check_vacant(address: str) -> None:
-    """ZeroMQ would delete whatever has an ipc address's path: a file, or another's socket."""
+def _check_vacant(address: str) -> None:
+    """Refuse an ipc address whose path is a file or a live socket: ZeroMQ would delete it."""
     path = Path(address.removeprefix("ipc://"))
     if not address.startswith("ipc://") or not path.exists():
         return
@@ -126,6 +154,7 @@ SERVER_NAME = "experiment"
 
 
 def require_if_remote(address: str, keys: str) -> None:
+    """Refuse an address beyond loopback that comes without keys."""
     if not is_local(address) and not keys:
         raise BadInputError(
             f"{address} is beyond loopback, so it needs --keys FOLDER; `glueq keys` makes one"

@@ -22,6 +22,8 @@ _ACTIVATIONS = {"rectify": True, "linear": False, "identity": False}
 
 
 class OldLayer(NamedTuple):
+    """One of deep_q_rl's layers, with its weights laid out as PyTorch's."""
+
     weight: np.ndarray
     bias: np.ndarray | None
     stride: int  # 0 for a dense layer
@@ -29,11 +31,13 @@ class OldLayer(NamedTuple):
 
 
 def class_name(value: Any) -> str:
+    """The name of a pickled instance's class. Empty for anything else."""
     is_instance = isinstance(value, Built) and isinstance(value.maker, Name)
     return value.maker.name if is_instance else ""
 
 
 def attributes(value: Any) -> dict[Any, Any]:
+    """A pickled instance's attributes."""
     if not (isinstance(value, Built) and isinstance(value.state, dict)):
         raise PickleError("is damaged: a part of its network is missing")
     return value.state
@@ -47,6 +51,7 @@ def number(value: Any) -> int | float | None:
 
 
 def read_layer(layer: Any) -> OldLayer:
+    """A pickled dense or convolutional layer. Any other kind is refused."""
     kind, state = class_name(layer), attributes(layer)
     if kind not in (*_DENSE, *_FLIPS_BY_DEFAULT):
         raise _unsupported(f"a layer of the class {kind or 'unknown'}")

@@ -42,6 +42,7 @@ _NETWORK_TYPES: dict[tuple[int, ...], str] = {
 
 
 def is_learner(parsed: Parsed) -> bool:
+    """Whether the pickle holds one of deep_q_rl's learners."""
     return class_name(parsed.root) in _LEARNERS
 
 

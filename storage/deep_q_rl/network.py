@@ -27,6 +27,7 @@ class _Stream(NamedTuple):
 
 
 def convert(learner: dict[Any, Any]) -> tuple[Architecture, dict[str, np.ndarray]]:
+    """A pickled learner's online network, as an architecture and its weights by name."""
     streams, joint = _Walk().network(learner)
     layers = [*(layer for stream in streams for layer in stream.layers), *joint]
     if not joint or joint[-1].rectified or not all(layer.rectified for layer in layers[:-1]):

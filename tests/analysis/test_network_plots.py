@@ -35,10 +35,10 @@ def test_returns_are_in_the_units_that_the_agent_learnt(clips, life_is_episode, 
 
 def test_a_cut_off_is_not_the_end_of_the_rewards():
     valuation = Valuation(0.5, False, False)
-    returns = returns_that_followed(game([4] * 5, "cut-off"), valuation)
+    returns = returns_that_followed(game([4] * 5, "truncated"), valuation)
     np.testing.assert_equal(returns, [8, 8, 8, np.nan, np.nan])
     with pytest.raises(BadInputError, match="cut off too soon"):
-        plot_returns("", [game([4] * 2, "cut-off")], valuation)
+        plot_returns("", [game([4] * 2, "truncated")], valuation)
 
 
 def test_a_critics_single_value_is_drawn():

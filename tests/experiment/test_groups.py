@@ -67,7 +67,7 @@ def test_one_group_steps_while_the_agent_chooses_for_the_other():
     with over_zeromq(Agent(), Environment()) as glue:
         turns = VectorStepper(initialised(glue, 2), ScheduleSettings(num_envs=2, copy_groups=2))
         turns.send_ahead(position := Position())
-        assert [turns.finish_vector_step(position).copies for _ in range(2)] == [[0], [1]]
+        assert [turns.finish_vector_step(position).env_ids for _ in range(2)] == [[0], [1]]
 
 
 @pytest.mark.parametrize("ends", [{}, {"episodes_per_epoch": 4, "epochs": 9, "max_episodes": 13}])
