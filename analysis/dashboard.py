@@ -12,6 +12,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 MAX_GUESSED_SHARE = 0.25
 
+_BACKGROUND, _TEXT, _FAINT = "#16181D", "#F2F2F2", "#A4A9B4"
+_BAR, _CHOSEN, _TRACK = "#3F8FC4", "#E69F00", "#272B33"
+_MAX_BARS = 18
+_MIN_TRACE_STEPS, _TRACE_STEPS = 15, 150
+_SPREAD_DECAY = 0.98  # each step; it keeps the bars from flickering, yet lets their scale adapt
+_MIN_FONT_PIXELS = 10
+
 
 class Moment(NamedTuple):
     """One step of a watched episode, with the agent's Q-values. The last has no action."""
@@ -64,14 +71,6 @@ def returns_that_followed(game: Sequence[Moment], valuation: Valuation) -> np.nd
         if guessed_share <= MAX_GUESSED_SHARE:
             returns[index] = total
     return returns
-
-
-_BACKGROUND, _TEXT, _FAINT = "#16181D", "#F2F2F2", "#A4A9B4"
-_BAR, _CHOSEN, _TRACK = "#3F8FC4", "#E69F00", "#272B33"
-_MAX_BARS = 18
-_MIN_TRACE_STEPS, _TRACE_STEPS = 15, 150
-_SPREAD_DECAY = 0.98  # each step; it keeps the bars from flickering, yet lets their scale adapt
-_MIN_FONT_PIXELS = 10
 
 
 class Dashboard:

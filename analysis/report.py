@@ -42,6 +42,8 @@ PAGE_SUFFIXES = (".html", ".htm")
 
 _MAX_SEPARATE_PANELS = 24
 
+_HEADLINES = ("iqm", "median", "mean", "optimality_gap")
+
 
 class Clip(NamedTuple):
     """A video for the page, with its caption."""
@@ -158,9 +160,6 @@ def _swatch(line: dict[str, Any]) -> bytes:
 
 def _data_address(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
-
-
-_HEADLINES = ("iqm", "median", "mean", "optimality_gap")
 
 
 def report_data(comparisons: Sequence[Comparison], warnings: Sequence[str]) -> dict[str, Any]:

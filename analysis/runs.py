@@ -23,6 +23,8 @@ LEARNING_COLUMNS = ("step", "frames", "seconds", "mean_loss", "epsilon", "score"
 
 _MAX_LEARNING_POINTS = 200
 _FRAME_TOLERANCE = 0.02  # epochs that count episodes end at slightly different frames
+_MAX_LABEL_NAMES = 4
+_TELLING = ("agent", "preset", "protocol")  # each stands for many other differences
 
 
 @dataclasses.dataclass(eq=False)
@@ -147,8 +149,6 @@ def thinned(learning: Log) -> Log:
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
-_MAX_LABEL_NAMES = 4
-_TELLING = ("agent", "preset", "protocol")  # each stands for many other differences
 
 
 @dataclasses.dataclass(eq=False)

@@ -39,6 +39,10 @@ _LATEX = {
     },
 }
 
+_NONE = "—"
+_SOURCE_COLUMNS = ("method", "source", "protocol", "frames")
+_STATUS = {True: "finished", False: "not finished", None: _NONE}
+
 
 class Table(NamedTuple):
     """A table of text. A line break in a cell parts an estimate from its interval."""
@@ -94,11 +98,6 @@ def _latex(text: str) -> str:
 
 def _markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", text.replace("\n", " "))
-
-
-_NONE = "—"
-_SOURCE_COLUMNS = ("method", "source", "protocol", "frames")
-_STATUS = {True: "finished", False: "not finished", None: _NONE}
 
 
 class RunRow(NamedTuple):

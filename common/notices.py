@@ -13,6 +13,7 @@ from glueq.common.terminal import say
 logger = logging.getLogger("glueq")
 
 _collected: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("kept", default=None)
+logger.propagate = False
 
 
 @contextlib.contextmanager
@@ -75,6 +76,5 @@ def without_repeated_notices() -> Iterator[None]:
 
 
 _standard_error = _ToStandardError()
-logger.propagate = False
 logger.addHandler(_standard_error)
 logger.addFilter(_is_for_handlers)

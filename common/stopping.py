@@ -29,6 +29,9 @@ _SHOWN_FRAMES = 12
 
 _open_calls: dict[int, "RoleCall | None"] = {}  # each thread's innermost
 
+_SIGNAL_MEANINGS = {"SIGINT": "INT", "SIGBREAK": "INT", "SIGTERM": "TERM", "SIGHUP": "TERM"}
+_SIGNAL_SPREAD_SECONDS = 0.25  # a scheduler signals a job's processes one by one
+
 
 class RoleCall:
     """Marks a `with` block as one call: to a user's code, to glueq's own role, or to a peer."""
@@ -115,9 +118,6 @@ class StallWatch:
         summary = traceback.StackSummary.extract(reversed(frames[:_SHOWN_FRAMES]))
         return ", and is at:\n" + "".join(summary.format()).rstrip()
 
-
-_SIGNAL_MEANINGS = {"SIGINT": "INT", "SIGBREAK": "INT", "SIGTERM": "TERM", "SIGHUP": "TERM"}
-_SIGNAL_SPREAD_SECONDS = 0.25  # a scheduler signals a job's processes one by one
 
 _listening: list["StopRequest"] = []
 

@@ -25,6 +25,8 @@ _NOT_THE_USERS = ("glueq.", "importlib")
 _Result = TypeVar("_Result")
 _loaded_sources: dict[str, bytes] = {}  # by module name
 
+_INSTALLED = {"site-packages", "dist-packages"}
+
 
 def call_user(role: str, function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
     """Call a user's code. An exception comes back with that code's traceback and the role."""
@@ -194,9 +196,6 @@ def _belongs_to_another(name: str, path: Path) -> bool:
 def _search_last(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
-
-
-_INSTALLED = {"site-packages", "dist-packages"}
 
 
 class Source(NamedTuple):

@@ -22,6 +22,8 @@ from glueq.glue.spaces import Row, Space, as_array, from_row, image_layout, leav
 TIMED_OUT = "TimeLimit.truncated"
 """The key in `info` by which the older gym tells a time limit from a terminal state."""
 
+RENDER_MODE = "rgb_array"
+
 
 class Step(NamedTuple):
     """What an environment's reset or step gave, before it is checked and converted."""
@@ -231,9 +233,6 @@ def adapter_for(instance: Any, name: str) -> Adapter:
         f"{name} gave {instance!r:.60}, which is no environment: it has none of the methods "
         + ", ".join(_ADAPTER_BY_METHOD)
     )
-
-
-RENDER_MODE = "rgb_array"
 
 
 def rendered_image(adapter: Adapter) -> np.ndarray | None:

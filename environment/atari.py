@@ -28,6 +28,30 @@ _FRAMES_BETWEEN_MARKS = 256
 # These keep a counter from the game's start that the emulator does not save, or saves rounded.
 _PLAYED_AGAIN_WHOLE = ("chopper_command", "miniature_golf", "pitfall2", "video_cube")
 
+# The score at which that happens: a million, but for these.
+_ROLLOVERS = {
+    "entombed": 256,
+    **dict.fromkeys(("frogger", "keystone_kapers", "king_kong", "tutankham"), 10**4),
+    **dict.fromkeys(("carnival", "mr_do", "turmoil"), 10**5),
+    "wizard_of_wor": 200_000,
+    "solaris": 10**7,
+    "atlantis": 10**8,
+}
+# For these the emulator gives 0 in place of any loss, so their scores are read from the RAM:
+# each byte's address, and the worth of the number that its decimal digits spell.
+_SCORE_BYTES = {
+    "centipede": {116: 10_000, 117: 100, 118: 1},
+    "crazy_climber": {5: 100_000, 4: 10_000, 3: 1_000, 2: 100},
+}
+
+_NOOP = 0
+_RAM = Box((128,), "uint8", (0,), (255,))
+_OBSERVATIONS: dict[str, Space] = {
+    "screen": FRAME_SPACE,
+    "ram": _RAM,
+    "both": Dict({"screen": FRAME_SPACE, "ram": _RAM}),
+}
+
 
 class Mark(NamedTuple):
     """The emulator's saved state at one frame of a `GameRecord`."""
@@ -72,23 +96,6 @@ class GameRecord:
         return Mark(frame, self._ale.cloneState().serialize())
 
 
-# The score at which that happens: a million, but for these.
-_ROLLOVERS = {
-    "entombed": 256,
-    **dict.fromkeys(("frogger", "keystone_kapers", "king_kong", "tutankham"), 10**4),
-    **dict.fromkeys(("carnival", "mr_do", "turmoil"), 10**5),
-    "wizard_of_wor": 200_000,
-    "solaris": 10**7,
-    "atlantis": 10**8,
-}
-# For these the emulator gives 0 in place of any loss, so their scores are read from the RAM:
-# each byte's address, and the worth of the number that its decimal digits spell.
-_SCORE_BYTES = {
-    "centipede": {116: 10_000, 117: 100, 118: 1},
-    "crazy_climber": {5: 100_000, 4: 10_000, 3: 1_000, 2: 100},
-}
-
-
 class Rollover:
     """Corrects the reward when a game's score passes its highest and begins again from 0."""
 
@@ -114,14 +121,7 @@ class Rollover:
         return reward + self._at if reward < -self._at // 2 else reward
 
 
-_NOOP = 0
 _JOYSTICK = {name: action.value for name, action in ale_py.Action.__members__.items()}
-_RAM = Box((128,), "uint8", (0,), (255,))
-_OBSERVATIONS: dict[str, Space] = {
-    "screen": FRAME_SPACE,
-    "ram": _RAM,
-    "both": Dict({"screen": FRAME_SPACE, "ram": _RAM}),
-}
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 

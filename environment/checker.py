@@ -39,6 +39,19 @@ from glueq.glue.spaces import (
     to_row,
 )
 
+_SLOW_STEPS_PER_SECOND = 500
+_LIKELY_TIME_LIMIT = 20  # shorter episodes are often all one length by nature
+_NAMES_SHOWN = 8
+
+_MOVES = 150
+_SECONDS = 1.0
+_SAVE_AFTER_MOVES = (7, 31, 60)
+_SHORT_TRIALS, _SHORT_TRIALS_SECONDS = 150, 3.0
+_ADD_OWN_STATE = "add get_state() and set_state(state)"
+
+_RANDOM_PLAY_MOVES = 3_000
+_RANDOM_PLAY_SECONDS = 5.0
+
 
 class Finding(NamedTuple):
     """One line of the checker's report."""
@@ -121,11 +134,6 @@ class ValueWatch:
 def _bounds(box: Box) -> tuple[np.ndarray, np.ndarray]:
     size = math.prod(box.shape)
     return np.broadcast_to(box.low, size), np.broadcast_to(box.high, size)
-
-
-_SLOW_STEPS_PER_SECOND = 500
-_LIKELY_TIME_LIMIT = 20  # shorter episodes are often all one length by nature
-_NAMES_SHOWN = 8
 
 
 class Tally:
@@ -286,13 +294,6 @@ class RandomPlayer:
         return row_of(self._numbered_actions.to_columns(self._random.choice(legal, 1)), 0)
 
 
-_MOVES = 150
-_SECONDS = 1.0
-_SAVE_AFTER_MOVES = (7, 31, 60)
-_SHORT_TRIALS, _SHORT_TRIALS_SECONDS = 150, 3.0
-_ADD_OWN_STATE = "add get_state() and set_state(state)"
-
-
 class RepeatChecks:
     """Whether play repeats: from a seed, beside another instance, and from a saved state.
 
@@ -409,10 +410,6 @@ class RepeatChecks:
             state["record"] = None  # as in a long episode
         sequel = list(player.wander(more, _SECONDS / 3))
         return resumed.simulator.set_state(state) is None and resumed.repeats(sequel)
-
-
-_RANDOM_PLAY_MOVES = 3_000
-_RANDOM_PLAY_SECONDS = 5.0
 
 
 class _NoSecondInstanceError(Exception):

@@ -7,6 +7,18 @@ from typing import Annotated, Any, Literal, NamedTuple
 from glueq.common.settings import Settings, about
 from glueq.common.user_arguments import parse_argument
 
+_ID = re.compile(
+    r"(?i)(?:ale_py:)?(?P<space>ale/)?(?P<game>[^/\\:]+?)"
+    r"(?:noframeskip|deterministic)?(?:-v(?P<version>[045]))?"
+)
+_STICKINESS_BY_VERSION = {"0": 0.25, "4": 0.0, "5": 0.25}
+_SETTING_BY_KEYWORD = {
+    "mode": "game_mode",
+    "difficulty": "difficulty",
+    "repeat_action_probability": "repeat_action_probability",
+}
+_OBSERVATION_BY_TYPE = {"rgb": "screen", "grayscale": "screen", "ram": "ram"}
+
 
 class AtariSettings(Settings, frozen=True):
     """Atari"""
@@ -46,19 +58,6 @@ class AtariSettings(Settings, frozen=True):
 
 
 GROUPS = (AtariSettings,)
-
-
-_ID = re.compile(
-    r"(?i)(?:ale_py:)?(?P<space>ale/)?(?P<game>[^/\\:]+?)"
-    r"(?:noframeskip|deterministic)?(?:-v(?P<version>[045]))?"
-)
-_STICKINESS_BY_VERSION = {"0": 0.25, "4": 0.0, "5": 0.25}
-_SETTING_BY_KEYWORD = {
-    "mode": "game_mode",
-    "difficulty": "difficulty",
-    "repeat_action_probability": "repeat_action_probability",
-}
-_OBSERVATION_BY_TYPE = {"rgb": "screen", "grayscale": "screen", "ram": "ram"}
 
 
 class AtariId(NamedTuple):

@@ -17,6 +17,13 @@ from glueq.storage import user_state
 
 MAX_REPLAYED_STEPS = 200_000
 
+# What `gymnasium.make` adds, of which only the time limit has any state; and those whose state
+# `Wrappers` saves.
+_KNOWN_WRAPPERS = (
+    *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker"),
+    *("NormalizeObservation", "NormalizeReward"),
+)
+
 
 def fingerprint(time_step: TimeStep) -> int:
     """A CRC-32 of all that an agent is shown. The rest of `info` may hold clocks."""
@@ -62,14 +69,6 @@ def recorded_moves(state: State) -> Iterator[tuple[Row | None, int]]:
     """Each action (None for the start), with the fingerprint of what came of it."""
     for index, expected in enumerate(state["fingerprints"].tolist()):
         yield row_of(state["actions"], index - 1) if index else None, expected
-
-
-# What `gymnasium.make` adds, of which only the time limit has any state; and those whose state
-# `Wrappers` saves.
-_KNOWN_WRAPPERS = (
-    *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker"),
-    *("NormalizeObservation", "NormalizeReward"),
-)
 
 
 class OwnState:

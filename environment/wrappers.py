@@ -30,6 +30,13 @@ _MOST_ARRAY_BYTES = 16 * 2**20  # a larger one is a data set, too dear to copy f
 _COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
 _NOT_DATA = ("env", "_metadata", "_cached_spec", "_saved_kwargs", "_update_running_mean")
 
+_FLAG = "update_running_mean"
+_PASS_OBSERVATIONS_ON = (
+    *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics"),
+    *("NormalizeReward", "TransformReward", "ClipReward"),
+    *("ClipAction", "RescaleAction", "TransformAction", "DiscretizeAction", "StickyAction"),
+)
+
 
 def is_running_moments(value: Any) -> bool:
     """Gymnasium's `RunningMeanStd`, or one of the many copies of it."""
@@ -180,14 +187,6 @@ def _same(one: Any, other: Any) -> bool:
         return len(one) == len(other) and all(map(_same, one, other))
     one, other = as_array(one), as_array(other)
     return bool(np.array_equal(one, other, equal_nan=one.dtype.kind == other.dtype.kind == "f"))
-
-
-_FLAG = "update_running_mean"
-_PASS_OBSERVATIONS_ON = (
-    *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics"),
-    *("NormalizeReward", "TransformReward", "ClipReward"),
-    *("ClipAction", "RescaleAction", "TransformAction", "DiscretizeAction", "StickyAction"),
-)
 
 
 def watched_layers(layers: list[Any]) -> dict[str, Any]:

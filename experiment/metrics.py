@@ -19,6 +19,17 @@ from glueq.storage.logs import CsvLog, EpisodeRow, EpochRow, InfoRow, MetricRow,
 from glueq.storage.network_file import NetworkFile
 from glueq.storage.run_folder import RunStore
 
+TOTAL = "total:"
+"""Begins the name of a sum over the agent's `updates`. Its mean over each episode is logged."""
+
+_LOGGED_ELSEWHERE = {"step", "updates", "loss_total", "epsilon", "mean_q", "replay_bytes"}
+_MAX_NAMES = 256
+
+_RECENT_EPISODES = 20
+_MAX_INFO_NAMES = 256
+
+MAX_COUNTED_ACTIONS = 256
+
 
 @dataclasses.dataclass
 class EpochRecords:
@@ -82,13 +93,6 @@ def summarise(
     )
 
 
-TOTAL = "total:"
-"""Begins the name of a sum over the agent's `updates`. Its mean over each episode is logged."""
-
-_LOGGED_ELSEWHERE = {"step", "updates", "loss_total", "epsilon", "mean_q", "replay_bytes"}
-_MAX_NAMES = 256
-
-
 class MetricLog:
     """`metrics.csv`: the agent's own figures, for each training episode."""
 
@@ -118,10 +122,6 @@ class MetricLog:
 
     def set_state(self, state: State) -> None:
         self._marks = {int(env_id): mark for env_id, mark in state.items()}
-
-
-_RECENT_EPISODES = 20
-_MAX_INFO_NAMES = 256
 
 
 class EpisodeLog:
@@ -196,9 +196,6 @@ class EpisodeLog:
         self._recent_scores, self._marks = state["recent_scores"], state["marks"]
         self._info = state["info"]
         self._metrics.set_state(state.get("metrics", {}))
-
-
-MAX_COUNTED_ACTIONS = 256
 
 
 class ActionLog:

@@ -23,6 +23,9 @@ from glueq.glue.messages import (
 from glueq.glue.roles import BatchAgent, BatchEnvironment
 from glueq.glue.spaces import UNDECLARED, Box, Columns, Row, Space, leaves, row_of, stack_rows
 
+# Looking up an enum's member is slow, and the loops below run for each environment at each step.
+_START, _STEP = Call.START, Call.STEP
+
 
 class BatchChecks:
     """Checks each batch against the spaces, so that a fault is named at the step that has it."""
@@ -86,10 +89,6 @@ class _ColumnChecks:
 
     def _sent(self, name: str) -> str:
         return f"{self._sender} sent an {self._what}" + (f" {name!r}" if name else "")
-
-
-# Looking up an enum's member is slow, and the loops below run for each environment at each step.
-_START, _STEP = Call.START, Call.STEP
 
 
 @dataclasses.dataclass(slots=True)

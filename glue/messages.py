@@ -27,6 +27,8 @@ Q_VALUES = "q_values"
 RENDERS = "renders"
 """The key, beside the settings in an environment's init, that says `render` will be called."""
 
+NORMALISER = "NormalizeObservation"
+
 
 class Call(enum.IntEnum):
     """What a row is: an episode's start, a step, or one of its two kinds of ending."""
@@ -193,8 +195,6 @@ class Restored(msgspec.Struct):
 
 RoleName: TypeAlias = Literal["agent", "environment"]
 
-
-NORMALISER = "NormalizeObservation"
 
 UpdateMode: TypeAlias = Literal["share", "train", "freeze"]
 """`share` gives only the moments, and may come in mid-episode. The others give all the state,

@@ -106,9 +106,10 @@ class BatchEnvironment(Role, abc.ABC):
 
 
 class BatchAgent(Role, abc.ABC):
-    @abc.abstractmethod
-    def describe(self) -> AgentDescription:
     """An agent, as the glue calls it: with a row for each parallel environment."""
+
+    @abc.abstractmethod
+    def describe(self) -> AgentDescription: ...
 
     @abc.abstractmethod
     def init(self, setup: AgentSetup) -> AgentReport: ...

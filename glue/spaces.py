@@ -18,6 +18,13 @@ from glueq.common.errors import BadInputError
 Row: TypeAlias = dict[str, np.ndarray]
 Columns: TypeAlias = dict[str, np.ndarray]
 
+MAX_ACTIONS = 65_536
+
+MIN_LARGE_SIDE = 36  # the least that Nature's three convolutions can read
+LONGEST_KEPT_SIDE = 100  # an image is shrunk only if both its sides are longer
+
+_MIN_SIDE = 5
+
 
 class Box(msgspec.Struct, frozen=True, tag="box"):
     """An array. A bound is one number for all its elements, or one for each, in C order."""
@@ -216,9 +223,6 @@ def _converted(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return converted
 
 
-MAX_ACTIONS = 65_536
-
-
 class NumberedActions:
     """Numbers a discrete action space of any shape from 0, as a Q-network's outputs are.
 
@@ -291,12 +295,6 @@ def _flatten(mask: Any) -> np.ndarray:
         return as_array(mask).flatten()
     except ValueError:  # its parts differ in length
         return np.concatenate([_flatten(part) for part in mask])
-
-
-MIN_LARGE_SIDE = 36  # the least that Nature's three convolutions can read
-LONGEST_KEPT_SIDE = 100  # an image is shrunk only if both its sides are longer
-
-_MIN_SIDE = 5
 
 
 class ImageLayout(NamedTuple):

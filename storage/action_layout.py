@@ -1,7 +1,7 @@
 """How PPO's, DDPG's and the tabular agent's arrays and outputs are laid out.
 
-First comes a logit for each value of each discrete element, and then a number for each real
-element, on a scale where −1 and 1 are its bounds. Elements are in the order of the space's leaves.
+An actor puts out a logit for each value of each discrete element, and then a number for each
+continuous one, on a scale where −1 and 1 are its bounds. Elements follow the space's leaves.
 """
 
 import math
@@ -16,6 +16,12 @@ MAX_ELEMENTS = 1024
 MAX_LOGITS = 2**16  # the discrete elements × the most values that one of them has
 
 _NO_BOUND = 2.0**62  # environments write a type's largest number for infinity
+
+PPO, DDPG, TABULAR = "ppo", "ddpg", "tabular"
+
+LOG_DEVIATION = "log_deviation"
+TABLE = "table"
+MAX_TABLE_ENTRIES = 2**24
 
 
 def misfit(space: Space) -> str:
@@ -77,12 +83,6 @@ class ActionLayout:
         bounds = [np.resize(getattr(box, side), box.shape).ravel() for box in self._boxes.values()]
         return np.concatenate([np.zeros(0), *bounds]).clip(-_NO_BOUND, _NO_BOUND)
 
-
-PPO, DDPG, TABULAR = "ppo", "ddpg", "tabular"
-
-LOG_DEVIATION = "log_deviation"
-TABLE = "table"
-MAX_TABLE_ENTRIES = 2**24
 
 Shapes = dict[str, tuple[int, ...]]
 

@@ -32,6 +32,8 @@ BLOCK_BYTES = 8 * 2**20
 _BLOCK_ROWS = 1024
 _COUNTS = struct.Struct("<II")
 
+FLUSH_SECONDS = 2.0  # the most play that a crash can lose
+
 
 class Header(msgspec.Struct, kw_only=True):
     """What was played, and at which frame skip."""
@@ -192,9 +194,6 @@ def _fault(block: Block, rows: int, parts: dict[str, Leaf], actions: int, last_c
             return f"{name} out of range"
     follows_an_end = np.append(last_call, block.calls[:-1]) > Call.STEP
     return "an episode without a start" * bool(block.calls[follows_an_end].any())
-
-
-FLUSH_SECONDS = 2.0  # the most play that a crash can lose
 
 
 class RecordedStep(NamedTuple):

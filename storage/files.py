@@ -10,6 +10,9 @@ from glueq.common.errors import BadInputError, GlueqError
 
 PARTIAL_SUFFIX = ".partial"
 
+_MINUS_SIGNS = dict.fromkeys(map(ord, "\u2212\u2010\u2011\u2012\u2013\ufe63\uff0d"), "-")
+_THOUSANDS_SPACE = re.compile(r"(?<=\d)[\u00a0\u202f\u2009\u2007](?=\d{3}(?!\d))")
+
 
 class WriteError(GlueqError):
     """The disk refused a write."""
@@ -76,10 +79,6 @@ def check_version(source: object, what: str, version: object, newest: int) -> No
             f"{source} has {what} version {version}, but this glueq reads only up to version "
             f"{newest}; upgrade glueq"
         )
-
-
-_MINUS_SIGNS = dict.fromkeys(map(ord, "\u2212\u2010\u2011\u2012\u2013\ufe63\uff0d"), "-")
-_THOUSANDS_SPACE = re.compile(r"(?<=\d)[\u00a0\u202f\u2009\u2007](?=\d{3}(?!\d))")
 
 
 def plain_signs(text: str) -> str:

@@ -18,6 +18,8 @@ _COUNTS = ("epoch", "num_episodes", "step", "frames", "length")
 _PLAIN_CELLS = dict.fromkeys(_COUNTS, r"\d+") | {"protocol": r"[\w-]*"}
 _OTHER_NAMES = {"total_time": "seconds"}  # the optimality tightening fork's
 
+_TEXT_COLUMNS = ("protocol", "phase", "name")
+
 
 class NumberStyle(NamedTuple):
     """The marks that a file uses for decimals and for thousands."""
@@ -145,8 +147,6 @@ def _column_name(cell: str) -> str:
 
 
 Row = dict[str, int | float | str]
-
-_TEXT_COLUMNS = ("protocol", "phase", "name")
 
 
 def looks_unedited(content: bytes) -> bool:

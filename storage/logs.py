@@ -13,6 +13,25 @@ from glueq.common.errors import BadInputError
 from glueq.storage import log_layout
 from glueq.storage.files import write_atomically, writing
 
+# By phase: the log with rows for each episode or evaluation, and its columns' metrics.
+MAIN_LOGS = {"train": "learning.csv", "test": "results.csv"}
+METRIC_COLUMNS = {
+    "learning.csv": {
+        "score": "score",
+        "length": "length",
+        "mean_loss": "loss",
+        "epsilon": "epsilon",
+    },
+    "results.csv": {
+        "reward_per_epoch": "score",
+        "best_reward": "best_score",
+        "standard_error": "standard_error",
+        "num_episodes": "episodes",
+        "mean_q": "mean_q",
+    },
+}
+LOGS_WITH_METRICS = (*METRIC_COLUMNS, "metrics.csv", "info.csv")
+
 
 class EpochRow(NamedTuple):
     """`results.csv`: one evaluation. The first five columns are deep_q_rl's."""
@@ -226,26 +245,6 @@ def _cell(value: object) -> object:
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
         return f"'{value}"  # or a spreadsheet would run it as a formula
     return value
-
-
-# By phase: the log with rows for each episode or evaluation, and its columns' metrics.
-MAIN_LOGS = {"train": "learning.csv", "test": "results.csv"}
-METRIC_COLUMNS = {
-    "learning.csv": {
-        "score": "score",
-        "length": "length",
-        "mean_loss": "loss",
-        "epsilon": "epsilon",
-    },
-    "results.csv": {
-        "reward_per_epoch": "score",
-        "best_reward": "best_score",
-        "standard_error": "standard_error",
-        "num_episodes": "episodes",
-        "mean_q": "mean_q",
-    },
-}
-LOGS_WITH_METRICS = (*METRIC_COLUMNS, "metrics.csv", "info.csv")
 
 
 def metrics_in(log_name: str, row: Mapping[str, Any]) -> Iterator[tuple[str, str, float]]:

@@ -52,6 +52,8 @@ LIFE_LOST = "life_lost"
 _ID = re.compile(r"([-\w]{2,}(/[-\w]+)*/)?[-\w]+-v\d+")
 _ALL_JOYSTICK_CODES = tuple(range(18))
 
+MAX_EPISODE_BYTES = 2**30  # Minari takes an episode whole, so it waits in memory
+
 
 def is_dataset_id(text: str) -> bool:
     """Whether the text has the form of a Minari id, such as `namespace/name-v0`."""
@@ -199,9 +201,6 @@ def _reading(source: object) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
         raise BadInputError(f"cannot read the Minari data set {source} ({cause})") from None
-
-
-MAX_EPISODE_BYTES = 2**30  # Minari takes an episode whole, so it waits in memory
 
 
 class MinariWriter:

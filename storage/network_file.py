@@ -1,6 +1,6 @@
 """Network files: plain pickles of builtins and arrays, read and checked without running code.
 
-Each check raises a ValueError that completes the sentence "the file is damaged: ...".
+Each check that the parts agree raises a ValueError, which completes "the file is damaged: ...".
 """
 
 import gzip
@@ -34,6 +34,15 @@ _CRITICS = {"dqn": (0,), PPO: (0, 1), DDPG: (1, 2), TABULAR: (0,)}
 _MOST_PADDING = 16  # pixels of a frame
 _WIDE_DTYPES = {"picture": "float32", "vector": "float64"}
 _NUMERIC = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64|128)")
+
+FORMAT = "glueq-network"
+VERSION = 1
+MAX_FILE_BYTES = 2**30  # room for an actor and two critics of the most weights allowed
+BEST_NAME = "network_best.pkl"
+
+_GZIP_MAGIC = b"\x1f\x8b"
+# After the pickle's end, where `pickle.load` does not look and `pickle.dump` does not carry it on.
+_CHECKSUM_LABEL = b"\nglueq sha256 "
 
 
 def expected_shapes(
@@ -188,16 +197,6 @@ def _is_sound(leaf: Leaf) -> bool:
         count >= 1 and abs(first) + count < 2**63
         for count, first in zip(leaf.counts, leaf.firsts, strict=True)
     )
-
-
-FORMAT = "glueq-network"
-VERSION = 1
-MAX_FILE_BYTES = 2**30  # room for an actor and two critics of the most weights allowed
-BEST_NAME = "network_best.pkl"
-
-_GZIP_MAGIC = b"\x1f\x8b"
-# After the pickle's end, where `pickle.load` does not look and `pickle.dump` does not carry it on.
-_CHECKSUM_LABEL = b"\nglueq sha256 "
 
 
 class NetworkFile(msgspec.Struct, kw_only=True):

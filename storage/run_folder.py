@@ -24,6 +24,18 @@ from glueq.storage.files import check_version, write_atomically, writing
 from glueq.storage.logs import CsvLog, LogFile, LogMark
 from glueq.storage.network_file import BEST_NAME, NetworkFile, read_network, write_network
 
+CODE_FOLDER_NAME = "code"
+
+_PROJECT = "project"
+
+VERSION = 1
+CONFIG_NAME = "config.toml"
+RECORD_NAME = "run.json"
+FIRST_NETWORK_NAME = "network_start.pkl"
+EVENTS_NAME = "events.out.tfevents.glueq"
+
+_RUN_FILES = (CONFIG_NAME, RECORD_NAME, "results.csv", "learning.csv", BEST_NAME, "checkpoint")
+
 
 class RunStore:
     """What a run records. This class keeps it in memory, and `RunFolder` on disk."""
@@ -72,11 +84,6 @@ class RunStore:
         return self.logs[name]
 
 
-CODE_FOLDER_NAME = "code"
-
-_PROJECT = "project"
-
-
 def keep_code(run: Path, sources: Mapping[str, Source]) -> None:
     """Copy users' source files into the run folder."""
     for original, copy in _copies(run, sources):
@@ -119,15 +126,6 @@ def _copies(run: Path, sources: Mapping[str, Source]) -> Iterator[tuple[Path, Pa
         project = projects.setdefault(source.root, folder / _PROJECT)
         for file in (source.file, *source.imported) if source.imported else ():
             yield file, project / file.relative_to(source.root)
-
-
-VERSION = 1
-CONFIG_NAME = "config.toml"
-RECORD_NAME = "run.json"
-FIRST_NETWORK_NAME = "network_start.pkl"
-EVENTS_NAME = "events.out.tfevents.glueq"
-
-_RUN_FILES = (CONFIG_NAME, RECORD_NAME, "results.csv", "learning.csv", BEST_NAME, "checkpoint")
 
 
 def holds_run(path: Path) -> bool:

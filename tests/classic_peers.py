@@ -9,8 +9,7 @@ import struct
 import sys
 
 from glueq.common.stopping import StopRequest
-from glueq.glue.classic import connection as client
-from glueq.glue.classic.connection import LOOPBACK, Address
+from glueq.glue.classic.connection import LOOPBACK, Address, dial, serve
 from glueq.glue.classic.exposed import ExposedAgent, ExposedEnvironment
 from glueq.glue.classic.listener import Listener
 from glueq.glue.classic.remote import ClassicAgent, ClassicEnvironment
@@ -102,9 +101,9 @@ def finish(process):
 
 
 def answer_as(role, callee, port, after_reply=lambda: None):
-    connection = client.dial(Address(LOOPBACK, port), role, StopRequest())
+    connection = dial(Address(LOOPBACK, port), role, StopRequest())
     with contextlib.closing(connection):
-        client.serve(connection, role, callee, after_reply)
+        serve(connection, role, callee, after_reply)
 
 
 class _BareAgent(ExposedAgent):

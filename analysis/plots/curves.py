@@ -35,6 +35,18 @@ Entry: TypeAlias = tuple[str, dict[str, Any]]
 _CHARACTER_EMS, _LINE_EMS = 0.6, 1.6
 _HANDLE_CHARACTERS = 8
 
+MAX_LABEL_CHARACTERS = 160  # that a figure shows
+OTHERS: dict[str, Any] = {"color": style.PALE_GREY, "linestyle": "-", "zorder": 1.5}
+THIN: dict[str, Any] = {"linewidth": 0.8}
+
+_MAX_MARKED_POINTS = 12
+_LABEL_GAP, _HIGHEST_LABEL = 0.14, 1.06  # of the panel's height; a label has two lines
+
+MAX_PANELS = 400
+
+_PANEL_INCHES, _GRID_PANEL_INCHES = (4.4, 3.1), (1.7, 1.3)
+_SAME_LENGTH = 0.98
+
 
 def arm_styles(arms: Sequence[Arm]) -> dict[Any, dict[str, Any]]:
     """Each arm's line. If there are more arms than styles, the best by final score get them."""
@@ -81,16 +93,10 @@ def add_legend(figure: Figure, entries: Sequence[Entry], note: str, look: style.
         figure.set_figheight(figure.get_figheight() + lines * _LINE_EMS * em_inches)
 
 
-MAX_LABEL_CHARACTERS = 160  # that a figure shows
-OTHERS: dict[str, Any] = {"color": style.PALE_GREY, "linestyle": "-", "zorder": 1.5}
-THIN: dict[str, Any] = {"linewidth": 0.8}
 REFERENCE_LINES: dict[str, dict[str, Any]] = {
     player: {"color": style.GREY, "linewidth": 0.8, "linestyle": (0, dashes), "zorder": 1.8}
     for player, dashes in (("random", (1, 2)), ("human", (5, 3)))
 }
-
-_MAX_MARKED_POINTS = 12
-_LABEL_GAP, _HIGHEST_LABEL = 0.14, 1.06  # of the panel's height; a label has two lines
 
 
 class Panel(NamedTuple):
@@ -192,12 +198,6 @@ def _label_references(axes: Axes, references: Mapping[str, float]) -> None:
         text = f"{player}\n{score:,g}{arrow}".replace("-", "−")
         place = {"transform": axes.transAxes, "va": "center"}
         axes.text(1.015, height, text, place, color=style.GREY, size="small")
-
-
-MAX_PANELS = 400
-
-_PANEL_INCHES, _GRID_PANEL_INCHES = (4.4, 3.1), (1.7, 1.3)
-_SAME_LENGTH = 0.98
 
 
 @dataclasses.dataclass(frozen=True)

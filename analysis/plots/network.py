@@ -20,6 +20,12 @@ _FILTERS_ACROSS = 16
 _TILE_INCHES = 0.5
 _COLOURS = "RdBu_r"
 
+_ENDINGS = ("goal", "hole")
+_MAX_LETTERED_SIDE, _MAX_ARROWED_SIDE = 8, 30
+_BOARD_POINTS = 320
+_ARROWS = {(-1, 0): "↑", (1, 0): "↓", (0, 1): "→", (0, -1): "←"}
+_SOLID, _ENDING = "#333333", "#EEEEEE"
+
 
 def plot_first_layer(subject: str, weights: np.ndarray, history_frames: int) -> Figure:
     """The first layer's weights: [filters, planes, rows, columns], or [units, inputs]."""
@@ -84,12 +90,6 @@ def _draw_block(
 
 
 Place: TypeAlias = tuple[int, int]  # row, column
-
-_ENDINGS = ("goal", "hole")
-_MAX_LETTERED_SIDE, _MAX_ARROWED_SIDE = 8, 30
-_BOARD_POINTS = 320
-_ARROWS = {(-1, 0): "↑", (1, 0): "↓", (0, 1): "→", (0, -1): "←"}
-_SOLID, _ENDING = "#333333", "#EEEEEE"
 
 
 class Grid:

@@ -18,6 +18,15 @@ MAX_ROWS_OF_CURVES = 6
 
 _MAX_POINTS = 1000
 
+BANDS = {
+    "range": "mean and range",
+    "std": "mean ± standard deviation",
+    "stderr": "mean ± standard error",
+    "ci": "mean and 95% interval",
+    "seeds": "mean and each",
+    "none": "mean",
+}
+
 
 class Curve(NamedTuple):
     """A quantity to draw: a column of a run's main logs, or else one of its `metrics`."""
@@ -43,16 +52,6 @@ CURVES = {
     "q": Curve("hold-out Q", "Best Q-value (discounted reward)", "mean_q", True),
     "length": Curve("episode length", "Steps per training episode", "length", False),
     "epsilon": Curve("exploration", "ε (share of random actions)", "epsilon", False),
-}
-
-
-BANDS = {
-    "range": "mean and range",
-    "std": "mean ± standard deviation",
-    "stderr": "mean ± standard error",
-    "ci": "mean and 95% interval",
-    "seeds": "mean and each",
-    "none": "mean",
 }
 
 

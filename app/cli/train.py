@@ -11,7 +11,7 @@ from glueq.common.errors import BadInputError, RoleFailedError
 from glueq.common.lifeline import watch_parent
 from glueq.common.notices import collected_notices, logger
 from glueq.common.stopping import StopRequest
-from glueq.common.terminal import say
+from glueq.common.terminal import counted, say
 from glueq.config.options import OPTIONS
 
 if TYPE_CHECKING:
@@ -75,7 +75,6 @@ def check_env_command(arguments: Sequence[str]) -> int:
     if not flags["env"]:
         raise BadInputError("check-env needs a SPEC, such as CartPole-v1 or file.py:Name")
 
-    from glueq.environment.checker import count
     from glueq.launch.env_check import check_environment
     from glueq.launch.request import make_request
 
@@ -90,10 +89,10 @@ def check_env_command(arguments: Sequence[str]) -> int:
     except RoleFailedError as failure:  # it could not even be made, or closed
         raise BadInputError(str(failure)) from None
     if problems := levels.count("problem"):
-        say(f"\nIt cannot be trained as it is: {count(problems, 'problem')}.")
+        say(f"\nIt cannot be trained as it is: {counted(problems, 'problem')}.")
         return BadInputError.exit_status
     warnings = levels.count("warning")
-    caveat = f", with {count(warnings, 'warning')}" if warnings else ""
+    caveat = f", with {counted(warnings, 'warning')}" if warnings else ""
     say(f"\nIt can be trained{caveat}.")
     return 0
 

@@ -7,9 +7,10 @@ from glueq.agent import registry
 from glueq.agent.networks import layouts
 from glueq.agent.registry import AUTO
 from glueq.common.errors import BadInputError
+from glueq.common.terminal import counted
 from glueq.config.schema import RunConfig
 from glueq.environment import checker
-from glueq.environment.checker import Finding, called, count
+from glueq.environment.checker import Finding, called
 from glueq.environment.factory import Factory
 from glueq.environment.gymnasium import UserEnvironment
 from glueq.glue.messages import AgentDescription, Task
@@ -60,7 +61,7 @@ def _agent(task: Task, config: RunConfig) -> Iterator[Finding]:
     agent = config.task.agent
     text = f"{agent}, preset {config.run.preset}, network {layouts.summarise(architecture)}"
     actions = (
-        f", {count(architecture.actions, 'action')}"
+        f", {counted(architecture.actions, 'action')}"
         if registry.entry_of(agent).family == registry.DEFAULT
         else ""
     )
@@ -81,8 +82,8 @@ def _input(branch: Branch, leaf: Leaf) -> Finding:
             text += f", with a pixel for each block of {branch.block[0]}×{branch.block[1]}"
         return Finding("ok", "inputs", text)
     if branch.kind == "one_hot":
-        return Finding("ok", "inputs", f"{subject} {count(branch.frame_size, 'one-hot input')}")
-    text = f"{subject} {count(branch.frame_size, 'plain number')}"
+        return Finding("ok", "inputs", f"{subject} {counted(branch.frame_size, 'one-hot input')}")
+    text = f"{subject} {counted(branch.frame_size, 'plain number')}"
     if len(leaf.shape) > 1 and branch.frame_size > _LARGE_VECTOR and not image_layout(leaf):
         change = "if it is an image, give it 2 to 4 axes, and uint8 or bounds of 0 and 1"
         return Finding("warning", "spaces", text, change)

@@ -27,6 +27,8 @@ _COLOURS = {
     "fire": (230, 159, 0),
 }
 
+_MOVES = NORTH, SOUTH, EAST, WEST
+
 
 class Cell(NamedTuple):
     """One place in a grid, and what the walker observes there."""
@@ -177,9 +179,6 @@ def _map_lines(rows: str) -> list[str]:
         )
         raise arguments.refusal("rows", wanted, rows)
     return lines
-
-
-_MOVES = NORTH, SOUTH, EAST, WEST
 
 
 class Maze(Grid):

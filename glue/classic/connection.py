@@ -23,6 +23,21 @@ from glueq.glue.classic.wire import HEADER, Callee, Op
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 4096
 
+POLL_SECONDS = 0.1
+STALL_SECONDS = 5.0
+"""A small message that has begun, and then pauses for this long, counts as cut off."""
+
+_SMALL_BYTES = 2**14  # a larger one outgrows the system's buffers, so a paused sender shows
+
+_STOP_GRACE_SECONDS = 3.0
+_FAREWELL_SECONDS = 0.5
+_READ_AHEAD_BYTES = 4096  # a small message then takes one system call
+_GATHERS = hasattr(socket.socket, "sendmsg")  # Windows does not
+# The protocol has no heartbeat, so the system is asked to notice a host that has vanished.
+_KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 5}
+
+_ATTEMPT_SECONDS = 2.0
+
 
 class Address(NamedTuple):
     """The host and TCP port of a classic glue."""
@@ -54,20 +69,6 @@ def _port_variable() -> int:
     if not (text.isdecimal() and len(text) <= 5 and int(text) <= 65_535):
         raise BadInputError(f"RLGLUE_PORT must be a port number up to 65535, not {text!r:.40}")
     return int(text) or DEFAULT_PORT  # as in the C codec, so that both ends agree
-
-
-POLL_SECONDS = 0.1
-STALL_SECONDS = 5.0
-"""A small message that has begun, and then pauses for this long, counts as cut off."""
-
-_SMALL_BYTES = 2**14  # a larger one outgrows the system's buffers, so a paused sender shows
-
-_STOP_GRACE_SECONDS = 3.0
-_FAREWELL_SECONDS = 0.5
-_READ_AHEAD_BYTES = 4096  # a small message then takes one system call
-_GATHERS = hasattr(socket.socket, "sendmsg")  # Windows does not
-# The protocol has no heartbeat, so the system is asked to notice a host that has vanished.
-_KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 5}
 
 
 class Connection:
@@ -246,9 +247,6 @@ def _unsent(parts: list[Any], sent: int) -> list[Any]:
 def _is_pause(error: OSError) -> bool:
     """Our own timeout. The system's, for a vanished host, has an error number."""
     return isinstance(error, TimeoutError) and error.errno is None
-
-
-_ATTEMPT_SECONDS = 2.0
 
 
 def open_socket(address: Address, stop: StopRequest) -> socket.socket:

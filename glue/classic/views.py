@@ -31,6 +31,16 @@ from glueq.glue.spaces import (
 _INTS, _DOUBLES, _CHARS = range(3)
 _INT32 = np.iinfo(np.int32)
 
+CLASSIC = "classic"
+"""The SPEC, and the name, of a peer that connects over the classic protocol."""
+
+MAX_ONE_HOT_INPUTS = 4096
+"""Observed ints that take more values than this, all told, are quantities and not categories."""
+
+_OBSERVATION, _ACTION = "environment's observation", "agent's action"
+# The grammar has only flat arrays, so an image's shape travels in the free text.
+_SHAPE = re.compile(r"\bShape: (\d{1,7}(?:x\d{1,7}){1,7})\b", re.ASCII)
+
 
 class Packing:
     """Converts between a space's named arrays and a classic value.
@@ -172,17 +182,6 @@ def _joined(ranges: Iterable[Range]) -> tuple[Range, ...]:
         Range(sum(each.repeat for each in alike), low, high)
         for (low, high), alike in itertools.groupby(ranges, lambda each: (each.low, each.high))
     )
-
-
-CLASSIC = "classic"
-"""The SPEC, and the name, of a peer that connects over the classic protocol."""
-
-MAX_ONE_HOT_INPUTS = 4096
-"""Observed ints that take more values than this, all told, are quantities and not categories."""
-
-_OBSERVATION, _ACTION = "environment's observation", "agent's action"
-# The grammar has only flat arrays, so an image's shape travels in the free text.
-_SHAPE = re.compile(r"\bShape: (\d{1,7}(?:x\d{1,7}){1,7})\b", re.ASCII)
 
 
 class EnvironmentView(NamedTuple):

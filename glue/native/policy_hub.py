@@ -38,6 +38,8 @@ _MOST_QUEUED_REQUESTS = 4  # of one connection; its further ones wait at its own
 _MOST_QUEUED_REPLIES = 1000
 _DONTWAIT = int(zmq.DONTWAIT)
 
+_PING_SECONDS = 1.0
+
 
 @contextlib.contextmanager
 def listening(address: str, keys: str = "") -> Iterator[Socket]:
@@ -77,9 +79,6 @@ def receive_request(socket: Socket, waits: bool) -> tuple[bytes, list[bytes]] | 
             frames.append(frame.buffer)  # not copied, since a whole screen is soon shrunk
             size_bytes += len(frames[-1])
     return sender, frames
-
-
-_PING_SECONDS = 1.0
 
 
 @dataclasses.dataclass(slots=True)

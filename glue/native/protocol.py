@@ -22,6 +22,31 @@ from glueq.glue.spaces import Space
 
 VERSION = 1
 
+_ERROR_KINDS: dict[str, type[GlueqError]] = {
+    "bad_input": BadInputError,
+    "diverged": DivergedError,
+    "exception": RoleFailedError,
+    "failed": GlueqError,
+}
+
+CLIENT = "client"
+
+# Far below the roles' limits, since the time to read one client's message is everyone's.
+MAX_MESSAGE_BYTES = 8 * 2**20
+MAX_HEADER_BYTES = 256 * 2**10
+MAX_ARRAYS = 256
+MAX_COPY = 2**31 - 1
+
+MAX_FRAME_BYTES = 256 * 2**20  # a longer array takes several
+MAX_FRAMES = 2**20
+
+_ENCRYPTION_BYTES = 1024  # room for what CURVE adds to a frame
+_ARRAY_EXTENSION = 1
+_MAX_AXES = 16
+_DTYPES = frozenset(
+    ("|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f2", "<f4", "<f8")
+)
+
 
 class Signature(NamedTuple):
     """The types of a call's argument and reply."""
@@ -75,14 +100,6 @@ class Goodbye(msgspec.Struct):
     reason: str = ""
 
 
-_ERROR_KINDS: dict[str, type[GlueqError]] = {
-    "bad_input": BadInputError,
-    "diverged": DivergedError,
-    "exception": RoleFailedError,
-    "failed": GlueqError,
-}
-
-
 class Failure(msgspec.Struct):
     """The reply to a call that could not be carried out."""
 
@@ -98,15 +115,6 @@ class Failure(msgspec.Struct):
 
     def as_error(self) -> GlueqError:
         return _ERROR_KINDS.get(self.kind, GlueqError)(self.message.rstrip())
-
-
-CLIENT = "client"
-
-# Far below the roles' limits, since the time to read one client's message is everyone's.
-MAX_MESSAGE_BYTES = 8 * 2**20
-MAX_HEADER_BYTES = 256 * 2**10
-MAX_ARRAYS = 256
-MAX_COPY = 2**31 - 1
 
 
 class ClientHello(msgspec.Struct):
@@ -146,17 +154,6 @@ def check_size(frames: Sequence[bytes]) -> None:
         )
     if sum(map(len, frames)) > MAX_MESSAGE_BYTES:
         raise ProtocolError(f"a message of more than the limit of {MAX_MESSAGE_BYTES // 2**20} MiB")
-
-
-MAX_FRAME_BYTES = 256 * 2**20  # a longer array takes several
-MAX_FRAMES = 2**20
-
-_ENCRYPTION_BYTES = 1024  # room for what CURVE adds to a frame
-_ARRAY_EXTENSION = 1
-_MAX_AXES = 16
-_DTYPES = frozenset(
-    ("|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f2", "<f4", "<f8")
-)
 
 
 class Codec:

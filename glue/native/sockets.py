@@ -41,6 +41,8 @@ _INFO = struct.Struct("2x B B 52x I")  # of Linux's tcp_info: retransmits, probe
 _DONTWAIT = int(zmq.DONTWAIT)
 _MORE = int(zmq.SNDMORE) | _DONTWAIT
 
+SERVER_NAME = "experiment"
+
 
 def private_address(folder: Path) -> str:
     """A socket in `folder`, which only its owner may enter; a loopback port where none can be."""
@@ -148,9 +150,6 @@ def _check_vacant(address: str) -> None:
         with contextlib.suppress(ConnectionRefusedError):  # left by a server that is gone
             probe.connect(str(path))
             raise OSError("Address already in use")
-
-
-SERVER_NAME = "experiment"
 
 
 def require_if_remote(address: str, keys: str) -> None:

@@ -202,7 +202,7 @@ def test_a_client_may_be_replaced_or_leave_until_all_have_come(glue):
     assert_serves(join_all(glue)[0])
 
 
-def test_a_run_that_saves_finishes_its_calls_after_a_signal_but_not_for_ever(monkeypatch):
+def test_a_run_that_saves_finishes_its_calls_after_a_signal_but_not_for_ever(notices, monkeypatch):
     monkeypatch.setattr(connection, "_STOP_GRACE_SECONDS", 0.3)
     stop = StopRequest()
     server = listener.Listener(Address(LOOPBACK, 0), ["agent"], stop, True)

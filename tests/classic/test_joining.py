@@ -13,7 +13,6 @@ import glueq
 from glueq import cli
 from glueq.common.errors import PeerLostError
 from glueq.common.stopping import StopRequest
-from glueq.glue.classic import connection as client
 from glueq.glue.classic.connection import LOOPBACK, Connection
 from glueq.glue.classic.wire import Op, Value
 
@@ -184,7 +183,7 @@ def test_a_role_keeps_dialling_until_it_is_interrupted():
 def test_flags_that_cannot_work_are_refused_before_dialling(
     arguments, complaint, capsys, monkeypatch
 ):
-    monkeypatch.setattr(client, "dial", lambda *_: pytest.fail("it dialled"))
+    monkeypatch.setattr("glueq.launch.classic.dial", lambda *_: pytest.fail("it dialled"))
     assert cli.main(arguments.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert complaint in line
