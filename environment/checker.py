@@ -329,11 +329,11 @@ class RepeatChecks:
 
     def sharing(self) -> Finding:
         if self._another is None:
-            return Finding("ok", "instances", "no two will be in one process")
+            return Finding("ok", "sharing", "no two will be in one process")
         if not self._new_instance_repeats:
             text = "shared state could not be looked for, because episodes do not repeat"
             change = "mend the seeding; if it has global state, train with --process-per-copy"
-            return Finding("note", "instances", text, change)
+            return Finding("note", "sharing", text, change)
         watched, other = self._another(), self._another()
 
         def disturbed() -> Iterator[Move]:
@@ -344,10 +344,10 @@ class RepeatChecks:
 
         with global_state_fixed(), contextlib.suppress(RoleFailedError):
             if watched.repeats(disturbed()):
-                return Finding("ok", "instances", "two instances do not disturb each other")
+                return Finding("ok", "sharing", "two instances do not disturb each other")
         text = "stepping one instance changes another, so they share state"
         change = "move that state from the module or class to self, or pass --process-per-copy"
-        return Finding("problem", "instances", text, change)
+        return Finding("problem", "sharing", text, change)
 
     def saving(self, single_instance: bool) -> Finding:
         own = self._player.simulator.own_state
@@ -444,7 +444,7 @@ def check(environment: UserEnvironment, task: Task, process_per_copy: bool) -> I
         yield repeats.saving(task.single_instance)
     except _NoSecondInstanceError as error:
         change = "pass --single-instance, or --process-per-copy if each process can have one"
-        yield Finding("problem", "instances", f"another instance cannot be made: {error}", change)
+        yield Finding("problem", "sharing", f"another instance cannot be made: {error}", change)
     except (BadInputError, RoleFailedError) as error:
         change = "training would stop here; mend this, then check again for the rest"
         yield Finding("problem", "play", str(error), change)
