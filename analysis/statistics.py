@@ -123,7 +123,7 @@ def difference_of_means(seeds: np.ndarray, baseline: np.ndarray) -> Estimate:
     if min(len(seeds), len(baseline)) < 2:
         return Estimate(value)
     variances = np.array([side.var(ddof=1) / len(side) for side in (seeds, baseline)])
-    if not variances.any():  # which SciPy's evaluation answers with NaN
+    if not variances.any():  # which SciPy's test answers with NaN
         return Estimate(value, value, value)
     degrees = variances.sum() ** 2 / (variances**2 / [len(seeds) - 1, len(baseline) - 1]).sum()
     return Estimate(value, *scipy.stats.t.interval(0.95, degrees, value, variances.sum() ** 0.5))

@@ -14,7 +14,7 @@ _BOX_KEYS = {"shape", "low", "high", "dtype"}
 _CONTINUOUS_ACTION = {"shape": [1], "low": -1, "high": 1}
 _EXAMPLES: dict[str, dict[str, Any]] = {
     "vector": {"observations": {"shape": [4]}, "actions": 2, "rewards": (0, 1), "end": 0.05},
-    # RLgraph's evaluation of stability.
+    # RLgraph's test of stability.
     "dictionary": {
         "observations": {"position": {"shape": [2], "low": 0.01, "high": 0.02}},
         "actions": {"first": _CONTINUOUS_ACTION, "second": _CONTINUOUS_ACTION, "switch": "bool"},

@@ -37,7 +37,7 @@ def test_a_cut_off_is_not_the_end_of_the_rewards():
     valuation = Valuation(0.5, False, False)
     returns = returns_that_followed(game([4] * 5, "truncated"), valuation)
     np.testing.assert_equal(returns, [8, 8, 8, np.nan, np.nan])
-    with pytest.raises(BadInputError, match="cut off too soon"):
+    with pytest.raises(BadInputError, match="truncated too soon"):
         plot_returns("", [game([4] * 2, "truncated")], valuation)
 
 
