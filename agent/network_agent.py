@@ -46,7 +46,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
         super().__init__()
         self.sources, self._owns_torch = sources, owns_torch
         self.ranks: Any = None  # with several learners, the `LeadRank`
-        self._is_built = False
+        self.holds_networks = self._is_built = False
         self._pending: tuple[Any, ...] | None = None
 
     @abc.abstractmethod
@@ -59,7 +59,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
 
     @abc.abstractmethod
     def explore(self, calls: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
-        """Choose the actions of a training step. Also returns the arguments for `learn`."""
+        """Choose the actions of a training step. Also the arguments for `learn`, if it is due."""
 
     @abc.abstractmethod
     def learn(self, *step: Any) -> None:
@@ -106,7 +106,8 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
             if self.ranks:
                 self.resources.callback(self.ranks.close)
         self._is_built = True
-        return AgentReport(compute.facts() | {"network": layouts.summarise(architecture)}, notices)
+        facts = compute.facts() | {"network": layouts.summarise(architecture)}
+        return AgentReport(facts, notices, self.holds_networks)
 
     def step(self, batch: AgentCalls) -> Actions:
         if self.ranks:
@@ -114,7 +115,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
         if self.testing:
             return self.evaluate(batch)
         choices, step = self.explore(batch)
-        self._pending = step if self.learns else None
+        self._pending = step if step and self.learns else None
         return choices
 
     def evaluate(self, calls: AgentCalls) -> Actions:

@@ -47,6 +47,7 @@ class UserCallbacks:
             f"{number}:{type(each).__name__}": each
             for number, each in enumerate(filter(user_state.can_save, callbacks))
         }
+        self.are_present = bool(callbacks)
         self.follow_steps = any(
             self._overridden[name] for name in ("on_episode_start", "on_step", "on_episode_end")
         )

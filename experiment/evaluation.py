@@ -15,7 +15,7 @@ from importlib import resources
 from typing import Self
 
 from glueq.experiment.settings import ScheduleSettings
-from glueq.glue.machine import Episode, Glue, VectorStep
+from glueq.glue.machine import Episode, Glue, PendingVectorStep, VectorStep
 from glueq.glue.messages import State
 
 _STORED_FIELDS = ("copy", "score", "steps", "frames", "capped")  # an `Episode` in a checkpoint
@@ -45,6 +45,7 @@ class EvaluationPhase:
         self.steps = 0
         self._episodes: list[Episode | None] = []  # in the order in which they started
         self._episode_of_env: dict[int, int] = {}
+        self.in_flight: PendingVectorStep | None = None
 
     @classmethod
     def scheduled(cls, glue: Glue, env_ids: Sequence[int], settings: ScheduleSettings) -> Self:
@@ -63,12 +64,21 @@ class EvaluationPhase:
         """The finished episodes, in the order in which they started."""
         return [episode for episode in self._episodes if episode is not None]
 
+    def send_ahead(self) -> bool:
+        """Set the environments stepping, unless they are. False once the last episode has ended."""
+        if self.in_flight is None:
+            counters = self._glue.counters
+            if env_ids := [i for i in self._env_ids if counters[i].running or self._begin(i)]:
+                self.in_flight = self._glue.begin(env_ids)
+        return self.in_flight is not None
+
     def vector_step(self) -> VectorStep | None:
         """Play one vector step. None once the last episode has ended."""
-        env_ids = [i for i in self._env_ids if self._glue.counters[i].running or self._begin(i)]
-        if not env_ids:
+        self.send_ahead()
+        pending, self.in_flight = self.in_flight, None
+        if pending is None:
             return None
-        played = self._glue.advance(env_ids, self._frame_cap)
+        played = self._glue.finish(pending, self._frame_cap)
         self.steps += played.steps
         for episode in played.finished:
             self._episodes[self._episode_of_env.pop(episode.env_id)] = episode

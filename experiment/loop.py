@@ -19,12 +19,12 @@ from glueq.common.stopping import StopRequest
 from glueq.experiment import checkpointing
 from glueq.experiment.callbacks import Callbacks
 from glueq.experiment.evaluation import EvaluationPhase
-from glueq.experiment.metrics import ActionLog, EpisodeLog, EpochRecords
+from glueq.experiment.metrics import ActionLog, EpisodeLog, EpochRecords, HeldEpoch
 from glueq.experiment.progress import Plan, Position
 from glueq.experiment.settings import ScheduleSettings
 from glueq.experiment.wrappers import SharedWrappers
 from glueq.glue.machine import Glue, PendingVectorStep, VectorStep
-from glueq.glue.messages import State, Task
+from glueq.glue.messages import HOLD_NETWORK, RELEASE_NETWORK, State, Task
 from glueq.glue.roles import Stateful
 from glueq.storage.checkpoints import Manifest
 from glueq.storage.logs import EpochRow
@@ -105,7 +105,8 @@ class Experiment:
     """One run, from its start or from a checkpoint until it ends or is stopped.
 
     Where environment 0 both trains and evaluates, its training episode is truncated for each
-    evaluation.
+    evaluation. If the agent `holds_networks`, an Atari evaluation may go on beside the next epoch's
+    training, so that its emulators run during the updates. That changes only the speed.
     """
 
     def __init__(
@@ -118,6 +119,7 @@ class Experiment:
         protocol: str,
         callbacks: Callbacks,
         stop: StopRequest,
+        holds_networks: bool = False,
     ) -> None:
         self._glue, self._store, self._stop = glue, store, stop
         self._plan, self._settings = plan, plan.schedule
@@ -141,6 +143,16 @@ class Experiment:
         self._log = EpisodeLog(store, glue.agent)
         self._actions = ActionLog(store.actions, task.actions)
         self._evaluation: EvaluationPhase | None = None
+        self._held: HeldEpoch | None = None  # whose evaluation goes on beside training
+        # Nothing may depend on the result, or watch for the order of events.
+        self._may_overlap = (
+            holds_networks
+            and task.kind == "atari"
+            and 0 not in evaluation_env_ids
+            and plan.schedule.target_score is None
+            and not plan.schedule.pause
+            and not (callbacks.users.are_present or callbacks.screen or callbacks.video)
+        )
         self._clock_origin = self._saved_at = time.monotonic()
         self._max_seconds = 60 * plan.limits.max_minutes or math.inf
 
@@ -160,6 +172,7 @@ class Experiment:
         state = checkpointing.restore_checkpoint(self._glue, self._store, manifest)
         self.position = Position(**state["position"])
         self._evaluation = self._new_evaluation() if state.get("trial") else None
+        self._held = HeldEpoch.from_state(state["held"]) if state.get("held") else None
         for name, part in self._stateful_parts().items():
             if name in state:  # callbacks and videos may join a run when it is resumed
                 part.set_state(state[name])
@@ -169,6 +182,8 @@ class Experiment:
         """Train to the end. A request to stop saves, and then raises `StoppedError`."""
         self._user_callbacks.call("on_training_start", self.position)
         try:
+            if self._held and (self.is_finished or not self._may_overlap):  # resumed otherwise
+                self._finish_held_evaluation()
             while not self.is_finished:
                 if not self._play_epoch():
                     self._stop_short()
@@ -187,10 +202,14 @@ class Experiment:
     def _play_epoch(self) -> bool:
         """False if a limit or a callback stops the run before the epoch is over."""
         position, result = self.position, None
-        if self._evaluation is None:
-            if not self._train():
+        if self._evaluation is None or self._held:
+            has_trained = self._train()
+            if not self._finish_held_evaluation() or not has_trained:
                 return False
             self._finish_training()
+            if self._evaluation and self._may_overlap and position.epoch < self._settings.epochs:
+                self._hold_epoch()
+                return True
         if self._evaluation is not None and (result := self._evaluate(self._evaluation)) is None:
             return False
         is_saved = self._plan.saves_after(position.epoch)
@@ -222,6 +241,7 @@ class Experiment:
                 if not user_callbacks.follow_steps:
                     stepper.send_ahead(position)  # the environment need not wait for the logs
                 self._record(played)
+                self._step_held_evaluation()
                 if played.agent_reply.stop_reason:
                     self._save()
                     raise GlueqError(played.agent_reply.stop_reason)
@@ -242,6 +262,43 @@ class Experiment:
     def _finish_pending(self) -> None:
         while self._stepper.in_flight:
             self._record(self._stepper.finish_vector_step(self.position))
+        if self._evaluation and self._evaluation.in_flight:
+            self._step_held_evaluation(sends_ahead=False)
+
+    def _hold_epoch(self) -> None:
+        """Go on to the next epoch, leaving this one's evaluation to `_step_held_evaluation`."""
+        position, agent, network = self.position, self._glue.agent, self._records.network()
+        assert network is not None
+        agent.message(f"finish_testing {position.epoch}")  # which works out `mean_q`
+        agent.message(HOLD_NETWORK)
+        self._held = HeldEpoch(position.epoch, position.step, position.frames, network)
+        self._actions.end_training()
+        position.begin_next_epoch()
+        if self._plan.saves_after(self._held.epoch):
+            self._save()
+
+    def _step_held_evaluation(self, sends_ahead: bool = True) -> None:
+        """Its next vector step is sent ahead, so the environments take it during an update."""
+        held, evaluation = self._held, self._evaluation
+        if held is None or evaluation is None:
+            return
+        if played := evaluation.vector_step():
+            self._actions.add(played, evaluating=True)
+            if sends_ahead:
+                evaluation.send_ahead()
+            return
+        self._glue.agent.message(RELEASE_NETWORK)
+        self._records.add_evaluation(evaluation.episodes, self.position, held)
+        self._actions.end_epoch(held.epoch)
+        self._held = self._evaluation = None
+
+    def _finish_held_evaluation(self) -> bool:
+        """False if `--max-minutes` is over first."""
+        while self._held:
+            self._step_held_evaluation()
+            if not self._may_go_on() and self.limit_reached == "max_minutes":
+                break
+        return self._held is None
 
     def _finish_training(self) -> None:
         epoch = self.position.epoch
@@ -316,7 +373,10 @@ class Experiment:
         if now >= self._callbacks.progress_due_at:
             self._stop.reclaim_signals()
             self._callbacks.on_progress(
-                self._plan, position, self._evaluation, self._log.recent_score
+                self._plan,
+                position,
+                None if self._held else self._evaluation,
+                self._log.recent_score,
             )
 
     def _save(self) -> None:
@@ -324,6 +384,7 @@ class Experiment:
         self.position.seconds = time.monotonic() - self._clock_origin
         if self._store.checkpoints is not None:
             state = {name: part.get_state() for name, part in self._stateful_parts().items()}
+            state["held"] = self._held and self._held.to_state()
             state["position"] = dataclasses.asdict(self.position)
             checkpointing.save_checkpoint(self._glue, self._store, self.position.step, state)
         self._saved_at = time.monotonic()

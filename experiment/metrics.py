@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -32,6 +33,23 @@ MAX_COUNTED_ACTIONS = 256
 
 
 @dataclasses.dataclass
+class HeldEpoch:
+    """Where an epoch's training ended, for its evaluation during the next epoch."""
+
+    epoch: int
+    step: int
+    frames: int
+    network: NetworkFile
+
+    def to_state(self) -> State:
+        return vars(self) | {"network": self.network.to_state()}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(**state | {"network": NetworkFile.from_state(state["network"])})
+
+
+@dataclasses.dataclass
 class EpochRecords:
     """Writes what an epoch leaves: a network file, a row of `results.csv`, and the best network."""
 
@@ -49,15 +67,22 @@ class EpochRecords:
                 self.store.write_best_network(network)  # unevaluated, the latest is the best guess
         return network is not None
 
-    def add_evaluation(self, episodes: Sequence[Episode], position: Position) -> EpochRow:
-        """Log an evaluation, and keep the network if its mean score is the best so far."""
+    def add_evaluation(
+        self, episodes: Sequence[Episode], position: Position, held: HeldEpoch | None = None
+    ) -> EpochRow:
+        """Log an evaluation, and keep the network if its mean score is the best so far.
+
+        `held` is the epoch that was evaluated, if training has gone on since.
+        """
         mean_q = self.agent.metrics().get("mean_q")
         result = summarise(episodes, position, mean_q, self.protocol)
+        if held:
+            result = result._replace(epoch=held.epoch, step=held.step, frames=held.frames)
         self.store.results.append(result)
         self.observer.evaluated(result)
         if position.best_score is None or result.reward_per_epoch >= position.best_score:
             position.best_score = result.reward_per_epoch
-            if (network := self.network()) is not None:
+            if (network := held.network if held else self.network()) is not None:
                 self.store.write_best_network(network)
         return result
 
@@ -213,6 +238,7 @@ class ActionLog:
         count = self._numbered.count if self._numbered else 0
         self._are_numbers = actions == Discrete(count)
         self._counts = [[0] * count, [0] * count]  # in training, and in the evaluation
+        self._held_counts: list[int] = []  # of the training before an evaluation that is under way
         log.columns = action_columns(count)
 
     def add(self, played: VectorStep, evaluating: bool) -> None:
@@ -226,13 +252,19 @@ class ActionLog:
         for number in numbers.tolist():
             counts[number] += 1
 
+    def end_training(self) -> None:
+        """Further training counts for the next epoch."""
+        self._held_counts, self._counts[0] = self._counts[0], [0] * len(self._counts[0])
+
     def end_epoch(self, epoch: int) -> None:
         if self._numbered is not None:
-            self._log.append((epoch, *self._counts[0], *self._counts[1]))
-            self._counts = [[0] * self._numbered.count for _ in self._counts]
+            if not self._held_counts:
+                self.end_training()
+            self._log.append((epoch, *self._held_counts, *self._counts[1]))
+            self._held_counts, self._counts[1] = [], [0] * self._numbered.count
 
     def get_state(self) -> State:
-        return {"counts": self._counts}
+        return {"counts": self._counts, "held_counts": self._held_counts}
 
     def set_state(self, state: State) -> None:
-        self._counts = state["counts"]
+        self._counts, self._held_counts = state["counts"], state.get("held_counts", [])

@@ -109,6 +109,12 @@ class AgentReport(msgspec.Struct):
 
     facts: dict[str, str | int] = {}  # what `auto` chose, and versions
     notices: list[str] = []
+    holds_networks: bool = False  # it knows the messages HOLD_NETWORK and RELEASE_NETWORK
+
+
+HOLD_NETWORK, RELEASE_NETWORK = "hold_network", "release_network"
+"""Between these messages, the environments that do not train are evaluated with the network as it
+was at the first, while the others go on training."""
 
 
 class EnvironmentCalls(msgspec.Struct):

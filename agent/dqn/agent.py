@@ -25,6 +25,8 @@ from glueq.agent.replay.frame_buffer import Records
 from glueq.agent.replay.samplers import Draw
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import (
+    HOLD_NETWORK,
+    RELEASE_NETWORK,
     Actions,
     AgentCalls,
     Call,
@@ -98,9 +100,14 @@ class QAgent(NetworkAgent):
         exploring = GreedyPolicy(
             noisy_q_values, self.actions, exploration.exploration_streak, guide
         )
-        greedy = GreedyPolicy(_q_function(learner.ema_network.in_fp32()), self.actions)
+        self._held: Network | None = None  # evaluated while training goes on
+        latest = _q_function(learner.ema_network.in_fp32())
+        greedy = GreedyPolicy(
+            lambda x: (self._held.q_values if self._held else latest)(x), self.actions
+        )
         self.explorer = NetworkPlayer(exploring, self.preprocess, setup.seed, "explore")
         self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
+        self.holds_networks = not compute.queues_updates  # which leave the emulator no time to fill
         if compute.learners > 1:
             from glueq.agent.backends.distributed.lead import distribute_q_learning
 
@@ -111,7 +118,8 @@ class QAgent(NetworkAgent):
         return self._epsilons(self.progress.step)
 
     def explore(self, calls: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
-        if not (self.learns or self.explores):
+        is_evaluated = self._held is not None and calls.copies[0] >= self.setup.training_copies
+        if is_evaluated or not (self.learns or self.explores):
             return self.evaluate(calls), ()
         frames = self.preprocess(calls.observations)
         if self.learns:
@@ -168,6 +176,12 @@ class QAgent(NetworkAgent):
         self._synchronize()
         return self.learner.finite_weights(self.learner.ema_network)
 
+    def message(self, text: str) -> str:
+        if text not in (HOLD_NETWORK, RELEASE_NETWORK) or not self.holds_networks:
+            return super().message(text)
+        self._hold(self.weights() if text == HOLD_NETWORK else None)
+        return ""
+
     def hold_out_q(self) -> float | None:
         return self.replay.hold_out_q(self.learner.ema_network.q_values)
 
@@ -199,6 +213,7 @@ class QAgent(NetworkAgent):
     def save(self) -> Snapshot:
         self._synchronize()
         state = super().save().state | {"acting_noise": generator_state(self._acting_noise)}
+        state["held"] = self._held.get_weights() if self._held else None
         return Snapshot(state, [*self.replay.chunk_names(), *self._whole_chunks])
 
     def save_chunk(self, name: str) -> State:
@@ -208,6 +223,7 @@ class QAgent(NetworkAgent):
 
     def restore(self, state: State) -> Restored:
         set_generator_state(self._acting_noise, state["acting_noise"])
+        self._hold(state.get("held"))
         return super().restore(state)
 
     def restore_chunk(self, chunk: Chunk) -> None:
@@ -215,6 +231,10 @@ class QAgent(NetworkAgent):
             self._whole_chunks[chunk.name].load(chunk.content)
         else:
             self.replay.load_chunk(chunk.name, chunk.content)
+
+    def _hold(self, weights: Mapping[str, np.ndarray] | None) -> None:
+        architecture, compute = self.first.architecture, self.compute.in_fp32()
+        self._held = Network(architecture, weights, compute, self.parts.module) if weights else None
 
     def _take_updates_due(self) -> int:
         """They depend on the counts of steps and episodes alone."""

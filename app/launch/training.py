@@ -203,7 +203,15 @@ def run_experiment(
             TrainingProgress(display), UserCallbacks(callbacks, task, glue.agent), screen, videos
         )
         experiment = Experiment(
-            glue, store, plan, task, started.test_env_ids, started.protocol, every_callback, stop
+            glue,
+            store,
+            plan,
+            task,
+            started.test_env_ids,
+            started.protocol,
+            every_callback,
+            stop,
+            started.report.holds_networks,
         )
         if checkpoint is not None:
             experiment.restore(checkpoint)
