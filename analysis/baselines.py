@@ -40,7 +40,7 @@ class Baseline:
         return ""
 
     def score_at(self, game: str, frames: float | None) -> np.ndarray:
-        """Its mean as if it were one seed's score; empty if none was published."""
+        """[1]: the published mean at those frames, as if one seed's. Empty if there is none."""
         if game not in self.means:
             return np.empty(0)
         return self.means[game][same_frames(self.frames, frames or 0)]
@@ -49,7 +49,7 @@ class Baseline:
         return int(((self.frames <= frames) | same_frames(self.frames, frames)).sum())
 
     def pooled_iqm(self, games: Collection[str]) -> float | None:
-        """Known only for Atari-100k's own games, which are DER's."""
+        """The published IQM over all runs, which is known only for Atari-100k's 26 games."""
         return self.iqm_of_26 if set(games) == published()["DER"].means.keys() else None
 
 

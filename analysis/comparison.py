@@ -57,7 +57,7 @@ class Comparison:
 
     @functools.cached_property
     def scores(self) -> dict[RunData, float]:
-        """Of the runs that have a score at `frames`. All others are left out of every statistic."""
+        """Each run's raw score at `frames`. A run that has none is in no statistic."""
         scores = {run: run.score_at(self.frames) for run in self.runs}
         return {
             run: each for run, each in scores.items() if each is not None and math.isfinite(each)
@@ -65,7 +65,7 @@ class Comparison:
 
     @functools.cached_property
     def seeds(self) -> dict[Arm, dict[str, list[RunData]]]:
-        """Those runs by arm and game, in the order of their seeds."""
+        """The runs that have a score, by arm and game, in the order of their seeds."""
         seeds = {}
         for arm, runs in self.entrants.items():
             scored = [run for run in runs if run in self.scores]
@@ -84,7 +84,7 @@ class Comparison:
 
     @property
     def protocol(self) -> str:
-        """Its name; that of the baselines, if any were measured under it at these frames."""
+        """The protocol's name: the baselines', if any were measured under it at these frames."""
         published = (each.protocol for each in self.published)
         return next(published, next((run.protocol for run in self.runs if run.protocol), ""))
 
@@ -103,13 +103,13 @@ class Comparison:
         return np.array([self.scores[run] for run in self.seeds[arm].get(game, ())])
 
     def normalised(self, game: str, scores: np.ndarray) -> np.ndarray | None:
-        """As fractions of human. None if the game, as it was played, has no human score."""
+        """Human-normalised scores. None if the game, as it was played, has no human score."""
         runs = [each[game][0] for each in self.seeds.values() if game in each]
         return runs[0].normalised(scores) if all(run.references for run in runs) else None
 
     @functools.cached_property
     def own(self) -> "Standings | None":
-        """Of the arms alone. None if no game that they share has a human score."""
+        """The arms' standings without baselines. None if no shared game has a human score."""
         games = [
             game for game in self.shared_games if self.normalised(game, np.empty(0)) is not None
         ]
@@ -123,7 +123,7 @@ class Comparison:
 
     @functools.cached_property
     def published(self) -> list[Baseline]:
-        """Those baselines that have a score at these frames."""
+        """The baselines that have a score at these frames."""
         return [each for each in self.baselines if same_frames(each.frames, self.frames or 0).any()]
 
     @functools.cached_property
@@ -132,7 +132,7 @@ class Comparison:
 
     @functools.cached_property
     def curve_standings(self) -> list["Standings"]:
-        """With the baselines that have a score anywhere along the runs."""
+        """The standings beside the baselines that have a score anywhere along the runs."""
         return self._beside([b for b in self.baselines if b.points_until(self.last_frames)])
 
     def _beside(self, baselines: list[Baseline]) -> list["Standings"]:
@@ -158,7 +158,7 @@ class Comparison:
         ]
 
     def differences(self, game: str) -> list[Pair]:
-        """Of the mean score, between each arm and the first one that played the game."""
+        """Each arm's difference in mean score from the first arm that played the game."""
         first, *others = (arm for arm, games in self.seeds.items() if game in games)
         baseline = self.raw_scores(first, game)
         return [
@@ -185,12 +185,12 @@ class Standings:
 
     @property
     def shared_aggregates(self) -> list[str]:
-        """Those that every arm and baseline has."""
+        """The names of the aggregates that every arm and baseline has."""
         names = ["iqm_of_game_means" if self.lacks_iqm else "iqm", "median", "mean"]
         return names + ["optimality_gap"] * (not self.baselines)
 
     def scores(self, entrant: Arm | Baseline) -> list[np.ndarray]:
-        """By game: an arm's seeds, or a baseline's mean as if it were one seed."""
+        """Normalised scores, an array for each game: an arm's seeds, or a baseline's mean."""
         if isinstance(entrant, Arm):
             return self._normalised([self.comparison.raw_scores(entrant, g) for g in self.games])
         return self._normalised([entrant.score_at(g, self.comparison.frames) for g in self.games])
@@ -207,7 +207,7 @@ class Standings:
 
     @functools.cached_property
     def thresholds(self) -> np.ndarray:
-        """For the profile: whole numbers at both ends, with nine scores in ten between."""
+        """The profile's thresholds, between whole numbers that enclose nine scores in ten."""
         scores = np.concatenate([game for arm in self.arms for game in self.scores(arm)])
         low, high = np.quantile(scores, [0.05, 0.95], method="nearest")
         first = math.floor(low) if low < -0.1 else 0
@@ -217,7 +217,7 @@ class Standings:
         return statistics.performance_profile(self.scores(entrant), self.thresholds, of_game_means)
 
     def curve(self, entrant: Arm | Baseline, against: str, names: Sequence[str]) -> AggregateCurve:
-        """Against `frames` or `seconds`, over the stretch that all of an arm's runs cover."""
+        """Aggregates against `frames` or `seconds`, as far as all of an arm's runs reach."""
         if isinstance(entrant, Arm):
             return self._arm_curve(entrant, against, names)
         count = entrant.points_until(self.comparison.last_frames) * (against == "frames")

@@ -91,7 +91,7 @@ class Dashboard:
         self._latest_choice: Moment | None = None
 
     def draw(self, moment: Moment) -> np.ndarray | None:
-        """None if there is neither an image nor a panel to show."""
+        """The step as [rows, columns, RGB]. None if there is neither a screen nor a panel."""
         if self._shows_panel is None:  # settled once, since all images must have one size
             self._shows_panel = moment.q_values is not None
         parts = []

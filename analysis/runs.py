@@ -76,12 +76,12 @@ class RunData:
 
     @property
     def last_frames(self) -> float:
-        """Those of the last evaluation, or 0 if they are unknown."""
+        """The frame count at the last evaluation, or 0 if it is unknown."""
         return 0 if self.evaluated_at is None else float(self.evaluated_at[-1])
 
     @property
     def scores(self) -> np.ndarray:
-        """Each evaluation's, or NaN."""
+        """[evaluations]: each one's mean score, or NaN."""
         return self.results.get(SCORE, np.full(len(self.results.get("epoch", ())), np.nan))
 
     def rows_at(self, frames: float | None) -> list[int]:
@@ -95,7 +95,7 @@ class RunData:
         return [after - 1, after] if 0 < after < len(self.scores) else []
 
     def score_at(self, frames: float | None) -> float | None:
-        """None if no evaluation is there or on either side; NaN if that one has no score."""
+        """The score at those frames, interpolated. None outside the run; NaN if it is missing."""
         rows = self.rows_at(frames)
         if len(rows) < 2:
             return float(self.scores[rows[0]]) if rows else None
@@ -109,12 +109,12 @@ class RunData:
 
     @property
     def truncated_games(self) -> str:
-        """Such as "3 of 4", if the frame cap stopped games of the last evaluation. Else empty."""
+        """How many of the last evaluation's games hit the frame cap, as "3 of 4". Else empty."""
         capped, games = self.last("capped_episodes"), self.last("num_episodes")
         return f"{capped:.0f} of {games:.0f}" if capped and games else ""
 
     def normalised(self, score: Any) -> Any:
-        """For a run with `references`: 0 is random play and 1 the human tester."""
+        """A human-normalised score: 0 is random play, 1 the human's. It needs `references`."""
         random, human = self.references["random"], self.references["human"]
         return (score - random) / (human - random)
 

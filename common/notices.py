@@ -29,7 +29,7 @@ def collected_notices() -> Iterator[list[str]]:
 
 @contextlib.contextmanager
 def notices_as_warnings() -> Iterator[None]:
-    """For the calls of the Python API that have no display."""
+    """Turn what is logged meanwhile into Python warnings, for calls that have no display."""
     with collected_notices() as notices:
         yield
     for text in notices:

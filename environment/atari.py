@@ -115,7 +115,7 @@ class Rollover:
         )
 
     def points_won(self, reward: int, score_before: int) -> int:
-        """`reward` is the emulator's, which is the change in the score."""
+        """The points really won. `reward` is the emulator's, which is the change in the score."""
         if score_before >= 0.99 * self._at:  # a lower one falls only when the game is over
             reward = self.score() - score_before
         return reward + self._at if reward < -self._at // 2 else reward

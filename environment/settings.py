@@ -81,7 +81,7 @@ def read_atari_id(name: str) -> AtariId | None:
 
 
 def atari_id_of_environment(name: str) -> AtariId | None:
-    """As `read_atari_id`, but a name that another environment has, as Blackjack does, is its."""
+    """The Atari game that `--env` names, unless another environment has that name (Blackjack)."""
     if not _ID.fullmatch(name.strip()) or re.search(r"-v[^045]", name):
         return None
     import gymnasium

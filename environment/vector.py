@@ -51,7 +51,7 @@ class Simulator(abc.ABC):
 
     @abc.abstractmethod
     def set_state(self, state: State) -> str | None:
-        """Returns None if it goes on exactly, else why it must start a new episode."""
+        """Restore a state. Returns None if that is exact, else why a new episode must start."""
 
     def render(self) -> np.ndarray | None:
         return None

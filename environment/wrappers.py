@@ -261,7 +261,7 @@ class Wrappers:
         return WrapperReport(env_id, state, self._shared)
 
     def share(self, moments: Columns, next_move: int | None) -> None:
-        """`next_move` is None if the episode will not be replayed."""
+        """Take on merged moments. `next_move` is None if the episode will not be replayed."""
         self._shared = moments
         self._load({"moments": moments})
         if next_move is not None:
@@ -278,7 +278,7 @@ class Wrappers:
         self._load(snapshot)
 
     def keep_frozen(self, state: WrapperState) -> None:
-        """For an instance that its user steps, whose `reset` then does `begin_episode`."""
+        """Freeze an instance that its user steps, so that each `reset` begins from `state`."""
         self.adopt(state, frozen=True)
         outermost = self._layers[0]
         reset: Callable[..., Any] = functools.partial(type(outermost).reset, outermost)

@@ -136,5 +136,5 @@ class BatchAgent(Role, abc.ABC):
         return None
 
     def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
-        """None without a replay buffer, or while it has no transition. It changes nothing."""
+        """Draw transitions, changing nothing. None without a replay buffer, or if it is empty."""
         return None

@@ -144,7 +144,7 @@ class Architecture(msgspec.Struct, frozen=True):
 
     @property
     def has_own_layers(self) -> bool:
-        """False where a user's module replaces them all."""
+        """Whether it has layers of glueq's, as it does unless a user's module replaces all."""
         return not self.module or bool(self.module.features)
 
     def features(self) -> int:

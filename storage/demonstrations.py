@@ -120,7 +120,7 @@ class DemonstrationFile:
             raise BadInputError(f"{source} has {self.rows:,} rows; the limit is {MAX_ROWS:,}")
 
     def blocks(self, task: Task) -> Iterator[Block]:
-        """Each is checked against the spaces of a task that the file fits."""
+        """The blocks in order, each checked against the spaces of a task that the file fits."""
         actions, last_call = NumberedActions(task.actions).count, Call.END.value
         for number, (frame, rows) in enumerate(self._parts, 1):
             block = self._typed(self._unpack(frame), Block)

@@ -28,7 +28,7 @@ class NumberStyle(NamedTuple):
     thousands: str
 
     def fits(self, column: str, cell: str) -> bool:
-        """A count has no fraction, which is often all that tells 250,000 from 250.000."""
+        """Whether the cell is written so. A count has no fraction, which tells 250,000 apart."""
         pattern = _number_pattern(self, column in _COUNTS)
         return cell in NO_VALUE or pattern.fullmatch(cell) is not None
 

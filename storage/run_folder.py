@@ -98,7 +98,7 @@ def kept_file(run: Path, label: str) -> Path | None:
 
 
 def kept_in_project(run: Path, kept: Path) -> Path:
-    """The same file where it can import its neighbours' copies, if there are any."""
+    """A kept file's twin in `project/`, where it can import its neighbours; or else itself."""
     twins = (run / CODE_FOLDER_NAME).glob(f"*/{_PROJECT}/**/*.py")
     return next((twin for twin in sorted(twins) if is_same(twin, kept)), kept)
 
@@ -244,7 +244,7 @@ class RunFolder(RunStore):
         write_atomically(self.path / RECORD_NAME, json.dumps(record, indent=2).encode() + b"\n")
 
     def write_settings(self, settings: Mapping[str, Any]) -> None:
-        """It comes after the other files that describe the run."""
+        """Write `config.toml`, after the other files that describe the run."""
         write_config(self.path / CONFIG_NAME, settings)
         code = (self.path / CODE_FOLDER_NAME).rglob("*.py")
         paths = [*code, *(self.path / n for n in (FIRST_NETWORK_NAME, RECORD_NAME, CONFIG_NAME))]

@@ -110,7 +110,7 @@ class AggregatePlots:
         return figure
 
     def profile(self) -> Figure:
-        """Beside baselines, which have only means, a second panel has every game's mean."""
+        """Performance profiles. Beside baselines, a second panel has those of games' means."""
         rows, estimates = _required(self._standings, _NO_AGGREGATES), []
         width = 7.0 if any(row.baselines for row in rows) else 4.8
         with self._rows(width, [_CURVE_INCHES] * len(rows)) as (figure, parts):
@@ -129,7 +129,7 @@ class AggregatePlots:
         return figure
 
     def curves(self, against: str) -> Figure:
-        """`against` is frames or time. Nobody's published scores come with times."""
+        """Aggregates against "frames" or "time". No published scores come with times."""
         every = self._curve_standings
         if against == "time":
             every = [each.own for each in self._comparisons if each.own]

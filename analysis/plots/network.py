@@ -108,13 +108,13 @@ class Grid:
         self._q_values, self._frame_skip = q_values, frame_skip
 
     def values(self) -> dict[Place, np.ndarray]:
-        """Of each cell in which one can act, as if an episode began there."""
+        """The Q-values of each cell in which one can act, as if an episode began there."""
         places = [place for place, cell in self.cells.items() if cell["kind"] not in _ENDINGS]
         batch = [[self.cells[place]["observation"]] * self.history_frames for place in places]
         return dict(zip(places, self._q_values(np.array(batch)), strict=True))
 
     def greedy_path(self) -> list[Place]:
-        """From the first start, until the episode ends or the walker begins to repeat itself."""
+        """The greedy walk from the first start, until it ends or begins to repeat itself."""
         path = [self.layout["starts"][0]]
         history, seen = (path[0],) * self.history_frames, set()
         while history not in seen and self.cells[path[-1]]["kind"] not in _ENDINGS:

@@ -38,7 +38,7 @@ class Curve(NamedTuple):
     metric: str = ""
 
     def log_of(self, run: RunData) -> Log:
-        """Empty if the run has not recorded it."""
+        """The run's log that holds this quantity. Empty if the run has not recorded it."""
         if self.metric:
             return run.metrics.get(self.metric, {})
         log = run.results if self.from_evaluations else run.learning

@@ -114,7 +114,7 @@ class Look:
             raise BadInputError(f"the font {self.font!r} is not installed{hint}") from None
 
     def size(self, width_inches: float, height_inches: float) -> tuple[float, float]:
-        """From the size that suits the content in 9-point type."""
+        """A figure's size in inches, from the size that suits its content in 9-point type."""
         scale = self.font_size / 9
         return self.width or width_inches * scale, self.height or height_inches * scale
 

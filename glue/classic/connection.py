@@ -123,7 +123,7 @@ class Connection:
         return reply
 
     def next_request(self, allowed: Mapping[int, Op]) -> tuple[Op, Sequence[Any]] | None:
-        """None if the peer closed its connection between messages."""
+        """The next call and its arguments. None if the peer closed between messages."""
         header = self._read_header()
         if header is None:
             return None
@@ -134,7 +134,7 @@ class Connection:
         return op, self._read_fields(op, op.request, size)
 
     def send(self, parts: list[Any]) -> None:
-        """Takes the buffers apart: joining large ones costs more than sending them does."""
+        """Send a message's buffers without joining them, which costs more than sending does."""
         polls = 0
         while parts:
             try:

@@ -45,7 +45,7 @@ class ClassicEnvironment(BatchEnvironment):
         self._repeats = 1  # of each action
 
     def describe(self) -> Task:
-        """Only env_init gives the spec, so this one stands for the next `init`'s too."""
+        """The raw task. Only env_init gives the spec, so this call serves the next `init` too."""
         if self._unused_text is None:
             self._unused_text = self._env_init()
         return _as_single_instance(views.first_look(self._unused_text))

@@ -76,7 +76,7 @@ class Packing:
         shape: tuple[int, ...] = (),
         max_categories: int = _INT32.max,
     ) -> Self:
-        """`shape` applies if the value is just one array, of that many elements.
+        """The packing of a task spec's dimensions. `shape` applies to a lone array of its size.
 
         Bounded ints are discrete, unless they take more than `max_categories` values all told.
         """
@@ -211,7 +211,7 @@ def verbatim_value(row: Row) -> Value:
 
 
 def verbatim_view(text: str, name: str = CLASSIC) -> EnvironmentView:
-    """For a classic agent: whatever the text says, values pass as they are."""
+    """The view for a classic agent: whatever the spec says, values pass as they are."""
     task = Task(CLASSIC, name, UNDECLARED, UNDECLARED, text=text)
     return EnvironmentView(task, verbatim_row, verbatim_value)
 
@@ -224,7 +224,7 @@ def plain_view(text: str, name: str) -> EnvironmentView:
 
 
 def learning_view(text: str, name: str, settings: Mapping[str, Any]) -> EnvironmentView:
-    """For our agents: as `plain_view`, but the old ALE's screens become Atari frames."""
+    """The view for glueq's agents: `plain_view`, but the old ALE's screens become 84×84 frames."""
     from glueq.glue.classic import old_ale
 
     spec = _standard_spec(text)
