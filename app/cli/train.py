@@ -9,7 +9,7 @@ from glueq.cli.flags import Parser
 from glueq.cli.help import settings_table, train_help
 from glueq.common.errors import BadInputError, RoleFailedError
 from glueq.common.lifeline import watch_parent
-from glueq.common.notices import collected_notices, logger
+from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.common.terminal import counted, say
 from glueq.config.options import OPTIONS
@@ -39,16 +39,13 @@ def train_command(arguments: Sequence[str]) -> int:
     from glueq.launch.peers import supervise
     from glueq.launch.request import make_request
 
-    with collected_notices() as notices:  # the experiment's process would repeat them
-        request = make_request(flags)
+    request = make_request(flags)
     is_finished = request.resumed and request.resumed.finished
     if is_finished or (
         request.processes.transport == "in-process" and not request.place.max_restarts
     ):
         from glueq.launch.training import train_here
 
-        for text in notices:
-            logger.warning(text)
         train_here(request)
         return 0
     return supervise(request, arguments)
@@ -63,6 +60,8 @@ def _show_settings(flags: Mapping[str, Any]) -> None:
     if classic_peers(request):
         raise BadInputError("--show-settings cannot ask a classic client what it is")
     config = request.resolve(describe_environment(request))
+    for text in request.notices:
+        logger.warning(text)
     say(settings_table(config.to_settings(), sources_of(config, request.given, request.inherited)))
 
 
@@ -78,8 +77,7 @@ def check_env_command(arguments: Sequence[str]) -> int:
     from glueq.launch.env_check import check_environment
     from glueq.launch.request import make_request
 
-    with collected_notices():  # the findings say the same
-        request = make_request(flags)
+    request = make_request(flags)
     levels = []
     try:
         with StopRequest().reporting_stalls():

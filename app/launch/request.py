@@ -5,15 +5,16 @@ resume. `Request.resolve` is the second, once the roles have said what they are.
 """
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, ParamSpec, Self
 
 from glueq.agent.registry import AUTO, likely_preset
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
-from glueq.common.notices import logger
+from glueq.common.notices import collected_notices, logger
 from glueq.common.settings import flag
 from glueq.config import inheritance
 from glueq.config.inheritance import completed
@@ -37,6 +38,7 @@ from glueq.storage import agent_files, run_folder
 from glueq.storage.config_file import read_config
 from glueq.storage.network_file import NetworkFile, or_shipped, read_network, resolve_network_path
 
+_P = ParamSpec("_P")
 _TRANSFER = ("transfer_from", "transfer_layers", "freeze_transferred", "rotate_kernels")
 
 
@@ -50,6 +52,7 @@ class Request:
     place: PlaceSettings
     network: NetworkFile | None = None
     resumed: resume.Resumption | None = None
+    notices: tuple[str, ...] = ()  # logged once the roles have started: an error stands alone
 
     def __post_init__(self) -> None:
         for name in ("given", "inherited", "objects"):
@@ -116,6 +119,17 @@ class Counts(NamedTuple):
     learners: int = 1
 
 
+def _keeping_notices(make: Callable[_P, Request]) -> Callable[_P, Request]:
+    @functools.wraps(make)
+    def make_quietly(*arguments: _P.args, **keywords: _P.kwargs) -> Request:
+        with collected_notices() as notices:
+            request = make(*arguments, **keywords)
+        return dataclasses.replace(request, notices=tuple(notices))
+
+    return make_quietly
+
+
+@_keeping_notices
 def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = None) -> Request:
     """From checked flags. A Python caller passes `objects`, even if it has none."""
     given, saved = dict(flags), {}
@@ -158,6 +172,7 @@ def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = N
     return _checked(Request(given, inherited, objects, place, network, resumed))
 
 
+@_keeping_notices
 def request_to_play(path: Path, flags: Mapping[str, Any], test_envs: int) -> Request:
     """For a frozen agent that plays the network at `path` in that many environments."""
     given = with_absolute_paths({"agent": FROZEN, "transport": "in-process", **flags})

@@ -71,11 +71,11 @@ def start(
             earlier_facts=earlier.get("agent", {}) if from_checkpoint else {},
         )
     )
-    for text in report.notices:
-        logger.warning(text)
     if request.network and not from_checkpoint:
         played = range(training_envs) if training else test_env_ids
         _restore_wrappers(request, glue, task, list(played), training)
+    for text in (*request.notices, *report.notices):
+        logger.warning(text)
     if task.applied and not task.action_codes:
         logger.warning(
             f"the old ALE plays as its own flags say, so start it with -frame_skip "

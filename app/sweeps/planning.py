@@ -10,7 +10,6 @@ from glueq.agent.config import ComputeSettings
 from glueq.agent.registry import AGENTS, AUTO
 from glueq.common import user_code
 from glueq.common.errors import BadInputError, RoleFailedError
-from glueq.common.notices import collected_notices
 from glueq.common.settings import flag
 from glueq.common.terminal import short_path
 from glueq.config.options import names_in, pick, read_settings
@@ -60,8 +59,7 @@ def plan_runs(
     planned = []
     for run in runs:
         try:
-            with collected_notices():  # each run says them in its own log
-                planned.append(_plan_run(run, folder, sweep, tasks))
+            planned.append(_plan_run(run, folder, sweep, tasks))
         except BadInputError as error:
             raise BadInputError(f"in the arm {run.arm!r}: {error}" if run.arm else error) from None
     return planned

@@ -7,7 +7,6 @@ import pytest
 
 from glueq.cli import main
 from glueq.common.errors import BadInputError
-from glueq.common.notices import collected_notices
 from glueq.config.options import read_settings
 from glueq.glue.messages import EnvironmentSetup
 from glueq.launch.request import make_request
@@ -66,10 +65,9 @@ def test_another_environment_keeps_its_name(monkeypatch):
 
 def test_what_the_atari_path_cannot_take_is_left_to_gymnasium_and_said():
     for extra in ({"env_arg": ["continuous=true"]}, {"wrapper": ["wrappers:Grey"]}):
-        with collected_notices() as notices:
-            request = make_request({"env": "ALE/Pong-v5", **extra})
+        request = make_request({"env": "ALE/Pong-v5", **extra})
         assert request.given["env"] == "ALE/Pong-v5"
-        assert "without glueq's Atari preprocessing" in notices[0]
+        assert "without glueq's Atari preprocessing" in request.notices[0]
 
 
 def test_an_environment_started_by_hand_holds_the_experiment_to_its_id(monkeypatch):

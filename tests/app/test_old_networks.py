@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from glueq.cli import main
-from glueq.common.notices import collected_notices
 from glueq.config.inheritance import game_of_folder
 from glueq.launch.request import make_request
 from glueq.storage.network_file import read_network
@@ -103,10 +102,9 @@ def test_what_cannot_be_played_is_refused_in_one_line(command, capsys):
 def test_flags_and_a_named_preset_override_what_the_file_records():
     given = {"nn_file": old_file(4), "rom": "breakout"}
     assert make_request(given).inherited["discount"] == 0.75
-    with collected_notices() as notices:
-        request = make_request(given | {"preset": "fast", "resize_method": "scale"})
+    request = make_request(given | {"preset": "fast", "resize_method": "scale"})
     assert "discount" not in request.inherited
-    assert not any("resize" in notice or "preset" in notice for notice in notices)
+    assert not any("resize" in notice or "preset" in notice for notice in request.notices)
     assert not request.inherited["dueling"] and not request.inherited["normalise_observations"]
 
 
