@@ -10,6 +10,7 @@ from glueq.agent.networks import layouts, transfer
 from glueq.agent.networks.initialization import initial_weights
 from glueq.cli import main
 from glueq.common.errors import BadInputError
+from glueq.common.notices import collected_notices
 from glueq.glue.spaces import FRAME_SPACE, Box
 from glueq.storage.network_file import NetworkFile, read_network
 
@@ -149,6 +150,9 @@ def test_a_flag_that_changes_the_first_layers_input_is_obeyed_with_a_notice(nips
         network_type="nips", normalise_observations=True, transfer_layers="1"
     )
     architecture = layouts.plan_architecture(FRAME_SPACE, 4, settings)
-    (notice,) = transfer.cautions(architecture, nips, settings)
+    with collected_notices() as notices:
+        transfer.log_cautions(nips.architecture, nips, settings)
+        assert not notices
+        transfer.log_cautions(architecture, nips, settings)
+    (notice,) = notices
     assert "--normalise-observations false" in notice
-    assert not transfer.cautions(nips.architecture, nips, settings)

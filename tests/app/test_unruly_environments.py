@@ -127,7 +127,7 @@ def test_a_stall_is_named_with_its_stack_and_does_not_hold_up_a_stop(transport, 
 
 def test_progress_moves_during_a_test_game_that_never_ends(monkeypatch):
     monkeypatch.setattr(progress, "_LINE_SECONDS", 0)
-    monkeypatch.setattr(callbacks, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(callbacks, "PROGRESS_SECONDS", 0)
     settings = TABLE | {"steps_per_epoch": 2, "test_envs": 1, "test_frame_cap": 50}
     env = f"{ROOT}/tests/toys.py:Treadmill"
     ended = command("train", *flags(env=env, transport="in-process", **settings))
