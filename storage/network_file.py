@@ -307,6 +307,8 @@ def _checked(content: bytes) -> bytes:
     digest_start = len(content) - len(_digest(b""))
     end = max(digest_start - len(_CHECKSUM_LABEL), 0)
     is_labelled = content[end:digest_start] == _CHECKSUM_LABEL
+    if not is_labelled and _CHECKSUM_LABEL in content[end:]:
+        raise PickleError("is cut off within its checksum")
     if is_labelled != (content[digest_start:] == _digest(memoryview(content)[:end])):
         raise PickleError("is damaged: it does not match its checksum")
     return content

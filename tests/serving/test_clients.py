@@ -167,7 +167,7 @@ def test_wrappers_and_modules_are_named_until_waived_or_supplied(name):
         assert glueq.PolicyClient(server.address).act(HERE) in range(3)
     file = trained("module") / "network_best.pkl"
     assert "pass --network-module user_networks.py:Wide" in refusal(command(name, file))
-    assert "has no module" in refusal(command(name, "pong", "--network-module=a.py:B"))
+    assert "has no such module" in refusal(command(name, "pong", "--network-module=a.py:B"))
     assert "records its own" in refusal(command(name, "pong", "--resize-method=crop"))
     assert "cannot read" in refusal(command(name, "absent.pkl"))
 
