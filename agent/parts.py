@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from glueq.agent.config import PARTS, AgentConfig
+from glueq.agent.torch_defaults import torch_defaults
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
 from glueq.common.settings import flag
@@ -29,7 +30,9 @@ class Part:
 
     @classmethod
     def load(cls, setting: str, source: Any, arguments: Sequence[str] = ()) -> Self:
-        return cls(setting, *user_code.load_callable(source, flag(setting), "agent"), arguments)
+        with torch_defaults():  # the file may change them as it is imported
+            name, code = user_code.load_callable(source, flag(setting), "agent")
+        return cls(setting, name, code, arguments)
 
     @classmethod
     def of_network(cls, architecture: Architecture, source: Any) -> Self | None:
