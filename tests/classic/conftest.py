@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from glueq.common.notices import logger
+
 
 @pytest.fixture
 def when_listening(monkeypatch):
@@ -16,13 +18,14 @@ def when_listening(monkeypatch):
         def arrange(in_threads=(), in_processes=()):
             clients = []
 
-            def hear(text):
-                if match := re.search(r"waiting for the classic .*:(\d+)$", text):
+            def hear(record):
+                if match := re.search(r"waiting for the classic .*:(\d+)$", record.getMessage()):
                     port = int(match[1])
                     clients.extend(threads.submit(each, port) for each in in_threads)
                     clients.extend(processes.enter_context(each(port)) for each in in_processes)
+                return True
 
-            monkeypatch.setattr("glueq.common.notices.logger.warning", hear)
+            monkeypatch.setattr(logger, "filters", [*logger.filters, hear])
             return clients
 
         yield arrange
