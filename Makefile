@@ -7,14 +7,19 @@ INSTALL_INPUTS := pyproject.toml setup.py constraints.txt $(CPP_FILES)
 # A failed build does not fail the install, so it must not leave the old kernels in use.
 INSTALL := rm -f $(NATIVE)/*.so && $(PIP) -e
 
-.PHONY: run test lint docs sanitize bench bench-learn gpu-check
+.PHONY: run test test-long lint docs sanitize bench bench-learn gpu-check
 
 # `make run ARGS="--rom breakout"` passes further flags on.
 run: .venv/installed
 	$(BIN)/python launcher.py $(or $(ARGS),--rom pong --target-score 19)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	@# Hundreds of processes import glueq, and Python may have been told to cache nothing.
+	@$(BIN)/python -m compileall -q agent analysis app common environment experiment glue storage
+	$(BIN)/python -m pytest -n 2 -m "not long" $(ARGS)
+
+test-long: .venv/installed-dev
+	$(BIN)/python -m pytest -n 2 -m long $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -43,7 +48,7 @@ sanitize: .venv/installed-dev
 		$(BIN)/python setup.py --quiet build --build-base build/sanitize --build-lib build/sanitize/lib
 	PYTHONPATH=$(CURDIR)/build/sanitize/lib ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		$(BIN)/python -m pytest -n 2 --capture=sys tests/agent/test_native_kernels.py
+		$(BIN)/python -m pytest -n 2 --capture=sys tests/agent/backends/test_native_kernels.py
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/throughput.py $(ARGS)

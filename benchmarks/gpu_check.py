@@ -43,7 +43,7 @@ def _plain(name: str) -> str:
 def steps_for(device: str) -> list[tuple[str, int]]:
     """Python's arguments, and limits in seconds that add up to less than 8 minutes."""
     tests = "cuda and not simulated_gpu" if device == "cuda" else "cpu or simulated_gpu"
-    folders = "tests/gpu tests/agent tests/experiment tests/other_agents"
+    folders = "tests/agent tests/experiment --ignore tests/agent/deploy"
     return [
         (f"-m pytest -q -n 6 {folders} -k '{tests}'", 170),
         (f"benchmarks/throughput.py --device {device} --rounds 3", 150),

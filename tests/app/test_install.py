@@ -44,6 +44,7 @@ def new_environment():
     return Path(paths["scripts"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("origin", ["wheel", "git", "git, with no compiler"])
 def test_glueq_trains_beside_a_users_own_agent_py(source, origin, monkeypatch):
     scripts, requirement = new_environment(), f"git+{source.as_uri()}"

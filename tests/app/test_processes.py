@@ -212,6 +212,7 @@ def test_max_restarts_answers_a_dead_role_and_loses_nothing():
 
 
 @posix_only
+@pytest.mark.long
 def test_a_short_soak():
     command = [sys.executable, ROOT / "benchmarks" / "soak.py", "--kills=4", "--tasks=relay"]
     result = subprocess.run(command, capture_output=True, text=True)

@@ -11,10 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from sweeps import namespaces
 
 from glueq.agent.resources import usable_cores
 
+import namespaces
 from support import (
     GLUEQ,
     TINY_ATARI,
@@ -25,6 +25,8 @@ from support import (
     train_in_process,
     wait_until,
 )
+
+pytestmark = pytest.mark.long
 
 # This agent needs no torch, which is slow to import.
 TABULAR = {"agent": "tabular", "epochs": 2, "steps_per_epoch": 200, "test_length": 20}

@@ -198,6 +198,7 @@ def test_where_every_trial_fails_the_status_is_1_and_the_same_command_tries_more
     assert "no trial finished" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_on_ray_a_search_resumes_and_stops_the_run_of_a_pruned_trial(
     here_in_place_of_ray, isolated
 ):
