@@ -109,7 +109,7 @@ def test_without_the_extra_the_video_is_a_gif(catch_run, monkeypatch):
 
 
 def test_a_run_that_was_only_found_has_none_of_its_code_loaded():
-    shutil.copy(ROOT / "environment" / "catch.py", "own_catch.py")
+    shutil.copy(ROOT / "environment" / "tasks" / "catch.py", "own_catch.py")
     settings = CATCH | {"env": "own_catch.py:Catch", "epochs": 1, "run_dir": "runs/a"}
     train_in_process(**settings)
     for path, has_video in (("runs", False), ("runs/a", True)):
