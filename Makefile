@@ -14,9 +14,10 @@ run: .venv/installed
 	$(BIN)/python launcher.py $(or $(ARGS),--rom pong --target-score 19)
 
 test: .venv/installed-dev
+	@# Three workers for two cores, since tests wait for processes.
 	@# Hundreds of processes import glueq, and Python may have been told to cache nothing.
 	@$(BIN)/python -m compileall -q agent analysis app common environment experiment glue storage
-	$(BIN)/python -m pytest -n 2 -m "not long" $(ARGS)
+	$(BIN)/python -m pytest -n 3 -m "not long" $(ARGS)
 
 test-long: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 -m long $(ARGS)

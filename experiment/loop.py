@@ -383,7 +383,7 @@ class Experiment:
         self._finish_pending()
         self.position.seconds = time.monotonic() - self._clock_origin
         if self._store.checkpoints is not None:
-            state = {name: part.get_state() for name, part in self._stateful_parts().items()}
+            state: State = {name: part.get_state() for name, part in self._stateful_parts().items()}
             state["held"] = self._held and self._held.to_state()
             state["position"] = dataclasses.asdict(self.position)
             checkpointing.save_checkpoint(self._glue, self._store, self.position.step, state)

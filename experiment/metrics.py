@@ -46,7 +46,8 @@ class HeldEpoch:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(**state | {"network": NetworkFile.from_state(state["network"])})
+        network = NetworkFile.from_state(state["network"])
+        return cls(state["epoch"], state["step"], state["frames"], network)
 
 
 @dataclasses.dataclass

@@ -67,7 +67,7 @@ def test_stopping_in_training_and_in_a_test_changes_nothing(monkeypatch, device,
     unbroken = train_in_process(**settings)
     most = 0.7 * settings["steps_per_epoch"]
     stop_when(monkeypatch, lambda run: run.position.step > most, **settings, run_dir="run")
-    stop_when(monkeypatch, lambda run: run._trial and run._trial.steps > 4, resume="run")
+    stop_when(monkeypatch, lambda run: run._evaluation and run._evaluation.steps > 4, resume="run")
     assert outcome(train_in_process(resume="run", agent="auto")) == outcome(unbroken)
     first, last = (outcome(unbroken)[f"network_file_{epoch}.pkl"] for epoch in (1, 2))
     assert first != last or name == "tabular"

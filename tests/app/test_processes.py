@@ -127,6 +127,7 @@ def test_a_signal_saves_the_run_and_leaves_nothing_behind(tmp_path, name, to, st
 
 
 @posix_only
+@pytest.mark.long
 def test_the_run_goes_on_under_nohup_after_a_long_pause_and_past_a_slow_role():
     with running(program=["nohup", *GLUEQ], start_new_session=True, stdin=subprocess.DEVNULL) as (
         launcher,
@@ -196,6 +197,7 @@ def test_a_system_without_ipc_or_posix_signals(tmp_path):
 
 
 @posix_only
+@pytest.mark.long
 def test_max_restarts_answers_a_dead_role_and_loses_nothing():
     arguments = [*TOY, "--epochs=10", "--steps-per-epoch=500"]
     with running(*arguments, "--run-dir=run", "--max-restarts=2") as (launcher, roles):

@@ -27,7 +27,10 @@ from support import (
     wait_until,
 )
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals"),
+]
 
 PAIR = {
     "env": "glueq/GridWorld-2x2-v0",

@@ -206,7 +206,7 @@ def test_running_moments_equal_those_of_all_the_data():
 
 
 def test_the_reward_scale_follows_the_size_of_returns():
-    scale = ReturnScale(copies=1, discount=0.5)
+    scale = ReturnScale(num_envs=1, discount=0.5)
     assert scale.value == 1
     for reward, starts in [(0, True), (0, False), (100, False), (100, False)]:
         scale.observe(0, reward, starts)

@@ -11,7 +11,6 @@ import optuna
 import pytest
 from hypothesis import given, strategies
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from sweeps import namespaces
 
 import glueq
 from glueq import cli
@@ -20,6 +19,7 @@ from glueq.reports import report
 from glueq.sweeps.config import Range, swept_options
 from glueq.sweeps.trials import objective
 
+import namespaces
 from support import GLUEQ, flags, read_csv, train_in_process
 
 # Each one-step game costs its price. With a file `dear`, more; and all but the first epoch is slow.

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import av
 import pytest
-from sweeps import namespaces
 
 import glueq
 from glueq.cli import main
 from glueq.trackers import tracker, tracking
 from glueq.trackers.tracker import Tracker
 
+import namespaces
 from support import CATCH, outcome, train_in_process
 from toys import Dice
 
