@@ -36,7 +36,10 @@ def about_runs(arms: Sequence[Arm]) -> Iterator[str]:
         configured = (run for run in arm.runs if run.settings)
         for twins in grouped(configured, lambda run: (run.environment, run.seed)).values():
             if len(twins) > 1:
-                yield f"{_names(twins)} have the same settings and seed, yet each counts as a seed."
+                yield (
+                    f"{_names(twins)} have the same settings and seed. Those whose scores are the "
+                    "same too count once."
+                )
 
 
 def _mixed_protocols(arms: Sequence[Arm]) -> Iterator[str]:

@@ -292,7 +292,7 @@ def compare(
         _field_of(arm, runs, at_frames)
         for arm in arms
         for runs in grouped(
-            (run for run in arm.runs if run.results), lambda run: run.suite
+            (run for run in arm.independent_runs if run.results), lambda run: run.suite
         ).values()
     ]
     fields: list[_Field] = []

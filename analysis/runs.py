@@ -159,8 +159,22 @@ class Arm:
     runs: list[RunData]
     differences: dict[str, str]  # its value of each name in which the arms differ
 
+    @functools.cached_property
+    def independent_runs(self) -> list[RunData]:
+        """All but repeats: runs whose scores a longer or earlier run of the same seed has too."""
+        repeats = set()
+        configured = (run for run in self.runs if run.settings)
+        for twins in grouped(configured, lambda run: (run.environment, run.seed)).values():
+            twins.sort(key=lambda run: -len(run.scores))
+            for index, run in enumerate(twins):
+                starts = (other.scores[: len(run.scores)] for other in twins[:index])
+                if any(np.array_equal(each, run.scores, equal_nan=True) for each in starts):
+                    repeats.add(run)
+        return [run for run in self.runs if run not in repeats]
+
     def runs_on(self, environment: str) -> list[RunData]:
-        return [run for run in self.runs if run.environment == environment]
+        """The independent runs that played it."""
+        return [run for run in self.independent_runs if run.environment == environment]
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:

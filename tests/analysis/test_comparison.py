@@ -132,6 +132,15 @@ def test_a_repeated_seed_is_named(made_up_run):
     assert says(report, "a and b have the same settings and seed")
 
 
+def test_a_repeated_run_counts_once(made_up_run):
+    first, other = made_up_run("a", [1, 2]), made_up_run("b", [4, 8], seed=1)
+    repeats = made_up_run("again", [1, 2]), made_up_run("shorter", [1])
+    expected = glueq.report(first, other)["comparisons"]
+    assert glueq.report(first, other, *repeats)["comparisons"] == expected
+    # As when no seed reaches a classic client.
+    assert glueq.report(first, other, made_up_run("apart", [1, 3]))["comparisons"] != expected
+
+
 def test_other_environments_are_compared_on_raw_scores(made_up_run):
     for seed in (1, 2):
         made_up_run(f"a{seed}", [seed], env="CartPole-v1", seed=seed, n_step=1)
