@@ -1,1 +1,1 @@
-"""QReplayBuffer, stored a frame at a time and sampled as windows."""
+"""The replay buffer, stored a frame at a time and sampled as windows."""
