@@ -197,13 +197,18 @@ class TighteningSettings(Settings, frozen=True):
     ] = "off"
     tightening_bounds: Annotated[int, about("K, the bounds taken each way", ge=1, le=64)] = 4
     tightening_reach: Annotated[
-        int, about("draw them from up to this many steps away; 0 takes the nearest", ge=0, le=1000)
+        int,
+        about(
+            "draw the bounds from up to this many steps away; 0 takes the nearest", ge=0, le=1000
+        ),
     ] = 0
     tightening_penalty: Annotated[float, about("the penalty's λ", ge=0)] = 4.0
     tightening_weight: Annotated[str, about("the usual target's share of a blend: a schedule")] = (
         "0.8"
     )
-    tightening_late: Annotated[bool, about("ignore upper bounds until that schedule ends")] = False
+    tightening_late: Annotated[
+        bool, about("ignore upper bounds until --tightening-weight's schedule ends")
+    ] = False
     tightening_earlier: Annotated[
         bool, about("also train the earlier step whose upper bound was broken")
     ] = False

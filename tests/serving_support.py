@@ -105,7 +105,8 @@ def serving(network, **flags):
         source, _ = Source.open(flags)
     notices += said
     module, hardware = source.settings.network_module, ComputeSettings.take_from(flags)
-    server = Server(source.path, source.read, module, settings, hardware, notices.append)
+    with logged(notices):
+        server = Server(source.path, source.read, module, settings, hardware)
     with listening(settings.address, settings.keys) as socket, logged(notices):
         socket.rcvtimeo = 10  # so that it stops at once
         address = socket.last_endpoint.decode()

@@ -12,7 +12,9 @@ class DdpgSettings(Settings, frozen=True):
     action_noise: Annotated[
         Literal["gaussian", "ornstein-uhlenbeck"], about("what is added to actions in training")
     ] = "gaussian"
-    noise_scale: Annotated[str, about("its σ, where actions span −1 to 1: a schedule")] = "0.1"
+    noise_scale: Annotated[
+        str, about("the action noise's σ, where actions span −1 to 1: a schedule")
+    ] = "0.1"
     twin_critics: Annotated[bool, about("targets take the lesser of two critics (TD3)")] = False
     actor_delay: Annotated[
         int, about("critic updates for each of the actor and the targets (TD3: 2)", ge=1)

@@ -19,7 +19,7 @@ from glueq.agent.networks import compatibility
 from glueq.agent.parts import Part
 from glueq.agent.player import Player
 from glueq.common.errors import BadInputError, GlueqError
-from glueq.common.notices import collected_notices
+from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.common.user_code import split_spec
 from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
@@ -118,10 +118,8 @@ _LOOK_SECONDS = 0.2
 class Successors:
     """`load` reads and opens the file. It runs once at once, and then on a thread of its own."""
 
-    def __init__(
-        self, path: Path, load: Callable[[], Loaded], notice: Callable[[str], None]
-    ) -> None:
-        self._path, self._load, self._notice = path, load, notice
+    def __init__(self, path: Path, load: Callable[[], Loaded]) -> None:
+        self._path, self._load = path, load
         self._tried = self._stamp()  # first, so that a change while it is read is not missed
         self.first = load()
         self._ready: queue.SimpleQueue[Loaded] = queue.SimpleQueue()
@@ -150,7 +148,7 @@ class Successors:
                 successor = self._load()
                 _check_fits(successor.stored, self.first.stored, self._path)
             except Exception as error:
-                self._notice(f"still serving the old network: {error}")
+                logger.warning(f"still serving the old network: {error}")
             else:
                 self._ready.put(successor)
 
@@ -204,22 +202,18 @@ class Server:
         module: str,
         settings: ServerSettings,
         hardware: ComputeSettings,
-        notice: Callable[[str], None],
     ) -> None:
-        self._path, self._settings, self._notice = path, settings, notice
+        self._path, self._settings = path, settings
         self._compute: Compute | None = None  # the first network decides it
 
         def load() -> Loaded:
             stored = read()
             if self._compute is None:
-                with collected_notices() as notices:
-                    self._compute = compute_for_playing(hardware, stored)
-                for text in notices:
-                    notice(text)
+                self._compute = compute_for_playing(hardware, stored)
             part = Part.of_network(stored.architecture, module)
             return Loaded(stored, open_player(stored, self._compute, settings.seed, part))
 
-        self._successors = Successors(path, load, notice)
+        self._successors = Successors(path, load)
         self.policy = ServedPolicy(self._successors.first, settings.test_epsilon)
 
     def run(self, socket: Socket, stop: StopRequest) -> None:
@@ -233,7 +227,7 @@ class Server:
                 if successor := successors.take():
                     policy.replace(successor)
                     step = successor.stored.step
-                    self._notice(
+                    logger.warning(
                         f"now serving the new {self._path}"
                         + (f", of step {step:,}" if step else "")
                     )

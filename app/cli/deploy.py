@@ -128,7 +128,7 @@ def serve_command(arguments: Sequence[str]) -> int:
         from glueq.agent.deploy.server import Server
 
         module = source.settings.module
-        server = Server(source.path, source.read, module, settings, hardware, logger.warning)
+        server = Server(source.path, source.read, module, settings, hardware)
         welcome = server.policy.welcome
         codes = f", for the joystick codes {list(welcome.action_codes)}"
         say(
