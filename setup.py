@@ -43,6 +43,7 @@ setup(
         for package, folder in FOLDERS.items()
         for name in (package, *(f"{package}.{child}" for child in find_packages(folder)))
     ],
+    include_package_data=False,  # or the C++ source is installed too
     package_data={
         "glueq": ["py.typed", "*.pkl"],
         "glueq.agent.backends.native": ["*.pyi"],
