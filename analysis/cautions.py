@@ -33,13 +33,11 @@ def about_runs(arms: Sequence[Arm]) -> Iterator[str]:
     if len(runs) > 1 and (unknown := [run for run in runs if not run.settings]):
         yield f"No config.toml says which protocol was used by {_names(unknown)}."
     for arm in arms:
-        configured = (run for run in arm.runs if run.settings)
-        for twins in grouped(configured, lambda run: (run.environment, run.seed)).values():
-            if len(twins) > 1:
-                yield (
-                    f"{_names(twins)} have the same settings and seed. Those whose scores are the "
-                    "same too count once."
-                )
+        for twins in arm.same_seed_runs():
+            yield (
+                f"{_names(twins)} have the same settings and seed. Those whose scores are the "
+                "same too count once."
+            )
 
 
 def _mixed_protocols(arms: Sequence[Arm]) -> Iterator[str]:

@@ -159,12 +159,17 @@ class Arm:
     runs: list[RunData]
     differences: dict[str, str]  # its value of each name in which the arms differ
 
+    def same_seed_runs(self) -> list[list[RunData]]:
+        """The groups of two or more runs that share an environment and a seed."""
+        configured = (run for run in self.runs if run.settings)
+        groups = grouped(configured, lambda run: (run.environment, run.seed))
+        return [twins for twins in groups.values() if len(twins) > 1]
+
     @functools.cached_property
     def independent_runs(self) -> list[RunData]:
         """All but repeats: runs whose scores a longer or earlier run of the same seed has too."""
         repeats = set()
-        configured = (run for run in self.runs if run.settings)
-        for twins in grouped(configured, lambda run: (run.environment, run.seed)).values():
+        for twins in self.same_seed_runs():
             twins.sort(key=lambda run: -len(run.scores))
             for index, run in enumerate(twins):
                 starts = (other.scores[: len(run.scores)] for other in twins[:index])

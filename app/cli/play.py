@@ -14,6 +14,7 @@ import msgspec
 from glueq.cli.flags import Parser
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
+from glueq.common.settings import Settings
 from glueq.common.terminal import say
 from glueq.config.commands import (
     NETWORK_HELP,
@@ -31,15 +32,22 @@ if TYPE_CHECKING:
 _EVAL_FLAGS = (*PLAY_FLAGS, "test_envs", "pause", "display_screen", *names_in(ProcessSettings))
 
 
+def _network_parser(
+    command: str, description: str, own: type[Settings], shared: Sequence[str]
+) -> Parser:
+    """For a command that plays NETWORK, with flags of its own and some of `glueq train`'s."""
+    parser = Parser(command, description, [], usage="NETWORK ")
+    parser.add_argument("network", metavar="NETWORK", help=NETWORK_HELP)
+    for option in options_of(own).values():
+        parser.add_option(option)
+    parser.add_settings(shared)
+    return parser
+
+
 def eval_command(arguments: Sequence[str]) -> int:
     """`glueq eval`: score a network on whole episodes."""
     description = "Score a network on whole episodes, played as in its run unless flags differ."
-    parser = Parser("eval", description, [], usage="NETWORK ")
-    parser.add_argument("network", metavar="NETWORK", help=NETWORK_HELP)
-    for option in options_of(EvaluationSettings).values():
-        parser.add_option(option)
-    parser.add_settings(_EVAL_FLAGS)
-    flags = parser.read(arguments)
+    flags = _network_parser("eval", description, EvaluationSettings, _EVAL_FLAGS).read(arguments)
     network, own = Path(flags.pop("network")), EvaluationSettings.take_from(flags)
 
     from glueq.play.evaluation import evaluate
@@ -73,12 +81,7 @@ def _as_text(result: "Evaluation") -> str:
 def watch_command(arguments: Sequence[str]) -> int:
     """`glueq watch`: show a network at play."""
     description = "Show a network at play, with its Q-values: in a window, or else as a video."
-    parser = Parser("watch", description, [], usage="NETWORK ")
-    parser.add_argument("network", metavar="NETWORK", help=NETWORK_HELP)
-    for option in options_of(WatchSettings).values():
-        parser.add_option(option)
-    parser.add_settings(PLAY_FLAGS)
-    flags = parser.read(arguments)
+    flags = _network_parser("watch", description, WatchSettings, PLAY_FLAGS).read(arguments)
     network, own = Path(flags.pop("network")), WatchSettings.take_from(flags)
     flags = pick(flags, PLAY_FLAGS)
 
