@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from glueq.agent.networks.listed_layers import read_layers
-from glueq.agent.schedules import Schedule, constant, read_schedule
+from glueq.agent.schedules import Horizons, Schedule, constant, read_schedule
 from glueq.common.errors import BadInputError, did_you_mean
 from glueq.common.settings import Settings, about
 from glueq.common.user_code import names_code
 
+MOST_N_STEP = 1000
 UPDATE_RULES = "deepmind_rmsprop", "rmsprop", "sgd", "adam"
 
 PARTS = {
@@ -82,11 +83,20 @@ class NetworkSettings(Settings, frozen=True):
     ] = 0
     value_min: Annotated[float, about("the lowest return of C51's distribution", ge=-1e30)] = -10.0
     value_max: Annotated[float, about("the highest return of C51's distribution", le=1e30)] = 10.0
+    atom_spacing: Annotated[
+        Literal["even", "sinh"], about("sinh puts the atoms closest together near a return of 0")
+    ] = "even"
+    quantiles: Annotated[
+        int, about("learn this many quantiles of the return (QR-DQN); 0 for none", ge=0, le=1024)
+    ] = 0
     noisy: Annotated[
         float, about("σ₀ of noisy dense layers, which explore by themselves; 0 for none", ge=0)
     ] = 0.0
     normalise_observations: Annotated[
         bool, about("centre and scale the inputs by statistics gathered in play")
+    ] = False
+    subtract_background: Annotated[
+        bool, about("centre normalised images on each pixel's usual value, and not on its mean")
     ] = False
     keep_colour: Annotated[bool, about("outside Atari, do not turn large images grey")] = True
     preprocessing_version: Annotated[
@@ -140,8 +150,22 @@ class LearnerSettings(Settings, frozen=True):
     ] = 0.0
     l1: Annotated[float, about("the penalty L1·Σ|w|, on layers that list none", ge=0)] = 0.0
     l2: Annotated[float, about("the penalty L2·Σw²/2, on layers that list none", ge=0)] = 0.0
+    weight_decay: Annotated[
+        float, about("decoupled, as in AdamW: weights shrink by this × the learning rate", ge=0)
+    ] = 0.0
     discount: Annotated[float, about("γ, the discount on later rewards", ge=0, le=1)] = 0.99
-    n_step: Annotated[int, about("rewards summed before bootstrapping", ge=1, le=1000)] = 1
+    discount_schedule: Annotated[str, about("a schedule in place of --discount")] = ""
+    n_step: Annotated[int, about("rewards summed before bootstrapping", ge=1, le=MOST_N_STEP)] = 1
+    n_step_schedule: Annotated[str, about("a schedule in place of --n-step; rounded")] = ""
+    hl_gauss: Annotated[
+        float,
+        about("with --atoms, HL-Gauss in place of C51: its σ, in atoms; 0 for none", ge=0, le=10),
+    ] = 0.0
+    munchausen: Annotated[
+        float,
+        about("Munchausen DQN's α, which widens the best action's lead; 0 for none", ge=0, le=1),
+    ] = 0.0
+    munchausen_temperature: Annotated[float, about("Munchausen DQN's τ", ge=1e-6)] = 0.03
     double_q: Annotated[
         bool, about("the online network picks the next action, and the target values it")
     ] = False
@@ -166,6 +190,13 @@ class LearnerSettings(Settings, frozen=True):
             "evaluation and network files get the weights averaged over about this many steps", ge=0
         ),
     ] = 0
+    reset_interval: Annotated[
+        int, about("steps between resets of the network's weights; 0 for none", ge=0)
+    ] = 0
+    reset_count: Annotated[int, about("resets after which there are no more; 0 for any", ge=0)] = 0
+    reset_keep: Annotated[
+        float, about("the share of the encoder's weights that a reset keeps", ge=0, le=1)
+    ] = 0.5
     rewards: Annotated[
         Literal["clip", "scale", "raw"],
         about("learn from rewards clipped to ±1, scaled by the size of returns, or as they are"),
@@ -174,6 +205,11 @@ class LearnerSettings(Settings, frozen=True):
 
     def __post_init__(self) -> None:
         self.learning_rates()
+        self.horizons()
+        if self.weight_decay * max(self.learning_rates().values) >= 1:
+            raise BadInputError(
+                f"--weight-decay {self.weight_decay:g} times the learning rate must be below 1"
+            )
         if (rule := self.update_rule) not in UPDATE_RULES and not names_code(rule):
             raise BadInputError(
                 f"--update-rule must be one of {', '.join(UPDATE_RULES)}, or a SPEC such as "
@@ -187,6 +223,33 @@ class LearnerSettings(Settings, frozen=True):
     def learning_rates(self) -> Schedule:
         text = self.learning_rate_schedule or repr(self.learning_rate)
         return read_schedule(text, "--learning-rate-schedule")
+
+    def horizons(self) -> Horizons:
+        n_steps = self.n_step_schedule or repr(self.n_step)
+        discounts = self.discount_schedule or repr(self.discount)
+        return Horizons(
+            read_schedule(n_steps, "--n-step-schedule", MOST_N_STEP, lowest=1),
+            read_schedule(discounts, "--discount-schedule", 1),
+        )
+
+    def resets_by(self, step: int) -> int:
+        """How many resets are due by then."""
+        due = step // self.reset_interval if self.reset_interval else 0
+        return min(due, self.reset_count or due)
+
+
+class AugmentationSettings(Settings, frozen=True):
+    """Image augmentation"""
+
+    random_shift: Annotated[
+        int, about("in training, move each state's images by up to this many pixels", ge=0, le=64)
+    ] = 0
+    random_intensity: Annotated[
+        float, about("in training, the deviation of a random gain on images", ge=0, lt=0.5)
+    ] = 0.0
+    augment_targets: Annotated[
+        bool, about("also shift and scale the next states, from which targets come")
+    ] = True
 
 
 class TighteningSettings(Settings, frozen=True):
@@ -268,6 +331,9 @@ class ExplorationSettings(Settings, frozen=True):
     exploration_streak: Annotated[
         int, about("in training, a random action is held for 1 to this many steps", ge=1, le=1000)
     ] = 1
+    act_with_average: Annotated[
+        bool, about("in training too, play the weights that --average-steps averages")
+    ] = False
     guide: Annotated[
         str, about("explore as a classifier does: fitted to demonstrations, or from an .npz")
     ] = ""
@@ -331,6 +397,7 @@ class AgentConfig(NamedTuple):
 
     network: NetworkSettings
     learner: LearnerSettings
+    augmentation: AugmentationSettings
     tightening: TighteningSettings
     replay: ReplaySettings
     exploration: ExplorationSettings

@@ -99,8 +99,12 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
             self.compute = compute
             self.progress = Progress(self.first.step or 0, self.first.reward_scale, not self.stored)
             self.preprocess = Preprocessor(setup.task.observations, architecture)
-            self._input_statistics = InputStatistics(architecture)
-            self._return_scale = ReturnScale(setup.training_copies, self.config.learner.discount)
+            self._input_statistics = InputStatistics(
+                architecture, self.config.network.subtract_background
+            )
+            self._return_scale = ReturnScale(
+                setup.training_copies, self.config.learner.horizons().last_discount
+            )
             self.ranks = None
             self.build(compute)
             if self.ranks:

@@ -30,18 +30,48 @@ class Moments:
         self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
 
 
+class Background:
+    """Each pixel's usual value, by Boyer and Moore's majority vote."""
+
+    _LEAST_LEAD = 0.2  # of the frames. A value that 60% of them have is sure to reach it
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._leader, self._lead = np.zeros(shape, np.uint8), np.zeros(shape, np.int32)
+
+    def add(self, batch: np.ndarray) -> None:
+        for frame in batch:
+            np.copyto(self._leader, frame, where=self._lead == 0)
+            self._lead += np.where(frame == self._leader, 1, -1)
+
+    def pixels(self, moments: Moments) -> np.ndarray:
+        """Whole numbers: where no value is clearly the usual one, the rounded mean."""
+        is_clear = self._lead >= self._LEAST_LEAD * moments.count
+        return np.where(is_clear, self._leader, moments.mean.round())
+
+    def get_state(self) -> State:
+        return {"leader": self._leader.copy(), "lead": self._lead.copy()}
+
+    def set_state(self, state: State) -> None:
+        self._leader[...], self._lead[...] = state["leader"], state["lead"]
+
+
 class InputStatistics:
     """The `mean` and `deviation` weights of the normalised branches.
 
     Vectors are followed for the whole run, since their range grows with the agent's skill.
-    Images are followed only until learning begins: their mean is the background.
+    Images are followed only until learning begins.
     """
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, subtracts_background: bool = False) -> None:
         self._branches = {
             f"branch{index}_input": (branch, Moments(branch.frame_shape))
             for index, branch in enumerate(architecture.branches, 1)
             if branch.normalised
+        }
+        self._backgrounds = {
+            name: Background(branch.frame_shape)
+            for name, (branch, _) in self._branches.items()
+            if subtracts_background and branch.frame_dtype == np.uint8
         }
 
     def observe(self, frames: Columns, learning: bool) -> dict[str, np.ndarray]:
@@ -56,6 +86,10 @@ class InputStatistics:
                 moments.mean = column[0].astype(float)  # or rounding would hide a small variance
             moments.add(column)
             mean, variance = moments.mean, moments.variance
+            if background := self._backgrounds.get(name):
+                background.add(column)
+                mean = background.pixels(moments)
+                variance = variance + (moments.mean - mean) ** 2
             variance, size = (variance.mean(), 1.0) if is_picture else (variance, mean**2)
             # An input that has never varied keeps its own units.
             varies = variance > (1e-28 if branch.dtype else 1e-12) * size + 1e-70
@@ -66,11 +100,15 @@ class InputStatistics:
         return changed
 
     def get_state(self) -> State:
-        return {name: moments.get_state() for name, (_, moments) in self._branches.items()}
+        return {name: part.get_state() for name, part in self._parts().items()}
 
     def set_state(self, state: State) -> None:
-        for name, (_, moments) in self._branches.items():
-            moments.set_state(state[name])
+        for name, part in self._parts().items():
+            part.set_state(state[name])
+
+    def _parts(self) -> dict[str, Moments | Background]:
+        moments = {name: moments for name, (_, moments) in self._branches.items()}
+        return moments | {f"{name}.background": each for name, each in self._backgrounds.items()}
 
 
 class ReturnScale:

@@ -1,5 +1,6 @@
-"""Optimizers: deep_q_rl's three rules, Adam, or any of torch's; with penalties and clipping."""
+"""Optimizers: deep_q_rl's three rules, Adam or torch's; with penalties, decay and clipping."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,6 +48,7 @@ class Optimizer:
             else _BuiltInRule(parameters, config.learner, compute)
         )
         self.get_state, self.set_state = self._rule.get_state, self._rule.set_state
+        self.reset = self._rule.reset
 
     def step(self, gradients: list[Tensor], learning_rate: float | Tensor, seed: int = 0) -> None:
         """It overwrites the gradients, each of which must be laid out as its parameter is."""
@@ -78,6 +80,13 @@ def clip(gradients: list[Tensor], norm: float = 0.0, value: float = 0.0) -> None
         torch._foreach_mul_(gradients, (norm / total).clamp(max=1))
 
 
+@torch.no_grad()
+def decay_weights(parameters: Sequence[Tensor], share: float | Tensor) -> None:
+    """Loshchilov and Hutter 2019. As is usual, biases and other vectors keep their size."""
+    if weights := [each for each in parameters if each.ndim > 1]:
+        torch._foreach_mul_(weights, 1 - share)
+
+
 class _BuiltInRule:
     """It touches only tensors, so it can be part of a CUDA graph."""
 
@@ -90,11 +99,16 @@ class _BuiltInRule:
         self._parameters = [each.detach() for each in parameters]
         self._count = torch.zeros((), device=compute.device)
         self._is_native = compute.is_native and all(p.dtype == torch.float32 for p in parameters)
+        is_plain_adam = settings.update_rule == "adam" and not settings.momentum
+        # The native Adam applies the decay in the same pass.
+        self._fused_decay = settings.weight_decay if self._is_native and is_plain_adam else 0.0
         # Each one's axes in the order of memory: convolutions' weights are stored channels last.
         self._axes = [sorted(range(p.ndim), key=p.stride, reverse=True) for p in parameters]
 
     def apply(self, gradients: list[Tensor], learning_rate: float | Tensor, seed: int) -> None:
         self._count += 1
+        if self._settings.weight_decay and not self._fused_decay:
+            decay_weights(self._parameters, learning_rate * self._settings.weight_decay)
         # Momentum acts on the finished step: u <- μu + Δ; θ <- θ + u.
         if velocities := self._memory.get("velocity"):
             torch._foreach_mul_(velocities, self._settings.momentum)
@@ -108,6 +122,10 @@ class _BuiltInRule:
                 self._add_rmsprop_step(targets, gradients, learning_rate)
         if velocities:
             torch._foreach_add_(self._parameters, velocities)
+
+    def reset(self) -> None:
+        """Forget all gradients, in place."""
+        torch._foreach_zero_([self._count, *itertools.chain(*self._memory.values())])
 
     def get_state(self) -> State:
         return {"count": self._count.item()} | {
@@ -148,7 +166,7 @@ class _BuiltInRule:
             )
             step = self._count.item(), float(rate), *_ADAM_BETAS, epsilon
             kernels = self._compute.native_kernels()
-            kernels.adam(parameters, slopes, means, mean_squares, *step, weight_decay=0.0)
+            kernels.adam(parameters, slopes, means, mean_squares, *step, self._fused_decay)
             return
         # The kernel behind torch.optim.Adam(fused=True), which takes seconds to import.
         torch._fused_adam_(
@@ -169,7 +187,7 @@ class _TorchRule:
     """`--update-rule` as a SPEC: `Name(parameters, lr=..., **arguments)`."""
 
     def __init__(self, parameters: Sequence[Tensor], settings: LearnerSettings, part: Part) -> None:
-        self._parameters, self._part = parameters, part
+        self._parameters, self._part, self._decay = parameters, part, settings.weight_decay
         if part.keywords(parameters, lr=None)["lr"] is not None:
             raise BadInputError("--optimizer-arg takes no lr; use --learning-rate")
         if settings.momentum:
@@ -177,14 +195,20 @@ class _TorchRule:
         self._optimizer = part.build(list(parameters), lr=max(settings.learning_rates().values))
         if not isinstance(self._optimizer, torch.optim.Optimizer):
             raise BadInputError(f"{part} gave {self._optimizer!r:.60}, not a torch optimizer")
+        self._first_state = self.get_state() if settings.reset_interval else {}
 
     def apply(self, gradients: list[Tensor], learning_rate: float | Tensor, seed: int) -> None:
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
             parameter.grad = gradient
         for group in self._optimizer.param_groups:
             group["lr"] = float(learning_rate)
+        if self._decay:
+            decay_weights(self._parameters, float(learning_rate) * self._decay)
         with seeded_torch(seed, gradients[0].device):
             self._part.call(self._optimizer.step)
+
+    def reset(self) -> None:
+        self.set_state(self._first_state)
 
     def get_state(self) -> State:
         """Tensors travel as arrays, apart from the plain data around them."""

@@ -106,7 +106,7 @@ _OF_NETWORKS = {
     *("network_type", "layer", "phi_length", "normalise_observations", "keep_colour"),
     *("preprocessing_version", "update_rule", "learning_rate", "learning_rate_schedule"),
     *("rms_decay", "rms_epsilon", "adam_epsilon", "momentum", "batch_size"),
-    *("clip_gradient_norm", "clip_gradient_value"),
+    *("clip_gradient_norm", "clip_gradient_value", "weight_decay", "subtract_background"),
     *("discount", "rewards", "death_ends_episode", "test_epsilon"),
 }
 _OF_REPLAY = {

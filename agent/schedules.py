@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import math
 import re
+from typing import NamedTuple
 
 from glueq.common.errors import BadInputError
 
@@ -33,13 +34,38 @@ class Schedule:
         return (1 - progress) * values[after - 1] + progress * values[after]
 
 
+class Horizon(NamedTuple):
+    """How far an update's targets look ahead."""
+
+    n_step: int
+    discount: float
+
+
+class Horizons(NamedTuple):
+    """The schedules of n and of the discount."""
+
+    n_steps: Schedule
+    discounts: Schedule
+
+    def __call__(self, step: float) -> Horizon:
+        return Horizon(round(self.n_steps(step)), self.discounts(step))
+
+    @property
+    def most_n_step(self) -> int:
+        return round(max(self.n_steps.values))
+
+    @property
+    def last_discount(self) -> float:
+        return self.discounts.values[-1]
+
+
 def constant(value: float) -> Schedule:
     """A schedule that never changes."""
     return Schedule((0,), (value,))
 
 
-def read_schedule(text: str, flag: str, highest: float = math.inf) -> Schedule:
-    """Parse a schedule whose values lie from 0 to `highest`. `flag` is for messages."""
+def read_schedule(text: str, flag: str, highest: float = math.inf, lowest: float = 0) -> Schedule:
+    """Parse a schedule whose values lie from `lowest` to `highest`. `flag` is for messages."""
     try:
         schedule = _parse(text.strip().lower())
     except ValueError:
@@ -47,8 +73,10 @@ def read_schedule(text: str, flag: str, highest: float = math.inf) -> Schedule:
     steps = schedule.steps
     if steps[0] < 0 or any(later <= earlier for earlier, later in itertools.pairwise(steps)):
         raise BadInputError(f"{flag} {text}: its steps must rise, from 0 or more")
-    if not all(0 <= value <= highest for value in schedule.values):
-        allowed = f"from 0 to {highest:g}" if math.isfinite(highest) else "at least 0"
+    if not all(lowest <= value <= highest for value in schedule.values):
+        allowed = (
+            f"from {lowest:g} to {highest:g}" if math.isfinite(highest) else f"at least {lowest:g}"
+        )
         raise BadInputError(f"{flag} {text}: its values must be {allowed}")
     return schedule
 

@@ -19,12 +19,14 @@ from glueq.glue.machine import Episode, Glue, PendingVectorStep, VectorStep
 from glueq.glue.messages import State
 
 _STORED_FIELDS = ("copy", "score", "steps", "frames", "capped")  # an `Episode` in a checkpoint
+_LEAST_ROUND_EPISODES = 8
 
 
 class EvaluationPhase:
     """Starts episodes until a budget is spent, and then lets every one of them finish.
 
-    Counting the first episodes to finish instead would favour the short ones.
+    Counting the first episodes to finish instead would favour the short ones. While the mean is at
+    `target_score` or above, further rounds are played, up to `target_episodes`: a few may be luck.
     """
 
     def __init__(
@@ -36,12 +38,16 @@ class EvaluationPhase:
         step_budget: float = math.inf,
         episode_budget: float = math.inf,
         pause_seconds: float = 0.0,
+        target_score: float | None = None,
+        target_episodes: int = 1,
     ) -> None:
         self._glue = glue
         self._env_ids = env_ids
         self._frame_cap = frame_cap
         self._step_budget, self._episode_budget = step_budget, episode_budget
         self._pause_seconds = pause_seconds
+        self._target_score, self._target_episodes = target_score, target_episodes
+        self._round_ends_at = 0  # in episodes, once the target is being confirmed
         self.steps = 0
         self._episodes: list[Episode | None] = []  # in the order in which they started
         self._episode_of_env: dict[int, int] = {}
@@ -57,6 +63,8 @@ class EvaluationPhase:
             step_budget=math.inf if settings.test_episodes else settings.test_length,
             episode_budget=settings.test_episodes or math.inf,
             pause_seconds=settings.pause,
+            target_score=settings.target_score,
+            target_episodes=settings.target_episodes,
         )
 
     @property
@@ -68,6 +76,8 @@ class EvaluationPhase:
         """Set the environments stepping, unless they are. False once the last episode has ended."""
         if self.in_flight is None:
             counters = self._glue.counters
+            if not self._episode_of_env and not self._has_budget():
+                self._confirm_target()
             if env_ids := [i for i in self._env_ids if counters[i].running or self._begin(i)]:
                 self.in_flight = self._glue.begin(env_ids)
         return self.in_flight is not None
@@ -89,19 +99,31 @@ class EvaluationPhase:
     def get_state(self) -> State:
         return {
             "steps": self.steps,
+            "round_ends_at": self._round_ends_at,
             "games": [each and _as_stored(each) for each in self._episodes],
             "game_of_copy": list(self._episode_of_env.items()),
         }
 
     def set_state(self, state: State) -> None:
-        self.steps = state["steps"]
+        self.steps, self._round_ends_at = state["steps"], state.get("round_ends_at", 0)
         self._episodes = [each and _from_stored(each) for each in state["games"]]
         self._episode_of_env = dict(state["game_of_copy"])
+
+    def _has_budget(self) -> bool:
+        started = len(self._episodes)
+        is_unspent = self.steps < self._step_budget and started < self._episode_budget
+        return is_unspent or started < self._round_ends_at
+
+    def _confirm_target(self) -> None:
+        scores = [episode.score for episode in self.episodes]
+        if self._target_score is not None and sum(scores) / len(scores) >= self._target_score:
+            more = max(2 * len(scores), len(self._env_ids), _LEAST_ROUND_EPISODES)
+            self._round_ends_at = min(len(scores) + more, self._target_episodes)
 
     def _begin(self, env_id: int) -> bool:
         # An episode that a resume could not bring back is played again, whatever the budget.
         if env_id not in self._episode_of_env:
-            if self.steps >= self._step_budget or len(self._episodes) >= self._episode_budget:
+            if not self._has_budget():
                 return False
             self._episode_of_env[env_id] = len(self._episodes)
             self._episodes.append(None)

@@ -36,6 +36,12 @@ class ScheduleSettings(Settings, frozen=True):
     target_score: (
         Annotated[float, about("stop once an evaluation's mean score reaches this")] | None
     ) = None
+    target_episodes: Annotated[
+        int,
+        about(
+            "an evaluation that reaches the target goes on to this many episodes", ge=1, le=100_000
+        ),
+    ] = 30
     num_envs: Annotated[int, about("parallel environments in training", ge=1, le=512)] = 1
     copy_groups: Annotated[
         int,

@@ -46,11 +46,15 @@ class Dense(msgspec.Struct, frozen=True):
 
 
 class Support(msgspec.Struct, frozen=True):
-    """The evenly spaced returns over which a distributional network spreads its belief."""
+    """The returns over which a categorical network spreads its belief.
+
+    They are evenly spaced or, with `sinh`, their inverse sinh is: dense near 0, and sparse far out.
+    """
 
     atoms: Annotated[int, msgspec.Meta(ge=2, le=1024)]
     low: Annotated[float, msgspec.Meta(ge=-3e38)]
     high: Annotated[float, msgspec.Meta(le=3e38)]
+    spacing: Literal["even", "sinh"] = "even"
 
 
 class UserModule(msgspec.Struct, frozen=True):
@@ -137,6 +141,8 @@ class Architecture(msgspec.Struct, frozen=True):
     noisy: bool = False  # the layers after the join also have `NAME.weight_noise` and `.bias_noise`
     dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0  # of those layers' inputs
     module: UserModule | None = None
+    # Above 0, each output is this many quantiles of the return, whose mean is its value.
+    quantiles: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0
 
     @property
     def observed_branches(self) -> list[Branch]:
@@ -183,7 +189,7 @@ class Architecture(msgspec.Struct, frozen=True):
         features += self.actions * self.action_input
         hidden, features = _dense_layers("", self.hidden, features)
         outputs = 1 if self.action_input else self.actions + self.dueling
-        shape = (outputs * (self.support.atoms if self.support else 1), features)
+        shape = (outputs * (self.support.atoms if self.support else self.quantiles or 1), features)
         return [*hidden, Layer("output", shape, has_bias=self.output_bias, activation="linear")]
 
     def layers(self) -> list[Layer]:

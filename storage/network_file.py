@@ -134,6 +134,7 @@ def _check_layers(agent: str, architecture: Architecture) -> None:
     if (
         (architecture.action_input and (architecture.dueling or architecture.dropout))
         or (architecture.support and architecture.support.low >= architecture.support.high)
+        or (architecture.quantiles and (architecture.support or not architecture.has_own_layers))
         or (agent != "dqn" and msgspec.structs.replace(architecture, output_bias=True) != plain)
         or (agent == TABULAR and architecture.history_frames > _MAX_TABLE_HISTORY)
     ):

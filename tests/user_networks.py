@@ -14,3 +14,8 @@ class Wide(nn.Sequential):
             nn.Dropout(0.2),
             nn.Linear(units, actions),
         )
+
+
+class Flat(nn.Sequential):
+    def __init__(self, shape):
+        super().__init__(nn.Flatten(), nn.Linear(math.prod(shape), 8), nn.ReLU())

@@ -96,7 +96,8 @@ class QAgent(NetworkAgent):
         self._whole_chunks = {name: part for name, part in unchanging.items() if part}
 
         self._acting_noise = generator(setup.seed, "acting noise")
-        noisy_q_values = _q_function(network, lambda: self._acting_noise if self.explores else None)
+        acting = learner.ema_network if exploration.act_with_average else network
+        noisy_q_values = _q_function(acting, lambda: self._acting_noise if self.explores else None)
         exploring = GreedyPolicy(
             noisy_q_values, self.actions, exploration.exploration_streak, guide
         )

@@ -57,6 +57,10 @@ class Batch(NamedTuple, Generic[_Array]):
     dropout_masks: dict[str, _Array] = {}  # by layer: [B, its inputs]
     future: Future[_Array] | None = None
     bounds: Bounds[_Array] | None = None
+    legal: _Array | None = None  # [B, A]: in `states`
+    # [B, 3]: what `--random-shift` does to `states` and `next_states` as a network reads them.
+    jitters: _Array | None = None
+    next_jitters: _Array | None = None
 
     def map_states(self, function: Callable[[list[Any], int], list[Any]]) -> "Batch[_Array]":
         """`function` gets each set of states, and the number of axes before the history's."""
@@ -109,4 +113,5 @@ def to_batch(transitions: Transitions, architecture: Architecture) -> Batch[np.n
         transitions.weights,
         future=future,
         bounds=bounds,
+        legal=transitions.legal,
     )

@@ -1,6 +1,7 @@
 """One update of the Q-network from one batch."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -13,8 +14,10 @@ from glueq.agent.augmentations import Augmentation
 from glueq.agent.config import AgentConfig
 from glueq.agent.dqn.batch import Batch, StepInputs
 from glueq.agent.dqn.objectives import AuxiliaryLoss, NetworkView, choose_objective
+from glueq.agent.networks.jitter import draw_jitters
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.agent.networks.network import Network, States
+from glueq.agent.networks.resets import reset_weights
 from glueq.agent.optimizers import Optimizer
 from glueq.agent.parts import NO_PARTS, UserParts, seeded_torch
 from glueq.common.errors import DivergedError
@@ -76,6 +79,13 @@ class QLearner:
         # Over all updates. The first sums the batch losses' square roots, which deep_q_rl logs.
         self.totals = {"loss_total": 0.0}
         self._target_period = -1  # the one in which the target was last copied
+        self._last_reset: tuple[int, int] | None = None  # its number, and `updates` at the time
+        # A shift leaves at least a row and a column of every image.
+        sides = [min(b.frame_shape[:2]) for b in architecture.branches if b.kind == "picture"]
+        self._shift_pixels = min(config.augmentation.random_shift, min(sides, default=1) - 1)
+        self._augments = bool(
+            sides and (self._shift_pixels or config.augmentation.random_intensity)
+        )
         self._learning_rates = settings.learning_rates()
         self._tightening_weights = config.tightening.weights()
         self._random = generator(seed, "update noise")
@@ -101,12 +111,12 @@ class QLearner:
         self, batch: Batch[Tensor], inputs: StepInputs, seed: int
     ) -> tuple[UpdateResult, list[Tensor]]:
         """It depends on nothing but the weights and its arguments. The seed is for users' code."""
-        online, target = self._views(batch, inputs)
         if not self.runs_users_code:
-            output = self.objective(batch, online, target, inputs)
+            output = self.objective(batch, *self._views(batch, inputs), inputs)
         else:
             with seeded_torch(seed, self.network.compute.device):
                 batch = self._for_users_code(batch)
+                online, target = self._views(batch, inputs)
                 output = self.objective(batch, online, target, inputs)
                 if "auxiliary" in self.user_modules:
                     output = self.user_modules["auxiliary"](output, batch, online, target)
@@ -125,14 +135,17 @@ class QLearner:
     def begin_update(
         self, batch: Batch[np.ndarray], moves_target: bool = True
     ) -> tuple[Batch[np.ndarray], StepInputs, int]:
-        """Count an update, copy the target if that is due, and draw the update's arguments."""
+        """Count an update, reset or copy whatever is due, and draw the update's arguments."""
         settings, network, random = self.config.learner, self.network, self._random
+        updates_since_reset = self.updates - self._reset_if_due()
         if moves_target:
             self._copy_target_if_due()
         self.updates += 1
-        averaged_updates = min(self._updates_in(settings.average_steps), self.updates)
+        averaged_updates = min(self._updates_in(settings.average_steps), updates_since_reset + 1)
         online_noise = network.draw_noise(random)
         batch = batch._replace(dropout_masks=network.draw_dropout(random, len(batch.actions)))
+        if self._augments:
+            batch = self._with_jitters(batch)
         inputs = StepInputs(
             self.learning_rate,
             target_tau=settings.target_tau if settings.target_tau and moves_target else None,
@@ -164,6 +177,12 @@ class QLearner:
     @property
     def learning_rate(self) -> float:
         return self._learning_rates(self.step)
+
+    @property
+    def steps_since_reset(self) -> int:
+        """On which the schedules of n and of the discount depend."""
+        settings = self.config.learner
+        return self.step - settings.resets_by(self.step) * settings.reset_interval
 
     @property
     def sums_losses(self) -> bool:
@@ -198,6 +217,7 @@ class QLearner:
             "update_rule": self.optimizer.get_state(),
             "user_modules": {name: np.array(x.numpy(force=True)) for name, x in modules.items()},
             "counts": [self.updates, self.step, self.episodes, self._target_period],
+            "last_reset": self._last_reset and list(self._last_reset),
             "totals": dict(self.totals),
             "generator": generator_state(self._random),
         }
@@ -209,16 +229,39 @@ class QLearner:
         modules = state.get("user_modules", {})
         self.user_modules.load_state_dict({name: torch.tensor(x) for name, x in modules.items()})
         self.updates, self.step, self.episodes, self._target_period = state["counts"]
+        self._last_reset = state.get("last_reset") and tuple(state["last_reset"])
         self.totals = dict(state["totals"])
         set_generator_state(self._random, state["generator"])
 
     def _views(self, batch: Batch[Tensor], inputs: StepInputs) -> tuple[NetworkView, NetworkView]:
         """The online and the target network."""
-        selector = None
+        jitters = (batch.states, batch.jitters), (batch.next_states, batch.next_jitters)
+        view, selector = functools.partial(NetworkView, jitters=jitters), None
         if self.config.learner.double_q:
-            selector = NetworkView(self.network, inputs.target_noise, False, None)
-        online = NetworkView(self.network, inputs.online_noise | batch.dropout_masks, True, None)
-        return online, NetworkView(self.target_network, inputs.target_noise, False, selector)
+            selector = view(self.network, inputs.target_noise, False, None)
+        online = view(self.network, inputs.online_noise | batch.dropout_masks, True, None)
+        return online, view(self.target_network, inputs.target_noise, False, selector)
+
+    def _with_jitters(self, batch: Batch[np.ndarray]) -> Batch[np.ndarray]:
+        settings = self.config.augmentation
+        sizes = len(batch.actions), self._shift_pixels, settings.random_intensity
+        return batch._replace(
+            jitters=draw_jitters(self._random, *sizes),
+            next_jitters=draw_jitters(self._random, *sizes) if settings.augment_targets else None,
+        )
+
+    def _reset_if_due(self) -> int:
+        """Nikishin et al. 2022. Returns the count of updates at the latest reset, or 0."""
+        due = self.config.learner.resets_by(self.step)
+        done, updates = self._last_reset = self._last_reset or (due, 0)
+        if due == done:
+            return updates
+        self._last_reset = due, self.updates
+        self.network.set_weights(reset_weights(self.network, self.config, self._random))
+        self.optimizer.reset()
+        if self.target_network is not self.network:
+            self.target_network.move_towards(self.network)
+        return self.updates
 
     def _for_users_code(self, batch: Batch[Tensor]) -> Batch[Tensor]:
         """Augmented, and with a mask even where every action is legal."""

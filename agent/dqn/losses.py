@@ -3,8 +3,12 @@
 A discount is that of the next state's value: 0 at a terminal, but not at a time limit.
 """
 
+import math
+
 import torch
 from torch import Tensor
+
+from glueq.storage.architecture import Support
 
 _BLEND_MARGIN = 0.1  # by which a bound must be broken to count
 
@@ -51,13 +55,56 @@ def categorical_target(
 ) -> Tensor:
     """[B], [B], [B, Z], [Z] -> [B, Z]: each moved atom's chance, split between its neighbours."""
     moved = (returns[:, None] + discounts[:, None] * atoms).clamp(atoms[0], atoms[-1])
-    nearness = 1 - (moved[:, :, None] - atoms).abs() / (atoms[1] - atoms[0])
+    offsets, gaps = moved[:, :, None] - atoms, atoms.diff()
+    below, above = torch.cat([gaps[:1], gaps]), torch.cat([gaps, gaps[-1:]])
+    nearness = 1 - offsets.abs() / torch.where(offsets < 0, below, above)
     return (probabilities[:, :, None] * nearness.clamp(min=0)).sum(dim=1)
+
+
+def gaussian_target(returns: Tensor, support: Support, deviation_atoms: float) -> Tensor:
+    """[B] -> [B, Z]: each atom's share of a Gaussian about the return, cut off at the ends.
+
+    With sinh spacing it is a Gaussian in the inverse sinh. Smoothing there multiplies the mean by
+    a constant, which would act as a higher discount, so the return is first divided by that.
+    """
+    low, high, is_even = support.low, support.high, support.spacing == "even"
+    low, high = (low, high) if is_even else (math.asinh(low), math.asinh(high))
+    gap = (high - low) / (support.atoms - 1)
+    deviation = deviation_atoms * gap
+    if not is_even:
+        growth = math.exp(deviation**2 / 2) * math.sinh(gap / 2) / (gap / 2)
+        returns = (returns / growth).asinh()
+    edges = torch.linspace(low - gap / 2, high + gap / 2, support.atoms + 1, device=returns.device)
+    shares = ((edges - returns.clamp(low, high)[:, None]) / (deviation * math.sqrt(2))).erf().diff()
+    return shares / shares.sum(dim=1, keepdim=True)
 
 
 def categorical_loss(logits: Tensor, target: Tensor) -> Tensor:
     """[B, Z], [B, Z] -> [B]: the Kullback-Leibler divergence."""
     return (torch.xlogy(target, target) - target * logits.log_softmax(dim=1)).sum(dim=1)
+
+
+def quantile_loss(quantiles: Tensor, targets: Tensor, clip_delta: float) -> Tensor:
+    """[B, N], [B, N] -> [B]: summed over the quantiles, and averaged over the targets.
+
+    Errors below `clip_delta` are squared (Huber). With 0, it is plain quantile regression.
+    """
+    count = quantiles.shape[1]
+    levels = (torch.arange(count, device=quantiles.device)[:, None] + 0.5) / count
+    errors = targets[:, None, :] - quantiles[:, :, None]
+    sizes = td_loss(errors, clip_delta) if clip_delta else errors.abs()
+    return (sizes * (torch.where(errors < 0, 1 - levels, levels) / count)).sum(dim=(1, 2))
+
+
+def log_policy(q_values: Tensor, legal: Tensor | None, temperature: float) -> Tensor:
+    """[B, A], [B, A] -> [B, A]: of the softmax over the legal actions. The others have −∞."""
+    logits = q_values / temperature
+    return (logits if legal is None else logits.masked_fill(~legal, -torch.inf)).log_softmax(dim=1)
+
+
+def munchausen_bonus(log_policy: Tensor, actions: Tensor, temperature: float) -> Tensor:
+    """[B, A], [B] -> [B]: τ ln π(a), kept above −1."""
+    return (temperature * of_action(log_policy, actions)).clamp(min=-1)
 
 
 def upper_bounds(q_earlier: Tensor, returns: Tensor, discounts: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ The mathematics is in `losses.py`. `choose_objective` picks the run's objective.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -17,7 +17,7 @@ from glueq.agent.networks.network import Network, Noise, States
 from glueq.agent.networks.user_modules import describe
 from glueq.agent.parts import Part
 from glueq.common.errors import BadInputError
-from glueq.storage.architecture import Architecture
+from glueq.storage.architecture import Architecture, Support
 
 MAX_METRICS = 64
 MAX_FUTURE_STEPS = 64
@@ -27,24 +27,35 @@ class NetworkView:
     """A network as a loss sees it in one update: with that update's noise, encoding a state once.
 
     `selector` is the network that picks the next action for this one, under double Q-learning.
+    `jitters` pairs those states that are to be augmented with their jitters.
     """
 
     def __init__(
-        self, network: Network, noise: Noise, has_gradient: bool, selector: "NetworkView | None"
+        self,
+        network: Network,
+        noise: Noise,
+        has_gradient: bool,
+        selector: "NetworkView | None",
+        jitters: Sequence[tuple[States, Tensor | None]] = (),
     ) -> None:
+        self._jitters = jitters
         self._network, self._noise, self._has_gradient = network, noise, has_gradient
         self._encoded: list[tuple[States, bool, Tensor]] = []
         self.selector, self.was_asked_to_select = selector, False
 
     def __call__(self, states: States) -> Tensor:
         """[B, A] Q-values."""
-        return self._network.expected_values(self.outputs(states))
+        return self.expected_values(self.outputs(states))
+
+    def expected_values(self, outputs: Tensor) -> Tensor:
+        """What `outputs` gives -> [B, A] Q-values."""
+        return self._network.expected_values(outputs)
 
     def outputs(self, states: States) -> Tensor:
-        """The head's raw outputs: [B, A, atoms] logits, or [B, A, 1] values."""
+        """The head's own: [B, A, atoms] logits, [B, A, quantiles] or [B, A, 1] values."""
         if not self._network.has_features:
             with self._gradient_mode():
-                return self._network.outputs(states)
+                return self._network.outputs(states, None, self._jitters_of(states))
         return self.head(self.features(states))
 
     def features(self, states: States) -> Tensor:
@@ -54,7 +65,7 @@ class NetworkView:
             for seen, seen_mode, features in self._encoded:
                 if seen is states and seen_mode == mode:
                     return features
-            features = self._network.features(states, self._noise)
+            features = self._network.features(states, self._noise, self._jitters_of(states))
         self._encoded.append((states, mode, features))
         return features
 
@@ -72,6 +83,9 @@ class NetworkView:
     def atoms(self) -> Tensor:
         """[atoms]: the returns that a distributional head's logits stand for."""
         return self._network.atoms
+
+    def _jitters_of(self, states: States) -> Tensor | None:
+        return next((jitters for known, jitters in self._jitters if known is states), None)
 
     def _gradient_mode(self) -> torch.set_grad_enabled:
         return torch.set_grad_enabled(self._has_gradient and torch.is_grad_enabled())
@@ -96,11 +110,57 @@ def choose_objective(
     """The user's `--loss` if there is one, or else what the head and the settings call for."""
     if own:
         return UserLoss(own)
-    if architecture.support:
-        return categorical
     if config.tightening.tightening != "off":
         return Tightened(config)
-    return TemporalDifference(config.learner.clip_delta)
+    settings = config.learner
+    rule: TargetRule = greedy_targets
+    if settings.munchausen:
+        rule = MunchausenTargets(settings.munchausen, settings.munchausen_temperature)
+    if architecture.support and settings.hl_gauss:
+        return HlGauss(architecture.support, settings.hl_gauss, rule)
+    if architecture.support:
+        return Categorical(rule)
+    return (Quantile if architecture.quantiles else TemporalDifference)(settings.clip_delta, rule)
+
+
+TargetRule: TypeAlias = Callable[[Batch[Tensor], Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+"""From the batch, its [B, A] Q-values, the next states' [B, A] values by which to pick an action,
+and their [B, A, N] outputs: the [B] returns, and the [B, N] outputs to bootstrap from."""
+
+
+def greedy_targets(
+    batch: Batch[Tensor], q_values: Tensor, q_next: Tensor, next_outputs: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Q-learning's: the best legal action's."""
+    best = losses.best_action(q_next, batch.legal_next)
+    return batch.rewards, losses.of_action(next_outputs, best)
+
+
+@dataclasses.dataclass
+class MunchausenTargets:
+    """Vieillard, Pietquin and Geist 2020: a soft maximum, and the taken action's log-policy.
+
+    As in BTR (Clark et al. 2025), that log-policy is the online network's, which saves a pass.
+    """
+
+    alpha: float
+    temperature: float
+
+    def __call__(
+        self, batch: Batch[Tensor], q_values: Tensor, q_next: Tensor, next_outputs: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        log_policy = losses.log_policy(q_values, batch.legal, self.temperature)
+        bonus = losses.munchausen_bonus(log_policy, batch.actions, self.temperature)
+        policy = losses.log_policy(q_next, batch.legal_next, self.temperature).exp()
+        entropy = torch.special.entr(policy).sum(dim=1)
+        returns = batch.rewards + self.alpha * bonus + self.temperature * batch.discounts * entropy
+        return returns, (policy[:, :, None] * next_outputs).sum(dim=1)
+
+
+def _next_outputs(batch: Batch[Tensor], target: NetworkView) -> tuple[Tensor, Tensor]:
+    """The next states' values by which to pick an action, and the target network's outputs."""
+    outputs, selector = target.outputs(batch.next_states), target.selector
+    return selector(batch.next_states) if selector else target.expected_values(outputs), outputs
 
 
 def td_target(
@@ -120,26 +180,75 @@ class TemporalDifference:
     """DQN's loss (Mnih et al. 2015)."""
 
     clip_delta: float
+    rule: TargetRule = greedy_targets
 
     def __call__(
         self, batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs
     ) -> LossOutput:
-        targets, q_values = _batch_target(batch, target), online(batch.states)
-        errors = targets - losses.of_action(q_values, batch.actions)
+        q_next, next_outputs = _next_outputs(batch, target)
+        q_values = online(batch.states)
+        returns, later = self.rule(batch, q_values.detach(), q_next, next_outputs)
+        errors = returns + batch.discounts * later[:, 0] - losses.of_action(q_values, batch.actions)
         return LossOutput(losses.td_loss(errors, self.clip_delta), errors, {}, q_values)
 
 
-def categorical(
-    batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs
-) -> LossOutput:
+@dataclasses.dataclass
+class Quantile:
+    """QR-DQN (Dabney, Rowland, Bellemare and Munos 2018). Priorities are the mean's TD errors."""
+
+    clip_delta: float
+    rule: TargetRule = greedy_targets
+
+    def __call__(
+        self, batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs
+    ) -> LossOutput:
+        q_next, next_outputs = _next_outputs(batch, target)
+        outputs = online.outputs(batch.states)
+        q_values = online.expected_values(outputs.detach())
+        returns, later = self.rule(batch, q_values, q_next, next_outputs)
+        targets = returns[:, None] + batch.discounts[:, None] * later
+        quantiles = losses.of_action(outputs, batch.actions)
+        each = losses.quantile_loss(quantiles, targets, self.clip_delta)
+        return LossOutput(each, (targets - quantiles.detach()).mean(dim=1), {}, q_values)
+
+
+@dataclasses.dataclass
+class Categorical:
     """C51 (Bellemare, Dabney and Munos 2017)."""
-    probabilities, atoms = target.outputs(batch.next_states).softmax(dim=2), target.atoms
-    q_next = target.selector(batch.next_states) if target.selector else probabilities @ atoms
-    best = losses.of_action(probabilities, losses.best_action(q_next, batch.legal_next))
-    targets = losses.categorical_target(batch.rewards, batch.discounts, best, atoms)
-    logits = online.outputs(batch.states)
-    each = losses.categorical_loss(losses.of_action(logits, batch.actions), targets)
-    return LossOutput(each, each, {}, logits.detach().softmax(dim=2) @ atoms)
+
+    rule: TargetRule = greedy_targets
+
+    def __call__(
+        self, batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs
+    ) -> LossOutput:
+        q_next, next_logits = _next_outputs(batch, target)
+        logits = online.outputs(batch.states)
+        q_values = online.expected_values(logits.detach())
+        returns, later = self.rule(batch, q_values, q_next, next_logits.softmax(dim=2))
+        targets = losses.categorical_target(returns, batch.discounts, later, target.atoms)
+        each = losses.categorical_loss(losses.of_action(logits, batch.actions), targets)
+        return LossOutput(each, each, {}, q_values)
+
+
+@dataclasses.dataclass
+class HlGauss:
+    """Farebrother et al. 2024: DQN's target, learnt by classification. Priorities are TD errors."""
+
+    support: Support
+    deviation_atoms: float
+    rule: TargetRule = greedy_targets
+
+    def __call__(
+        self, batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs
+    ) -> LossOutput:
+        next_values, logits = target(batch.next_states), online.outputs(batch.states)
+        q_next = target.selector(batch.next_states) if target.selector else next_values
+        q_values = online.expected_values(logits.detach())
+        returns, later = self.rule(batch, q_values, q_next, next_values[:, :, None])
+        targets = returns + batch.discounts * later[:, 0]
+        wanted = losses.gaussian_target(targets, self.support, self.deviation_atoms)
+        each = losses.categorical_loss(losses.of_action(logits, batch.actions), wanted)
+        return LossOutput(each, targets - losses.of_action(q_values, batch.actions), {}, q_values)
 
 
 class Tightened:

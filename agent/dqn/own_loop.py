@@ -117,7 +117,7 @@ class OwnLoopLearner:
                 "the auxiliary loss needs the steps after each, so it takes no batch"
             )
         else:
-            transitions = self._translation.from_user(batch, learning.discount)
+            transitions = self._translation.from_user(batch, self._replay.horizon.discount)
             limit = 1 if learning.rewards == "clip" and "discounts" not in batch else math.inf
             transitions.returns = transitions.returns.clip(-limit, limit) / np.float32(scale)
         with self._exact():
@@ -135,9 +135,7 @@ class OwnLoopLearner:
         history = self._replay.frame_buffer
         positions = np.arange(*(each[0] for each in history.whole_windows()))
         positions = positions[history.was_acted_on(0 * positions, positions)]
-        transitions = history.transitions(
-            0 * positions, positions, self._agent.config.learner.discount
-        )
+        transitions = history.transitions(0 * positions, positions, self._replay.horizon)
         return self._translation.to_user(transitions, 1.0)
 
     @property

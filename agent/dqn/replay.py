@@ -9,6 +9,7 @@ from glueq.agent.replay.buffer import ReplayBuffer
 from glueq.agent.replay.demonstrations import DemonstrationMixer, mixed
 from glueq.agent.replay.frame_buffer import FrameBuffer, Neighbours, Records, Transitions
 from glueq.agent.replay.samplers import Draw
+from glueq.agent.schedules import Horizon
 from glueq.common.notices import logger
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import State
@@ -110,6 +111,10 @@ class QReplayBuffer(ReplayBuffer):
             random, discount = generator(seed, "bounds"), config.learner.discount
             self._bounds = BoundSampler(self.frame_buffer, config.tightening, discount, random)
 
+    @property
+    def horizon(self) -> Horizon:
+        return self._horizons(self._learner.steps_since_reset)
+
     def append(self, records: Records) -> None:
         super().append(records)
         if self._bounds:
@@ -123,13 +128,15 @@ class QReplayBuffer(ReplayBuffer):
         ahead = self._learner.future_steps
         shown = mixer.samples_in(size, step) if mixer else 0
         if mixer and shown == size:
-            return None, mixer.sample(shown * batches, reward_scale, ahead)
+            return None, mixer.sample(shown * batches, self.horizon, reward_scale, ahead)
         draw = self.draw(size - shown, batches, step)
         if draw is None:
             return None, None
         own = self.transitions(draw, reward_scale, ahead)
         if mixer and shown:
-            return draw, mixed(own, mixer.sample(shown * batches, reward_scale, ahead), batches)
+            return draw, mixed(
+                own, mixer.sample(shown * batches, self.horizon, reward_scale, ahead), batches
+            )
         return draw, own
 
     def update_priorities(self, draw: Draw | None, batches: int, errors: np.ndarray) -> None:

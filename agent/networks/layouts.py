@@ -131,7 +131,7 @@ def plan_architecture(observations: Space, actions: int, settings: NetworkSettin
             f"each part of an observation must give 1 to {MAX_INPUTS:,} inputs, but the "
             f"observation space is {describe(observations)}"
         )
-    values = settings.atoms, settings.value_min, settings.value_max
+    values = settings.atoms, settings.value_min, settings.value_max, settings.atom_spacing
     architecture = Architecture(
         branches,
         settings.phi_length,
@@ -143,6 +143,7 @@ def plan_architecture(observations: Space, actions: int, settings: NetworkSettin
         action_input=settings.action_input,
         noisy=bool(settings.noisy),
         dropout=layout.dropout,
+        quantiles=settings.quantiles,
     )
     if (weights := sum(map(math.prod, architecture.weight_shapes().values()))) > MAX_WEIGHTS:
         raise BadInputError(

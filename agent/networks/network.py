@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self, TypeAlias
 
@@ -11,14 +12,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from glueq.agent.backends.native.coverage import covered_layers
-from glueq.agent.backends.native.encoder import NativeEncoder
+from glueq.agent.backends.native.coverage import covered_layers, covers_output
+from glueq.agent.backends.native.encoder import NativeEncoder, native_output
 from glueq.agent.compute import Compute
 from glueq.agent.networks import user_modules
+from glueq.agent.networks.jitter import jittered
 from glueq.agent.networks.preprocessing import Stacks, to_arrays
 from glueq.agent.parts import Part
 from glueq.common.errors import BadInputError
-from glueq.storage.architecture import Activation, Architecture, Layer
+from glueq.storage.architecture import Activation, Architecture, Layer, Support
 
 States: TypeAlias = Sequence[Tensor]
 """A tensor [B, history, *frame] for each branch, as `to_arrays` lays them out."""
@@ -74,8 +76,7 @@ class Network(nn.Module):
             self.module = user_modules.rebuild_module(architecture, part).to(compute.device)
             self.tensors |= self.module.state_dict(prefix="module.", keep_vars=True)
         if support := architecture.support:
-            atoms = torch.linspace(support.low, support.high, support.atoms).to(compute.device)
-            self.atoms = nn.Buffer(atoms, persistent=False)
+            self.atoms = nn.Buffer(atoms_of(support).to(compute.device), persistent=False)
         self._one_hot_offsets = [
             torch.tensor([0, *itertools.accumulate(branch.counts[:-1])], device=compute.device)
             for branch in architecture.branches
@@ -90,12 +91,14 @@ class Network(nn.Module):
         """[B, A] Q-values, or an actor's or a critic's outputs, in fp32."""
         return self.expected_values(self.outputs(states, noise))
 
-    def outputs(self, states: States, noise: Noise | None = None) -> Tensor:
-        """[B, A, atoms] logits, or [B, A, 1] values."""
+    def outputs(
+        self, states: States, noise: Noise | None = None, jitters: Tensor | None = None
+    ) -> Tensor:
+        """[B, A, atoms] logits, [B, A, quantiles] returns, or [B, A, 1] values."""
         if self.has_features:
-            return self.head(self.features(states, noise or {}), noise or {})
+            return self.head(self.features(states, noise or {}, jitters), noise or {})
         assert self.part is not None
-        by_leaf, actions = self._for_module(states), self.architecture.actions
+        by_leaf, actions = self._for_module(states, jitters), self.architecture.actions
         with self.compute.autocast():
             q_values = self.part.call(self.module, by_leaf.get("", by_leaf))
         if not isinstance(q_values, Tensor) or q_values.shape != (states[0].shape[0], actions):
@@ -103,7 +106,7 @@ class Network(nn.Module):
             raise BadInputError(f"{self.part} gave {found}, not one of shape (batch, {actions})")
         return q_values.float()[:, :, None]
 
-    def features(self, states: States, noise: Noise) -> Tensor:
+    def features(self, states: States, noise: Noise, jitters: Tensor | None = None) -> Tensor:
         """[B, F] in fp32: the branches or the user's encoder, then the joint hidden layers."""
         if not self.has_features:
             raise BadInputError(f"{self.part} has no features apart from it; use --encoder")
@@ -112,11 +115,11 @@ class Network(nn.Module):
             [] if self.architecture.action_input else self._joint_layers[:-1],
         )
         with self.compute.autocast():
-            by_leaf = self._for_module(states) if self.architecture.module else {}
+            by_leaf = self._for_module(states, jitters) if self.architecture.module else {}
             if by_leaf and self.part:
                 encoded.append(user_modules.encode(self.module, self.part, by_leaf))
             for index in range(len(by_leaf), len(states)):
-                x, done = self._run_branch(index, states[index])
+                x, done = self._run_branch(index, states[index], jitters)
                 encoded.append(x)
                 hidden_layers = [layer for layer in hidden_layers if layer not in done]
             x = encoded[0] if len(encoded) == 1 else torch.cat(encoded, dim=1)
@@ -129,7 +132,11 @@ class Network(nn.Module):
             with self.compute.autocast():
                 x = _beside_each_action(x, architecture.actions)
                 x = self._run_dense(self._joint_layers[:-1], x, noise).float()
-        x = self._run_dense(self._joint_layers[-1:], x, noise)
+        if self._has_native_output:
+            weight, bias = self.tensors["output.weight"], self.tensors["output.bias"]
+            x = native_output(x, weight, bias, self.compute)
+        else:
+            x = self._run_dense(self._joint_layers[-1:], x, noise)
         x = x.reshape(x.shape[0], architecture.actions + architecture.dueling, -1)
         if architecture.dueling:  # Wang et al. 2016
             value, advantages = x.split_with_sizes([1, architecture.actions], dim=1)
@@ -140,7 +147,7 @@ class Network(nn.Module):
         """[B, A, atoms] -> [B, A]"""
         if self.architecture.support:
             return outputs.softmax(dim=2) @ self.atoms
-        return outputs.flatten(1)
+        return outputs.mean(dim=2) if self.architecture.quantiles else outputs.flatten(1)
 
     def draw_noise(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         """One pass's factorised noise (Fortunato et al. 2018): for outputs, then for inputs."""
@@ -239,34 +246,47 @@ class Network(nn.Module):
 
     def _use(self, compute: Compute) -> None:
         self.compute = compute
+        self._has_native_output = compute.is_native and covers_output(self.architecture)
         self._native_encoders = {
             index: NativeEncoder(covered, self.tensors, compute)
             for index in range(len(self.architecture.branches))
             if compute.is_native and (covered := covered_layers(self.architecture, index))
         }
 
-    def _for_module(self, states: States) -> dict[str, Tensor]:
+    def _for_module(self, states: States, jitters: Tensor | None) -> dict[str, Tensor]:
         """The observed states, scaled, by leaf. It also sets the module's mode."""
         trains = torch.is_grad_enabled() and any(p.requires_grad for p in self.parameters())
         if self.module.training != trains and not self.is_handed_over:
             self.module.train(trains)
         branches = self.architecture.observed_branches
-        return {each.leaf: self.scaled(i, states[i]) for i, each in enumerate(branches)}
+        return {each.leaf: self._prepared(i, states[i], jitters) for i, each in enumerate(branches)}
 
-    def _run_branch(self, index: int, x: Tensor) -> tuple[Tensor, Sequence[Layer]]:
+    def _prepared(self, index: int, frames: Tensor, jitters: Tensor | None) -> Tensor:
+        """Scaled and, if the branch reads images, jittered."""
+        x, is_image = (
+            self.scaled(index, frames),
+            self.architecture.branches[index].kind == "picture",
+        )
+        return jittered(x, jitters, row_axis=2) if is_image and jitters is not None else x
+
+    def _run_branch(
+        self, index: int, x: Tensor, jitters: Tensor | None
+    ) -> tuple[Tensor, Sequence[Layer]]:
         """Also the layers that the native kernels ran, which may include joint ones."""
         layers, encoder = self._branch_layers[index], self._native_encoders.get(index)
         if encoder and x.dtype == torch.uint8:
             mean, divisor = self.statistics(index)
-            x = encoder(x, mean, float(divisor))
+            x = encoder(x, mean, float(divisor), jitters)
             return self._run_dense(layers[len(encoder.layers) :], x, {}), encoder.layers
         if count := len(self.architecture.branches[index].convolutions):
-            x, layers = self._run_convolutions(index, layers[:count], x), layers[count:]
+            x, layers = self._run_convolutions(index, layers[:count], x, jitters), layers[count:]
         else:
-            x = self.scaled(index, x)
+            x = self._prepared(index, x, jitters)
         return self._run_dense(layers, x.flatten(1), {}), ()
 
-    def _run_convolutions(self, index: int, layers: Sequence[Layer], x: Tensor) -> Tensor:
+    def _run_convolutions(
+        self, index: int, layers: Sequence[Layer], x: Tensor, jitters: Tensor | None
+    ) -> Tensor:
         """[B, history, *frame] -> [B, filters, rows, columns], channels last."""
         mean, divisor = self.statistics(index)
         x = x.movedim(1, 3).flatten(3).contiguous()  # each pixel's history becomes its channels
@@ -275,6 +295,8 @@ class Network(nn.Module):
         if mean is not None:
             frames = self.architecture.frames_read(self.architecture.branches[index])
             x = x - mean.to(x.dtype).reshape(*mean.shape[:2], -1).repeat(1, 1, frames)
+        if jitters is not None:
+            x = jittered(x, jitters, row_axis=1)
         for layer in layers:
             weight, bias = self.tensors[f"{layer.name}.weight"], self.tensors[f"{layer.name}.bias"]
             if layer is layers[0]:
@@ -303,6 +325,14 @@ class Network(nn.Module):
             if self.is_handed_over:
                 x = self.get_submodule(name)(x)
         return x
+
+
+def atoms_of(support: Support) -> Tensor:
+    """[atoms]: the returns, from the lowest up."""
+    if support.spacing == "even":
+        return torch.linspace(support.low, support.high, support.atoms)
+    ends = math.asinh(support.low), math.asinh(support.high)
+    return torch.linspace(*ends, support.atoms, dtype=torch.float64).sinh().float()
 
 
 def _beside_each_action(features: Tensor, actions: int) -> Tensor:

@@ -36,6 +36,16 @@ def with_module(
     return architecture, {f"module.{name}": each.float().numpy() for name, each in tensors.items()}
 
 
+def fresh_module_weights(
+    architecture: Architecture, part: Part, seed: int
+) -> dict[str, np.ndarray]:
+    """Another draw of the first weights of the module that an architecture records."""
+    assert architecture.module is not None
+    part = dataclasses.replace(part, arguments=architecture.module.arguments)
+    tensors = _build(architecture, part, seed)[0].state_dict()
+    return {f"module.{name}": each.float().numpy() for name, each in tensors.items()}
+
+
 def rebuild_module(architecture: Architecture, part: Part | None) -> nn.Module:
     """The module that an architecture records, whose weights are then still to be set."""
     record = architecture.module

@@ -10,6 +10,7 @@ from glueq.agent.replay.frame_buffer import FrameBuffer, Records, Transitions
 from glueq.agent.replay.memory import frame_fields, replay_budget
 from glueq.agent.replay.samplers import Draw, PrioritisedSampler, UniformSampler
 from glueq.agent.replay.storage import Field, make_store
+from glueq.agent.schedules import Horizon
 from glueq.common.seeding import generator
 from glueq.glue.messages import ReplayColumns, ReplayQuery, State
 from glueq.glue.roles import Stateful
@@ -132,11 +133,11 @@ class ReplayBuffer:
         seed: int,
         real_actions: bool = False,
     ) -> None:
-        own, self._learning, self._seed = config.replay, config.learner, seed
+        own, self._horizons, self._seed = config.replay, config.learner.horizons(), seed
         self._fields = fields = frame_fields(architecture, own)
         action_reals = architecture.actions if real_actions else 0
         self._budget = replay_budget(architecture, own, real_actions)
-        sizes = num_envs, own.max_history, architecture.history_frames, self._learning.n_step
+        sizes = num_envs, own.max_history, architecture.history_frames, self._horizons.most_n_step
         self.frame_buffer = FrameBuffer(fields, *sizes, action_reals)
         random = generator(seed, "replay")
         self.sampler = UniformSampler(self.frame_buffer, random)
@@ -153,10 +154,13 @@ class ReplayBuffer:
         """Batches end to end, or None while there is no whole transition."""
         return self.sampler.draw(samples, batches, self._importance_exponents(step))
 
+    @property
+    def horizon(self) -> Horizon:
+        """That of the transitions which it gives now."""
+        return self._horizons(0)
+
     def transitions(self, draw: Draw, reward_scale: float, future_steps: int = 0) -> Transitions:
-        transitions = self.frame_buffer.transitions(
-            draw.env_ids, draw.positions, self._learning.discount
-        )
+        transitions = self.frame_buffer.transitions(draw.env_ids, draw.positions, self.horizon)
         transitions.weights = draw.weights
         if future_steps:
             transitions.future = self.frame_buffer.steps_ahead(*draw[:2], future_steps)

@@ -9,6 +9,7 @@ from glueq.agent.config import AgentConfig
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
 from glueq.agent.replay.frame_buffer import FrameBuffer, Records, StepsAhead, Transitions
 from glueq.agent.replay.memory import MemoryBudget, frame_fields
+from glueq.agent.schedules import Horizon
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.common.seeding import generator, generator_state, set_generator_state
@@ -40,7 +41,7 @@ class Demonstrations:
         )
         # With room to spare, so that the records after the last read as those of a new episode.
         self.frame_buffer = FrameBuffer(
-            fields, 1, file.rows + 1, architecture.history_frames, learning.n_step
+            fields, 1, file.rows + 1, architecture.history_frames, learning.horizons().most_n_step
         )
         make_frames = Preprocessor(task.observations, architecture)
         for block in file.blocks(task):
@@ -56,7 +57,6 @@ class Demonstrations:
             )
         positions = np.arange(file.rows)
         self._positions = positions[self.frame_buffer.was_acted_on(0 * positions, positions)]
-        self._discount = learning.discount
         if not len(self._positions):
             raise BadInputError(f"{source} holds no step")
 
@@ -68,9 +68,11 @@ class Demonstrations:
     def __len__(self) -> int:
         return len(self._positions)
 
-    def sample(self, count: int, random: np.random.Generator, future_steps: int = 0) -> Transitions:
+    def sample(
+        self, count: int, random: np.random.Generator, horizon: Horizon, future_steps: int = 0
+    ) -> Transitions:
         positions = self._positions[random.integers(len(self), size=count)]
-        transitions = self.frame_buffer.transitions(0 * positions, positions, self._discount)
+        transitions = self.frame_buffer.transitions(0 * positions, positions, horizon)
         if future_steps:
             transitions.future = self.frame_buffer.steps_ahead(
                 0 * positions, positions, future_steps
@@ -90,6 +92,15 @@ def mixed(own: Transitions, shown: Transitions, batches: int) -> Transitions:
         assert isinstance(first, dict) and isinstance(second, dict)
         return {leaf: join(stack, second[leaf], axis=1) for leaf, stack in first.items()}
 
+    def join_masks(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+        if (known := second if first is None else first) is None:
+            return None
+        first, second = (
+            np.ones((len(each.actions), known.shape[1]), bool) if mask is None else mask
+            for each, mask in ((own, first), (shown, second))
+        )
+        return join(first, second)
+
     result = Transitions(
         join_stacks(own.stacks, shown.stacks),
         join(own.actions, shown.actions),
@@ -97,14 +108,8 @@ def mixed(own: Transitions, shown: Transitions, batches: int) -> Transitions:
         join(own.discounts, shown.discounts),
         join_stacks(own.next_stacks, shown.next_stacks),
     )
-    if masks := [each.legal_next for each in (own, shown) if each.legal_next is not None]:
-        first, second = (
-            np.ones((len(each.actions), masks[0].shape[1]), bool)
-            if each.legal_next is None
-            else each.legal_next
-            for each in (own, shown)
-        )
-        result.legal_next = join(first, second)
+    result.legal = join_masks(own.legal, shown.legal)
+    result.legal_next = join_masks(own.legal_next, shown.legal_next)
     if own.future and shown.future:
         stacks = list(map(join_stacks, own.future.stacks, shown.future.stacks))
         result.future = StepsAhead(stacks, *map(join, own.future[1:], shown.future[1:]))
@@ -135,8 +140,12 @@ class DemonstrationMixer:
     def samples_in(self, batch_size: int, step: int) -> int:
         return math.floor(batch_size * self._shares(step) + 1e-9)
 
-    def sample(self, count: int, reward_scale: float, future_steps: int) -> Transitions:
-        return self._demonstrations.sample(count, self._random, future_steps).scaled(reward_scale)
+    def sample(
+        self, count: int, horizon: Horizon, reward_scale: float, future_steps: int
+    ) -> Transitions:
+        return self._demonstrations.sample(count, self._random, horizon, future_steps).scaled(
+            reward_scale
+        )
 
     def dump(self) -> State:
         return {"file": self._file}

@@ -14,6 +14,7 @@ import numpy as np
 
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.replay.storage import Field, RawStore, Store, make_store
+from glueq.agent.schedules import Horizon
 from glueq.glue.messages import State
 from glueq.glue.spaces import Columns
 
@@ -174,6 +175,7 @@ class Transitions:
     weights: np.ndarray | None = None  # for the losses
     neighbours: Neighbours | None = None
     future: StepsAhead | None = None
+    legal: np.ndarray | None = None
 
     def scaled(self, reward_scale: float) -> Self:
         """Itself, with its rewards divided in place."""
@@ -278,9 +280,11 @@ class FrameBuffer(Rings):
         )
 
     def transitions(
-        self, env_ids: np.ndarray, positions: np.ndarray, discount: float
+        self, env_ids: np.ndarray, positions: np.ndarray, horizon: Horizon
     ) -> Transitions:
-        returns, discounts, steps = self.returns(env_ids, positions, discount)
+        """The horizon's n may be below the buffer's own."""
+        distances = None if horizon.n_step == self.n_step else np.array(horizon.n_step)
+        returns, discounts, steps = self.returns(env_ids, positions, horizon.discount, distances)
         now: Stacks | np.ndarray
         following: Stacks | np.ndarray
         if self.n_step == 1 and not self.mirror:  # the two stacks share all frames but one
@@ -293,8 +297,9 @@ class FrameBuffer(Rings):
                 self.states(env_ids, positions),
                 self.states(env_ids, positions + steps),
             )
-        actions, legal = self.actions(env_ids, positions), self.legal(env_ids, positions + steps)
-        return Transitions(now, actions, returns, discounts, following, legal)
+        actions, legal = self.actions(env_ids, positions), self.legal(env_ids, positions)
+        legal_next = self.legal(env_ids, positions + steps)
+        return Transitions(now, actions, returns, discounts, following, legal_next, legal=legal)
 
     def _in_episode(self, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[steps, B] slots -> whether each step and all before it stay in the episode, with no

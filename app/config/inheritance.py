@@ -17,7 +17,7 @@ from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.common.settings import flag
 from glueq.common.user_code import EXTERNAL, names_code, split_spec
-from glueq.config.options import OPTIONS, names_in, pick, read_settings
+from glueq.config.options import OPTIONS, is_a_runs_config, names_in, pick, read_settings
 from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import ScheduleSettings
 from glueq.glue.messages import NORMALISER, Applied, Task
@@ -35,7 +35,7 @@ _SHAPE = (
         "encoder_arg",
     ),
     *("atoms", "value_min", "value_max", "noisy", "normalise_observations", "keep_colour"),
-    *("preprocessing_version",),
+    *("preprocessing_version", "atom_spacing", "quantiles", "subtract_background"),
     *(name for entry in AGENTS.values() for name in entry.shape_settings),
 )
 _VIEW = (
@@ -46,7 +46,7 @@ _RECIPE = {
     "preset",
     *names_in(AtariSettings, ScheduleSettings),
     *names_in(agent.LearnerSettings, agent.ReplaySettings, agent.ExplorationSettings),
-    *names_in(agent.TighteningSettings, *OWN_GROUPS),
+    *names_in(agent.AugmentationSettings, agent.TighteningSettings, *OWN_GROUPS),
 } - {"demonstrations", "guide", "guide_actions", "display_screen", "pause", "target_score"}
 
 
@@ -56,7 +56,11 @@ def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[s
     inherited = read_settings(
         pick(network.settings, sorted(names)), "the network file", stored=True
     )
+    if is_a_runs_config(network.settings):  # so it lacks only the settings added since
+        added = names.intersection(names_in(*agent.GROUPS)) - inherited.keys()
+        inherited |= {name: OPTIONS[name].default for name in added}
     inherited |= {
+        "quantiles": network.architecture.quantiles,
         "phi_length": network.architecture.history_frames,
         "dueling": network.architecture.dueling,
     }

@@ -1,7 +1,12 @@
 """The published ways of playing and evaluating Atari. Scores compare only within one."""
 
+import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
+
+from glueq.common.settings import flag
+from glueq.config.schema import FROZEN
 
 _NATURE = {
     "repeat_action_probability": 0.0,
@@ -20,12 +25,65 @@ _STICKY = _NATURE | {
     "death_ends_episode": False,
 }
 
-PROTOCOLS: dict[str, dict[str, Any]] = {
+_FAST = _NATURE | {"test_frame_cap": 108_000, "test_epsilon": 0.001}
+
+_RULES_OF_PLAY = {
     "nature": _NATURE,
     "machado": _STICKY | {"action_set": "full", "frame_skip": 5, "test_epsilon": 0.01},
     "dopamine": _STICKY | {"test_frame_cap": 108_000, "test_epsilon": 0.001},
-    "fast": _NATURE | {"test_frame_cap": 108_000, "test_epsilon": 0.001},
+    "fast": _FAST,
 }
+
+ATARI_100K, ATARI_100K_STEPS = "atari-100k", 100_000
+_ATARI_100K_SCHEDULE = {
+    "epochs": 1,
+    "steps_per_epoch": ATARI_100K_STEPS,
+    "episodes_per_epoch": 0,
+    "frame_cap": 108_000,
+    "test_episodes": 100,
+    "test_envs": 10,
+}
+_NOT_IN_ATARI_100K = (
+    *("game_mode", "difficulty", "wrapper", "max_episodes", "max_minutes"),
+    *("nn_file", "transfer_from", "demonstrations", "guide"),
+)
+
+PROTOCOLS: dict[str, dict[str, Any]] = _RULES_OF_PLAY | {ATARI_100K: _FAST | _ATARI_100K_SCHEDULE}
+
+
+def protocol_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the protocol that is given, if any. Atari-100k's steps may be split into epochs."""
+    values = dict(PROTOCOLS.get(given.get("protocol", ""), {}))
+    if given.get("protocol") == ATARI_100K:
+        for name, other in itertools.permutations(("epochs", "steps_per_epoch")):
+            if name in given:
+                values[other] = math.ceil(ATARI_100K_STEPS / given[name])
+    return values
+
+
+def departure_from_atari_100k(settings: Mapping[str, Any]) -> str:
+    """Why the run's last evaluation is no Atari-100k score. Empty if it is one."""
+    for name, value in (_FAST | {"frame_cap": 108_000, "episodes_per_epoch": 0}).items():
+        if settings.get(name) != value:
+            return f"{flag(name)} is not {str(value).lower()}"
+    for name in _NOT_IN_ATARI_100K:
+        if settings.get(name):
+            return f"it has {flag(name)}"
+    if settings.get("target_score") is not None:
+        return "it has --target-score"
+    if settings.get("agent") == FROZEN:  # it only plays by the protocol's rules
+        return "" if settings.get("protocol") == ATARI_100K else "it does not train"
+    epochs = settings.get("epochs", 0)
+    steps = min(epochs * settings.get("steps_per_epoch", 0), settings.get("max_steps") or math.inf)
+    if steps != ATARI_100K_STEPS:
+        return f"it trains for {steps:,} steps"
+    last_epoch, rest = divmod(steps, settings["steps_per_epoch"])
+    is_due = last_epoch > settings.get("test_after", 0) and not last_epoch % settings.get(
+        "test_every", 1
+    )
+    if rest or not is_due or not settings.get("test_episodes"):
+        return "no evaluation of --test-episodes games follows its last step"
+    return ""
 
 
 def plays_the_published_game(settings: Mapping[str, Any]) -> bool:
@@ -38,7 +96,9 @@ def protocol_name(settings: Mapping[str, Any]) -> str:
     """The protocol whose values the settings all have, or else `custom`."""
     if _is_a_variation(settings):
         return "custom"
-    for name, values in PROTOCOLS.items():
+    if not departure_from_atari_100k(settings):
+        return ATARI_100K
+    for name, values in _RULES_OF_PLAY.items():
         if all(settings.get(key) == value for key, value in values.items()):
             return name
     return "custom"

@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from glueq.agent import registry
+from glueq.agent.config import GROUPS as AGENT_GROUPS
 from glueq.agent.config import PARTS, UPDATE_RULES
 from glueq.agent.registry import AGENTS, AUTO, DEFAULT
+from glueq.agent.schedules import read_schedule
 from glueq.common.errors import BadInputError
 from glueq.common.settings import flag
 from glueq.common.user_code import EXTERNAL, names_code
-from glueq.config.options import GROUPS, OPTIONS, names_in, read_settings
+from glueq.config.options import GROUPS, OPTIONS, is_a_runs_config, names_in, read_settings
 from glueq.config.presets import read_preset
-from glueq.config.protocols import PROTOCOLS
+from glueq.config.protocols import PROTOCOLS, protocol_values
 from glueq.config.schema import FROZEN, PlaceSettings, RunConfig
 from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import MAX_EPOCHS, LimitSettings
@@ -35,28 +37,43 @@ _EXCLUDES = {
         "dueling",
         "action_input",
         "atoms",
+        "quantiles",
         "noisy",
         "transfer_from",
         "encoder",
     ),
     "encoder": ("transfer_from",),
     "action_input": ("dueling",),
-    "loss": ("tightening",),
-    "tightening": ("atoms", "demonstrations"),
+    "atoms": ("quantiles",),
+    "quantiles": ("atoms",),
+    "loss": ("tightening", "munchausen", "hl_gauss"),
+    "tightening": (
+        *("atoms", "quantiles", "munchausen", "demonstrations"),
+        *("n_step_schedule", "discount_schedule"),
+    ),
     "transfer_from": ("nn_file",),
 }
 # Likewise, but the user may give them: a loss of one's own must be written for them.
-_OFF_UNLESS_GIVEN = {"loss": ("atoms", "double_q")}
+_OFF_UNLESS_GIVEN = {
+    "loss": ("atoms", "quantiles", "double_q"),
+    "augmentation": ("random_shift", "random_intensity"),
+    "optimizer_arg": ("weight_decay",),
+}
 # The second, where it is on, is used in place of the first.
 _HIDDEN_BY = {
     "steps_per_epoch": "episodes_per_epoch",
     "test_length": "test_episodes",
     "learning_rate": "learning_rate_schedule",
+    "n_step": "n_step_schedule",
+    "discount": "discount_schedule",
     "importance_exponent": "importance_schedule",
     **dict.fromkeys(("epsilon_start", "epsilon_min", "epsilon_decay"), "epsilon_schedule"),
 }
 _NEEDS = {
     **{arguments: part for part, arguments in PARTS.items() if part != "update_rule"},
+    "hl_gauss": "atoms",
+    "reset_count": "reset_interval",
+    "reset_keep": "reset_interval",
     "guide_actions": "guide",
     "guide_updates": "guide",
     "demonstration_share": "demonstrations",
@@ -66,6 +83,10 @@ _NEEDS = {
     "transfer_from": "transfer_layers",
     **{name: "tightening" for name in OPTIONS if name.startswith("tightening_")},
 }
+# A network file or a preset may have these without what they need.
+_OFF_WHEN_UNNEEDED = "guide_updates", "demonstration_share", "reset_count", "reset_keep", "hl_gauss"
+_SUPPORT = "atoms", "value_min", "value_max", "atom_spacing", "hl_gauss"
+_MOST_DISCOUNT_OF_A_SUPPORT = 0.999  # beyond it, the atoms would be too far apart
 
 
 def preset_values(name: str) -> dict[str, Any]:
@@ -96,9 +117,9 @@ def resolve(
         name: each.default for name, each in OPTIONS.items() if each.group is not PlaceSettings
     }
     settings |= {
-        **(preset_values(preset) if defaults is None else defaults),
+        **(_preset_layer(preset, given) if defaults is None else defaults),
         **inherited,
-        **PROTOCOLS.get(given.get("protocol", ""), {}),
+        **protocol_values(given),
     }
     settings |= {name: value for name, value in given.items() if name in settings}
     settings |= {"preset": preset, "agent": name}
@@ -110,6 +131,8 @@ def resolve(
         settings["frame_skip"] = {**inherited, **given}.get("frame_skip", 1)
     if task.single_instance or agent.single_copy:
         _use_one_environment(settings, given, task.name if task.single_instance else agent.name)
+    if "atoms" not in inherited:
+        _fit_support(settings, given)
     _apply_implications(settings, given)
     if "epochs" not in given:
         is_open_ended = settings["epochs"] == MAX_EPOCHS  # a network file's, for its run's limits
@@ -133,9 +156,9 @@ def sources_of(
     """For each setting, the layer of `resolve` that its value came from, in words."""
     layers: dict[str, Mapping[str, Any]] = {
         "given": given,
-        f"protocol {config.run.protocol}": PROTOCOLS.get(given.get("protocol", ""), {}),
+        f"protocol {config.run.protocol}": protocol_values(given),
         "the network file or the Atari id": inherited,
-        f"preset {config.run.preset}": preset_values(config.run.preset),
+        f"preset {config.run.preset}": _preset_layer(config.run.preset, given),
         "default": {name: option.default for name, option in OPTIONS.items()},
     }
     sources = {}
@@ -160,6 +183,12 @@ def epochs_for_limits(settings: Mapping[str, Any], epochs: int) -> int:
     if settings["episodes_per_epoch"]:
         limit, per_epoch = limits.max_episodes, settings["episodes_per_epoch"]
     return min(max(epochs, math.ceil(limit / per_epoch)), MAX_EPOCHS) if limit else MAX_EPOCHS
+
+
+def _preset_layer(preset: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's config lacks only the settings added since, which must stay at their defaults."""
+    listed = names_in(*AGENT_GROUPS) if is_a_runs_config(given) else ()
+    return {name: value for name, value in preset_values(preset).items() if name not in listed}
 
 
 def _settle_schedule(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
@@ -225,6 +254,23 @@ def _use_one_environment(settings: dict[str, Any], given: Mapping[str, Any], rea
         settings[name] = 1
 
 
+def _fit_support(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
+    """A preset's HL-Gauss must hold every return that there can be, or else it is left out."""
+    if not settings["hl_gauss"]:
+        return
+    own = {name: OPTIONS[name].default for name in _SUPPORT if name not in given}
+    if "atoms" in given:  # which, alone, means C51
+        settings |= own
+    elif len(own) == len(_SUPPORT):
+        schedule = settings["discount_schedule"] if "discount" not in given else ""
+        schedule = given.get("discount_schedule", schedule) or repr(settings["discount"])
+        discount = max(read_schedule(schedule, "--discount-schedule", 1).values)
+        if settings["rewards"] == "raw" or discount > _MOST_DISCOUNT_OF_A_SUPPORT:
+            settings |= own
+        elif (most := round(1 / (1 - discount))) > settings["value_max"]:
+            settings |= {"value_min": -float(most), "value_max": float(most)}
+
+
 def hiding(given: Mapping[str, Any]) -> set[str]:
     """The settings that would hide those given, if a preset or a config had them on."""
     return {other for name, other in _HIDDEN_BY.items() if name in given}
@@ -232,8 +278,9 @@ def hiding(given: Mapping[str, Any]) -> set[str]:
 
 def _apply_implications(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
     implied: dict[str, Any] = {}
-    for name, others in (*_EXCLUDES.items(), *_OFF_UNLESS_GIVEN.items()):
-        if _is_on(settings, name):
+    rules = (*_EXCLUDES.items(), *_OFF_UNLESS_GIVEN.items())
+    for name, others in sorted(rules, key=lambda rule: rule[0] not in given):
+        if _is_on(settings, name) and (name in given or name not in implied):
             implied |= {other: _off(other) for other in others}
     implied |= {name: _off(name) for name in hiding(given)}
     observation = _RAM_OBSERVATIONS.get(settings["network_type"])
@@ -241,8 +288,8 @@ def _apply_implications(settings: dict[str, Any], given: Mapping[str, Any]) -> N
         implied["atari_observation"] = observation
     if observation == "ram":
         implied["phi_length"] = 1
-    for name in ("guide_updates", "demonstration_share"):  # a network file has them, but no file
-        if not _is_on(settings, _NEEDS[name]):
+    for name in _OFF_WHEN_UNNEEDED:
+        if not _is_on({**settings, **implied, **given}, _NEEDS[name]):
             implied[name] = _off(name)
     if not registry.entry_of(settings["agent"]).has_traces:
         implied["trace_decay"] = 0.0

@@ -59,7 +59,7 @@ class RunSettings(Settings, frozen=True):
     ] = "auto"
     protocol: (
         Annotated[
-            Literal["nature", "machado", "dopamine", "fast"],
+            Literal["nature", "machado", "dopamine", "fast", "atari-100k"],
             about("play and evaluate Atari as that paper did"),
         ]
         | None

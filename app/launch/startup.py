@@ -4,7 +4,7 @@ import dataclasses
 
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
-from glueq.config.protocols import protocol_name
+from glueq.config.protocols import ATARI_100K, departure_from_atari_100k, protocol_name
 from glueq.config.schema import RunConfig
 from glueq.glue.machine import Glue
 from glueq.glue.messages import (
@@ -76,12 +76,17 @@ def start(
         _restore_wrappers(request, glue, task, list(played), training)
     for text in (*request.notices, *report.notices):
         logger.warning(text)
+    if training and task.left_out:
+        logger.warning(task.left_out_notice())
     if task.applied and not task.action_codes:
         logger.warning(
             f"the old ALE plays as its own flags say, so start it with -frame_skip "
             f"{task.applied.frame_skip}; of glueq's Atari settings, only --resize-method applies"
         )
     protocol = protocol_name(settings) if task.action_codes else ""
+    if config.run.protocol == ATARI_100K and protocol != ATARI_100K:
+        reason = departure_from_atari_100k(settings)
+        logger.warning(f"the run's score will be no Atari-100k score, since {reason}")
     return Started(config, task, report, test_env_ids, protocol)
 
 

@@ -67,9 +67,12 @@ def action_names(play: Evaluator) -> list[str]:
 
 def valuation_of(play: NetworkEvaluator) -> Valuation:
     """How the network's training valued rewards. A protocol changes only the play."""
-    trained = pick(play.network.settings, ("discount", "rewards", "death_ends_episode"))
+    trained = pick(
+        play.network.settings, ("discount", "discount_schedule", "rewards", "death_ends_episode")
+    )
     learner = msgspec.structs.replace(play.started.config.agent.learner, **trained)
-    return Valuation(learner.discount, learner.rewards == "clip", learner.death_ends_episode)
+    discount = learner.horizons().last_discount
+    return Valuation(discount, learner.rewards == "clip", learner.death_ends_episode)
 
 
 def _numbered_actions(play: Evaluator) -> NumberedActions | None:
@@ -120,7 +123,7 @@ def show(
 def _unseen() -> Iterator[None]:
     """Gymnasium's tasks draw with SDL, which would complain of finding no screen."""
     was_set = "SDL_VIDEODRIVER" in os.environ
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")  # on "dummy", highway-env draws nothing
     try:
         yield
     finally:

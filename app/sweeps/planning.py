@@ -2,17 +2,18 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from glueq.agent.config import ComputeSettings
-from glueq.agent.registry import AGENTS, AUTO
+from glueq.agent import config as agent
+from glueq.agent.config import PARTS, ComputeSettings
+from glueq.agent.registry import AGENTS, AUTO, OWN_GROUPS
 from glueq.common import user_code
 from glueq.common.errors import BadInputError, RoleFailedError
 from glueq.common.settings import flag
 from glueq.common.terminal import short_path
-from glueq.config.options import names_in, pick, read_settings
+from glueq.config.options import OPTIONS, names_in, pick, read_settings
 from glueq.config.protocols import plays_the_published_game
 from glueq.config.schema import PlaceSettings, ProcessSettings, RunConfig, TaskSettings
 from glueq.experiment import settings as experiment
@@ -29,6 +30,7 @@ from glueq.sweeps.resources import Needs, needs_of
 from glueq.trackers.tracking import require_extras, trackers_of
 
 _KNOWN_WITHOUT_A_TASK = names_in(TaskSettings, ComputeSettings, ProcessSettings, *experiment.GROUPS)
+_OF_A_RECIPE = set(names_in(*agent.GROUPS, *OWN_GROUPS)) - {*names_in(ComputeSettings), *PARTS}
 
 Action = Literal["start", "resume", "skip", "redo"]
 
@@ -56,16 +58,23 @@ def plan_runs(
     """Resolve every run's config, and compare it with what the sweep's folder holds."""
     folder.check()
     tasks = {} if tasks is None else tasks
+    begun = [run for run in runs if run_folder.holds_run(folder.run(run.name))]
+    # Of each arm, the one that was asked for least: the others' requests may have been added to.
+    begun.sort(key=lambda run: -len(_earlier_request(run.name, folder)))
+    siblings = {run.arm: run.name for run in begun}
     planned = []
     for run in runs:
         try:
-            planned.append(_plan_run(run, folder, sweep, tasks))
+            planned.append(_plan_run(run, folder, sweep, tasks, siblings.get(run.arm, "")))
         except BadInputError as error:
             raise BadInputError(f"in the arm {run.arm!r}: {error}" if run.arm else error) from None
     return planned
 
 
-def _plan_run(run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: Tasks) -> PlannedRun:
+def _plan_run(
+    run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: Tasks, sibling: str
+) -> PlannedRun:
+    """`sibling` names a run of the same arm that has begun."""
     given = with_absolute_paths(run.settings)
     request = make_request(given)
     if peers.classic_peers(request):
@@ -78,10 +87,13 @@ def _plan_run(run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: T
 
     key = repr((request.rom, request.task))
     task = tasks[key] = tasks[key] if key in tasks else _describe(request)
+    retuned: dict[str, Any] = {}
     if task is None:
         config = RunConfig.from_settings(pick(request.given, _KNOWN_WITHOUT_A_TASK))
     else:
         config = request.resolve(task)
+        if sibling and (retuned := _as_before_retuning(sibling, folder, config, request)):
+            config = request.with_settings(**retuned).resolve(task)
 
     if config.output.write == "nothing":
         raise BadInputError("a sweep is read from its runs' logs, so --write cannot be nothing")
@@ -92,14 +104,32 @@ def _plan_run(run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: T
         if not sweep.accept_changed_code:
             changed = run_folder.changed_files(path, resume.source_files(request.given))
         if not changed:
-            _check_same_request(run.name, given, folder)
+            _check_same_request(run.name, given, folder, retuned)
         action = "redo" if changed else _how_to_go_on(path, request)
+    if action in ("start", "redo"):
+        given |= retuned
     if sweep.accept_changed_code:
         given["accept_changed_code"] = True
     needs = needs_of(config, task, sweep.runs_per_gpu)
     is_published = plays_the_published_game(config.to_settings())
     game = task.name if task and task.kind == "atari" and is_published else ""
     return PlannedRun(run, given, needs, _last_step(config), action, changed, config, game)
+
+
+def _as_before_retuning(
+    sibling: str, folder: SweepFolder, config: RunConfig, request: Request
+) -> dict[str, Any]:
+    """The settings that the preset gave when the arm began, where a later release gives others."""
+    now, saved = config.to_settings(), resume.saved_settings(folder.run(sibling))
+    if any(saved.get(name) != now[name] for name in ("preset", "agent")):
+        return {}
+    chosen = {*request.given, *request.inherited, *_earlier_request(sibling, folder)}
+    before = {
+        name: saved.get(name, OPTIONS[name].default)
+        for name in _OF_A_RECIPE
+        if name in now and name not in chosen
+    }
+    return {name: value for name, value in before.items() if value != now[name]}
 
 
 def _last_step(config: RunConfig) -> int | None:
@@ -133,12 +163,18 @@ def _describe(request: Request) -> Task | None:
     return None
 
 
-def _check_same_request(name: str, given: Mapping[str, Any], folder: SweepFolder) -> None:
-    """Stricter than resuming one run, where a setting that is left out keeps its value."""
+def _earlier_request(name: str, folder: SweepFolder) -> dict[str, Any]:
     path = folder.request(name)
-    earlier = read_settings(read_config(path), str(path), stored=True) if path.exists() else {}
+    return read_settings(read_config(path), str(path), stored=True) if path.exists() else {}
+
+
+def _check_same_request(
+    name: str, given: Mapping[str, Any], folder: SweepFolder, retuned: Collection[str]
+) -> None:
+    """Stricter than resuming one run, where a setting that is left out keeps its value."""
+    earlier = _earlier_request(name, folder)
     saved = resume.saved_settings(folder.run(name))
-    for setting in sorted({*earlier, *given} - set(names_in(PlaceSettings))):
+    for setting in sorted({*earlier, *given} - {*names_in(PlaceSettings), *retuned}):
         was, now = earlier.get(setting, saved.get(setting)), given.get(setting)
         may_differ = now is not None and setting in resume.CHANGEABLE
         if not may_differ and _without_folders(now) != _without_folders(was):

@@ -9,6 +9,7 @@ from glueq.agent.replay.buffer import HoldOut
 from glueq.agent.replay.frame_buffer import FrameBuffer, Records
 from glueq.agent.replay.samplers import PrioritisedSampler, SumTree, UniformSampler
 from glueq.agent.replay.storage import CompressedStore, Field
+from glueq.agent.schedules import Horizon
 
 DISCOUNT = 0.5
 EVENTS = ["step"] * 5 + ["terminal", "cut off", "life lost", "abandoned"]
@@ -42,7 +43,7 @@ class Model:
         self.running = starts or event not in ("terminal", "cut off")
         return one_record(self.copy, starts=starts, **entry)
 
-    def transitions(self, share, frames, n_step):
+    def transitions(self, share, frames, n_step, summed):
         """By position: those whose n successors exist, among the newest `share` such records."""
 
         def stack(episode, t):
@@ -54,7 +55,7 @@ class Model:
                 if not 0 <= self.records - n_step - 1 - entry["position"] < share:
                     continue
                 total, factor, end = 0.0, 1.0, t
-                while end < min(t + n_step, len(episode) - 1) and factor:
+                while end < min(t + summed, len(episode) - 1) and factor:
                     end += 1
                     total += factor * episode[end]["reward"]
                     factor *= 0 if episode[end]["terminal"] else DISCOUNT
@@ -69,10 +70,14 @@ class Model:
     ),
     frames=st.integers(1, 4),
     n_step=st.integers(1, 4),
+    shorter_by=st.integers(0, 3),
     prioritised=st.booleans(),
     compressed=st.booleans(),
 )
-def test_replay_equals_a_brute_force_model(script, frames, n_step, prioritised, compressed):
+def test_replay_equals_a_brute_force_model(
+    script, frames, n_step, shorter_by, prioritised, compressed
+):
+    horizon = Horizon(max(n_step - shorter_by, 1), DISCOUNT)
     history = FrameBuffer({"": Field((3,), np.dtype("u1"), compressed)}, 2, 16, frames, n_step)
     random = np.random.default_rng(0)
     sampler = (
@@ -86,13 +91,15 @@ def test_replay_equals_a_brute_force_model(script, frames, n_step, prioritised, 
         if inserts % 25 not in (0, 3):
             continue
         expected = {
-            k: v for model in models for k, v in model.transitions(8, frames, n_step).items()
+            k: v
+            for model in models
+            for k, v in model.transitions(8, frames, n_step, horizon.n_step).items()
         }
         draw = sampler.draw(300)
         if draw is None:
             assert not expected
             continue
-        batch = history.transitions(draw.env_ids, draw.positions, DISCOUNT)
+        batch = history.transitions(draw.env_ids, draw.positions, horizon)
         columns = (
             batch.stacks[""].swapaxes(0, 1),
             batch.actions,

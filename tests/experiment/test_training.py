@@ -102,6 +102,31 @@ def test_a_target_score_ends_the_run():
     assert [row["reward_per_epoch"] for row in run.results] == [5]
 
 
+class Lucky(Treadmill):
+    """Episodes of one step. Of each ten, the first four pay 1, and the rest pay `later`."""
+
+    def __init__(self, later):
+        self.later, self.episodes = later, 0
+
+    def step(self, action):
+        self.episodes += 1
+        return 1, 1.0 if self.episodes % 10 in (1, 2, 3, 4) else self.later, True, False, {}
+
+
+@pytest.mark.parametrize(("later", "episodes"), [(0.0, [12, 4]), (0.9, [30])])
+def test_a_few_lucky_episodes_do_not_meet_a_target(later, episodes):
+    schedule = {"epochs": 2, "steps_per_epoch": 5, "test_episodes": 4, "target_score": 0.9}
+    run = train_in_process(env=Lucky, env_arg={"later": later}, agent=Dice, test_envs=1, **schedule)
+    assert [row["num_episodes"] for row in run.results] == episodes
+
+
+def test_confirming_a_target_resumes_exactly(interrupted):
+    settings = {"env": "CartPole-v1", "steps_per_epoch": 16, "test_episodes": 2, "target_score": 1}
+    whole = train_in_process(**settings)
+    assert whole.results[0]["num_episodes"] == 30
+    assert outcome(interrupted(9, **settings)) == outcome(whole)
+
+
 def test_a_cut_off_is_no_terminal_so_q_tends_to_ten(device):
     run = train_in_process(**TABULAR, env=Treadmill, device=device)
     np.testing.assert_allclose(glueq.load_network(run).q_values([0, 1]), 10, atol=0.05)
@@ -159,7 +184,7 @@ def test_scores_are_whole_games_unclipped_while_the_replay_sees_lives_and_signs(
     run = train_in_process(**TINY_ATARI | settings, rom="space_invaders", n_step=1, frame_skip=8)
     game = read_csv(run.path / "learning.csv")[0]
     steps = np.arange(int(game["length"]))
-    stored = agents[0].replay.frame_buffer.transitions(0 * steps, steps, 0.99)
+    stored = agents[0].replay.frame_buffer.transitions(0 * steps, steps, agents[0].replay.horizon)
     assert (stored.discounts == 0).sum() == 3
     assert stored.returns.max() == 1
     assert float(game["score"]) >= 5 * stored.returns.sum() > 0

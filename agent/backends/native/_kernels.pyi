@@ -31,7 +31,7 @@ class Kernels:
         epsilon: float,
         weight_decay: float,
     ) -> None:
-        """Step number `count` of AdamW, in place. With no weight decay it is Adam."""
+        """Step number `count` of AdamW, in place. Only arrays of two or more axes decay."""
 
     def convolve(
         self,
@@ -40,17 +40,27 @@ class Kernels:
         divisor: float,
         layers: Sequence[tuple[np.ndarray, np.ndarray, int, bool]],
         for_backward: bool,
+        jitters: np.ndarray | None = None,
     ) -> ConvolutionPass:
         """Convolutions, each with an optional LayerNorm and a ReLU, of (frames − mean) / divisor.
 
         `frames` is bytes [B, history, rows, columns, channels], with any strides on the first two
         axes. A layer is its weight [filters, kernel, kernel, channels], bias, stride and LayerNorm.
+        `jitters` is [B, 3], as `glueq.agent.networks.jitter` has them.
         """
 
     def dense(
-        self, input: np.ndarray, weight: np.ndarray, bias: np.ndarray, layer_norm: bool
+        self,
+        input: np.ndarray,
+        weight: np.ndarray,
+        bias: np.ndarray,
+        layer_norm: bool,
+        is_output: bool = False,
     ) -> DensePass:
-        """A dense layer with an optional LayerNorm and a ReLU, of [B, features]."""
+        """A dense layer of [B, features], with an optional LayerNorm and a ReLU.
+
+        An output layer has neither, and is in fp32 whatever the instruction set.
+        """
 
 class ConvolutionPass:
     output: np.ndarray

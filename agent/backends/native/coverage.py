@@ -7,6 +7,7 @@ import numpy as np
 from glueq.storage.architecture import Architecture, Layer
 
 _LEAST_DENSE_INPUTS = 16  # one vector of the widest instruction set
+_LEAST_OUTPUT_WEIGHTS = 2**15
 
 
 def covered_layers(architecture: Architecture, index: int) -> list[Layer]:
@@ -22,6 +23,16 @@ def covered_layers(architecture: Architecture, index: int) -> list[Layer]:
     if len(architecture.branches) == 1 and not has_additions:
         layers += architecture.joint_layers()[:-1]
     return list(itertools.takewhile(lambda layer: layer.stride or _is_plain(layer), layers))
+
+
+def covers_output(architecture: Architecture) -> bool:
+    """Whether the output layer is plain, and so wide that the kernels repay their call."""
+    if not architecture.has_own_layers or architecture.noisy or architecture.action_input:
+        return False
+    output = architecture.joint_layers()[-1]
+    units, inputs = output.weight_shape
+    is_plain = output.has_bias and not architecture.dropout
+    return is_plain and inputs >= _LEAST_DENSE_INPUTS and units * inputs >= _LEAST_OUTPUT_WEIGHTS
 
 
 def covered_multiplications(architecture: Architecture) -> int:

@@ -1,4 +1,4 @@
-"""An image encoder on the native kernels, as a torch autograd function."""
+"""An image encoder and a wide output layer on the native kernels, as autograd functions."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,14 +25,21 @@ class NativeEncoder:
             tensors[f"{layer.name}.{part}"] for layer in layers for part in ("weight", "bias")
         ]
 
-    def __call__(self, frames: Tensor, mean: Tensor | None, divisor: float) -> Tensor:
+    def __call__(
+        self, frames: Tensor, mean: Tensor | None, divisor: float, jitters: Tensor | None = None
+    ) -> Tensor:
         """Bytes [B, history, *frame] -> the features [B, F] of (frames − mean) / divisor."""
         if torch.is_grad_enabled() and any(each.requires_grad for each in self._parameters):
-            return _Encode.apply(self, frames, mean, divisor, *self._parameters)
-        return torch.from_numpy(self.passes(frames, mean, divisor, for_backward=False)[-1].output)
+            return _Encode.apply(self, frames, mean, divisor, jitters, *self._parameters)
+        return torch.from_numpy(self.passes(frames, mean, divisor, jitters, False)[-1].output)
 
     def passes(
-        self, frames: Tensor, mean: Tensor | None, divisor: float, for_backward: bool
+        self,
+        frames: Tensor,
+        mean: Tensor | None,
+        divisor: float,
+        jitters: Tensor | None,
+        for_backward: bool,
     ) -> list[Any]:
         """Run the layers: the convolutions' pass, then each dense layer's."""
         kernels = self._compute.native_kernels()
@@ -53,11 +60,35 @@ class NativeEncoder:
                 divisor,
                 convolutions,
                 for_backward,
+                None if jitters is None else jitters.numpy(),
             )
         ]
         for layer, (weight, bias) in zip(self._dense, pairs, strict=True):
             passes.append(kernels.dense(passes[-1].output, weight, bias, layer.layer_norm))
         return passes
+
+
+def native_output(features: Tensor, weight: Tensor, bias: Tensor, compute: Compute) -> Tensor:
+    """`torch.nn.functional.linear` of [B, F], in fp32."""
+    return _Output.apply(features.contiguous(), weight, bias, compute)
+
+
+class _Output(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, compute: Compute
+    ) -> Tensor:
+        arrays = features.numpy(), weight.numpy(), bias.numpy()
+        ctx.dense = compute.native_kernels().dense(*arrays, layer_norm=False, is_output=True)
+        ctx.save_for_backward(features, weight)
+        return torch.from_numpy(ctx.dense.output)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        assert ctx.saved_tensors  # reading them makes autograd refuse any that has changed
+        arrays = ctx.dense.backward(gradients[0].contiguous().numpy(), to_input=True)
+        return *map(torch.from_numpy, arrays), None
 
 
 class _Encode(torch.autograd.Function):
@@ -68,9 +99,10 @@ class _Encode(torch.autograd.Function):
         frames: Tensor,
         mean: Tensor | None,
         divisor: float,
+        jitters: Tensor | None,
         *parameters: Tensor,
     ) -> Tensor:
-        ctx.passes = encoder.passes(frames, mean, divisor, for_backward=True)
+        ctx.passes = encoder.passes(frames, mean, divisor, jitters, for_backward=True)
         # The passes read these again. Autograd then refuses any that has changed meanwhile.
         ctx.save_for_backward(frames, mean, *parameters)
         return torch.from_numpy(ctx.passes[-1].output)
@@ -90,4 +122,4 @@ class _Encode(torch.autograd.Function):
         if layer > lowest:
             arrays = convolutions.backward(gradient, lowest) + arrays
         as_stored = (each.transpose(0, 3, 1, 2) if each.ndim == 4 else each for each in arrays)
-        return *[None] * (4 + 2 * lowest), *map(torch.from_numpy, as_stored)
+        return *[None] * (5 + 2 * lowest), *map(torch.from_numpy, as_stored)

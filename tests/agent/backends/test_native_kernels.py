@@ -11,8 +11,9 @@ from torch.nn import functional
 
 from glueq.agent.backends.native import kernels as native
 from glueq.agent.backends.native.coverage import covered_layers
-from glueq.agent.backends.native.encoder import NativeEncoder
+from glueq.agent.backends.native.encoder import NativeEncoder, native_output
 from glueq.agent.compute import Compute
+from glueq.agent.networks.jitter import draw_jitters, jittered
 from glueq.agent.networks.layouts import LAYOUTS
 from glueq.environment.atari import AtariGame
 from glueq.environment.roms import find_rom
@@ -61,7 +62,7 @@ class Case:
         if convolutions[0].layer_norm:
             mean = self.frames.float().mean((0, 1)).numpy() + random.normal(size=shape)
             self.mean, self.divisor = torch.tensor(mean, dtype=torch.float32), 20.0
-        self.tensors = {}
+        self.tensors, self.jitters = {}, None
         for layer in self.layers:
             fan_in = np.prod(layer.weight_shape[1:])
             weight = torch.tensor(random.normal(size=layer.weight_shape) * (2 / fan_in) ** 0.5)
@@ -77,7 +78,7 @@ class Case:
     def encode(self, instruction_set=None, threads=1):
         compute = Compute(torch.device("cpu"), threads=threads, kernels=instruction_set or SETS[-1])
         encoder = NativeEncoder(self.layers, self.tensors, compute)
-        return encoder(self.frames, self.mean, self.divisor)
+        return encoder(self.frames, self.mean, self.divisor, self.jitters)
 
     def with_gradients(self, output):
         trained = [each for each in self.tensors.values() if each.requires_grad]
@@ -89,6 +90,7 @@ class Case:
         bf16 would flip some in every sample, so for it the biases are moved until none is near.
         """
         x = self.frames.double() - (0 if self.mean is None else self.mean.double())
+        x = x if self.jitters is None else jittered(x, self.jitters.double(), row_axis=2)
         x = (x if x.ndim == 4 else x.movedim(4, 2).flatten(1, 2)) / self.divisor
         is_clear = torch.ones(len(x), dtype=torch.bool)
         for layer in self.layers:
@@ -137,6 +139,45 @@ def named(network, kind="typical", batch=7):
 )
 def test_the_named_networks_equal_torchs(network, batch, kind):
     named(network, kind, batch).check()
+
+
+@pytest.mark.parametrize("mean", ["none", "fractions", "background"])
+@pytest.mark.parametrize(("shape", "pixels"), [((84, 84), 4), ((44, 52), 43), ((36, 36, 3), 2)])
+def test_jittered_frames_equal_torchs(mean, shape, pixels):
+    case = Case(2, LAYOUTS["fast"].convolutions, (), "mixed", 14, shape=shape)
+    background = case.frames[::2].flatten(0, 1).median(dim=0).values.float()
+    case.mean = {"none": None, "fractions": case.mean, "background": background}[mean]
+    case.jitters = torch.from_numpy(draw_jitters(np.random.default_rng(0), 14, pixels, 0.05))
+    case.check()
+
+
+def test_shifted_frames_keep_the_sparse_form_if_the_mean_is_the_background():
+    def multiply_adds(mean):
+        case.mean, kernels = mean, native.load_kernels(SETS[-1], 1)
+        before = kernels.multiply_adds
+        case.encode()
+        return kernels.multiply_adds - before
+
+    case = Case(2, LAYOUTS["fast"].convolutions[:1], (), "typical", 8)
+    case.jitters = torch.from_numpy(draw_jitters(np.random.default_rng(0), 8, 2, 0))
+    background = case.frames.flatten(0, 1).median(dim=0).values.float()
+    assert multiply_adds(background) < multiply_adds(background + 0.5) / 4
+
+
+@pytest.mark.parametrize("instruction_set", SETS)
+@pytest.mark.parametrize(("batch", "inputs", "units"), [(1, 16, 1), (33, 256, 779), (7, 130, 50)])
+def test_the_output_layer_equals_torchs_in_fp32(instruction_set, batch, inputs, units):
+    random = np.random.default_rng(0)
+    *tensors, upstream = (
+        torch.tensor(random.normal(size=shape), dtype=torch.float32, requires_grad=True)
+        for shape in ((batch, inputs), (units, inputs), units, (batch, units))
+    )
+    compute = Compute(torch.device("cpu"), threads=2, kernels=instruction_set)
+    found, expected = (
+        [output.detach(), *torch.autograd.grad(output, tensors, upstream)]
+        for output in (native_output(*tensors, compute), functional.linear(*tensors))
+    )
+    assert_close(found, expected, FP32_BOUNDS)
 
 
 def test_a_batch_of_256_equals_torchs():
@@ -235,9 +276,10 @@ def test_frames_that_a_users_loss_has_rearranged_are_read_right():
 @pytest.mark.parametrize("weight_decay", [0.0, 0.1])
 def test_adam_and_adamw_equal_torchs(name, weight_decay):
     random = np.random.default_rng(0)
-    ours = [random.normal(size=shape).astype("f4") for shape in [(), (3,), (7, 33), (70_001,)]]
+    ours = [random.normal(size=shape).astype("f4") for shape in [(), (3,), (7, 33), (70_001, 1)]]
     theirs = [torch.tensor(each, dtype=torch.float64) for each in ours]
-    optimizer = torch.optim.AdamW(theirs, 0.01, (0.9, 0.999), 1e-4, weight_decay)
+    groups = [{"params": theirs[:2], "weight_decay": 0}, {"params": theirs[2:]}]
+    optimizer = torch.optim.AdamW(groups, 0.01, (0.9, 0.999), 1e-4, weight_decay)
     moments = [[np.zeros_like(each) for each in ours] for _ in range(2)]
     for count in range(1, 6):
         gradients = [random.normal(0, 10.0**-count, each.shape).astype("f4") for each in ours]
@@ -262,10 +304,20 @@ def ones(*shape, dtype="f4"):
     return np.ones(shape, dtype)
 
 
-def convolve(kernels, frames=None, mean=None, weight=None, bias=None, stride=4, more=(), keep=True):
+def convolve(
+    kernels,
+    frames=None,
+    mean=None,
+    weight=None,
+    bias=None,
+    stride=4,
+    more=(),
+    keep=True,
+    jitters=None,
+):
     frames = ones(2, 4, 20, 20, 1, dtype="u1") if frames is None else frames
     layer = ones(8, 8, 8, 4) if weight is None else weight, ones(8) if bias is None else bias
-    return kernels.convolve(frames, mean, 1.0, [(*layer, stride, False), *more], keep)
+    return kernels.convolve(frames, mean, 1.0, [(*layer, stride, False), *more], keep, jitters)
 
 
 def adam(kernels, parameter=None, gradients=None, count=1):
@@ -291,6 +343,9 @@ BAD_CALLS = {
     "and aligned": lambda k: convolve(k, bias=ones(33, dtype="u1")[1:].view("f4")),
     "1's kernel and stride": lambda k: convolve(k, stride=0),
     "2's kernel and stride": lambda k: convolve(k, more=[(ones(8, 4, 4, 8), ones(8), 1, False)]),
+    "jitters must have the shape": lambda k: convolve(k, jitters=ones(3, 3)),
+    "fewer than the frame has": lambda k: convolve(k, jitters=ones(2, 3) * -20),
+    "whole pixels": lambda k: convolve(k, jitters=ones(2, 3) * np.nan),
     "not made for_backward": lambda k: convolve(k, keep=False).backward(ones(2, 128), 0),
     "no such convolution": lambda k: convolve(k).backward(ones(2, 128), 1),
     r"shape \[2, 128\]": lambda k: convolve(k).backward(ones(3, 128), 0),

@@ -14,10 +14,11 @@ from glueq.agent.dqn import losses
 from glueq.agent.dqn.learner import QLearner
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.networks.network import Network
+from glueq.agent.networks.network import Network, atoms_of
 from glueq.agent.parts import Part, UserParts
 from glueq.agent.replay.frame_buffer import Neighbours, Transitions
 from glueq.glue.spaces import Discrete
+from glueq.storage.architecture import Support
 
 from support import ROOT
 
@@ -86,6 +87,75 @@ def test_dueling_centres_the_advantages_of_each_state_alone():
     learner = learner_of([[5, 1, 3], [0, 10, 20]], dueling=True)
     assert learner.network.q_values(stacks(0, 1)).tolist() == [[4, 6], [-5, 5]]
     close(outcome(learner, one(0, 0, 6, 0, 1)), (2, 2, [[2, 1, -1], [0, 0, 0]]))
+
+
+def test_quantile_regression_weighs_each_error_by_its_quantiles_level():
+    """The levels are ¼ and ¾. The errors are 0.5 and 3 for one, and −0.5 and 2 for the other."""
+    quantiles, targets = torch.tensor([[0.0, 1]]), torch.tensor([[0.5, 3]])
+    close(losses.quantile_loss(quantiles, targets, 0), [(0.25 * 3.5 + 0.25 * 0.5 + 0.75 * 2) / 2])
+    huber = (0.25 * (0.125 + 2.5) + 0.25 * 0.125 + 0.75 * 1.5) / 2
+    close(losses.quantile_loss(quantiles, targets, 1), [huber])
+
+
+@pytest.mark.parametrize(
+    ("double", "mean", "moves"), [(False, 4, [0.25, 0.75]), (True, 1.5, [-0.25, 0.25])]
+)
+def test_qr_dqn_bootstraps_from_the_quantiles_of_the_action_with_the_best_mean(double, mean, moves):
+    online, target = [[0, 2, 9, 9], [5, 5, 0, 0]], [[0, 0, 0, 0], [-8, 10, 4, 8]]
+    learner = learner_of(online, target, quantiles=2, double_q=double)
+    close(learner.network.q_values(stacks(0)), [[1, 9]])
+    close(outcome(learner, one(0, 0, 1, 0.5, 1))[1:], (mean - 1, [[*moves, 0, 0], [0] * 4]))
+
+
+@pytest.mark.parametrize(
+    ("legal", "legal_next", "bonus", "value"),
+    [
+        (None, None, math.log(0.25) / 2, math.log(5) / 2),
+        ([True, False], None, 0, math.log(5) / 2),
+        (None, [True, False], math.log(0.25) / 2, 0),
+    ],
+)
+def test_munchausen_adds_the_log_policy_and_takes_a_soft_maximum(legal, legal_next, bonus, value):
+    """At τ = ½ the policy is (¼, ¾) here and (⅕, ⅘) next. A soft value is τ ln Σ exp(Q/τ)."""
+    online, target = np.log([[1, 3], [1, 1]]) / 2, np.log([[1, 1], [1, 4]]) / 2
+    learner = learner_of(online, target, munchausen=0.9, munchausen_temperature=0.5)
+    masks = {
+        "legal": legal and np.array([legal]),
+        "legal_next": legal_next and np.array([legal_next]),
+    }
+    close(outcome(learner, one(0, 0, 1, 0.5, 1, **masks))[1:2], [1 + 0.9 * bonus + 0.5 * value])
+
+
+def test_munchausens_bonus_is_clipped_and_stays_on_a_terminal_step():
+    learner = learner_of([[0, 50], [0, 0]], munchausen=0.9)
+    close(outcome(learner, one(0, 0, 1, 0, 1))[1:2], [1 - 0.9])
+
+
+def test_hl_gauss_gives_each_atom_its_share_of_a_gaussian():
+    within_1, within_3 = math.erf(1 / 2**0.5), math.erf(3 / 2**0.5)
+    side = (within_3 - within_1) / 2
+    found = losses.gaussian_target(torch.tensor([0.0, 1, 1e30]), Support(3, -1, 1), 0.5)
+    close(found[0], np.array([side, within_1, side]) / within_3)
+    close(found[2], found[1])
+
+
+@pytest.mark.parametrize("spacing", ["even", "sinh"])
+def test_a_categorical_target_keeps_the_returns_mean(spacing):
+    """A bias of a hundredth in each target would act as a discount that much higher."""
+    support, returns = Support(45, -100, 100, spacing), torch.linspace(-40, 40, 801)
+    atoms = atoms_of(support)
+    spread = losses.gaussian_target(returns, support, 0.75)
+    split = losses.categorical_target(returns, 0 * returns, spread, atoms)
+    for probabilities in (spread, split):
+        np.testing.assert_allclose(probabilities @ atoms, returns, rtol=1e-4, atol=1e-3)
+
+
+def test_hl_gauss_bootstraps_from_the_mean_alone():
+    online, target = np.zeros((2, 6)), np.log([[1] * 6, [2, 1, 1, 1, 1, 2]])
+    learner = learner_of(online, target, atoms=3, value_min=-1, value_max=1, hl_gauss=0.5)
+    wanted = losses.gaussian_target(torch.tensor([0.5 + 0.5 * 0.25]), Support(3, -1, 1), 0.5)[0]
+    moves = [[0, 0, 0, *(wanted - 1 / 3)], [0] * 6]
+    close(outcome(learner, one(0, 1, 0.5, 0.5, 1))[1:], (0.625, moves))
 
 
 def test_each_moved_atom_is_split_between_its_neighbours():

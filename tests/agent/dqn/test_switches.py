@@ -45,6 +45,21 @@ SWITCHES = {
         "double_q": True,
     },
     "rainbow": {"atoms": 11, "noisy": 0.5, "double_q": True, "replay": "prioritised"},
+    "quantiles": {"quantiles": 5},
+    "hl-gauss": {"atoms": 9, "hl_gauss": 0.75, "atom_spacing": "sinh", "double_q": True},
+    "munchausen": {"munchausen": 0.9},
+    "weight decay": {"weight_decay": 0.5},
+    "horizons": {
+        "n_step_schedule": "linear(9, 1, 200)",
+        "discount_schedule": "linear(0.5, 1, 250)",
+    },
+    "resets": {"reset_interval": 70, "reset_count": 3},
+    "resets of one's own": {
+        "reset_interval": 100,
+        "encoder": f"{ROOT}/tests/user_networks.py:Flat",
+        "update_rule": "torch.optim:Adagrad",
+    },
+    "acting with the average": {"act_with_average": True, "epsilon_decay": 10},
     "action input": {"action_input": True},
     "stacked": {"phi_length": 3},
     "schedules": {
@@ -56,6 +71,13 @@ SWITCHES = {
     "trained by episodes": {"update_episodes": 2, "updates_per_training": 5},
     "own loss": {"loss": MUNCHAUSEN, "loss_arg": ["alpha=0.5"]},
     "own module": {"network_module": MODULE, "network_arg": ["units=6"]},
+}
+
+
+EVERY_PART = {
+    **SWITCHES["horizons"] | SWITCHES["resets"] | SWITCHES["acting with the average"],
+    **{"munchausen": 0.5, "weight_decay": 0.1, "double_q": True, "noisy": 0.1},
+    **{"random_shift": 1, "random_intensity": 0.05, "subtract_background": True},
 }
 
 
@@ -84,6 +106,19 @@ def test_a_switch_changes_the_run_resumes_exactly_and_can_be_scored(switch, devi
 )
 def test_queued_updates_on_pictures_resume_exactly(switch, device):
     check_resumes_exactly(PICTURES | SWITCHES[switch] | {"updates": "queued", "device": device})
+
+
+@pytest.mark.parametrize("updates", ["direct", "queued"])
+@pytest.mark.parametrize("head", ["quantiles", "hl-gauss", "rainbow"])
+def test_every_part_combines_with_every_head(head, updates, device):
+    check_resumes_exactly(
+        PICTURES | SWITCHES[head] | EVERY_PART | {"updates": updates, "device": device}
+    )
+
+
+@pytest.mark.parametrize("preset", ["der", "drq"])
+def test_the_baselines_presets_resume_exactly(preset):
+    check_resumes_exactly(TINY_ATARI | {"preset": preset, "test_episodes": 1})
 
 
 @pytest.mark.parametrize("network", ["just_ram", "ram_dropout", "big_mixed_ram"])
@@ -117,7 +152,7 @@ def test_a_plain_flag_turns_the_presets_schedule_off():
         train_in_process(**settings),
         train_in_process(**settings, learning_rate=0.01),
     )
-    assert set(scheduled.metric("learning_rate").values) == {4e-4}
+    assert set(scheduled.metric("learning_rate").values) == {1e-3}
     assert 'learning_rate_schedule = ""' in (plain.path / "config.toml").read_text()
 
 
@@ -158,6 +193,12 @@ def test_a_faulty_loss_is_named(function, message):
         {"action_input": True, "dueling": True},
         {"loss": MUNCHAUSEN, "tightening": "blend"},
         {"tightening": "blend", "atoms": 5},
+        {"tightening": "blend", "munchausen": 0.9},
+        {"tightening": "blend", "n_step_schedule": "2"},
+        {"quantiles": 4, "atoms": 5},
+        {"hl_gauss": 0.75, "atoms": 0},
+        {"loss": MUNCHAUSEN, "munchausen": 0.9},
+        {"reset_count": 2, "reset_interval": 0},
         {"network_module": MODULE, "noisy": 0.5},
         {"importance_schedule": "0.5", "replay": "uniform"},
         {"tightening_late": True, "tightening": "off"},

@@ -1,7 +1,8 @@
 // The background of a batch of screens, and the 4 × 4 blocks in which a screen differs from it.
 //
 // The background is voted from the batch itself. So it needs no place in a checkpoint, it follows
-// a game from level to level, and a poor one costs only time.
+// a game from level to level, and a poor one costs only time. For jittered frames it is the mean
+// that the network subtracts: only that one leaves zeros, wherever it is shifted to.
 
 class Background {
  public:
@@ -11,12 +12,14 @@ class Background {
   static bool suits(const Frames& frames, Index stride) {
     const Index block_columns = frames.columns / kSide;
     return stride == kSide && frames.channels == 1 && block_columns >= kWords &&
-           block_columns <= 64;
+           block_columns <= 64 && (!frames.jitters || mean_is_bytes(frames));
   }
 
   explicit Background(const Frames& frames) : frames_(frames), pixels_(frames.frame_size()) {}
 
   const uint8_t* pixels() const { return pixels_.data(); }
+
+  void take_mean() { std::copy_n(frames_.mean, frames_.frame_size(), pixels_.data()); }
 
   // Each pixel's majority value in some of the frames, by Boyer and Moore's vote.
   void vote() {
@@ -43,9 +46,9 @@ class Background {
   };
 
   // Lists the changed ones among the first `rows` × `columns` blocks, and returns their number.
-  Index find_changes(const uint8_t* frame, Index rows, Index columns, Block* changed) const {
+  Index find_changes(const uint8_t* frame, const uint8_t* background, Index rows, Index columns,
+                     Block* changed) const {
     const Index pitch = frames_.columns, last = pitch / kSide - kWords;
-    const uint8_t* background = pixels();
     Index count = 0;
     for (Index row = 0; row < rows; row++) {
       uint64_t mask = 0;
@@ -65,17 +68,17 @@ class Background {
     return count;
   }
 
-  // [count][kBlockSize]: the frame less the background.
-  void write_differences(const uint8_t* frame, const Block* blocks, Index count,
-                         float* __restrict values) const {
+  // [count][kBlockSize]: the frame less the background, times `gain`.
+  void write_differences(const uint8_t* frame, const uint8_t* background, float gain,
+                         const Block* blocks, Index count, float* __restrict values) const {
     const Index pitch = frames_.columns;
     for (Index i = 0; i < count; i++) {
       const Index at = (blocks[i].row * pitch + blocks[i].column) * kSide;
       uint8_t ours[kBlockSize], theirs[kBlockSize];
       read_block(frame + at, pitch, ours);
-      read_block(pixels() + at, pitch, theirs);
+      read_block(background + at, pitch, theirs);
       _Pragma("GCC unroll 1") for (Index n = 0; n < kBlockSize; n++) {
-        values[i * kBlockSize + n] = static_cast<float>(ours[n] - theirs[n]);
+        values[i * kBlockSize + n] = gain * static_cast<float>(ours[n] - theirs[n]);
       }
     }
   }
@@ -85,6 +88,11 @@ class Background {
   static constexpr Index kWords = kLanes > 4 ? 8 : 4;
   using Words = int32_t __attribute__((vector_size(kWords * 4)));
   using Bytes = uint8_t __attribute__((vector_size(kWords * 4)));
+
+  static bool mean_is_bytes(const Frames& frames) {
+    const auto is_byte = [](float x) { return x >= 0 && x <= 255 && x == static_cast<int>(x); };
+    return frames.mean && std::all_of(frames.mean, frames.mean + frames.frame_size(), is_byte);
+  }
 
   static GLUEQ_INLINE void read_block(const uint8_t* corner, Index pitch, uint8_t* block) {
     using Rows = int32_t __attribute__((vector_size(kBlockSize)));

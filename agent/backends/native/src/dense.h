@@ -4,6 +4,10 @@
 constexpr Index kSlabSamples = 32;  // that one sweep of the weights serves
 constexpr Index kTaskUnits = 24, kTaskFeatures = 128;
 
+inline Multiply multiply_for(const Context& context, const Dense& layer) {
+  return layer.is_output ? multiply_in_fp32 : context.multiply;
+}
+
 // outputᵀ = weight × inputᵀ
 inline void dense_forward(const Context& context, const Dense& layer, float* output) {
   const Index units = layer.units, features = layer.features;
@@ -24,7 +28,7 @@ inline void dense_forward(const Context& context, const Dense& layer, float* out
     alignas(64) float sums[kTaskUnits * kSlabSamples];
     for (Index i = 0; i < count; i++) std::fill_n(sums + i * width, width, layer.bias[unit + i]);
     for (Index feature = 0; feature < features; feature += kFeaturesAtOnce) {
-      run_product(context.multiply, worker,
+      run_product(multiply_for(context, layer), worker,
                   {count, width, std::min(kFeaturesAtOnce, features - feature),
                    layer.weight + unit * features + feature, features,
                    inputs.get() + (slab * features + feature) * width, width, sums, width,
@@ -33,6 +37,10 @@ inline void dense_forward(const Context& context, const Dense& layer, float* out
     transpose(sums, width, count, samples_in(slab),
               layer.preactivations + slab * width * units + unit, units);
   });
+  if (layer.is_output) {
+    std::copy_n(layer.preactivations, layer.batch * units, output);
+    return;
+  }
   for (Index sample = 0; sample < layer.batch; sample++) {
     float* values = layer.preactivations + sample * units;
     layer.inverse_deviations[sample] = layer.layer_norm ? layer_norm(values, units, units) : 1;
@@ -50,8 +58,10 @@ inline void dense_backward(const Context& context, const Dense& layer, const flo
   for (Index sample = 0; sample < batch; sample++) {
     float* row = of_affine.get() + sample * pitch;
     std::copy_n(of_output + sample * units, units, row);
-    activation_backward(row, layer.preactivations + sample * units, units, units, layer.layer_norm,
-                        layer.inverse_deviations[sample]);
+    if (!layer.is_output) {
+      activation_backward(row, layer.preactivations + sample * units, units, units,
+                          layer.layer_norm, layer.inverse_deviations[sample]);
+    }
     for (Index i = 0; i < units; i++) gradient.bias[i] += row[i];
   }
 
@@ -61,12 +71,12 @@ inline void dense_backward(const Context& context, const Dense& layer, const flo
     if (number < input_tasks) {
       const Index feature = number * kTaskFeatures;
       const Index count = number + 1 < input_tasks ? kTaskFeatures : features - feature;
-      run_product(context.multiply, worker,
+      run_product(multiply_for(context, layer), worker,
                   {batch, count, units, of_affine.get(), pitch, layer.weight + feature, features,
                    of_input + feature, features});
     } else {
       const Index unit = (number - input_tasks) * kTaskUnits;
-      run_product(context.multiply, worker,
+      run_product(multiply_for(context, layer), worker,
                   {std::min(kTaskUnits, units - unit), features, batch, of_affine.get() + unit,
                    pitch, layer.input, features, gradient.weight + unit * features, features,
                    /*left_is_transposed=*/true});

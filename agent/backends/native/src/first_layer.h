@@ -4,8 +4,26 @@
 // of each output that it lies under, one for each *tap*. In the dense form that is done for every
 // block. The sparse form uses conv(x) = conv(background) + conv(x − background), and likewise for
 // the weights' gradient, and so visits only the blocks that changed.
-//
-// Pixels are read in `for_each_run` alone, so that is where a sample can be shifted.
+
+// A copy of one frame, or of its mean, moved as `jitter` says.
+template <class Value>
+void shift_frame(const Frames& frames, const Jitter& jitter, const Value* from, Value* to) {
+  const Index down = jitter.down, right = jitter.right, channels = frames.channels;
+  const Index width = frames.columns * channels, lost = std::abs(right) * channels;
+  const Index first = std::max<Index>(-down, 0), last = frames.rows - std::max<Index>(down, 0);
+  // As one run. What that carries over from the neighbouring rows is then replaced by the edge.
+  std::copy_n(from + (first + down) * width + (right > 0 ? lost : 0), (last - first) * width - lost,
+              to + first * width + (right < 0 ? lost : 0));
+  const Index edge = right > 0 ? width - channels : 0, gap = right > 0 ? width - lost : 0;
+  for (Index i = 0; i < lost; i++) {
+    const Value* source = from + edge + i % channels;
+    for (Index y = first; y < last; y++) to[y * width + gap + i] = source[(y + down) * width];
+  }
+  for (Index y = 0; y < first; y++) std::copy_n(to + first * width, width, to + y * width);
+  for (Index y = last; y < frames.rows; y++) {
+    std::copy_n(to + (last - 1) * width, width, to + y * width);
+  }
+}
 
 class FirstLayer {
   using Block = Background::Block;
@@ -24,12 +42,16 @@ class FirstLayer {
         weights_(weights_size() + frame_weights_size()),
         background_output_(map_size()) {
     if (Background::suits(frames, layer.stride)) background_ = std::make_unique<Background>(frames);
+    if (frames.jitters) jitters_.assign(frames.jitters, frames.jitters + frames.batch);
+    const Index shifted_size = frames.jitters ? frames.frame_size() : 0;
     for (Index thread = 0; thread < context.pool.threads(); thread++) {
       const Index run = std::max(block_columns_, kRunBlocks);
       scratch_.push_back({Buffer(run * frames.history * block_size_), Buffer(run * shares_),
                           Buffer(frames.columns * frames.channels),
                           std::vector<Block>(frames.history * block_rows_ * block_columns_),
-                          std::vector<Index>(frames.history + 1)});
+                          std::vector<Index>(frames.history + 1),
+                          std::vector<uint8_t>((frames.history + 1) * shifted_size),
+                          Buffer(shifted_size)});
     }
   }
 
@@ -41,44 +63,45 @@ class FirstLayer {
         [&](Index own, Index stored) { weights[own] = layer_.weight[stored] * frames_.scale; });
     bias_ = bias;
     if (!background_) return;
+    fill_with_bias(background_output_.get());
+    if (!jitters_.empty()) return background_->take_mean();
     // The background is the same in every frame of a stack, so it takes their weights' sum.
     float* summed = weights + weights_size();
     for (Index age = 0; age < frames_.history; age++) {
       add(weights + age * frame_weights_size(), frame_weights_size(), summed);
     }
     background_->vote();
-    fill_with_bias(background_output_.get());
-    for_each_dense_run(background_->pixels(), 1, worker, [&](const Run& run) {
+    for_each_dense_run(background_sample(), worker, [&](const Run& run) {
       add_shares(run, summed, background_output_.get(), worker);
     });
   }
 
-  void forward(Index sample, float* output, Worker& worker) {
-    const bool is_sparse = find_changes(sample, worker);
-    if (is_sparse) {
+  void forward(Index index, float* output, Worker& worker) {
+    const Sample sample = read_sample(index, worker);
+    if (sample.background) {
       std::copy_n(background_output_.get(), map_size(), output);
     } else {
       fill_with_bias(output);
     }
-    for_each_run(sample, is_sparse, worker,
+    for_each_run(sample, worker,
                  [&](const Run& run) { add_shares(run, weights_.get(), output, worker); });
   }
 
   // What `accumulate` adds to: the weights' gradient, then that of the background's output.
   Index sums_size() const { return weights_size() + map_size(); }
 
-  void accumulate(Index sample, const float* gradient, float* sums, Worker& worker) {
-    const bool is_sparse = find_changes(sample, worker);
-    if (is_sparse) add(gradient, map_size(), sums + weights_size());
-    for_each_run(sample, is_sparse, worker,
+  void accumulate(Index index, const float* gradient, float* sums, Worker& worker) {
+    const Sample sample = read_sample(index, worker);
+    if (sample.background && jitters_.empty()) add(gradient, map_size(), sums + weights_size());
+    for_each_run(sample, worker,
                  [&](const Run& run) { add_weight_gradient(run, gradient, sums, worker); });
   }
 
   void write_weight_gradient(float* sums, float* gradient, Worker& worker) {
-    if (background_) {
+    if (background_ && jitters_.empty()) {
       float* spare = weights_.get() + weights_size();  // the summed weights are done with
       std::fill_n(spare, frame_weights_size(), 0.0f);
-      for_each_dense_run(background_->pixels(), 1, worker, [&](const Run& run) {
+      for_each_dense_run(background_sample(), worker, [&](const Run& run) {
         add_weight_gradient(run, sums + weights_size(), spare, worker);
       });
       for (Index age = 0; age < frames_.history; age++) {
@@ -95,7 +118,20 @@ class FirstLayer {
   struct Scratch {
     Buffer values, shares, line;
     std::vector<Block> blocks;
-    std::vector<Index> starts;  // of each frame's changed blocks
+    std::vector<Index> starts;            // of each frame's changed blocks
+    std::vector<uint8_t> shifted_frames;  // and then the background
+    Buffer shifted_mean;
+  };
+
+  // Where a sample's pixels are, once shifted. It has a background if the sparse form suits it.
+  struct Sample {
+    const uint8_t* oldest;
+    Index history, frame_stride;
+    const float* mean;
+    float gain = 1;
+    const uint8_t* background = nullptr;
+
+    const uint8_t* frame(Index age) const { return oldest + age * frame_stride; }
   };
 
   // Some blocks, whose values [count][depth] meet the weights from `first_weight` on.
@@ -137,13 +173,39 @@ class FirstLayer {
     }
   }
 
-  // Whether the sparse form suits this sample. If so, its changed blocks are in the scratch.
-  bool find_changes(Index sample, const Worker& worker) {
-    if (!background_) return false;
+  Sample background_sample() const { return {background_->pixels(), 1, 0, frames_.mean}; }
+
+  // It leaves the changed blocks, and whatever had to be shifted, in the scratch.
+  Sample read_sample(Index index, const Worker& worker) {
     Scratch& scratch = scratch_[worker.index];
+    Sample sample{frames_.frame(index, 0), frames_.history, frames_.frame_stride, frames_.mean};
+    const uint8_t* background = background_ ? background_->pixels() : nullptr;
+    if (!jitters_.empty()) {
+      uint8_t* shifted = scratch.shifted_frames.data();
+      for (Index age = 0; age < frames_.history; age++, shifted += frames_.frame_size()) {
+        shift_frame(frames_, jitters_[index], sample.frame(age), shifted);
+      }
+      if (background) {
+        shift_frame(frames_, jitters_[index], background, shifted);
+        background = shifted;
+      }
+      sample.oldest = scratch.shifted_frames.data();
+      sample.frame_stride = frames_.frame_size();
+      sample.gain = jitters_[index].gain;
+    }
+    if (background && has_few_changes(sample, background, scratch)) {
+      sample.background = background;
+    } else if (!jitters_.empty() && frames_.mean) {
+      shift_frame(frames_, jitters_[index], frames_.mean, scratch.shifted_mean.get());
+      sample.mean = scratch.shifted_mean.get();
+    }
+    return sample;
+  }
+
+  bool has_few_changes(const Sample& sample, const uint8_t* background, Scratch& scratch) const {
     Index count = 0;
     for (Index age = 0; age < frames_.history; age++) {
-      count += background_->find_changes(frames_.frame(sample, age), block_rows_, block_columns_,
+      count += background_->find_changes(sample.frame(age), background, block_rows_, block_columns_,
                                          scratch.blocks.data() + count);
       scratch.starts[age + 1] = count;
     }
@@ -151,34 +213,31 @@ class FirstLayer {
   }
 
   template <class Function>
-  void for_each_run(Index sample, bool is_sparse, const Worker& worker, Function function) {
-    if (!is_sparse) {
-      return for_each_dense_run(frames_.frame(sample, 0), frames_.history, worker, function);
-    }
+  void for_each_run(const Sample& sample, const Worker& worker, Function function) {
+    if (!sample.background) return for_each_dense_run(sample, worker, function);
     Scratch& scratch = scratch_[worker.index];
     for (Index age = 0; age < frames_.history; age++) {
       for (Index i = scratch.starts[age]; i < scratch.starts[age + 1]; i += kRunBlocks) {
         const Index count = std::min(kRunBlocks, scratch.starts[age + 1] - i);
         const Block* blocks = scratch.blocks.data() + i;
-        background_->write_differences(frames_.frame(sample, age), blocks, count,
-                                       scratch.values.get());
+        background_->write_differences(sample.frame(age), sample.background, sample.gain, blocks,
+                                       count, scratch.values.get());
         // Too shallow a product to repay the conversion to bf16.
         function(Run{blocks, count, block_size_, age * frame_weights_size(), multiply_in_fp32});
       }
     }
   }
 
-  // A run for each row of blocks, with the values of all `history` frames less the mean.
+  // A run for each row of blocks, with the values of all the frames less the mean.
   template <class Function>
-  void for_each_dense_run(const uint8_t* oldest, Index history, const Worker& worker,
-                          Function function) {
+  void for_each_dense_run(const Sample& sample, const Worker& worker, Function function) {
     Scratch& scratch = scratch_[worker.index];
+    const Index history = sample.history;
     const Index width = layer_.stride * frames_.channels, depth = history * block_size_;
     for (Index row = 0; row < block_rows_; row++) {
       for (Index age = 0; age < history; age++) {
         for (Index y = 0; y < layer_.stride; y++) {
-          const float* line = read_line(oldest + age * frames_.frame_stride,
-                                        row * layer_.stride + y, scratch.line.get());
+          const float* line = read_line(sample, age, row * layer_.stride + y, scratch.line.get());
           float* values = scratch.values.get() + age * block_size_ + y * width;
           for (Index column = 0; column < block_columns_; column++) {
             copy_few(line + column * width, width, values + column * depth);
@@ -192,11 +251,15 @@ class FirstLayer {
     }
   }
 
-  const float* read_line(const uint8_t* frame, Index y, float* __restrict line) const {
+  const float* read_line(const Sample& sample, Index age, Index y, float* __restrict line) const {
+    const uint8_t* frame = sample.frame(age);
     const Index size = frames_.columns * frames_.channels;
     for (Index i = 0; i < size; i++) line[i] = frame[y * size + i];
-    if (const float* mean = frames_.mean) {
+    if (const float* mean = sample.mean) {
       for (Index i = 0; i < size; i++) line[i] -= mean[y * size + i];
+    }
+    if (const float gain = sample.gain; gain != 1) {
+      for (Index i = 0; i < size; i++) line[i] *= gain;
     }
     return line;
   }
@@ -254,6 +317,7 @@ class FirstLayer {
   Index filters_, taps_, block_rows_, block_columns_, block_size_, shares_;
   Buffer weights_, background_output_;
   const float* bias_ = nullptr;
+  std::vector<Jitter> jitters_;  // a copy, so that they stay as they were checked
   std::unique_ptr<Background> background_;
   std::vector<Scratch> scratch_;  // by thread
 };

@@ -71,13 +71,20 @@ struct Product {
 
 using Multiply = void (*)(const Product&);
 
+// A sample's pixel (y, x) is read at (y + down, x + right), or at the nearest edge. Once the mean
+// has been subtracted, it is multiplied by `gain`.
+struct Jitter {
+  float down, right, gain;
+};
+
 // Bytes [batch][history][rows][columns][channels]. Each frame is contiguous.
 struct Frames {
   const uint8_t* data;
   Index batch, history, rows, columns, channels;
   Index sample_stride, frame_stride;
-  const float* mean;  // one frame's worth to subtract, or null
-  float scale;        // what the difference is then multiplied by
+  const float* mean;      // one frame's worth to subtract, or null
+  float scale;            // what the difference is then multiplied by
+  const Jitter* jitters;  // one for each sample, or null
 
   Index frame_size() const { return rows * columns * channels; }
   const uint8_t* frame(Index sample, Index age) const {
@@ -99,12 +106,13 @@ struct Convolution {
   Index pixels() const { return rows() * columns(); }
 };
 
-// A dense layer on a batch, then an optional LayerNorm, then ReLU.
+// A dense layer on a batch, then an optional LayerNorm, then ReLU. An output layer has neither,
+// and is computed in fp32.
 struct Dense {
   const float* weight;  // [units][features]
   const float* bias;
   Index units, features;
-  bool layer_norm;
+  bool layer_norm, is_output;
   const float* input;  // [batch][features]
   Index batch;
   // The forward pass writes these for the backward pass.
@@ -124,6 +132,7 @@ struct AdamTensor {
   float* mean;
   float* mean_square;
   Index size;
+  bool decays;
 };
 
 struct AdamStep {

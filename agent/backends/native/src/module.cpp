@@ -79,7 +79,20 @@ bool covers_convolution(Index kernel, Index stride, bool is_first) {
   return is_first || kernel / stride == 2 || kernel / stride == 3;
 }
 
-Frames checked_frames(const py::array& array, const std::optional<py::array>& mean, float divisor) {
+const Jitter* checked_jitters(const py::array& array, const Shape& frames) {
+  const auto* jitters = reinterpret_cast<const Jitter*>(floats(array, {frames[0], 3}, "jitters"));
+  const auto fits = [](float by, Index side) {
+    return std::abs(by) < side && by == std::floor(by);
+  };
+  for (Index i = 0; i < frames[0]; i++) {
+    require(fits(jitters[i].down, frames[2]) && fits(jitters[i].right, frames[3]),
+            "a shift must be whole pixels, and fewer than the frame has");
+  }
+  return jitters;
+}
+
+Frames checked_frames(const py::array& array, const std::optional<py::array>& mean, float divisor,
+                      const std::optional<py::array>& jitters) {
   check_type_and_shape<uint8_t>(array, Shape(5, kAnySize), "frames");
   require(is_contiguous(array, 2), "each frame must be contiguous");
   require(array.size() <= kMostElements, "there are too many frames");
@@ -93,7 +106,8 @@ Frames checked_frames(const py::array& array, const std::optional<py::array>& me
           array.strides(0),
           array.strides(1),
           mean ? floats(*mean, {shape[2], shape[3], shape[4]}, "mean") : nullptr,
-          1 / divisor};
+          1 / divisor,
+          jitters ? checked_jitters(*jitters, shape) : nullptr};
 }
 
 std::vector<Convolution> checked_layers(const Frames& frames,
@@ -123,9 +137,9 @@ class BoundConvolutions {
  public:
   BoundConvolutions(Kernels& kernels, const py::array& frames, const std::optional<py::array>& mean,
                     float divisor, const std::vector<ConvolutionArguments>& layers,
-                    bool for_backward)
+                    bool for_backward, const std::optional<py::array>& jitters)
       : kept_(py::cast(&kernels), frames, mean, layers) {
-    const Frames input = checked_frames(frames, mean, divisor);
+    const Frames input = checked_frames(frames, mean, divisor, jitters);
     layers_ = checked_layers(input, layers);
     features_shape_ = {input.batch, layers_.back().filters * layers_.back().pixels()};
     output = new_floats(features_shape_);
@@ -172,18 +186,21 @@ class BoundConvolutions {
 class BoundDense {
  public:
   BoundDense(Kernels& kernels, const py::array& input, const py::array& weight,
-             const py::array& bias, bool layer_norm)
+             const py::array& bias, bool layer_norm, bool is_output)
       : kernels_(kernels), kept_(py::cast(&kernels), input, weight) {
     const float* weights = floats(weight, {kAnySize, kAnySize}, "the weight");
     const Index units = weight.shape(0), features = weight.shape(1);
     require(features >= kLineFloats, "a dense layer needs at least 16 inputs");
+    require(!(is_output && layer_norm), "an output layer has no LayerNorm");
     const float* inputs = floats(input, {kAnySize, features}, "the input");
     const Index batch = input.shape(0);
     require(units <= kMostElements / batch, "the dense layer is too large");
     saved_ = Buffer(batch * units + batch);
-    layer_ = {
-        weights,      floats(bias, {units}, "the bias"), units, features, layer_norm, inputs, batch,
-        saved_.get(), saved_.get() + batch * units};
+    layer_ = {weights,      floats(bias, {units}, "the bias"),
+              units,        features,
+              layer_norm,   is_output,
+              inputs,       batch,
+              saved_.get(), saved_.get() + batch * units};
     output = new_floats({batch, units});
     float* outputs = output.mutable_data();
     Running running;
@@ -226,10 +243,11 @@ void adam(Kernels& kernels, const Arrays& parameters, const Arrays& gradients, c
   std::vector<AdamTensor> tensors;
   for (size_t i = 0; i < size; i++) {
     const Shape shape = shape_of(parameters[i]);
-    tensors.push_back(
-        {writable_floats(parameters[i], shape, "a parameter"),
-         floats(gradients[i], shape, "a gradient"), writable_floats(means[i], shape, "a mean"),
-         writable_floats(mean_squares[i], shape, "a mean square"), parameters[i].size()});
+    tensors.push_back({writable_floats(parameters[i], shape, "a parameter"),
+                       floats(gradients[i], shape, "a gradient"),
+                       writable_floats(means[i], shape, "a mean"),
+                       writable_floats(mean_squares[i], shape, "a mean square"),
+                       parameters[i].size(), shape.size() > 1});
   }
   Running running;
   kernels.set.adam(kernels.context(), tensors,
@@ -255,10 +273,11 @@ PYBIND11_MODULE(_kernels, module) {
            "learning_rate"_a, "beta1"_a, "beta2"_a, "epsilon"_a, "weight_decay"_a)
       .def("convolve",
            make<BoundConvolutions, py::array, std::optional<py::array>, float,
-                std::vector<ConvolutionArguments>, bool>,
-           "frames"_a, "mean"_a, "divisor"_a, "layers"_a, "for_backward"_a)
-      .def("dense", make<BoundDense, py::array, py::array, py::array, bool>, "input"_a, "weight"_a,
-           "bias"_a, "layer_norm"_a);
+                std::vector<ConvolutionArguments>, bool, std::optional<py::array>>,
+           "frames"_a, "mean"_a, "divisor"_a, "layers"_a, "for_backward"_a,
+           "jitters"_a = py::none())
+      .def("dense", make<BoundDense, py::array, py::array, py::array, bool, bool>, "input"_a,
+           "weight"_a, "bias"_a, "layer_norm"_a, "is_output"_a = false);
 
   py::class_<BoundConvolutions>(module, "ConvolutionPass")
       .def_readonly("output", &BoundConvolutions::output)

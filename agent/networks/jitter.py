@@ -1,0 +1,33 @@
+"""DrQ's augmentation of images (Kostrikov, Yarats and Fergus 2021): a shift and a gain.
+
+A jitter is three floats for each sample: whole pixels down, whole pixels right, and a gain. It is
+applied inside the network, after the mean has been subtracted, so that the background stays zero.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def draw_jitters(
+    random: np.random.Generator, samples: int, shift_pixels: int, intensity: float
+) -> np.ndarray:
+    """[B, 3]: shifts of up to ±`shift_pixels`, and gains of 1 + `intensity` × N(0, 1) within ±2."""
+    jitters = np.ones((samples, 3), np.float32)
+    jitters[:, :2] = random.integers(-shift_pixels, shift_pixels + 1, (samples, 2))
+    if intensity:
+        jitters[:, 2] += intensity * random.standard_normal(samples).clip(-2, 2)
+    return jitters
+
+
+def jittered(images: Tensor, jitters: Tensor, row_axis: int) -> Tensor:
+    """Pixel (y, x) is read at (y + down, x + right), or at the nearest edge, times the gain.
+
+    The samples are on the first axis, and the columns follow the rows.
+    """
+    by_sample = jitters.view(-1, 3, *[1] * (images.ndim - 1))
+    for axis, shifts in enumerate(by_sample[:, :2].long().unbind(1), row_axis):
+        side = images.shape[axis]
+        places = torch.arange(side, device=images.device).view(-1, *[1] * (images.ndim - axis - 1))
+        images = images.gather(axis, (places + shifts).clamp(0, side - 1).expand_as(images))
+    return images * by_sample[:, 2].to(images.dtype)
