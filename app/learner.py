@@ -1,5 +1,6 @@
 """`glueq.Learner`: the settings that it takes, and their defaults. Importing this loads torch."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from glueq.config import inheritance
 from glueq.config.options import names_in, pick, read_settings
 from glueq.config.resolve import resolve
 from glueq.config.schema import RunConfig
-from glueq.glue.gymnasium_spaces import from_gymnasium
+from glueq.glue.gymnasium_spaces import from_gymnasium, unreadable_parts
 from glueq.glue.messages import AgentDescription, AgentSetup, Task
 from glueq.glue.spaces import describe
 from glueq.storage.network_file import NetworkFile, read_network
@@ -62,7 +63,10 @@ class Learner(OwnLoopLearner):
             f"{user_code.EXTERNAL}YourEnvironment",
             from_gymnasium(observation_space, "observation"),
             from_gymnasium(action_space, "action"),
+            left_out=unreadable_parts(observation_space),
         )
+        if task.left_out:
+            warnings.warn(task.left_out_notice(), stacklevel=2)
         code = agent.user_parts_in(settings)
         names = {n: user_code.external(x) for n, x in code.items() if not isinstance(x, str)}
         given = read_settings(settings | names, "glueq.Learner()")

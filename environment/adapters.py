@@ -5,9 +5,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-import gymnasium
-import numpy as np
-
 from glueq.common.errors import BadInputError
 from glueq.common.interfaces import Environment
 from glueq.common.user_code import call_user, hook
@@ -15,14 +12,12 @@ from glueq.environment.vector import unknown_message
 from glueq.glue.classic import views
 from glueq.glue.classic.python_codec import CodecObject
 from glueq.glue.classic.wire import Op, Value
-from glueq.glue.gymnasium_spaces import from_gymnasium, in_own_types
+from glueq.glue.gymnasium_spaces import from_gymnasium, in_own_types, unreadable_parts
 from glueq.glue.messages import EnvironmentSetup, Task
-from glueq.glue.spaces import Row, Space, as_array, from_row, image_layout, leaves, to_row
+from glueq.glue.spaces import from_row, to_row
 
 TIMED_OUT = "TimeLimit.truncated"
 """The key in `info` by which the older gym tells a time limit from a terminal state."""
-
-RENDER_MODE = "rgb_array"
 
 
 class Step(NamedTuple):
@@ -59,7 +54,8 @@ class Adapter(abc.ABC):
             if space is None:
                 raise BadInputError(f"the environment {name} has no {what}_space")
             spaces.append(from_gymnasium(space, what))
-        return Task("gymnasium", name, spaces[0], spaces[1])
+        left_out = unreadable_parts(self.instance.observation_space)
+        return Task("gymnasium", name, spaces[0], spaces[1], left_out=left_out)
 
     @abc.abstractmethod
     def reset(self, seed: int) -> Step: ...
@@ -233,56 +229,3 @@ def adapter_for(instance: Any, name: str) -> Adapter:
         f"{name} gave {instance!r:.60}, which is no environment: it has none of the methods "
         + ", ".join(_ADAPTER_BY_METHOD)
     )
-
-
-def rendered_image(adapter: Adapter) -> np.ndarray | None:
-    """What the environment's `render` draws, as [rows, columns, RGB] bytes.
-
-    It is called only where it is known to return an array, and not to open a window.
-    """
-    render = adapter.method("render") or adapter.method("render", 1)
-    if render is None:
-        return None
-    keywords = {}
-    if getattr(adapter.instance, "render_mode", None) != RENDER_MODE:
-        if "mode" in inspect.signature(render).parameters:  # the older gym
-            keywords["mode"] = RENDER_MODE
-        elif isinstance(adapter, GymAdapter):
-            return None
-
-    def draw() -> object:
-        try:
-            return render(**keywords)
-        except NotImplementedError:
-            return None
-        except gymnasium.error.DependencyNotInstalled as missing:
-            raise BadInputError(f"the environment cannot draw itself: {missing}") from None
-
-    drawn = call_user("environment", draw)
-    if drawn is None:
-        return None
-    image = as_array(drawn)
-    brightest = {"f": 1, "i": 255, "u": 255}.get(image.dtype.kind)
-    is_grid = image.ndim >= 2 and image.size and image.shape[2:] in ((), (3,), (4,))
-    if not (brightest and is_grid and image.min() >= 0 and image.max() <= brightest):
-        raise BadInputError(
-            f"the environment's render() gave {image.dtype} {image.shape}, not rows × columns "
-            "× 3 bytes, or floats from 0 to 1"
-        )
-    if brightest == 1:
-        image = (image * 255).round()
-    return _in_colour(image[..., :3] if image.ndim == 3 else image[..., np.newaxis])
-
-
-def observed_image(space: Space, observation: Row) -> np.ndarray | None:
-    """The first part of the observation that is an image."""
-    for name, leaf in leaves(space).items():
-        if image := image_layout(leaf):
-            planes = image.channels_last(observation[name][np.newaxis])[0, :, :, -1]
-            planes = planes if image.channels == 3 else planes.max(axis=2, keepdims=True)
-            return _in_colour((planes * (255 / image.brightest)).round().clip(0, 255))
-    return None
-
-
-def _in_colour(planes: np.ndarray) -> np.ndarray:
-    return np.array(np.broadcast_to(planes, (*planes.shape[:2], 3)), np.uint8, order="C")

@@ -12,8 +12,9 @@ from glueq.common import user_code
 from glueq.common.errors import BadInputError, GlueqError, did_you_mean
 from glueq.common.user_arguments import check_keywords, parse_argument
 from glueq.common.user_code import call_user
-from glueq.environment import tasks
-from glueq.environment.adapters import RENDER_MODE, Adapter, adapter_for, is_environment
+from glueq.environment import rendering, tasks
+from glueq.environment.adapters import Adapter, adapter_for, is_environment
+from glueq.environment.plugins import load_plugins_until
 
 
 class Factory:
@@ -46,16 +47,13 @@ class Factory:
         """Make later instances with a `render_mode`, if they take one. Says whether they do."""
         if self.is_instance or "render_mode" in self._keywords:
             return False
-        metadata = getattr(example.layers()[-1], "metadata", None)
-        modes = metadata.get("render_modes") if isinstance(metadata, dict) else None
-        parameters = _parameters(self._make)
+        mode, parameters = rendering.best_mode(example), _parameters(self._make)
         passes_it_on = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-        if RENDER_MODE in (modes or ()):
-            takes_it = passes_it_on or "render_mode" in parameters
-        else:
-            takes_it = not modes and "render_mode" in parameters
+        metadata = getattr(example.layers()[-1], "metadata", None)
+        is_declared = isinstance(metadata, dict) and bool(metadata.get("render_modes"))
+        takes_it = bool(mode) and ("render_mode" in parameters or (passes_it_on and is_declared))
         if takes_it:
-            self._keywords["render_mode"] = RENDER_MODE
+            self._keywords["render_mode"] = mode
         return takes_it
 
     def __call__(self) -> Adapter:
@@ -95,12 +93,14 @@ def _registered_id(name: str) -> str:
     tasks.register()
     if name not in gymnasium.registry:
         import ale_py  # noqa: F401 (registers the ALE/ ids)
+    if not find_id(name):
+        load_plugins_until(lambda: find_id(name), name)
     if id_ := find_id(name):
         return id_
     versions = _versions_of(name.rpartition("-v")[0])
     raise BadInputError(
-        f"Gymnasium has no environment {name!r}; name your own as path/file.py:Name or "
-        "package.module:Name, where Name may be an id that the file registers"
+        f"Gymnasium has no environment {name!r}; install the package that has it, or name your "
+        "own as path/file.py:Name or package.module:Name, where Name may be an id that it registers"
         + did_you_mean(name, versions or gymnasium.registry)
     )
 

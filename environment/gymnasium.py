@@ -14,7 +14,7 @@ from glueq.common import stopping
 from glueq.common.errors import BadInputError, GlueqError, RoleFailedError
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.common.user_code import call_user
-from glueq.environment import adapters
+from glueq.environment import rendering
 from glueq.environment.adapters import TIMED_OUT, Adapter, Step
 from glueq.environment.factory import Factory
 from glueq.environment.state import (
@@ -123,9 +123,9 @@ class UserSimulator(Simulator):
     def render(self) -> np.ndarray | None:
         if self._observation is None:
             return None  # Gymnasium refuses to draw before a reset
-        image = adapters.rendered_image(self.adapter)
+        image = rendering.rendered_image(self.adapter)
         if image is None:
-            return adapters.observed_image(self._task.observations, self._observation)
+            return rendering.observed_image(self._task.observations, self._observation)
         return image
 
     def message(self, text: str) -> str:

@@ -11,10 +11,15 @@ from glueq.glue.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple
 MAX_SEPARATE_BOUNDS = 2**16
 """A larger observation has one pair of bounds: every message and network file lists them."""
 
+_LEAF_KINDS = {"Box", "Discrete", "MultiDiscrete", "MultiBinary"}
+
 
 def from_gymnasium(space: Any, what: str) -> Space:
-    """A Gymnasium space as the glue's. It goes by class name, so the older gym's pass too."""
-    kinds = {kind.__name__ for kind in type(space).__mro__}
+    """A Gymnasium space as the glue's. It goes by class name, so the older gym's pass too.
+
+    An observation's `unreadable_parts` are left out. In a tuple, each leaves an empty dictionary.
+    """
+    kinds = _kinds(space)
     if "Box" in kinds:
         low, high = space.low, space.high
         if what == "observation" and np.size(low) > MAX_SEPARATE_BOUNDS:
@@ -30,14 +35,26 @@ def from_gymnasium(space: Any, what: str) -> Space:
         if what == "action":
             return MultiDiscrete(_ints(space.shape), (2,) * size, (0,) * size)
         return Box(_ints(space.shape), "int8", (0.0,), (1.0,))
-    if "Dict" in kinds and space.spaces and all(isinstance(key, str) for key in space.spaces):
-        return Dict({key: from_gymnasium(part, what) for key, part in space.spaces.items()})
-    if "Tuple" in kinds and space.spaces:
-        return Tuple(tuple(from_gymnasium(part, what) for part in space.spaces))
+    if parts := _parts(space):
+        is_partial = what == "observation" and _is_readable(space)
+        kept = {
+            key: from_gymnasium(part, what)
+            for key, part in parts.items()
+            if _is_readable(part) or not is_partial
+        }
+        return Dict(kept) if "Dict" in kinds else Tuple(tuple(kept.get(i, Dict({})) for i in parts))
     raise BadInputError(
         f"the {what} space {space!r:.80} is not one that glueq can carry; use Box, Discrete, "
         "MultiDiscrete, MultiBinary, or a Tuple or a Dict (with text keys) of them"
     )
+
+
+def unreadable_parts(space: Any, path: str = "") -> tuple[str, ...]:
+    """The paths of an observation space's parts that no network can read, such as text."""
+    if not _is_readable(space):
+        return (path,)
+    inner = ((f"{path}/{key}" if path else str(key), part) for key, part in _parts(space).items())
+    return tuple(found for name, part in inner for found in unreadable_parts(part, name))
 
 
 def to_gymnasium(space: Space) -> gym.Space[Any]:
@@ -71,6 +88,26 @@ def in_own_types(space: Any, action: Any) -> Any:
     if isinstance(action, tuple):
         return tuple(map(in_own_types, space.spaces, action))
     return action
+
+
+def _kinds(space: Any) -> set[str]:
+    return {kind.__name__ for kind in type(space).__mro__}
+
+
+def _parts(space: Any) -> dict[Any, Any]:
+    """Those of a tuple, or of a dictionary with text keys. Any other space has none."""
+    kinds = _kinds(space)
+    if "Dict" in kinds and all(isinstance(key, str) for key in space.spaces):
+        return dict(space.spaces)
+    return dict(enumerate(space.spaces)) if "Tuple" in kinds else {}
+
+
+def _is_readable(space: Any) -> bool:
+    """Whether any of it is. A dictionary whose keys are not text counts, to be refused."""
+    if parts := _parts(space):
+        return any(map(_is_readable, parts.values()))
+    kinds = _kinds(space)
+    return bool(kinds & _LEAF_KINDS or ("Dict" in kinds and space.spaces))
 
 
 def _ints(values: Any) -> tuple[int, ...]:

@@ -61,6 +61,12 @@ class Task(msgspec.Struct, frozen=True):
     single_instance: bool = False
     text: str | None = None  # a classic environment's own task spec
     watched_wrappers: tuple[str, ...] = ()  # those that may learn, whether named or built in
+    left_out: tuple[str, ...] = ()  # the parts of the observation that no network can read
+
+    def left_out_notice(self) -> str:
+        """What to tell the user about `left_out`, if anything."""
+        parts = ", ".join(f"{name!r:.60}" for name in self.left_out)
+        return parts and f"the observation's {parts} is left out, since no network can read it"
 
 
 class AgentDescription(msgspec.Struct, frozen=True):

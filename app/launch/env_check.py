@@ -69,6 +69,9 @@ def _agent(task: Task, config: RunConfig) -> Iterator[Finding]:
     parts = leaves(task.observations)
     for branch in architecture.branches:
         yield _input(branch, parts[branch.leaf])
+    if task.left_out:
+        change = "if the task depends on it, encode it as numbers in a --wrapper"
+        yield Finding("note", "inputs", task.left_out_notice(), change)
 
 
 def _input(branch: Branch, leaf: Leaf) -> Finding:

@@ -143,7 +143,7 @@ def test_what_one_episode_rarely_leaves_for_the_next():
 
 def test_it_says_what_watch_will_do():
     assert "watch shows 4×6 images" in check(awkward("Painted"))[1]
-    _, text, faults = check(awkward("Painted"), "--env-arg=level=9.0")
+    _, text, faults = check(awkward("Painted"), "--env-arg=level=-9.0")
     assert faults == ["warning watching"]
     assert "render() gave float64" in text
 

@@ -3,9 +3,12 @@
 import gymnasium
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
+from PIL import Image
 
 import glueq
 from glueq.common.errors import BadInputError
+from glueq.environment import rendering
 from glueq.environment.atari import Atari
 from glueq.glue.classic.remote import ClassicEnvironment
 from glueq.glue.classic.wire import Op, Value
@@ -88,8 +91,61 @@ def test_what_cannot_draw_itself_shows_its_observation_or_nothing():
     assert started(Stairs, renders=True).render(0) is None
     catch = started("glueq/Catch-v0", renders=True).render(0)
     assert (catch.shape, catch.sum()) == ((8, 5, 3), 2 * 3 * 255)
-    with pytest.raises(BadInputError, match=r"render\(\) gave float32"):
-        started(Drawn, ["dtype=float32"], renders=True).render(0)
+    with pytest.raises(BadInputError, match=r"render\(\) gave complex64"):
+        started(Drawn, ["dtype=complex64"], renders=True).render(0)
+
+
+GREY = np.full((6, 5, 3), 51, np.uint8)
+
+
+@pytest.mark.parametrize(
+    "drawn",
+    [
+        GREY / 255,
+        GREY.astype("f4"),
+        GREY[..., :1],
+        GREY.transpose(2, 0, 1),
+        GREY.tolist(),
+        [0 * GREY, GREY],
+        Image.fromarray(GREY).convert("P", palette=Image.Palette.ADAPTIVE),
+        Figure((5, 6), dpi=1, facecolor="0.2"),
+    ],
+    ids=["fractions", "floats", "grey", "channels first", "lists", "frames", "PIL", "figure"],
+)
+def test_whatever_render_gives_is_shown(drawn):
+    assert np.array_equal(rendering.to_image(drawn), GREY)
+
+
+def test_text_is_drawn_as_a_terminal_would():
+    class Typed(Drawn):
+        metadata = {"render_modes": ["human", "ansi"]}
+
+        def render(self):
+            return {"ansi": "\x1b[41mS\x1b[0mFF\nFHG"}[self.render_mode]
+
+    image = started(Typed, renders=True).render(0)
+    assert image.shape == (66, 60, 3)
+    assert image[11, 12].tolist() == [255, 99, 71] and image[11, 24].tolist() == [0, 0, 0]
+    assert image[33:55, 36:48].max() > 200
+
+
+def test_an_environment_that_draws_only_in_a_window_is_not_asked_to():
+    class Windowed(Stairs):
+        metadata = {"render_modes": ["human"]}
+
+        def render(self, mode="human"):
+            raise AssertionError("this opens a window in any mode")
+
+    assert started(Windowed, renders=True).render(0) is None
+
+
+def test_without_opengl_the_cure_is_named():
+    class Unlit(Drawn):
+        def render(self):
+            raise RuntimeError("an OpenGL platform library has not been loaded")
+
+    with pytest.raises(BadInputError, match=r"needs OpenGL.*xvfb-run"):
+        started(Unlit, renders=True).render(0)
 
 
 def test_skipped_frames_are_paid_and_counted_until_the_end():
