@@ -120,7 +120,8 @@ class AgentReport(msgspec.Struct):
 
 HOLD_NETWORK, RELEASE_NETWORK = "hold_network", "release_network"
 """Between these messages, the environments that do not train are evaluated with the network as it
-was at the first, while the others go on training."""
+was at the first, while the others go on training. The first comes straight after
+`finish_testing N`."""
 
 
 class EnvironmentCalls(msgspec.Struct):
@@ -139,7 +140,7 @@ class TimeSteps(msgspec.Struct):
     terminal: list[int]  # RL-Glue's flag: only 1 is terminal
     truncated: list[bool]
     life_lost: list[bool]
-    frames: list[int]
+    frames: list[int]  # start no-ops included
     info: Columns = {}
 
 
@@ -224,7 +225,7 @@ class Normaliser(msgspec.Struct, frozen=True):
 class WrapperState(msgspec.Struct):
     """What an environment's wrappers learn in training, such as a normaliser's statistics."""
 
-    moments: Columns = {}  # by "wrapper/attribute"
+    moments: Columns = {}  # by "wrapper/attribute": count, mean and variance on the first axis
     attributes: Columns = {}  # by wrapper: its other data, packed as a user's `get_state()` is
     observers: list[str] = []  # the wrappers whose state changes the observations
     normaliser: Normaliser | None = None

@@ -2,6 +2,11 @@
 
 Each save appends one pack, holding only the pieces that are new, and then a manifest. A
 checkpoint exists once its manifest does. Files that neither of the last two needs are deleted.
+
+The states are `logs` (how far each has got), `experiment` (the schedule, callbacks and any
+evaluation in progress), `glue` (counters and last actions), `environment` and `agent`. The chunk
+`replay/COPY/START/STOP` is a block of one environment's records, and `hold-out/N` is frame N of
+the states behind `mean_q`.
 """
 
 import contextlib

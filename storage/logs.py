@@ -73,7 +73,10 @@ class InfoRow(NamedTuple):
 
 
 class MetricRow(NamedTuple):
-    """`metrics.csv`: one figure of the agent's own, for one training episode."""
+    """`metrics.csv`: one figure of the agent's own, for one training episode.
+
+    A mean over updates has no row for an episode without any.
+    """
 
     step: int
     name: str

@@ -207,6 +207,8 @@ class MinariWriter:
     """Makes a Minari data set or adds to it, for the length of a `with` block.
 
     An episode is written once it is over. One that the recording ends is marked as truncated.
+    Images are stored raw, since Minari's JPEG would lose detail. `infos` has `life_lost` and any
+    `action_mask`.
     """
 
     def __init__(self, folder: Path, dataset_id: str, header: Header, player: str) -> None:

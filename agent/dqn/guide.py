@@ -88,7 +88,12 @@ _STRIDES = {8: 4, 4: 2, 3: 1}  # by the kernel's side, as in DeepMind's networks
 def listed_classifier(
     arrays: list[np.ndarray], q_network: Architecture, source: str
 ) -> tuple[Architecture, dict[str, np.ndarray]]:
-    """ReLU layers on the Q-network's stacks, unscaled. Dense weights are inputs × outputs."""
+    """The guide in an `.npz` of `numpy.savez(path, W1, b1, W2, b2, ...)`, in Lasagne's order.
+
+    The layers are ReLU. Convolutions come first, as filters × channels × rows × columns and
+    unflipped, with `_STRIDES`. Dense weights are inputs × outputs. It reads the Q-network's stacks
+    unscaled, so pixels are 0 to 255. `--guide-actions` gives the action of each class.
+    """
     matrices, biases = arrays[::2], arrays[1::2]
     kernels = [each for each in matrices if each.ndim == 4]
     dense = [each.T for each in matrices[len(kernels) :]]

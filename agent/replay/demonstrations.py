@@ -19,7 +19,10 @@ from glueq.storage.demonstrations import DemonstrationFile, check_fits
 
 
 class Demonstrations:
-    """A file of recorded play, as a frame buffer."""
+    """A file of recorded play, as a frame buffer.
+
+    It has the run's stacking, n-step returns, reward clipping and lost lives, but no priorities.
+    """
 
     def __init__(
         self,

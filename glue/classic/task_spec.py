@@ -1,6 +1,9 @@
 """Reading and writing task spec 3.0. Text is matched, never evaluated.
 
-Beside the grammar, it takes what one of RL-Glue's own parsers takes, where the meaning is clear.
+Beside the grammar, it takes what one of RL-Glue's own parsers takes, where the meaning is clear:
+keywords in any case, INTS and DOUBLES in any order, EXTRAS, no EXTRA or REWARDS, `inf`, `3.0` for
+3, and commas in a range. It refuses what those parsers disagree on, or would evaluate: a fraction
+under INTS, bounds in the wrong order, `2*4`. `010` is ten.
 """
 
 import dataclasses

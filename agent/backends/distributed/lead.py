@@ -1,4 +1,8 @@
-"""Rank 0, the agent: it splits each batch among the ranks, and adds up their gradients."""
+"""Rank 0, the agent: it splits each batch among the ranks, and adds up their gradients.
+
+Where the batch's loss is a mean, each gradient is weighted by its shard's size. Penalties, clipping
+and the optimizer's step follow on rank 0 alone. Shards travel through the CPU, also on GPUs.
+"""
 
 import contextlib
 import itertools
