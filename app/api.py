@@ -25,6 +25,11 @@ def train(*, callbacks: Callback | Sequence[Callback] = (), **settings: Any) -> 
 
     `env`, `agent` and each `wrapper` may be a SPEC, a class or a function, and `env` and `agent`
     an instance too. Bad input raises ValueError. Ctrl-C saves, then raises KeyboardInterrupt.
+
+    It needs no `if __name__ == "__main__"` guard. A run whose `env` or `agent` is an instance has
+    one environment. `env` may also be an id that your program has registered with Gymnasium; a
+    command then needs `--env FILE.py:ID`. Torch's default type, device, gradient mode and autocast
+    may be as you like: glueq sets them aside for each of its own calls.
     """
     from glueq.launch.training import train_from_python
 
@@ -54,6 +59,9 @@ def load_module(
     """Open a network as a `torch.nn.Module`, on the CPU and in eval mode.
 
     It takes a batch of observations, and gives Q-values or, for PPO and DDPG, actions.
+
+    It is in float32. Critics are left out, and wrappers are yours to apply. A forward hook on a
+    layer, such as `module.policy.network.branch1_conv1`, sees that layer's activations.
     """
     from glueq.agent.deploy.module import PolicyModule
 
@@ -113,6 +121,26 @@ def report(*runs: Runs, **options: Any) -> dict[str, Any]:
     """The data that `glueq report --json` prints, with that command's flags as keywords.
 
     It writes the page only if `out` is given, and the tables and figures only with `export`.
+
+    An estimate is `[value, low, high]`, with None for the ends where there is no interval. Along a
+    curve, each of the three is a list. The keys are:
+
+    - `aggregates`: `{ARM: {"iqm", "median", "mean", "optimality_gap"}}`, each an estimate.
+    - `scores` and `raw_scores`: `{ARM: {GAME: [a score for each seed]}}`, as fractions of the human
+      score and as points.
+    - `warnings`: a list of texts.
+    - `comparisons`: a dictionary for each set of arms that can be compared.
+
+    A comparison has:
+
+    - `protocol`, `frames`, `arms` and `games`; `aggregated_games` are those with human scores.
+    - `probability_of_improvement`: `{ARM: {OVER: estimate}}`. Of more than four arms, each is set
+      only against the first. `differences` has the same form for each game.
+    - `profiles`: `thresholds`, and `fractions` by arm.
+    - `against_frames` and `against_time`: by arm, `frames` or `seconds` and the four aggregates, at
+      up to 25 points of the stretch that all its runs cover.
+    - `beside_published`, if any baseline matches: the `games`, and the aggregates of `arms` and
+      `baselines` on them.
     """
     from glueq.cli.flags import read_keywords, read_paths
     from glueq.config.commands import REPORT_OPTIONS

@@ -16,6 +16,15 @@ class PolicyClient:
     `keys` is a folder from `glueq keys`. Where the server explores, this client draws what the
     environment numbered `copy` draws in `glueq eval`. A server that is gone, full, or silent for
     `timeout_seconds` raises ConnectionError. Give each thread and process a client of its own.
+
+    After that error the frame history is lost; `reset()`, and the next `act` connects again. An
+    observation or mask that does not fit raises ValueError and leaves the history as it was. A
+    wrong address or wrong keys raise ValueError too.
+
+    A client may start up to `timeout_seconds` before its server. It notices a dead server at once,
+    and a vanished host after about 10 seconds. It uses the key pair named `client`, or the only one
+    in `keys`. Give clients different values of `copy` if they should explore differently. A screen
+    that is already grey and 84×84 takes a fourteenth of the bytes.
     """
 
     def __init__(

@@ -55,6 +55,16 @@ class Learner(OwnLoopLearner):
 
     It takes Gymnasium's spaces, and the agent's settings as keywords. An observation is a whole
     state: to stack frames, wrap the environment. Bad input raises ValueError.
+
+    The defaults are plain DQN: the `dense` network (`fast` for images), one-step returns, raw
+    rewards, the Huber loss, Adam at 0.001 on the mean of batches of 32, γ 0.99, a uniform replay
+    buffer of 100,000, and ε from 1 to 0.05 over 10,000 steps. The target network is copied before
+    the first update, and every `freeze_interval` (100) calls of `train` after it.
+
+    `nn_file=path` goes on from that file's weights and step, with an empty replay buffer. The
+    buffer stores each observation once, so an episode takes one more of `max_history`'s places than
+    it has steps. `replay()` and `last_batch` can be passed back to `train`; their images are as the
+    network reads them. Torch's threads are left as you set them.
     """
 
     def __init__(self, observation_space: Any, action_space: Any, **settings: Any) -> None:

@@ -24,6 +24,9 @@ class Run:
     """`Run(folder)` opens any run, even one that is still going.
 
     It can be passed wherever a network's path is expected.
+
+    With `write="logs"` or `write="nothing"`, the one that `train` returns holds the best network
+    itself. With the latter, `path` is None.
     """
 
     def __init__(
@@ -86,7 +89,16 @@ class Run:
 
     @property
     def statistics(self) -> dict[str, Any]:
-        """Totals and rates of training, and the scores of its episodes and evaluations."""
+        """Totals and rates of training, and the scores of its episodes and evaluations.
+
+        - `steps`, `frames` and `episodes` count this run's training, up to its last whole episode
+          if it is still going or was interrupted.
+        - `seconds` includes evaluations, saves and all resumes. `steps_per_second`,
+          `frames_per_second` and `episodes_per_minute` are over that time.
+        - `mean_score`, `best_score` and `last_score` are of the training episodes, and
+          `mean_test_score`, `best_test_score` and `last_test_score` of the evaluations. Each is
+          None if there were none.
+        """
         record, scores = self._record(), []
         totals: dict[str, Any] = {"steps": 0, "frames": 0, "seconds": 0.0}
         for row in self._rows("learning.csv"):

@@ -85,6 +85,8 @@ class Progress:
     """How far training has got. Counts are totals over the parallel environments.
 
     `load_policy`, `load_network` and `load_module` take it, and copy the agent's present network.
+
+    `metrics()` asks the agent for its current metrics.
     """
 
     metrics: Callable[[], dict[str, float]] = dataclasses.field(repr=False)  # asks the agent
@@ -98,13 +100,27 @@ class Progress:
     stopping: bool = False
 
     def stop(self) -> None:
-        """End the run once this vector step is over. It is saved, and can be resumed."""
+        """End the run once this vector step is over. It is saved, and can be resumed.
+
+        If that step completes an epoch, its evaluation comes first.
+        """
         self.stopping = True
 
     def sample_replay(self, count: int, seed: int | None = None) -> ReplaySample | None:
         """Draw uniformly from the replay buffer, by `seed` or else by the step.
 
         None while the buffer is empty, and for an agent that has none.
+
+        It draws up to 8,192 single steps, with replacement; between processes, an array may have
+        256 MiB. The sample has these arrays, or dictionaries or tuples of them where the space has
+        parts:
+
+        - `observations` and `next_observations`: count × stack × the observation's shape, without
+          the stack axis if nothing is stacked. An image is as the network reads it: channels last,
+          and perhaps shrunk or grey.
+        - `actions`, as the environment took them, and `rewards`, clipped if the run clips them.
+        - `terminal`: true at a terminal state, and at a lost life if that ends the return, but not
+          at a truncation.
         """
         return self._sample(count, self.step if seed is None else seed)
 

@@ -1,4 +1,9 @@
-"""The policy server: it answers waiting requests in batches, and reloads a network that changes."""
+"""The policy server: it answers waiting requests in batches, and reloads a network that changes.
+
+It never waits for a batch to fill. Each client takes a file descriptor, so a large `--max-clients`
+needs a larger `ulimit -n`. If a user's module raises, every client in that batch gets the error,
+and the server goes on.
+"""
 
 import dataclasses
 import queue

@@ -2,6 +2,9 @@
 
 Each leaf of the action space is a key, with a probability of its own. An action mask ties the
 elements together, so under one there is a single softmax, over the legal combinations.
+
+On a scale where the bounds are −1 and 1, a normal's deviation starts at 0.5. The environment gets
+the draw clipped to the bounds, and rounded if its type is an integer.
 """
 
 import functools

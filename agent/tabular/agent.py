@@ -59,7 +59,10 @@ class _Episode:
 
 
 class TableLearner:
-    """One-step Q-learning, with α and ε that decay from episode to episode."""
+    """One-step Q-learning, with α and ε that decay from episode to episode.
+
+    A time limit is not a terminal state.
+    """
 
     def __init__(self, controller: Controller, rates: Rates, totals: Totals) -> None:
         self._controller, self._rates = controller, rates

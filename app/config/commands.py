@@ -42,7 +42,17 @@ class WatchSettings(Settings, frozen=True):
     episodes: Annotated[int, about("games to show; in a file, one by default", ge=1)] | None = None
     seconds: Annotated[float, about("how long to go on", gt=0, le=10**6)] | None = None
     skip_steps: Annotated[int, about("steps to play before showing anything", ge=0)] = 0
-    fps: Annotated[float, about("steps shown in a second", ge=0.1, le=1000)] | None = None
+    fps: (
+        Annotated[
+            float,
+            about(
+                "steps shown in a second; by default Atari's speed, 5 for grids, else 30",
+                ge=0.1,
+                le=1000,
+            ),
+        ]
+        | None
+    ) = None
     height: Annotated[int, about("in pixels; 420 by default", ge=100, le=2160)] = 420
     q_values: Annotated[bool, about("false shows the game alone")] = True
 
@@ -69,13 +79,20 @@ class CurveSettings(Settings, frozen=True):
     """Learning curves"""
 
     curves: Annotated[
-        str, about("a list from score, loss, q (these by default) and any other logged metric")
+        str,
+        about(
+            "a list from score, loss, q (these by default), training-score, length, epsilon, "
+            "capped_episodes and any other logged metric"
+        ),
     ] = ""
     against: Annotated[Literal["steps", "frames", "time", "epochs"], about("the x axis")] = "steps"
     smooth: Annotated[int, about("points in a moving average of each run", ge=1, le=1000)] = 1
     band: Annotated[
         Literal["range", "std", "stderr", "ci", "seeds", "none"],
-        about("what to show around the mean of the seeds; range by default"),
+        about(
+            "what to show around the mean of the seeds; range by default. "
+            "ci is Student's 95 percent interval, and seeds a thin line for each"
+        ),
     ] = "range"
     columns: Annotated[int, about("panels in a row", ge=1, le=40)] | None = None
 

@@ -1,4 +1,8 @@
-"""The report on some runs: what `glueq report` and the end of a sweep write."""
+"""The report on some runs: what `glueq report` and the end of a sweep write.
+
+The page's videos show the best network of the run with the highest final score, as GIFs without the
+video extra. A single-instance or classic environment is never played.
+"""
 
 import contextlib
 import functools

@@ -42,7 +42,11 @@ class TrackedRun:
 
 
 class Tracker(abc.ABC):
-    """An experiment tracker. Its constructor only imports; a call that raises may be repeated."""
+    """An experiment tracker. Its constructor only imports; a call that raises may be repeated.
+
+    To add one, write a subclass in this package, and give it a setting, an extra and an entry in
+    `tracking.TRACKERS`.
+    """
 
     title: str
     hint = ""  # where to look at the run, once it has started

@@ -134,7 +134,11 @@ class Grid(gymnasium.Env[Any, Any]):
 
 
 class GridWorld(Grid):
-    """A grid from a map such as SH/.G: S start, G goal, H hole, F fire, W wall, and . free."""
+    """A grid from a map such as SH/.G: S start, G goal, H hole, F fire, W wall, and . free.
+
+    The observation is column × rows + row, and the actions are up, right, down and left. The goal
+    gives +1 and a hole −5, and both end the episode. Fire gives −3, and a free cell `step_reward`.
+    """
 
     def __init__(
         self,
@@ -182,7 +186,12 @@ def _map_lines(rows: str) -> list[str]:
 
 
 class Maze(Grid):
-    """A maze from the top left to the bottom right. `size` is a side, or the columns and rows."""
+    """A maze from the top left to the bottom right. `size` is a side, or the columns and rows.
+
+    The observation is (x, y), and the actions are north, south, east and west. The goal gives +1
+    and ends the episode; any other step gives −0.1 / cells. Only `size` and `maze_seed` choose the
+    maze, so every instance and every run has the same one.
+    """
 
     def __init__(
         self, size: int | tuple[int, int] = 5, maze_seed: int = 0, render_mode: str | None = None
@@ -201,7 +210,11 @@ class Maze(Grid):
 
 
 class CheeseMaze(Grid):
-    """The walker sees only which sides of its cell are walls, so several cells look alike."""
+    """The walker sees only which sides of its cell are walls, so several cells look alike.
+
+    It starts in any cell but the cheese's, which gives +1 and ends the episode. The actions are
+    north, south, east and west.
+    """
 
     def __init__(self, render_mode: str | None = None) -> None:
         cells = {

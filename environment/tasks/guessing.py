@@ -12,7 +12,11 @@ _BARS_SHOWN = 8
 
 
 class Guessing(gymnasium.Env[Any, Any]):
-    """A hidden state, 0 or 1, that noisy hints point to. Only the last observation shows it."""
+    """A hidden state, 0 or 1, that noisy hints point to. Only the last observation shows it.
+
+    The reset and each question give a hint, and a question costs 1. Either other action ends the
+    episode with its `payoffs`.
+    """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}
 

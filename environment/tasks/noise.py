@@ -28,6 +28,15 @@ class Noise(gymnasium.Env[Any, Any]):
     """Random observations and rewards in any spaces. An action out of bounds raises.
 
     `example` gives whatever the other keywords leave out.
+
+    `rewards` is one number or a uniform range, `LOW,HIGH`, and `end_probability` applies at each
+    step. The `dictionary` example hardly ever ends, so give it `--test-length 0` or a small
+    `--test-frame-cap`. `observations` and `actions` are Gymnasium spaces, or descriptions:
+
+    - `3` is `Discrete(3)`, `bool` is `Discrete(2)`, and `[2, 3]` is `MultiDiscrete([2, 3])`.
+    - `{'shape': [2], 'low': -1, 'high': 1, 'dtype': 'float32'}` is a `Box`: by default floats from
+      0 to 1, and for `uint8` 0 to 255.
+    - A tuple, or any other dictionary, of descriptions is a `Tuple` or `Dict`.
     """
 
     def __init__(
