@@ -237,8 +237,11 @@ def choose_compute(
     on_gpu = device.type == "cuda"
     precision = settings.precision
     if precision == "auto":
-        # Small networks lose more to the casts than they gain.
-        wanted = earlier.get("precision", "bf16" if is_large else "fp32")
+        # Small networks, and the native kernels, lose as much to the casts as they gain.
+        is_native = not on_gpu and native.choose_kernels(settings.kernels) != native.TORCH
+        left_to_torch = multiplications - is_native * covered_multiplications
+        gains = left_to_torch >= LARGE_NETWORK_MULTIPLICATIONS
+        wanted = earlier.get("precision", "bf16" if gains else "fp32")
         is_forced_lower = settings.kernels in ("generic", "avx2") and not on_gpu
         can_bf16 = has_bf16(device) and not is_forced_lower
         precision = "bf16" if wanted == "bf16" and can_bf16 else "fp32"

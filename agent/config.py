@@ -96,7 +96,7 @@ class NetworkSettings(Settings, frozen=True):
         bool, about("centre and scale the inputs by statistics gathered in play")
     ] = False
     subtract_background: Annotated[
-        bool, about("centre normalised images on each pixel's usual value, and not on its mean")
+        bool, about("normalise images as (pixel − its usual value) / a quarter of the range")
     ] = False
     keep_colour: Annotated[bool, about("outside Atari, do not turn large images grey")] = True
     preprocessing_version: Annotated[
@@ -376,7 +376,7 @@ class ComputeSettings(Settings, frozen=True):
     ] = 1
     precision: Annotated[
         Literal["auto", "fp32", "bf16"],
-        about("auto trains large networks in bf16 where the hardware has it"),
+        about("auto takes bf16 where it is faster: for large networks on torch"),
     ] = "auto"
     kernels: Annotated[
         Literal["auto", "torch", "generic", "avx2", "avx512"],

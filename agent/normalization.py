@@ -6,6 +6,10 @@ from glueq.glue.messages import State
 from glueq.glue.spaces import Columns
 from glueq.storage.architecture import Architecture
 
+# Of the brightest value. The pixels' deviation would be far less, since few differ from the
+# background, and the first layer's biases would then count for nothing beside a sprite.
+_SPRITE_CONTRAST = 0.25
+
 
 class Moments:
     """Each element's mean and variance, merged batch by batch (Chan, Golub and LeVeque)."""
@@ -86,15 +90,15 @@ class InputStatistics:
                 moments.mean = column[0].astype(float)  # or rounding would hide a small variance
             moments.add(column)
             mean, variance = moments.mean, moments.variance
-            if background := self._backgrounds.get(name):
-                background.add(column)
-                mean = background.pixels(moments)
-                variance = variance + (moments.mean - mean) ** 2
             variance, size = (variance.mean(), 1.0) if is_picture else (variance, mean**2)
             # An input that has never varied keeps its own units.
             varies = variance > (1e-28 if branch.dtype else 1e-12) * size + 1e-70
             changed[f"{name}.mean"] = mean
             changed[f"{name}.deviation"] = np.sqrt(np.where(varies, variance, branch.divisor**2))
+            if background := self._backgrounds.get(name):
+                background.add(column)
+                changed[f"{name}.mean"] = background.pixels(moments)
+                changed[f"{name}.deviation"] = np.array(_SPRITE_CONTRAST * branch.divisor)
             if branch.dtype == "float64":
                 changed[f"{name}.mean_remainder"] = mean - mean.astype(np.float32)
         return changed

@@ -48,6 +48,7 @@ def fit_classifier(
         q_network.architecture,
         dueling=False,
         support=None,
+        quantiles=0,
         action_input=False,
         noisy=False,
         dropout=0.0,

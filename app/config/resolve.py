@@ -255,7 +255,10 @@ def _use_one_environment(settings: dict[str, Any], given: Mapping[str, Any], rea
 
 
 def _fit_support(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
-    """A preset's HL-Gauss must hold every return that there can be, or else it is left out."""
+    """A preset's HL-Gauss must hold every return that there can be, or else it is left out.
+
+    So it is for a `--clip-delta`, which asks for the Huber or the squared loss.
+    """
     if not settings["hl_gauss"]:
         return
     own = {name: OPTIONS[name].default for name in _SUPPORT if name not in given}
@@ -265,7 +268,8 @@ def _fit_support(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
         schedule = settings["discount_schedule"] if "discount" not in given else ""
         schedule = given.get("discount_schedule", schedule) or repr(settings["discount"])
         discount = max(read_schedule(schedule, "--discount-schedule", 1).values)
-        if settings["rewards"] == "raw" or discount > _MOST_DISCOUNT_OF_A_SUPPORT:
+        is_unbounded = settings["rewards"] == "raw" or discount > _MOST_DISCOUNT_OF_A_SUPPORT
+        if is_unbounded or "clip_delta" in given:
             settings |= own
         elif (most := round(1 / (1 - discount))) > settings["value_max"]:
             settings |= {"value_min": -float(most), "value_max": float(most)}

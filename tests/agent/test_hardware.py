@@ -80,6 +80,22 @@ def test_bf16_is_chosen_only_where_the_processor_has_it(monkeypatch, supported, 
     assert any("emulates" in text for text in choose(precision="bf16")[1]) != supported
 
 
+def test_the_native_kernels_train_in_fp32_unless_the_run_began_in_bf16(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(compute.native, "instruction_sets", lambda: ["avx512", "avx512-bf16"])
+
+    def chosen(earlier, **settings):
+        work = NATURE_MULTIPLICATIONS
+        found = compute.choose_compute(
+            ComputeSettings(device="cpu", **settings), work, earlier, work
+        )
+        return found.precision, found.kernels
+
+    assert chosen({}) == ("fp32", "avx512")
+    assert chosen({}, kernels="torch") == ("bf16", "torch")
+    assert chosen({"precision": "bf16"}) == ("bf16", "avx512-bf16")
+
+
 def test_auto_takes_a_gpu_where_there_is_one():
     chosen = compute.choose_compute(ComputeSettings(), NATURE_MULTIPLICATIONS, {})
     assert chosen.device.type == ("cuda" if torch.cuda.is_available() else "cpu")

@@ -72,13 +72,12 @@ def test_a_shift_changes_the_loss_alike_on_any_kernels(encoder):
 
 
 def test_the_background_is_each_pixels_usual_value_or_else_its_rounded_mean():
-    branch = Branch("", "picture", (1, 3), normalised=True)
+    branch = Branch("", "picture", (1, 3), divisor=255, normalised=True)
     statistics = InputStatistics(Architecture((branch,), 1, (), 2), subtracts_background=True)
     frames = np.uint8([[[200 if t % 5 == 4 else 7, 30, t]] for t in range(101)])
     found = statistics.observe({"": frames}, learning=False)
     assert found["branch1_input.mean"].tolist() == [[7, 30, 50]]
-    deviation = ((frames - [7, 30, 50]) ** 2).mean() ** 0.5
-    assert found["branch1_input.deviation"] == pytest.approx(deviation)
+    assert found["branch1_input.deviation"] == 255 / 4
 
 
 @pytest.mark.parametrize("kernels", ["auto", "torch"])
