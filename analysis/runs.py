@@ -273,6 +273,7 @@ def _tell_apart(namesakes: list[Arm]) -> None:
             for name, column in columns.items()
             if 2 * uses[name][column[index]]
             <= len(namesakes)  # what most share goes without saying
+            and not first.settings.get(f"{name}_schedule")  # which is used in its place
         )
         if len(namesakes) > 1 and first.label and first.arm:
             own = first.arm

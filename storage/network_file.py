@@ -222,7 +222,8 @@ class NetworkFile(msgspec.Struct, kw_only=True):
         state = msgspec.to_builtins(self._without_arrays())
         # Most files have none of these.
         _drop_unset(state, "critics", "episodes", "wrapper_state")
-        _drop_unset(state["task"] or {}, "watched_wrappers")
+        _drop_unset(state["task"] or {}, "watched_wrappers", "left_out")
+        _drop_unset(state["architecture"], "quantiles")
         for branch in state["architecture"]["branches"]:
             _drop_unset(branch, "block", "dtype")
         if self.wrapper_state is not None:

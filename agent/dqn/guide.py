@@ -21,6 +21,7 @@ from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.normalization import InputStatistics
 from glueq.agent.replay.demonstrations import Demonstrations
+from glueq.agent.schedules import Horizon
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.common.seeding import generator
@@ -31,6 +32,7 @@ from glueq.storage.demonstrations import SIGNATURE
 
 _BATCH_SIZE = 32
 _SURVEY_BATCHES = 32  # that give the inputs' statistics, and afterwards the agreement
+_ONE_STEP = Horizon(n_step=1, discount=1.0)  # a classifier reads no returns
 
 
 def _cross_entropy(
@@ -58,7 +60,7 @@ def fit_classifier(
     weights |= initial_weights(architecture, NetworkSettings(network_type="dense"), random)
     statistics = InputStatistics(architecture)
     for _ in range(_SURVEY_BATCHES):
-        stacks = shown.sample(_BATCH_SIZE, random).stacks
+        stacks = shown.sample(_BATCH_SIZE, random, _ONE_STEP).stacks
         assert isinstance(stacks, dict)
         weights |= statistics.observe({leaf: each[-1] for leaf, each in stacks.items()}, False)
 
@@ -73,11 +75,11 @@ def fit_classifier(
     learner = QLearner(network, AgentConfig.from_settings(recipe), seed)
     learner.objective = _cross_entropy
     for learner.step in range(updates):
-        eager.train(learner, shown.sample(_BATCH_SIZE, random))
+        eager.train(learner, shown.sample(_BATCH_SIZE, random, _ONE_STEP))
 
     agreed = 0
     for _ in range(_SURVEY_BATCHES):
-        batch = shown.sample(_BATCH_SIZE, random)
+        batch = shown.sample(_BATCH_SIZE, random, _ONE_STEP)
         assert isinstance(batch.stacks, dict)
         agreed += int((network.q_values(batch.stacks).argmax(axis=1) == batch.actions).sum())
     return network, agreed / (_SURVEY_BATCHES * _BATCH_SIZE)

@@ -57,7 +57,6 @@ _EXCLUDES = {
 _OFF_UNLESS_GIVEN = {
     "loss": ("atoms", "quantiles", "double_q"),
     "augmentation": ("random_shift", "random_intensity"),
-    "optimizer_arg": ("weight_decay",),
 }
 # The second, where it is on, is used in place of the first.
 _HIDDEN_BY = {
@@ -295,6 +294,8 @@ def _apply_implications(settings: dict[str, Any], given: Mapping[str, Any]) -> N
     for name in _OFF_WHEN_UNNEEDED:
         if not _is_on({**settings, **implied, **given}, _NEEDS[name]):
             implied[name] = _off(name)
+    if given.get("update_rule", "adam") != "adam":  # a preset's decay suits Adam's learning rates
+        implied["weight_decay"] = 0.0
     if not registry.entry_of(settings["agent"]).has_traces:
         implied["trace_decay"] = 0.0
     if settings["replay"] != "prioritised":

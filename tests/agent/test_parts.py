@@ -107,9 +107,10 @@ def test_a_ready_made_encoder_is_copied_and_left_as_it_was():
 
 
 def test_torchs_adam_learns_what_the_built_in_one_does():
-    ours = weights_of(train_in_process(**IMAGES, update_rule="Adam", adam_epsilon=1e-4))
+    settings = IMAGES | {"weight_decay": 0.1}
+    ours = weights_of(train_in_process(**settings, update_rule="Adam", adam_epsilon=1e-4))
     arguments = {"update_rule": "torch.optim:Adam", "optimizer_arg": {"eps": 1e-4}}
-    for name, theirs in weights_of(train_in_process(**IMAGES, **arguments)).items():
+    for name, theirs in weights_of(train_in_process(**settings, **arguments)).items():
         np.testing.assert_allclose(theirs, ours[name], atol=1e-5)
 
 
@@ -123,9 +124,9 @@ def test_a_network_files_optimizer_is_never_loaded():
 def test_the_native_kernels_stay_in_use_while_images_stay_bytes(monkeypatch):
     passes, trained = NativeEncoder.passes, []
 
-    def spy(self, *arguments, for_backward):
+    def spy(self, frames, mean, divisor, jitters, for_backward):
         trained.append(for_backward)
-        return passes(self, *arguments, for_backward)
+        return passes(self, frames, mean, divisor, jitters, for_backward)
 
     monkeypatch.setattr(NativeEncoder, "passes", spy)
     train_in_process(**IMAGES | SPR | MUNCHAUSEN | {"epochs": 1})

@@ -54,7 +54,6 @@ def as_released(run):
     record["settings"] = without_added(record["settings"])
     (run / "run.json").write_text(json.dumps(record))
     network = pickle.loads((run / "network_best.pkl").read_bytes())
-    del network["architecture"]["quantiles"]
     network["settings"] = without_added(network["settings"])
     (run / "network_best.pkl").write_bytes(pickle.dumps(network))
     return run
@@ -100,6 +99,8 @@ def test_a_released_sweep_is_finished_under_the_recipe_that_it_began_with():
         ({"discount": 1}, {"atoms": 0}),
         ({"discount": 0.998}, {"atoms": 45, "value_min": -500, "value_max": 500}),
         ({"discount_schedule": "linear(0.9, 0.995, 9)"}, {"value_max": 200}),
+        ({"update_rule": "sgd"}, {"weight_decay": 0}),
+        ({"update_rule": "Adam"}, {"weight_decay": 0.1}),
         ({"n_step": 2}, {"n_step_schedule": ""}),
         ({"tightening": "blend"}, {"atoms": 0, "munchausen": 0, "n_step_schedule": ""}),
         ({"loss": f"{ROOT}/examples/munchausen.py:loss"}, {"atoms": 0, "munchausen": 0}),

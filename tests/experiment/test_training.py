@@ -115,7 +115,7 @@ class Lucky(Treadmill):
 
 @pytest.mark.parametrize(("later", "episodes"), [(0.0, [12, 4]), (0.9, [30])])
 def test_a_few_lucky_episodes_do_not_meet_a_target(later, episodes):
-    schedule = {"epochs": 2, "steps_per_epoch": 5, "test_episodes": 4, "target_score": 0.9}
+    schedule = {"epochs": 2, "steps_per_epoch": 10, "test_episodes": 4, "target_score": 0.9}
     run = train_in_process(env=Lucky, env_arg={"later": later}, agent=Dice, test_envs=1, **schedule)
     assert [row["num_episodes"] for row in run.results] == episodes
 

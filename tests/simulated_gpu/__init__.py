@@ -22,6 +22,7 @@ REPLAYING = SHORT | {
     "n_step": 2,
     "freeze_interval": 16,
     "epsilon_schedule": "linear(0.5, 0.1, 64)",
+    "exploration_streak": 1,
 }
 CARTPOLE = REPLAYING | {"env": "CartPole-v1"}
 TAXI = REPLAYING | {"env": "Taxi"}  # it masks its actions

@@ -43,7 +43,7 @@ SWITCHES = {
     "tightening": TAXI | {"tightening": "blend", "tightening_earlier": True, "n_step": 1},
     "queued": TAXI | {"updates": "queued", "replay": "prioritised", "clip_gradient_norm": 0.01},
     "normalised": TAXI | {"env": "CartPole-v1", "target_tau": 0.1, "freeze_interval": -1},
-    "pictures": TAXI | {"env": "glueq/Catch-v0", "precision": "fp32"},
+    "pictures": TAXI | {"env": "glueq/Catch-v0", "precision": "fp32", "adam_epsilon": 1.5e-4},
     "dropout": TINY_ATARI | SHORT | {"network_type": "ram_dropout", "replay_start_size": 90},
     "ppo": PPO | {"env": "Taxi", "frame_cap": 25, "batch_size": 21},
     "ppo with reals": PPO | {"env": "Pendulum-v1", "frame_cap": 25, "batch_size": 21},

@@ -31,7 +31,9 @@ def test_the_extension_is_built_and_has_the_sets_that_torch_finds():
 def test_threads_change_no_bit_and_the_kernels_are_named(capsys):
     one, three = (train_in_process(**PONG | {"threads": n, "quiet": False}) for n in (1, 3))
     assert outcome(one) == outcome(three)
-    assert kernels_of(one) == native.instruction_sets()[-1]
+    assert (
+        kernels_of(one) == [each for each in native.instruction_sets() if each != native.BF16][-1]
+    )
     assert f", {kernels_of(one)} kernels, 3 threads" in capsys.readouterr().out
 
 

@@ -13,6 +13,7 @@ from simulated_gpu.streams import POOL_SIZE
 
 from glueq.agent.backends.cuda_graph import CudaGraph
 from glueq.agent.config import LearnerSettings
+from glueq.agent.dqn import losses
 from glueq.common.errors import RoleFailedError
 
 from support import TINY_ATARI, outcome, train_in_process
@@ -65,11 +66,11 @@ def test_cuda_graphs_change_no_bit_of_an_atari_run(preset, capsys):
 
 
 def test_planted_python_state_in_the_update_is_caught(pretend, monkeypatch):
-    real_loss, outcomes = torch.nn.functional.huber_loss, []
+    real_loss, outcomes = losses.categorical_loss, []
     for cuda_graphs in (True, False):
         calls = itertools.count(1)
         monkeypatch.setattr(
-            torch.nn.functional, "huber_loss", lambda *a, n=calls, **k: real_loss(*a, **k) / next(n)
+            losses, "categorical_loss", lambda *a, n=calls, **k: real_loss(*a, **k) / next(n)
         )
         outcomes.append(outcome(train_in_process(**CARTPOLE, cuda_graphs=cuda_graphs)))
     assert outcomes[0]["network_file_1.pkl"] != outcomes[1]["network_file_1.pkl"]
@@ -77,17 +78,17 @@ def test_planted_python_state_in_the_update_is_caught(pretend, monkeypatch):
 
 def plant_a_wait(monkeypatch, when_refused=lambda: None):
     """The loss reads a number from the GPU, which no capture allows."""
-    real_loss = torch.nn.functional.huber_loss
+    real_loss = losses.categorical_loss
 
-    def loss(errors, *arguments, **keywords):
+    def loss(logits, *arguments, **keywords):
         try:
-            float(errors.detach().sum())
+            float(logits.detach().sum())
         except RuntimeError:
             when_refused()
             raise
-        return real_loss(errors, *arguments, **keywords)
+        return real_loss(logits, *arguments, **keywords)
 
-    monkeypatch.setattr(torch.nn.functional, "huber_loss", loss)
+    monkeypatch.setattr(losses, "categorical_loss", loss)
 
 
 def test_after_a_failed_capture_the_run_says_so_and_goes_on(pretend, monkeypatch, capsys):
