@@ -6,7 +6,7 @@ import numpy as np
 
 from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.listed_layers import read_layers
-from glueq.storage.architecture import Architecture
+from glueq.storage.architecture import Architecture, Support
 
 # By network type: the rule for weights, as a listed layer names it, and the biases' value.
 _RULES: dict[str, tuple[float | str, float | str]] = {
@@ -41,7 +41,15 @@ def initial_weights(
             rule = rules[part == "bias"] if given == "default" else given
             values = _draw(rule, part, shape, weight_shape, random)
         weights[name] = values.astype(np.float32)
+    if (support := architecture.support) and support.spacing == "sinh" and "output.bias" in weights:
+        weights["output.bias"].reshape(-1, support.atoms)[:] += _logits_about_zero(support)
     return weights
+
+
+def _logits_about_zero(support: Support) -> np.ndarray:
+    """Or else the outer atoms would make the first Q-values far larger than a sparse reward."""
+    places = np.linspace(math.asinh(support.low), math.asinh(support.high), support.atoms)
+    return -2 * np.abs(places)
 
 
 def _draw(

@@ -11,7 +11,7 @@ from glueq.agent.networks.network import Network
 from glueq.agent.normalization import InputStatistics
 from glueq.storage.architecture import Architecture, Branch
 
-from support import ROOT
+from support import ROOT, train_in_process
 
 IMAGE, TWO = spaces.Box(0, 255, (84, 84), np.uint8), spaces.Discrete(2)
 VECTOR = spaces.Box(-9, 9, (2,))
@@ -151,3 +151,9 @@ def test_after_a_reset_adam_takes_a_first_step_again():
     learner.train()
     moves = learner.get_weights()["branch1_conv1.bias"] - before
     np.testing.assert_allclose(abs(moves), 1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "glueq/Catch-v0"])
+def test_a_wide_support_begins_with_q_values_well_below_one_reward(env):
+    run = train_in_process(env=env, epochs=1, steps_per_epoch=400, test_length=1)
+    assert abs(run.results[0]["mean_q"]) < 0.2
