@@ -46,6 +46,7 @@ nav:
   - Environments:
       - environments.md
       - atari.md
+      - atari-100k.md
       - built-in-environments.md
   - Training:
       - training.md

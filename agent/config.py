@@ -81,8 +81,8 @@ class NetworkSettings(Settings, frozen=True):
     atoms: Annotated[
         int, about("learn a distribution over this many returns (C51); 0 for none", ge=0, le=1024)
     ] = 0
-    value_min: Annotated[float, about("the lowest return of C51's distribution", ge=-1e30)] = -10.0
-    value_max: Annotated[float, about("the highest return of C51's distribution", le=1e30)] = 10.0
+    value_min: Annotated[float, about("the lowest atom's return", ge=-1e30)] = -10.0
+    value_max: Annotated[float, about("the highest atom's return", le=1e30)] = 10.0
     atom_spacing: Annotated[
         Literal["even", "sinh"], about("sinh puts the atoms closest together near a return of 0")
     ] = "even"
@@ -376,7 +376,7 @@ class ComputeSettings(Settings, frozen=True):
     ] = 1
     precision: Annotated[
         Literal["auto", "fp32", "bf16"],
-        about("auto takes bf16 where it is faster: for large networks on torch"),
+        about("auto trains large networks in bf16 where that is faster"),
     ] = "auto"
     kernels: Annotated[
         Literal["auto", "torch", "generic", "avx2", "avx512"],

@@ -105,13 +105,11 @@ def peer_training(clock: Clock, copies: int, threads: int, device: str) -> None:
         games.close()
 
 
-def bare_updates(
-    clock: Clock, screens: Any, preset: str = "dqn", make_learner: Any = None, **hardware: Any
-) -> None:
+def bare_updates(clock: Clock, screens: Any, **hardware: Any) -> None:
     """glueq's update, on batches of a game's real screens that lie ready."""
     import numpy as np
 
-    update, transitions, settings, network = (make_learner or _learner)(preset, hardware)
+    update, transitions, settings, network = _learner("dqn", hardware)
     random, ones = np.random.default_rng(0), np.ones(32, np.float32)
     batches = []
     for _ in range(8):
@@ -120,7 +118,7 @@ def bare_updates(
         )
         batches.append(transitions(now, random.integers(6, size=32), ones, ones / 2, later))
     compute, steps = network.compute, settings["update_frequency"]
-    kernels = compute.native_kernels() if getattr(compute, "is_native", False) else None
+    kernels = compute.native_kernels() if compute.is_native else None
     dense_count, clock.warm_up_steps = _multiply_adds(network.architecture), 10 * steps
     with compute.applied():
         for updates, batch in enumerate(itertools.cycle(batches), 1):

@@ -1,11 +1,10 @@
 """How well the Q-learning family learns small tasks whose answers are known.
 
-python benchmarks/small_tasks.py [grid] [maze] [sarsa] [mountain-car] [--seeds 0 1 2]
+python benchmarks/small_tasks.py [grid] [maze] [sarsa] [--seeds 0 1 2]
 """
 
 import argparse
 import itertools
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -27,10 +26,10 @@ MAZE_VARIANTS: dict[str, dict[str, Any]] = {
 }
 
 
-def greedy_game(run: glueq.Run, name: str, seed: int = 0) -> tuple[float, int]:
+def greedy_game(run: glueq.Run, name: str) -> tuple[float, int]:
     """The best network's score and steps."""
     environment, policy = gymnasium.make(name), glueq.load_policy(run)
-    observation, score = environment.reset(seed=seed)[0], 0.0
+    observation, score = environment.reset(seed=0)[0], 0.0
     for steps in itertools.count(1):
         observation, reward, *endings, _ = environment.step(policy.act(observation))
         score += float(reward)
@@ -100,14 +99,8 @@ def sarsa(seed: int) -> Iterator[str]:
         )
 
 
-def mountain_car(seed: int) -> Iterator[str]:
-    run = glueq.train(config=EXAMPLES / "mountain_car.toml", seed=seed, **QUIETLY)
-    mean = statistics.fmean(greedy_game(run, "MountainCar-v0", 1000 + n)[0] for n in range(100))
-    yield f"mean of 100 greedy games {mean:.1f}, after {run.statistics['steps']:,} steps"
-
-
 def main() -> None:
-    measures = {"grid": grid, "maze": maze, "sarsa": sarsa, "mountain-car": mountain_car}
+    measures = {"grid": grid, "maze": maze, "sarsa": sarsa}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(measures))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])

@@ -1,6 +1,7 @@
 """Rewrites the tables of settings.md, from "Values that differ" on, from the code."""
 
 from pathlib import Path
+from statistics import mode
 
 from msgspec import inspect as types
 
@@ -52,27 +53,40 @@ def table(*rows: list[str]) -> str:
 
 
 def preset_table(presets: list[str]) -> str:
-    rows = [
-        [f"`{name}`", *(cells.get(preset, "n/a") for preset in presets)]
-        for name, option in OPTIONS.items()
-        if len({*(cells := defaults(option)).values()}) > 1 and cells.keys() & presets
-    ]
-    return table(["Setting", *presets], *rows)
+    rows = []
+    for name, option in OPTIONS.items():
+        values = defaults(option)
+        if len(set(values.values())) > 1 and values.keys() & presets:
+            usual = mode(values[preset] for preset in presets if preset in values)
+            cells = [values.get(preset, "·") for preset in presets]
+            others = ("" if cell == usual else cell or "none" for cell in cells)
+            rows.append([f"`{name}`", usual or "none", *others])
+    return table(["Setting", "Usually", *presets], *rows)
 
 
-def flag_row(option: Option) -> list[str]:
+def flag_row(option: Option, usual_readers: list[str]) -> list[str]:
     default, *others = set(defaults(option).values())
     meaning = option.description.replace("|", "\\|")
-    if isinstance(option.kind, types.LiteralType):
+    if isinstance(option.kind, types.LiteralType) and option.name != "preset":
         meaning += ": " + ", ".join(map(str, option.kind.values))
-    agents = ", ".join(readers(option.name)) or "any"
-    return [f"`{flag(option.name)}`", "by preset" if others else default, agents, meaning]
+    agents = readers(option.name)
+    own = "" if agents == usual_readers else ", ".join(agents) or "any"
+    return [f"`{flag(option.name)}`", "varies" if others else default, meaning, own]
+
+
+def flag_table(options: list[Option]) -> str:
+    usual = list(mode(tuple(readers(option.name)) for option in options))
+    header = ["Flag", "Default", "Meaning", f"Agents, unless {', '.join(usual) or 'any'}"]
+    rows = [header, *(flag_row(option, usual) for option in options)]
+    if any(row[-1] for row in rows[1:]):
+        return table(*rows)
+    return f"For {', '.join(usual)}.\n\n" * bool(usual) + table(*(row[:-1] for row in rows))
 
 
 def page() -> str:
     parts = [
         FIRST_HEADING,
-        "An empty cell means that the setting is off, and n/a that the agent does not read it.",
+        "An empty cell means the usual value, and a dot that the agent does not read the setting.",
         "### DQN's presets",
         preset_table([name for name, agent in PRESET_AGENTS.items() if agent == DEFAULT]),
         "### The other agents' presets",
@@ -81,8 +95,8 @@ def page() -> str:
         "[deep_q_rl's other spellings](deep_q_rl.md#flags) work too.",
     ]
     for group in GROUPS:
-        rows = [flag_row(option) for option in OPTIONS.values() if option.group is group]
-        parts += [f"### {group.__doc__}", table(["Flag", "Default", "Agents", "Meaning"], *rows)]
+        options = [option for option in OPTIONS.values() if option.group is group]
+        parts += [f"### {group.__doc__}", flag_table(options)]
     return PAGE.read_text("utf-8").partition(FIRST_HEADING)[0] + "\n\n".join(parts) + "\n"
 
 
