@@ -134,4 +134,5 @@ def _no_opengl(cause: str) -> str:
             "set MUJOCO_GL=osmesa and install OSMesa (libosmesa6 on Debian and Ubuntu), or with a "
             f"GPU's driver set MUJOCO_GL=egl; or {cure}"
         )
+    cause = cause.partition(",")[0]
     return f"the environment needs OpenGL to draw itself, and has none ({cause:.120}); {cure}"

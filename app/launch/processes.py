@@ -40,7 +40,7 @@ _MAX_INTERRUPTIONS = 6
 _HANDOVER_VARIABLE = "GLUEQ_HANDOVER"
 _SHOW_STACK = getattr(signal, "SIGUSR2", None)
 # Huge pages for the heap, which each update sweeps through. glibc reads this only at start-up.
-_AGENT_DEFAULTS = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+AGENT_VARIABLES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 class Handover(msgspec.Struct):
@@ -132,7 +132,7 @@ class Children:
     ) -> Child:
         path = self.folder / f"handover-{len(self._children)}"
         path.write_bytes(msgspec.msgpack.encode(handover or Handover()))
-        defaults = _AGENT_DEFAULTS if role == "agent" else {}
+        defaults = AGENT_VARIABLES if role == "agent" else {}
         process = start_child(
             ["-m", "glueq", role, *arguments],
             defaults | os.environ | {_HANDOVER_VARIABLE: str(path)},

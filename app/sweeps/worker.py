@@ -14,7 +14,7 @@ import filelock
 
 from glueq.common.errors import GlueqError
 from glueq.common.lifeline import start_child
-from glueq.launch.processes import STOP_GRACE_SECONDS
+from glueq.launch.processes import AGENT_VARIABLES, STOP_GRACE_SECONDS
 from glueq.storage import run_folder
 from glueq.sweeps.folder import SweepFolder
 
@@ -126,7 +126,8 @@ def is_in_use(run_dir: Path) -> bool:
 
 def _launch(job: Job) -> subprocess.Popen[bytes]:
     flags = [f"--config={job.folder.request(job.name)}", f"--run-dir={job.folder.run(job.name)}"]
-    variables = {**os.environ, **job.variables, "PYTHONIOENCODING": "utf-8"}
+    # With --transport in-process, this process is the agent's.
+    variables = {**AGENT_VARIABLES, **os.environ, **job.variables, "PYTHONIOENCODING": "utf-8"}
     with job.folder.log(job.name).open("ab") as log:
         return start_child(
             ["-m", "glueq", "train", "--resume=auto", *flags],
