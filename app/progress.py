@@ -109,7 +109,9 @@ class TrainingProgress(Observer):
 
     def evaluated(self, result: EpochRow) -> None:
         error = "" if result.standard_error is None else f" ± {result.standard_error:.2f}"
-        mean_q = "" if result.mean_q is None else f", hold-out Q {result.mean_q:.3g}"
+        mean_q = ""
+        if (q := result.mean_q) is not None:
+            mean_q = f", hold-out Q {q:.3g}" if abs(q) < 100 else f", hold-out Q {q:,.0f}"
         capped = f", {result.capped_episodes} stopped at the frame cap" * bool(
             result.capped_episodes
         )

@@ -64,7 +64,7 @@ def protocol_values(given: Mapping[str, Any]) -> dict[str, Any]:
 def departure_from_atari_100k(settings: Mapping[str, Any]) -> str:
     """Why the run's last evaluation is no Atari-100k score. Empty if it is one."""
     for name, value in (_FAST | {"frame_cap": 108_000, "episodes_per_epoch": 0}).items():
-        if settings.get(name) != value:
+        if not _follows(settings, name, value):
             return f"{flag(name)} is not {str(value).lower()}"
     for name in _NOT_IN_ATARI_100K:
         if settings.get(name):
@@ -99,9 +99,14 @@ def protocol_name(settings: Mapping[str, Any]) -> str:
     if not departure_from_atari_100k(settings):
         return ATARI_100K
     for name, values in _RULES_OF_PLAY.items():
-        if all(settings.get(key) == value for key, value in values.items()):
+        if all(_follows(settings, key, value) for key, value in values.items()):
             return name
     return "custom"
+
+
+def _follows(settings: Mapping[str, Any], name: str, value: Any) -> bool:
+    is_moot = settings.get("agent") == "random" and name in ("death_ends_episode", "test_epsilon")
+    return is_moot or settings.get(name) == value
 
 
 def _is_a_variation(settings: Mapping[str, Any]) -> bool:

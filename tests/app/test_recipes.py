@@ -118,6 +118,7 @@ def test_the_presets_parts_give_way_to_flags(flags, expected):
         ({}, "atari-100k", (1, 100_000, 100)),
         ({"test_episodes": 30, "epochs": 5}, "atari-100k", (5, 20_000, 30)),
         ({"steps_per_epoch": 10_000, "preset": "nature"}, "atari-100k", (10, 10_000, 100)),
+        ({"agent": "random"}, "atari-100k", (1, 100_000, 100)),
         ({"epochs": 3}, "fast", (3, 33_334, 100)),
         ({"epochs": 5, "test_every": 2}, "fast", (5, 20_000, 100)),
         ({"max_steps": 99_999}, "fast", (1, 100_000, 100)),
