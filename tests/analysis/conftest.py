@@ -9,7 +9,7 @@ from glueq.storage.config_file import write_config
 from support import CATCH, train_in_process
 
 STEPS_PER_EPOCH = 250_000
-FIXED_N = {"n_step": 7, "n_step_schedule": ""}
+NO_SCHEDULES = {"n_step": 7, "n_step_schedule": "", "learning_rate_schedule": ""}
 RESULTS_HEADER = "epoch,num_episodes,reward_per_epoch,mean_q,step,frames,standard_error,seconds\n"
 
 
@@ -18,7 +18,7 @@ def write_run(
 ):
     folder = Path(folder)
     folder.mkdir(parents=True)
-    settings = preset_values("fast") | {"preset": "fast", "seed": 0} | FIXED_N | settings
+    settings = preset_values("fast") | {"preset": "fast", "seed": 0} | NO_SCHEDULES | settings
     settings |= {} if "env" in settings else {"rom": rom}
     game = settings.get("env") or rom
     write_config(folder / "config.toml", settings)
