@@ -10,7 +10,7 @@ INSTALL := rm -f $(NATIVE)/*.so && $(PIP) -e
 .PHONY: run test test-long lint docs sanitize bench bench-learn gpu-check
 
 # `make run ARGS="--rom breakout"` gives other flags. Without any, it shows the recipe that learns
-# Pong soonest; the default one scores higher on most games.
+# Pong soonest, which is not the default.
 run: .venv/installed
 	$(BIN)/python launcher.py $(or $(ARGS),--config examples/fast_0.1.toml --rom pong --target-score 19)
 

@@ -109,7 +109,7 @@ def bare_updates(clock: Clock, screens: Any, **hardware: Any) -> None:
     """glueq's update, on batches of a game's real screens that lie ready."""
     import numpy as np
 
-    update, transitions, settings, network = _learner("dqn", hardware)
+    update, transitions, settings, network = _learner(hardware)
     random, ones = np.random.default_rng(0), np.ones(32, np.float32)
     batches = []
     for _ in range(8):
@@ -149,7 +149,7 @@ def bare_arithmetic(clock: Clock, device: str) -> None:
 
     side = 1024 if device == "cpu" else 8192
     matrix = torch.rand(side, side, device=device).to(
-        _learner("dqn", {"device": device})[-1].compute.dtype
+        _learner({"device": device})[-1].compute.dtype
     )
     torch.set_num_threads(len(usable_cores()))
     while True:
@@ -185,7 +185,7 @@ def _random_play(rom: str) -> Iterator[Any]:
             yield outcome.observation[""]
 
 
-def _learner(preset: str, hardware: dict[str, Any]) -> tuple[Any, ...]:
+def _learner(hardware: dict[str, Any]) -> tuple[Any, ...]:
     """A function that does one update, the type of its argument, the settings and the network."""
     from glueq.agent.backends import eager
     from glueq.agent.dqn.agent import QAgent
@@ -194,7 +194,7 @@ def _learner(preset: str, hardware: dict[str, Any]) -> tuple[Any, ...]:
     from glueq.glue.messages import AgentSetup, Task
     from glueq.glue.spaces import FRAME_SPACE, Discrete
 
-    settings = preset_values(preset) | hardware | {"max_history": 2, "replay_start_size": 0}
+    settings = preset_values("dqn") | hardware | {"max_history": 2, "replay_start_size": 0}
     agent = QAgent(owns_torch=False)
     agent.init(AgentSetup(settings, 0, Task("atari", "", FRAME_SPACE, Discrete(6)), 1))
     update = functools.partial(eager.train, agent.learner)
