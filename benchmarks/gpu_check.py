@@ -18,7 +18,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 _TOOLS = (
-    "av",
     "hypothesis",
     "pybind11",
     "pytest",
@@ -44,6 +43,7 @@ def steps_for(device: str) -> list[tuple[str, int]]:
     """Python's arguments, and limits in seconds that add up to less than 8 minutes."""
     tests = "cuda and not simulated_gpu" if device == "cuda" else "cpu or simulated_gpu"
     folders = "tests/agent tests/experiment --ignore tests/agent/deploy"
+    folders += " --ignore tests/experiment/test_viewing.py"  # which needs PyAV, and no GPU
     return [
         (f"-m pytest -q -n 6 {folders} -k '{tests}'", 170),
         (f"benchmarks/throughput.py --device {device} --rounds 3", 150),
