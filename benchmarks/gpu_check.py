@@ -57,7 +57,6 @@ def steps_for(device: str) -> list[tuple[str, int]]:
 
 def sweep_steps(device: str, folder: Path) -> list[tuple[str, int]]:
     flags = f"--rom atari-100k --protocol atari-100k --test-episodes 10 --device {device}"
-    flags += " --max-history 100000"  # a run's share of the GPU goes by its whole replay buffer
     return [(f"-P -m glueq sweep {flags} --run-dir {shlex.quote(str(folder))}", 600)]
 
 

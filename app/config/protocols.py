@@ -35,6 +35,7 @@ _RULES_OF_PLAY = {
 }
 
 ATARI_100K, ATARI_100K_STEPS = "atari-100k", 100_000
+_ATARI_100K_RECORDS = 110_000  # each episode's first frame takes one too
 _ATARI_100K_SCHEDULE = {
     "epochs": 1,
     "steps_per_epoch": ATARI_100K_STEPS,
@@ -59,6 +60,12 @@ def protocol_values(given: Mapping[str, Any]) -> dict[str, Any]:
             if name in given:
                 values[other] = math.ceil(ATARI_100K_STEPS / given[name])
     return values
+
+
+def atari_100k_history(settings: Mapping[str, Any]) -> int:
+    """`max_history`, less what the run cannot fill. That would keep other runs off a GPU."""
+    most = math.inf if departure_from_atari_100k(settings) else _ATARI_100K_RECORDS
+    return int(min(settings["max_history"], most))
 
 
 def departure_from_atari_100k(settings: Mapping[str, Any]) -> str:

@@ -15,7 +15,7 @@ from glueq.common.settings import flag
 from glueq.common.user_code import EXTERNAL, names_code
 from glueq.config.options import GROUPS, OPTIONS, is_a_runs_config, names_in, read_settings
 from glueq.config.presets import read_preset
-from glueq.config.protocols import PROTOCOLS, protocol_values
+from glueq.config.protocols import ATARI_100K, PROTOCOLS, atari_100k_history, protocol_values
 from glueq.config.schema import FROZEN, PlaceSettings, RunConfig
 from glueq.environment.settings import AtariSettings
 from glueq.experiment.settings import MAX_EPOCHS, LimitSettings
@@ -144,6 +144,8 @@ def resolve(
     _check_conflicts(settings)
     if name != FROZEN:
         _settle_schedule(settings, given)
+    if given.get("protocol") == ATARI_100K and "max_history" not in given:
+        settings["max_history"] = atari_100k_history(settings)
     # What the agent does not read stays out of config.toml, which would else be refused.
     ignored = () if name == FROZEN else registry.ignored_settings(name)
     return RunConfig.from_settings({k: v for k, v in settings.items() if k not in ignored})

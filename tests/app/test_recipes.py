@@ -150,3 +150,18 @@ def test_atari_100k_ends_on_its_exact_step_with_whole_games():
     (row,) = read_csv(run.path / "results.csv")
     assert (row["step"], row["num_episodes"], row["protocol"]) == ("100000", "3", "atari-100k")
     assert float(row["reward_per_epoch"]) < -18
+
+
+@pytest.mark.parametrize(
+    ("flags", "transitions"),
+    [
+        ({}, 110_000),
+        ({"epochs": 5}, 110_000),
+        ({"max_history": 300_000}, 300_000),
+        ({"config": OLD_FAST}, 100_000),
+        ({"epochs": 5, "steps_per_epoch": 100_000}, 500_000),
+    ],
+    ids=str,
+)
+def test_atari_100k_reserves_no_more_replay_than_it_can_fill(flags, transitions):
+    assert resolved(rom="pong", protocol="atari-100k", **flags)["max_history"] == transitions

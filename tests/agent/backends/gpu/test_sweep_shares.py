@@ -54,7 +54,7 @@ def test_a_run_that_would_not_use_a_gpu_asks_for_none(needs, settings):
 
 
 def test_the_share_follows_the_runs_memory_and_the_gpus(needs):
-    fast, dqn = needs(rom="pong", max_history=100_000), needs(rom="pong", preset="dqn")
+    fast, dqn = needs(rom="pong", protocol="atari-100k"), needs(rom="pong", preset="dqn")
     assert share(fast) < 1 / 26  # all of Atari-100k's games at once
     assert share(fast, 8 * GB) == pytest.approx(10 * share(fast), rel=0.01)
     assert share(dqn) * 80 * GB > 1_000_000 * 84 * 84
