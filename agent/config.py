@@ -244,6 +244,9 @@ class AugmentationSettings(Settings, frozen=True):
     random_shift: Annotated[
         int, about("in training, move each state's images by up to this many pixels", ge=0, le=64)
     ] = 0
+    shifted_share: Annotated[
+        float, about("the share of states that are shifted; the rest stay in place", gt=0, le=1)
+    ] = 1.0
     random_intensity: Annotated[
         float, about("in training, the deviation of a random gain on images", ge=0, lt=0.5)
     ] = 0.0

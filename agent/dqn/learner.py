@@ -244,10 +244,10 @@ class QLearner:
 
     def _with_jitters(self, batch: Batch[np.ndarray]) -> Batch[np.ndarray]:
         settings = self.config.augmentation
-        sizes = len(batch.actions), self._shift_pixels, settings.random_intensity
+        sizes = self._shift_pixels, settings.random_intensity, settings.shifted_share
+        draw = functools.partial(draw_jitters, self._random, len(batch.actions), *sizes)
         return batch._replace(
-            jitters=draw_jitters(self._random, *sizes),
-            next_jitters=draw_jitters(self._random, *sizes) if settings.augment_targets else None,
+            jitters=draw(), next_jitters=draw() if settings.augment_targets else None
         )
 
     def _reset_if_due(self) -> int:

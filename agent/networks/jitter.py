@@ -10,11 +10,20 @@ from torch import Tensor
 
 
 def draw_jitters(
-    random: np.random.Generator, samples: int, shift_pixels: int, intensity: float
+    random: np.random.Generator,
+    samples: int,
+    shift_pixels: int,
+    intensity: float,
+    shifted_share: float = 1.0,
 ) -> np.ndarray:
-    """[B, 3]: shifts of up to ±`shift_pixels`, and gains of 1 + `intensity` × N(0, 1) within ±2."""
+    """[B, 3]: shifts of up to ±`shift_pixels`, and gains of 1 + `intensity` × N(0, 1) within ±2.
+
+    Each sample is shifted with the probability `shifted_share`.
+    """
     jitters = np.ones((samples, 3), np.float32)
     jitters[:, :2] = random.integers(-shift_pixels, shift_pixels + 1, (samples, 2))
+    if shifted_share < 1:
+        jitters[random.random(samples) >= shifted_share, :2] = 0
     if intensity:
         jitters[:, 2] += intensity * random.standard_normal(samples).clip(-2, 2)
     return jitters

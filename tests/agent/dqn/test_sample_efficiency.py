@@ -40,20 +40,39 @@ def test_a_jitter_is_drqs_pad_crop_and_gain():
     np.testing.assert_allclose([jitters[:, 2].min(), jitters[:, 2].max()], [0.9, 1.1])
 
 
-@pytest.mark.parametrize("augments_targets", [False, True])
-def test_each_pass_has_jitters_of_its_own_and_acting_has_none(augments_targets, monkeypatch):
+@pytest.fixture
+def seen_jitters(monkeypatch):
+    """Those of each pass through a network."""
     seen, features = [], Network.features
 
     def watched(self, states, noise, jitters=None):
         seen.append(jitters)
         return features(self, states, noise, jitters)
 
+    monkeypatch.setattr(Network, "features", watched)
+    return seen
+
+
+@pytest.mark.parametrize("share", [0.25, 1.0])
+def test_only_a_share_of_the_states_is_shifted_but_all_have_a_gain(share, seen_jitters):
+    settings = {"random_shift": 2, "random_intensity": 0.05, "shifted_share": share}
+    learner = glueq.Learner(IMAGE, TWO, batch_size=1000, **settings)
+    fill(learner, IMAGE, 12)
+    learner.train()
+    of_targets, of_states = seen_jitters
+    for jitters in of_targets, of_states:
+        moved = jitters[:, :2].any(dim=1).float().mean()
+        assert moved == pytest.approx(share * 24 / 25, abs=0.04)
+        assert (jitters[:, 2] != 1).all()
+
+
+@pytest.mark.parametrize("augments_targets", [False, True])
+def test_each_pass_has_jitters_of_its_own_and_acting_has_none(augments_targets, seen_jitters):
     learner = glueq.Learner(IMAGE, TWO, random_shift=3, augment_targets=augments_targets)
     fill(learner, IMAGE, 12)
-    monkeypatch.setattr(Network, "features", watched)
     learner.train()
     learner.act(IMAGE.sample(), explore=False)
-    of_targets, of_states, of_acting = seen
+    of_targets, of_states, of_acting = seen_jitters
     assert of_states[:, :2].abs().max() == 3 and of_acting is None
     assert not torch.equal(of_targets, of_states) if augments_targets else of_targets is None
 
