@@ -1,19 +1,20 @@
 """The DDPG agent: it acts with noise, remembers, and learns between one call and the next."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from glueq.agent.actor_critic_agent import ActorCriticAgent
 from glueq.agent.compute import Compute
 from glueq.agent.config import AgentConfig
 from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ddpg.learner import DdpgLearner
 from glueq.agent.ddpg.policy import DeterministicPolicy
-from glueq.agent.network_agent import LEAST_STATISTICS_STEPS, NetworkAgent
+from glueq.agent.network_agent import LEAST_STATISTICS_STEPS
 from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
-from glueq.agent.player import FrameStacker, Generators, NetworkPlayer
+from glueq.agent.player import NetworkPlayer
 from glueq.agent.replay.buffer import ReplayBuffer, sample_for_user
 from glueq.agent.replay.frame_buffer import Records
 from glueq.common.errors import BadInputError
@@ -30,7 +31,7 @@ from glueq.glue.messages import (
 )
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
-from glueq.storage.action_layout import DDPG, ActionLayout
+from glueq.storage.action_layout import DDPG
 from glueq.storage.network_file import NetworkFile
 
 _PULL = 0.15  # the share of the way back to 0 that Ornstein-Uhlenbeck noise goes in a step
@@ -66,38 +67,28 @@ class ActionNoise:
         self._latest[:] = state["latest"]
 
 
-class DdpgAgent(NetworkAgent):
+class DdpgAgent(ActorCriticAgent):
     """Deep deterministic policy gradients (Lillicrap et al. 2016)."""
 
     name = DDPG
 
     def configure(self, setup: AgentSetup) -> AgentConfig:
         self._own = DdpgSettings.take_from(setup.settings)
-        return AgentConfig.from_settings(setup.settings | {"updates": "direct"})
+        return super().configure(setup)
 
     def untrained_file(self) -> NetworkFile:
         critics = 1 + self._own.twin_critics
         return untrained_file(DDPG, self.setup, self.config.network, critics, self.parts.encoder)
 
     def build(self, compute: Compute) -> None:
-        setup, config, own, architecture = (
-            self.setup,
-            self.config,
-            self._own,
-            self.first.architecture,
-        )
+        setup, config, own = self.setup, self.config, self._own
         if not config.learner.target_tau:
             raise BadInputError("--agent ddpg has soft targets, so --target-tau must be above 0")
-        num_envs = setup.training_copies
+        num_envs, architecture = setup.training_copies, self.first.architecture
         self._replay = ReplayBuffer(architecture, config, num_envs, setup.seed, real_actions=True)
-        self.networks, targets = (
-            ActorCritic(self.first, compute, self.parts.encoder) for _ in "ab"
-        )
-        self.layout = ActionLayout(setup.task.actions)
-        self.stacker = FrameStacker(architecture.history_frames)
-        self.generators = Generators(setup.seed, "explore")
+        super().build(compute)
+        targets = ActorCritic(self.first, compute, self.parts.encoder)
         self._learner = DdpgLearner(self.networks, targets, own, config, setup.seed, self.parts)
-        self._learning_rates = config.learner.learning_rates()
         self._noise = ActionNoise(own.action_noise, num_envs, self.layout.continuous)
         self._noise_scales = own.noise_scales()
         self._policy = DeterministicPolicy(self.networks.actor, self.networks.critics, self.layout)
@@ -139,14 +130,6 @@ class DdpgAgent(NetworkAgent):
                 for _ in range(due * learning.updates_per_training):
                     self._update()
 
-    def set_input_statistics(self, statistics: Mapping[str, np.ndarray]) -> None:
-        self.networks.set_input_statistics(statistics)
-
-    def weights(self) -> dict[str, np.ndarray]:
-        if not self.networks.is_finite():
-            raise self.diverged("the weights are")
-        return self.networks.get_state()
-
     def hold_out_q(self) -> float | None:
         return self._replay.hold_out_q(self._policy.values)
 
@@ -173,9 +156,6 @@ class DdpgAgent(NetworkAgent):
 
     def stateful_parts(self) -> dict[str, Stateful]:
         own: dict[str, Stateful] = {
-            "networks": self.networks,
-            "stacker": self.stacker,
-            "generators": self.generators,
             "learner": self._learner,
             "replay": self._replay,
             "noise": self._noise,
@@ -186,7 +166,7 @@ class DdpgAgent(NetworkAgent):
         step = self.progress.step
         if draw := self._replay.draw(self.config.learner.batch_size, 1, step):
             batch = self._replay.transitions(draw, self.progress.reward_scale)
-            errors = self._learner.update(batch, self._learning_rates(step))
+            errors = self._learner.update(batch, self.learning_rates(step))
             if errors is None:
                 raise self.diverged("the loss is")
             self._replay.sampler.update_priorities(draw, errors)

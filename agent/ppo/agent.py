@@ -1,25 +1,24 @@
 """The PPO agent: it gathers a rollout from all environments, learns from it, and throws it away."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from glueq.agent.actor_critic_agent import ActorCriticAgent
 from glueq.agent.compute import Compute
-from glueq.agent.config import AgentConfig
-from glueq.agent.network_agent import LEAST_STATISTICS_STEPS, NetworkAgent
-from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
+from glueq.agent.network_agent import LEAST_STATISTICS_STEPS
+from glueq.agent.networks.actor_critic import untrained_file
 from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.player import FrameStacker, Generators, NetworkPlayer, legal_actions
+from glueq.agent.player import NetworkPlayer, legal_actions
 from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.ppo.learner import FIGURES, PpoLearner
 from glueq.agent.ppo.policy import Distribution, LikeliestPolicy
 from glueq.agent.ppo.sizing import check_rollout_fits
-from glueq.glue.messages import Actions, AgentCalls, AgentSetup, State
+from glueq.glue.messages import Actions, AgentCalls, State
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
-from glueq.storage.action_layout import LOG_DEVIATION, PPO, ActionLayout
+from glueq.storage.action_layout import LOG_DEVIATION, PPO
 from glueq.storage.network_file import NetworkFile
 
 _FRAMES = "frames/"
@@ -69,13 +68,10 @@ class Rollout:
 _FRAMES_FOLLOWED = 256  # at once, since their statistics are worked out in doubles
 
 
-class PpoAgent(NetworkAgent):
+class PpoAgent(ActorCriticAgent):
     """Proximal policy optimisation (Schulman et al. 2017)."""
 
     name = PPO
-
-    def configure(self, setup: AgentSetup) -> AgentConfig:
-        return AgentConfig.from_settings(setup.settings | {"updates": "direct"})
 
     def untrained_file(self) -> NetworkFile:
         return untrained_file(PPO, self.setup, self.config.network, 1, self.parts.encoder)
@@ -84,15 +80,11 @@ class PpoAgent(NetworkAgent):
         setup, architecture = self.setup, self.first.architecture
         self._own = PpoSettings.take_from(setup.settings)
         check_rollout_fits(architecture, self._own.rollout_steps)
-        self.networks = ActorCritic(self.first, compute, self.parts.encoder)
-        self.layout = ActionLayout(setup.task.actions)
-        self.stacker = FrameStacker(architecture.history_frames)
-        self.generators = Generators(setup.seed, "explore")
+        super().build(compute)
         self._distribution = Distribution(self.layout, compute.device)
         self._learner = PpoLearner(
             self.networks, self._distribution, self._own, self.config, setup.seed, self.parts
         )
-        self._learning_rates = self.config.learner.learning_rates()
         self._rollout = Rollout()
         policy = LikeliestPolicy(self.networks.actor.in_fp32(), self.layout)
         self.evaluator = NetworkPlayer(policy, self.preprocess, setup.seed)
@@ -132,14 +124,6 @@ class PpoAgent(NetworkAgent):
             with self.seeded_for_users_code():
                 self._train()
 
-    def set_input_statistics(self, statistics: Mapping[str, np.ndarray]) -> None:
-        self.networks.set_input_statistics(statistics)
-
-    def weights(self) -> dict[str, np.ndarray]:
-        if not self.networks.is_finite():
-            raise self.diverged("the weights are")
-        return self.networks.get_state()
-
     def metrics(self) -> dict[str, float]:
         totals = self._learner.totals
         return {
@@ -150,13 +134,7 @@ class PpoAgent(NetworkAgent):
         }
 
     def stateful_parts(self) -> dict[str, Stateful]:
-        return super().stateful_parts() | {
-            "networks": self.networks,
-            "stacker": self.stacker,
-            "generators": self.generators,
-            "learner": self._learner,
-            "rollout": self._rollout,
-        }
+        return super().stateful_parts() | {"learner": self._learner, "rollout": self._rollout}
 
     def _train(self) -> None:
         progress = self.progress
@@ -165,6 +143,6 @@ class PpoAgent(NetworkAgent):
             newest = {leaf: s[-1, start : start + _FRAMES_FOLLOWED] for leaf, s in stacks.items()}
             self.observe_inputs(newest, progress.steps_learnt >= LEAST_STATISTICS_STEPS)
         samples = self._learner.samples(stacks, records, progress.reward_scale)
-        if not self._learner.learn(samples, self._learning_rates(progress.step)):
+        if not self._learner.learn(samples, self.learning_rates(progress.step)):
             raise self.diverged("the loss is")
         progress.steps_learnt = progress.steps

@@ -35,9 +35,7 @@ _CLASSIC_AGENT_FLAGS = (
 def agent_command(arguments: Sequence[str]) -> int:
     """`glueq agent`: the agent in a process of its own."""
     description = "Be the agent of the experiment at --address, which sends the settings."
-    stop = StopRequest()
-    if launcher := Launcher.attach(stop):
-        arguments = [*arguments, *launcher.handover.flags]
+    stop, launcher, arguments = _attach(arguments)
     flags, is_classic = read_role_flags(
         "agent", description, arguments, _AGENT_FLAGS, _CLASSIC_AGENT_FLAGS
     )
@@ -69,9 +67,7 @@ _CLASSIC_ENVIRONMENT_FLAGS = (
 def environment_command(arguments: Sequence[str]) -> int:
     """`glueq environment`: environments in a process of their own."""
     description = "Be an environment of the experiment at --address, which sends the settings."
-    stop = StopRequest()
-    if launcher := Launcher.attach(stop):
-        arguments = [*arguments, *launcher.handover.flags]
+    stop, launcher, arguments = _attach(arguments)
     flags, is_classic = read_role_flags(
         "environment", description, arguments, _ENVIRONMENT_FLAGS, _CLASSIC_ENVIRONMENT_FLAGS
     )
@@ -97,6 +93,13 @@ def environment_command(arguments: Sequence[str]) -> int:
         stop,
         launcher is not None,
     )
+
+
+def _attach(arguments: Sequence[str]) -> tuple[StopRequest, Launcher | None, list[str]]:
+    """The launcher that started this role, if any, and the arguments with those it hands over."""
+    stop = StopRequest()
+    launcher = Launcher.attach(stop)
+    return stop, launcher, [*arguments, *(launcher.handover.flags if launcher else ())]
 
 
 def _game_named_by(flags: Mapping[str, Any]) -> BatchEnvironment | None:
