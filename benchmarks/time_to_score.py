@@ -5,6 +5,7 @@ which are not timed. Any other flag goes to `glueq train`.
 """
 
 import argparse
+import importlib.util
 import json
 import statistics
 import subprocess
@@ -36,6 +37,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="keep the run folders in this one")
     parser.add_argument("--no-peer", action="store_true", help="do not time Stable-Baselines3")
     options, more_flags = parser.parse_known_args()
+    if not (options.no_peer or importlib.util.find_spec("stable_baselines3")):
+        parser.error('Stable-Baselines3 is missing: pip install ".[bench]", or pass --no-peer')
 
     all_seconds = []
     with tempfile.TemporaryDirectory() as scratch:
