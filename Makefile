@@ -9,8 +9,8 @@ INSTALL := rm -f $(NATIVE)/*.so && $(PIP) -e
 
 .PHONY: run test test-long lint docs sanitize bench bench-learn gpu-check
 
-# `make run ARGS="--rom breakout"` gives other flags. Without any, it shows the recipe that learns
-# Pong soonest, which is not the default.
+# `make run ARGS="--rom breakout"` gives other flags. Without any, it learns Pong with 0.1.0's
+# recipe, whose steps take less time than the default's.
 run: .venv/installed
 	$(BIN)/python launcher.py $(or $(ARGS),--config examples/fast_0.1.toml --rom pong --target-score 19)
 
