@@ -46,8 +46,8 @@ class Background {
   };
 
   // Lists the changed ones among the first `rows` × `columns` blocks, and returns their number.
-  Index find_changes(const uint8_t* frame, const uint8_t* background, Index rows, Index columns,
-                     Block* changed) const {
+  GLUEQ_WHOLE Index find_changes(const uint8_t* frame, const uint8_t* background, Index rows,
+                                 Index columns, Block* changed) const {
     const Index pitch = frames_.columns, last = pitch / kSide - kWords;
     Index count = 0;
     for (Index row = 0; row < rows; row++) {
@@ -69,16 +69,18 @@ class Background {
   }
 
   // [count][kBlockSize]: the frame less the background, times `gain`.
-  void write_differences(const uint8_t* frame, const uint8_t* background, float gain,
-                         const Block* blocks, Index count, float* __restrict values) const {
+  GLUEQ_WHOLE void write_differences(const uint8_t* frame, const uint8_t* background, float gain,
+                                     const Block* blocks, Index count,
+                                     float* __restrict values) const {
     const Index pitch = frames_.columns;
     for (Index i = 0; i < count; i++) {
       const Index at = (blocks[i].row * pitch + blocks[i].column) * kSide;
       uint8_t ours[kBlockSize], theirs[kBlockSize];
       read_block(frame + at, pitch, ours);
       read_block(background + at, pitch, theirs);
-      _Pragma("GCC unroll 1") for (Index n = 0; n < kBlockSize; n++) {
-        values[i * kBlockSize + n] = gain * static_cast<float>(ours[n] - theirs[n]);
+      GLUEQ_UNROLL for (Index n = 0; n < kBlockSize; n += kLanes) {
+        const Integers differences = widened(ours + n) - widened(theirs + n);
+        store(values + i * kBlockSize + n, gain * __builtin_convertvector(differences, Vector));
       }
     }
   }
@@ -88,6 +90,23 @@ class Background {
   static constexpr Index kWords = kLanes > 4 ? 8 : 4;
   using Words = int32_t __attribute__((vector_size(kWords * 4)));
   using Bytes = uint8_t __attribute__((vector_size(kWords * 4)));
+
+  using Integers = int32_t __attribute__((vector_size(sizeof(Vector))));
+
+  static GLUEQ_INLINE Integers widened(const uint8_t* bytes) {
+    Integers lanes;
+#if defined(GLUEQ_HAS_AVX) && !defined(GLUEQ_EMULATE)
+    if constexpr (kLanes == 16) {
+      const auto wide = _mm512_maskz_cvtepu8_epi32(0xffff, load<__m128i>(bytes));
+      return load<Integers>(&wide);
+    } else if constexpr (kLanes == 8) {
+      const auto wide = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(bytes)));
+      return load<Integers>(&wide);
+    }
+#endif
+    for (int lane = 0; lane < kLanes; lane++) lanes[lane] = bytes[lane];
+    return lanes;
+  }
 
   static bool mean_is_bytes(const Frames& frames) {
     const auto is_byte = [](float x) { return x >= 0 && x <= 255 && x == static_cast<int>(x); };

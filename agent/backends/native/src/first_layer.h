@@ -180,23 +180,25 @@ class FirstLayer {
     Scratch& scratch = scratch_[worker.index];
     Sample sample{frames_.frame(index, 0), frames_.history, frames_.frame_stride, frames_.mean};
     const uint8_t* background = background_ ? background_->pixels() : nullptr;
-    if (!jitters_.empty()) {
+    const Jitter jitter = jitters_.empty() ? Jitter{0, 0, 1} : jitters_[index];
+    const bool is_shifted = jitter.down != 0 || jitter.right != 0;
+    sample.gain = jitter.gain;
+    if (is_shifted) {
       uint8_t* shifted = scratch.shifted_frames.data();
       for (Index age = 0; age < frames_.history; age++, shifted += frames_.frame_size()) {
-        shift_frame(frames_, jitters_[index], sample.frame(age), shifted);
+        shift_frame(frames_, jitter, sample.frame(age), shifted);
       }
       if (background) {
-        shift_frame(frames_, jitters_[index], background, shifted);
+        shift_frame(frames_, jitter, background, shifted);
         background = shifted;
       }
       sample.oldest = scratch.shifted_frames.data();
       sample.frame_stride = frames_.frame_size();
-      sample.gain = jitters_[index].gain;
     }
     if (background && has_few_changes(sample, background, scratch)) {
       sample.background = background;
-    } else if (!jitters_.empty() && frames_.mean) {
-      shift_frame(frames_, jitters_[index], frames_.mean, scratch.shifted_mean.get());
+    } else if (is_shifted && frames_.mean) {
+      shift_frame(frames_, jitter, frames_.mean, scratch.shifted_mean.get());
       sample.mean = scratch.shifted_mean.get();
     }
     return sample;
@@ -269,42 +271,49 @@ class FirstLayer {
     std::copy_n(from, count, to);
   }
 
-  // With each share's place in [count][taps][filters] and in the feature map, or -1 off its edge.
-  template <class Function>
-  GLUEQ_INLINE void for_each_share(const Run& run, Function function) const {
-    const Index rows = layer_.rows(), columns = layer_.columns(), filters = filters_;
-    const Index taps = taps_, shares = shares_;
-    for (Index y = 0, first = 0; y < taps; y++) {
-      for (Index x = 0; x < taps; x++, first += filters) {
-        for (Index i = 0; i < run.count; i++) {
-          const Index row = run.blocks[i].row - y, column = run.blocks[i].column - x;
-          const bool inside = row >= 0 && row < rows && column >= 0 && column < columns;
-          function(i * shares + first, inside ? (row * columns + column) * filters : -1, filters);
+  // With each vector's place in [count][taps][filters] and, if it has one, in the feature map.
+  template <class OnMap, class OffMap>
+  GLUEQ_INLINE void for_each_share(const Run& run, OnMap on_map, OffMap off_map) const {
+    // Copies, which the compiler need not read again after every store.
+    const uint32_t rows = layer_.rows(), columns = layer_.columns();
+    const Index filters = filters_, taps = taps_, shares = shares_, count = run.count;
+    const Block* const blocks = run.blocks;
+    for (Index first = 0, y = 0; y < taps; y++) {
+      for (Index x = 0; x < taps; x++) {
+        for (Index f = 0; f < filters; f += kLanes, first += kLanes) {
+          for (Index i = 0; i < count; i++) {
+            // Before the first row or column, these wrap round to beyond the last.
+            const uint32_t row = blocks[i].row - y, column = blocks[i].column - x;
+            if (row < rows && column < columns) {
+              on_map(i * shares + first, Index{row * columns + column} * filters + f);
+            } else {
+              off_map(i * shares + first);
+            }
+          }
         }
       }
     }
   }
 
-  void add_shares(const Run& run, const float* weights, float* output, Worker& worker) const {
+  GLUEQ_WHOLE void add_shares(const Run& run, const float* weights, float* output,
+                              Worker& worker) const {
     const Scratch& scratch = scratch_[worker.index];
     float* shares = scratch.shares.get();
     run_product(run.multiply, worker,
                 {run.count, shares_, run.depth, scratch.values.get(), run.depth,
                  weights + run.first_weight, shares_, shares, shares_});
-    for_each_share(run, [=](Index share, Index pixel, Index filters) {
-      if (pixel >= 0) add(shares + share, filters, output + pixel);
-    });
+    for_each_share(
+        run, [=](Index share, Index place) { add_to(output + place, load(shares + share)); },
+        [](Index) {});
   }
 
-  void add_weight_gradient(const Run& run, const float* gradient, float* sums,
-                           Worker& worker) const {
+  GLUEQ_WHOLE void add_weight_gradient(const Run& run, const float* gradient, float* sums,
+                                       Worker& worker) const {
     const Scratch& scratch = scratch_[worker.index];
     float* shares = scratch.shares.get();
-    for_each_share(run, [=](Index share, Index pixel, Index filters) {
-      for (Index f = 0; f < filters; f += kLanes) {
-        store(shares + share + f, pixel >= 0 ? load(gradient + pixel + f) : Vector{});
-      }
-    });
+    for_each_share(
+        run, [=](Index share, Index place) { store(shares + share, load(gradient + place)); },
+        [=](Index share) { store(shares + share, Vector{}); });
     run_product(run.multiply, worker,
                 {run.depth, shares_, run.count, scratch.values.get(), run.depth, shares, shares_,
                  sums + run.first_weight, shares_, /*left_is_transposed=*/true,

@@ -84,7 +84,7 @@ class InnerLayer {
   }
 
   // One sample's [tiles][depth] for each point, from the layer below before its ReLU.
-  void transform_input(const float* preactivations, PointMatrices to) const {
+  GLUEQ_WHOLE void transform_input(const float* preactivations, PointMatrices to) const {
     for_each_input_vector([=](auto method, Tile tile) {
       using M = decltype(method);
       transform<false>(
@@ -98,7 +98,7 @@ class InnerLayer {
     });
   }
 
-  void write_input_gradient(PointMatrices from, float* gradient) const {
+  GLUEQ_WHOLE void write_input_gradient(PointMatrices from, float* gradient) const {
     std::fill_n(gradient, layer_.input_rows * layer_.input_columns * channels_, 0.0f);
     for_each_input_vector([=](auto method, Tile tile) {
       using M = decltype(method);
@@ -111,7 +111,7 @@ class InnerLayer {
   }
 
   // One sample's feature map, from each point's [tiles][filters].
-  void write_output(PointMatrices from, const float* bias, float* output) const {
+  GLUEQ_WHOLE void write_output(PointMatrices from, const float* bias, float* output) const {
     for_each_output_vector([=](auto method, Tile tile, Index filter) {
       using M = decltype(method);
       const Vector offset = load(bias + filter);
@@ -123,7 +123,7 @@ class InnerLayer {
     });
   }
 
-  void transform_output_gradient(const float* gradient, PointMatrices to) const {
+  GLUEQ_WHOLE void transform_output_gradient(const float* gradient, PointMatrices to) const {
     for_each_output_vector([=](auto method, Tile tile, Index) {
       using M = decltype(method);
       transform<true>(

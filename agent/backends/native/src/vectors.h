@@ -2,8 +2,11 @@
 
 #if defined(GLUEQ_EMULATE)  // unrolled and instrumented, the code takes minutes to compile
 #define GLUEQ_UNROLL
+#define GLUEQ_WHOLE
 #else
 #define GLUEQ_UNROLL _Pragma("GCC unroll 8")
+// Compiled alone, with all that it calls inlined, so that its loops keep their values in registers.
+#define GLUEQ_WHOLE __attribute__((noinline, flatten))
 #endif
 #define GLUEQ_INLINE inline __attribute__((always_inline))
 
