@@ -75,12 +75,12 @@ def hold(
             with mock.patch.dict(os.environ, variables(name)):
                 processes[name].start()
             far_end.close()
-            results[name] = Result(lines[name].recv()[1]["first step"] - started_at)
+            results[name] = Result(_report(name, lines[name])[1]["first step"] - started_at)
         for _ in range(rounds):
             for name, result in results.items():
                 time.sleep(0.05)  # for the work that the last contestant still had in flight
                 lines[name].send(turn_seconds)
-                rate, result.notes = lines[name].recv()
+                rate, result.notes = _report(name, lines[name])
                 result.rates.append(rate)
                 result.peak_bytes = max(result.peak_bytes, _resident_bytes(processes[name].pid))
     finally:
@@ -100,6 +100,14 @@ def usable_cores() -> list[int]:
 def _compete(work: Callable[[Clock], None], referee: Connection) -> None:
     with contextlib.suppress(ContestOver):
         work(Clock(referee))
+
+
+def _report(name: str, line: Connection) -> tuple[float, dict[str, float]]:
+    """A contestant's rate and notes, once its turn is over."""
+    try:
+        return line.recv()
+    except EOFError:
+        raise SystemExit(f"The contestant {name!r} ended before the contest did.") from None
 
 
 def _resident_bytes(pid: int | None) -> int:
