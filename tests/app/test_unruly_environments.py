@@ -74,7 +74,10 @@ def test_a_forked_simulator_can_be_terminated():
 
 
 @posix_only
-def test_an_environment_that_takes_the_signal_handlers_does_not_keep_them():
+def test_an_environment_that_takes_the_signal_handlers_does_not_keep_them(request):
+    # A shell's background job starts with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     with pytest.raises(KeyboardInterrupt, match="and saved"):
         train_in_process(env=unruly("Deaf"), **TABLE | {"steps_per_epoch": 10**9})
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
