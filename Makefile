@@ -9,9 +9,10 @@ INSTALL := rm -f $(NATIVE)/*.so && $(PIP) -e
 
 .PHONY: run test test-long lint docs sanitize bench bench-learn gpu-check
 
-# `make run ARGS="--rom breakout"` gives other flags. Without any, it learns Pong.
+# `make run ARGS="--rom breakout"` gives other flags. Without any, it learns Pong with 0.1.0's
+# recipe, because the default's stalls on Pong with some seeds, this one's included.
 run: .venv/installed
-	$(BIN)/python launcher.py $(or $(ARGS),--rom pong --target-score 18)
+	$(BIN)/python launcher.py $(or $(ARGS),--config examples/fast_0.1.toml --rom pong --target-score 19)
 
 test: .venv/installed-dev
 	@# Three workers for two cores, since tests wait for processes.
