@@ -63,8 +63,9 @@ def training(namespace):
     found = {}
     for process in namespaces.processes_in(namespace):
         with contextlib.suppress(psutil.Error):
-            if {"train", "--resume=auto"} <= {*process.cmdline()}:
-                run = Path(process.cmdline()[-1].removeprefix("--run-dir="))
+            command = process.cmdline()  # read once, since it is empty after the process ends
+            if {"train", "--resume=auto"} <= {*command}:
+                run = Path(command[-1].removeprefix("--run-dir="))
                 if (run / "learning.csv").exists() and read_csv(run / "learning.csv"):
                     found[run] = process
     return found
