@@ -337,6 +337,9 @@ class ExplorationSettings(Settings, frozen=True):
     act_with_average: Annotated[
         bool, about("in training too, play the weights that --average-steps averages")
     ] = False
+    latest_share: Annotated[
+        float, about("of each --average-steps, the share that the latest weights play", ge=0, le=1)
+    ] = 0.0
     guide: Annotated[
         str, about("explore as a classifier does: fitted to demonstrations, or from an .npz")
     ] = ""

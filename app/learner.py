@@ -34,7 +34,8 @@ _TAKEN = {
     *("update_episodes", "updates_per_training", "average_steps", "death_ends_episode"),
     *("transfer_layers", "freeze_transferred", "rotate_kernels", "trace_decay"),
     *("demonstrations", "demonstration_share", "guide", "guide_actions", "guide_updates"),
-    *("exploration_streak", "threads", "learners", "cuda_graphs"),
+    *("exploration_streak", "act_with_average", "latest_share"),
+    *("threads", "learners", "cuda_graphs"),
 }
 _DEFAULTS = {
     "update_rule": "adam",

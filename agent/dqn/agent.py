@@ -96,15 +96,20 @@ class QAgent(NetworkAgent):
         self._whole_chunks = {name: part for name, part in unchanging.items() if part}
 
         self._acting_noise = generator(setup.seed, "acting noise")
-        acting = learner.ema_network if exploration.act_with_average else network
-        noisy_q_values = _q_function(acting, lambda: self._acting_noise if self.explores else None)
+        latest, averaged = (
+            _q_function(each, lambda: self._acting_noise if self.explores else None)
+            for each in (network, learner.ema_network)
+        )
         exploring = GreedyPolicy(
-            noisy_q_values, self.actions, exploration.exploration_streak, guide
+            lambda x: (averaged if self._acts_with_average else latest)(x),
+            self.actions,
+            exploration.exploration_streak,
+            guide,
         )
         self._held: Network | None = None  # evaluated while training goes on
-        latest = _q_function(learner.ema_network.in_fp32())
+        current = _q_function(learner.ema_network.in_fp32())
         greedy = GreedyPolicy(
-            lambda x: (self._held.q_values if self._held else latest)(x), self.actions
+            lambda x: (self._held.q_values if self._held else current)(x), self.actions
         )
         self.explorer = NetworkPlayer(exploring, self.preprocess, setup.seed, "explore")
         self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
@@ -232,6 +237,19 @@ class QAgent(NetworkAgent):
             self._whole_chunks[chunk.name].load(chunk.content)
         else:
             self.replay.load_chunk(chunk.name, chunk.content)
+
+    @property
+    def _acts_with_average(self) -> bool:
+        """The average and the latest weights take turns in training.
+
+        The average's turns correct the mistakes that evaluation would meet. But it changes too
+        slowly to leave a losing habit, whereas the latest weights explore by changing their
+        greedy actions with every update (Schaul et al. 2022, "The Phenomenon of Policy Churn").
+        """
+        exploration, period_steps = self.config.exploration, self.config.learner.average_steps
+        if not (exploration.act_with_average and period_steps):
+            return False
+        return self.progress.step % period_steps >= exploration.latest_share * period_steps
 
     def _hold(self, weights: Mapping[str, np.ndarray] | None) -> None:
         architecture, compute = self.first.architecture, self.compute.in_fp32()

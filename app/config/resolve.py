@@ -73,6 +73,7 @@ _NEEDS = {
     "hl_gauss": "atoms",
     "reset_count": "reset_interval",
     "reset_keep": "reset_interval",
+    "latest_share": "act_with_average",
     "guide_actions": "guide",
     "guide_updates": "guide",
     "demonstration_share": "demonstrations",
@@ -83,7 +84,10 @@ _NEEDS = {
     **{name: "tightening" for name in OPTIONS if name.startswith("tightening_")},
 }
 # A network file or a preset may have these without what they need.
-_OFF_WHEN_UNNEEDED = "guide_updates", "demonstration_share", "reset_count", "reset_keep", "hl_gauss"
+_OFF_WHEN_UNNEEDED = (
+    *("guide_updates", "demonstration_share", "reset_count", "reset_keep"),
+    *("hl_gauss", "latest_share"),
+)
 _SUPPORT = "atoms", "value_min", "value_max", "atom_spacing", "hl_gauss"
 _MOST_DISCOUNT_OF_A_SUPPORT = 0.999  # beyond it, the atoms would be too far apart
 

@@ -102,6 +102,8 @@ def test_a_released_sweep_is_finished_under_the_recipe_that_it_began_with():
         ({"update_rule": "sgd"}, {"weight_decay": 0}),
         ({"update_rule": "Adam"}, {"weight_decay": 0.1}),
         ({"n_step": 2}, {"n_step_schedule": ""}),
+        ({"discount": 0.99}, {"discount_schedule": ""}),
+        ({"act_with_average": False}, {"latest_share": 0}),
         ({"tightening": "blend"}, {"atoms": 0, "munchausen": 0, "n_step_schedule": ""}),
         ({"loss": f"{ROOT}/examples/munchausen.py:loss"}, {"atoms": 0, "munchausen": 0}),
         ({"augmentation": f"{ROOT}/examples/spr.py:shift"}, {"random_shift": 0}),
