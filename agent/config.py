@@ -237,6 +237,13 @@ class LearnerSettings(Settings, frozen=True):
         due = step // self.reset_interval if self.reset_interval else 0
         return min(due, self.reset_count or due)
 
+    def steps_since_reset(self, step: int) -> int:
+        """On which the schedules of n and of the discount depend."""
+        return step - self.resets_by(step) * self.reset_interval
+
+    def discount_at(self, step: int) -> float:
+        return self.horizons()(self.steps_since_reset(step)).discount
+
 
 class AugmentationSettings(Settings, frozen=True):
     """Image augmentation"""

@@ -179,12 +179,6 @@ class QLearner:
         return self._learning_rates(self.step)
 
     @property
-    def steps_since_reset(self) -> int:
-        """On which the schedules of n and of the discount depend."""
-        settings = self.config.learner
-        return self.step - settings.resets_by(self.step) * settings.reset_interval
-
-    @property
     def sums_losses(self) -> bool:
         return self.config.learner.batch_accumulator == "sum"
 

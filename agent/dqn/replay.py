@@ -113,7 +113,8 @@ class QReplayBuffer(ReplayBuffer):
 
     @property
     def horizon(self) -> Horizon:
-        return self._horizons(self._learner.steps_since_reset)
+        learner = self._learner
+        return self._horizons(learner.config.learner.steps_since_reset(learner.step))
 
     def append(self, records: Records) -> None:
         super().append(records)

@@ -66,7 +66,7 @@ def create_store(request: Request, started: Started) -> RunStore:
     else:
         name = re.sub(r"[^\w.-]+", "-", re.split("[:/]", started.task.name)[-1]) or "run"
         learner, learns = config.agent.learner, entry_of(config.task.agent).settings
-        numbers = (learner.learning_rate, learner.discount) if learns else (0, 0)
+        numbers = (learner.learning_rates()(0), learner.discount_at(0)) if learns else (0, 0)
         folder = RunFolder.create_named(config.run.experiment_prefix or name, *numbers)
     if config.output.write == "logs":
         folder.write_logs_only()

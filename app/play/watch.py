@@ -25,6 +25,10 @@ from glueq.glue.spaces import Box, Discrete, NumberedActions, image_layout, leav
 from glueq.play.evaluation import Evaluator, NetworkEvaluator, playing
 
 _MOVES = {(-1, 0): "up", (1, 0): "down", (0, 1): "right", (0, -1): "left"}
+_VALUATION_SETTINGS = (
+    *("discount", "discount_schedule", "reset_interval", "reset_count"),
+    *("rewards", "death_ends_episode"),
+)
 
 
 def moments(
@@ -67,11 +71,10 @@ def action_names(play: Evaluator) -> list[str]:
 
 def valuation_of(play: NetworkEvaluator) -> Valuation:
     """How the network's training valued rewards. A protocol changes only the play."""
-    trained = pick(
-        play.network.settings, ("discount", "discount_schedule", "rewards", "death_ends_episode")
-    )
+    # A file from before there were schedules must not get the preset's.
+    trained = {"discount_schedule": ""} | pick(play.network.settings, _VALUATION_SETTINGS)
     learner = msgspec.structs.replace(play.started.config.agent.learner, **trained)
-    discount = learner.horizons().last_discount
+    discount = learner.discount_at(play.network.step or 0)
     return Valuation(discount, learner.rewards == "clip", learner.death_ends_episode)
 
 

@@ -61,6 +61,21 @@ def test_the_plots_of_play_show_evals_games(catch_run, figures, capsys):
     assert (len(returns), (returns == 1).sum()) == (35, scores.count(1))
 
 
+@pytest.mark.parametrize(("resets", "discount"), [({}, 0.7), ({"reset_interval": 150}, 0.55)])
+def test_returns_have_the_discount_of_the_networks_own_step(figures, resets, discount):
+    settings = {"env": "glueq/Catch-v0", "epochs": 1, "steps_per_epoch": 200}
+    run = train_in_process(**TINY | settings | resets, discount_schedule="linear(0.5, 0.9, 400)")
+    assert run.path.name.endswith("_0p5")
+    assert main(["plot", str(run.path), "--kind=episode"]) == 0
+    followed = figures[0].axes[0].lines[1].get_ydata()
+    np.testing.assert_allclose(abs(followed), discount ** np.arange(6, -1, -1))
+
+
+def test_the_bundled_network_keeps_its_discount_whatever_the_presets_is(figures):
+    assert main(["plot", "pong", "--kind=episode", "--test-frame-cap=1200"]) == 0
+    assert "γ = 0.99" in figures[0].axes[0].get_ylabel()
+
+
 def test_the_filters_are_the_first_layers_weights(catch_run, figures):
     assert main(["plot", str(catch_run), "--kind=filters", "--epoch=1"]) == 0
     weights = read_network(catch_run / "network_file_1.pkl").weights["branch1_conv1.weight"]

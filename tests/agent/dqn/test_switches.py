@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import glueq
+from glueq.agent.dqn.agent import QAgent
 from glueq.cli import main
 
 from support import ROOT, TINY_ATARI, flags, outcome, read_csv, run_glueq, train_in_process
@@ -60,6 +61,12 @@ SWITCHES = {
         "update_rule": "torch.optim:Adagrad",
     },
     "acting with the average": {"act_with_average": True, "epsilon_decay": 10},
+    "acting in turns": {
+        "act_with_average": True,
+        "latest_share": 0.5,
+        "average_steps": 48,
+        "epsilon_decay": 10,
+    },
     "action input": {"action_input": True},
     "stacked": {"phi_length": 3},
     "schedules": {
@@ -75,7 +82,7 @@ SWITCHES = {
 
 
 EVERY_PART = {
-    **SWITCHES["horizons"] | SWITCHES["resets"] | SWITCHES["acting with the average"],
+    **SWITCHES["horizons"] | SWITCHES["resets"] | SWITCHES["acting in turns"],
     **{"munchausen": 0.5, "weight_decay": 0.1, "double_q": True, "noisy": 0.1},
     **{"random_shift": 1, "random_intensity": 0.05, "subtract_background": True},
 }
@@ -114,6 +121,26 @@ def test_every_part_combines_with_every_head(head, updates, device):
     check_resumes_exactly(
         PICTURES | SWITCHES[head] | EVERY_PART | {"updates": updates, "device": device}
     )
+
+
+def test_the_latest_weights_play_their_share_and_the_average_the_rest(monkeypatch):
+    turns = {0: set(), 1: set()}
+
+    def make_the_latest_go_left_and_the_average_right(agent, calls, records):
+        networks = agent.learner.network, agent.learner.ema_network
+        for network, bias in zip(networks, np.eye(2, dtype="f4"), strict=True):
+            weight = 0 * network.get_weights()["output.weight"]
+            network.set_weights({"output.weight": weight, "output.bias": bias})
+        if not (records.starts[0] or records.terminal[0]):
+            # The step that the action followed has been counted since it was chosen.
+            turns[records.actions[0]].add((agent.progress.step - 1) % 20)
+
+    monkeypatch.setattr(QAgent, "train", make_the_latest_go_left_and_the_average_right)
+    train_in_process(
+        **SMALL | {"env": "CartPole-v1", "num_envs": 1, "atoms": 0, "dueling": False},
+        **{"epsilon_schedule": "0", "average_steps": 20, "latest_share": 0.75},
+    )
+    assert turns == {0: {*range(15)}, 1: {*range(15, 20)}}
 
 
 @pytest.mark.parametrize("preset", ["der", "drq"])
@@ -199,6 +226,7 @@ def test_a_faulty_loss_is_named(function, message):
         {"hl_gauss": 0.75, "atoms": 0},
         {"loss": MUNCHAUSEN, "munchausen": 0.9},
         {"reset_count": 2, "reset_interval": 0},
+        {"latest_share": 0.5, "act_with_average": False},
         {"network_module": MODULE, "noisy": 0.5},
         {"importance_schedule": "0.5", "replay": "uniform"},
         {"tightening_late": True, "tightening": "off"},
