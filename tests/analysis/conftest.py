@@ -9,7 +9,7 @@ from glueq.storage.config_file import write_config
 from support import CATCH, train_in_process
 
 STEPS_PER_EPOCH = 250_000
-NO_SCHEDULES = {name: "" for name in preset_values("fast") if name.endswith("_schedule")}
+NO_SCHEDULES = {"n_step": 7} | {n: "" for n in preset_values("fast") if n.endswith("_schedule")}
 RESULTS_HEADER = "epoch,num_episodes,reward_per_epoch,mean_q,step,frames,standard_error,seconds\n"
 
 
