@@ -10,7 +10,7 @@ INSTALL := rm -f $(NATIVE)/*.so && $(PIP) -e
 .PHONY: run test test-long lint docs sanitize bench bench-learn gpu-check
 
 # `make run ARGS="--rom breakout"` gives other flags. Without any, it learns Pong with 0.1.0's
-# recipe, because the default's stalls on Pong with some seeds, including seed 0.
+# recipe, because the default's is slow to learn Pong with some seeds.
 run: .venv/installed
 	$(BIN)/python launcher.py $(or $(ARGS),--config examples/fast_0.1.toml --rom pong --target-score 19)
 
