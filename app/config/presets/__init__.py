@@ -12,5 +12,7 @@ NAMES = sorted(
 
 
 def read_preset(name: str) -> dict[str, Any]:
-    """Its file's table, unchecked."""
-    return tomllib.loads(resources.files(__name__).joinpath(f"{name}.toml").read_text("utf-8"))
+    """Its file's table, unchecked, over that of the preset which it names as its `base`."""
+    table = tomllib.loads(resources.files(__name__).joinpath(f"{name}.toml").read_text("utf-8"))
+    base = table.pop("base", None)
+    return read_preset(base) | table if base else table
