@@ -9,10 +9,10 @@ INSTALL := rm -f $(NATIVE)/*.so && $(PIP) -e
 
 .PHONY: run test test-long lint docs sanitize bench bench-learn gpu-check
 
-# `make run ARGS="--rom breakout"` gives other flags. Without any, it learns Pong with 0.1.0's
-# recipe, because the default's is slow to learn Pong with some seeds.
+# `make run ARGS="--rom breakout"` gives other flags. Without any, it learns Pong with settings
+# tuned for it.
 run: .venv/installed
-	$(BIN)/python launcher.py $(or $(ARGS),--config examples/fast_0.1.toml --rom pong --target-score 19)
+	$(BIN)/python launcher.py $(or $(ARGS),--config examples/pong.toml)
 
 test: .venv/installed-dev
 	@# Three workers for two cores, since tests wait for processes.
@@ -57,7 +57,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/agents.py
 
 bench-learn: .venv/installed-bench
-	$(BIN)/python benchmarks/time_to_score.py $(ARGS)
+	$(BIN)/python benchmarks/time_to_score.py $(or $(ARGS),--config examples/pong.toml)
 
 # With the Python and torch that are there: it installs nothing, and says what is missing.
 gpu-check:

@@ -33,7 +33,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--rom", default="pong")
     parser.add_argument("--target-score", default="19")
-    parser.add_argument("--seeds", default="1,2,3")
+    parser.add_argument("--seeds", default="3,4,5")
     parser.add_argument("--out", type=Path, help="keep the run folders in this one")
     parser.add_argument("--no-peer", action="store_true", help="do not time Stable-Baselines3")
     options, more_flags = parser.parse_known_args()

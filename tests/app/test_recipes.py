@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import tomllib
 from pathlib import Path
 
@@ -62,6 +63,14 @@ def as_released(run):
 @pytest.mark.parametrize("config", [RELEASED, OLD_FAST])
 def test_a_released_config_and_the_changelogs_file_both_give_the_old_fast(config):
     check_is_the_old_fast(resolved(config=config))
+
+
+def test_make_run_keeps_every_setting_of_its_config():
+    (named,) = re.findall(r"launcher.py .*--config ([\w/.]+)", (ROOT / "Makefile").read_text())
+    written = tomllib.loads((ROOT / named).read_text())
+    settings = resolved(config=ROOT / named)
+    assert written.items() <= settings.items()
+    assert settings["n_step_schedule"] == settings["discount_schedule"] == ""
 
 
 def test_a_released_run_and_its_network_go_on_under_the_old_fast():
