@@ -1,5 +1,6 @@
 """What a run says when it starts and when it ends."""
 
+import math
 from pathlib import Path
 
 import msgspec
@@ -94,7 +95,8 @@ def _flags_to_go_on(config: RunConfig, experiment: Experiment) -> list[object]:
     if not experiment.is_finished:
         return flags
     if experiment.reached_target and position.best_score is not None:
-        flags += ["--epochs", position.epoch + 4, "--target-score", f"{position.best_score + 1:g}"]
+        higher = math.floor(position.best_score) + 1
+        flags += ["--epochs", position.epoch + 4, "--target-score", higher]
     elif not experiment.limit_reached:
         flags += ["--epochs", 2 * max(config.schedule.epochs, position.epoch - 1)]
     for name, limit in msgspec.structs.asdict(config.limits).items():

@@ -71,6 +71,7 @@ def test_launcher_py_learns_a_picture_task_and_its_suggestions_can_be_pasted():
     assert (result.returncode, result.stderr) == (0, "")
     assert re.search(r"Device: +(cpu|cuda)", result.stdout)
     assert "Reached the target of 0.95" in result.stdout
+    assert re.search(r"--resume .* --target-score [12]\n", result.stdout)
     command = shlex.split(next(line for line in result.stdout.splitlines() if " eval " in line))
     scored = subprocess.run([*command, "--episodes=100", "--json"], capture_output=True, check=True)
     assert json.loads(scored.stdout)["mean"] > 0.8  # random play scores -0.6
