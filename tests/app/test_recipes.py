@@ -149,6 +149,10 @@ def test_the_baselines_follow_atari_100k(preset):
     assert protocol_name(resolved(preset=preset)) == "atari-100k"
 
 
+def test_ders_noise_begins_as_small_as_dopamines():
+    assert resolved(preset="der")["noisy"] == 0.1
+
+
 def test_a_run_that_leaves_atari_100k_says_why():
     with logged() as messages:
         train_in_process(protocol="atari-100k", max_steps=8, test_envs=1)
