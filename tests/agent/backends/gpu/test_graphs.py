@@ -113,7 +113,7 @@ def test_a_failed_capture_that_breaks_the_gpu_ends_the_run(pretend, monkeypatch)
 def test_real_cuda_goes_on_after_a_failed_capture():
     """In a process of its own, since torch does not undo all of a failed capture."""
     program = (
-        "import torch; from glueq.agent.device.graphs import CudaGraph\n"
+        "import torch; from glueq.agent.backends.cuda_graph import CudaGraph\n"
         "count = torch.zeros((), device='cuda:0')\n"
         "graph = CudaGraph(lambda: count.fill_(count.item() + 1), 'counting', count.device)\n"
         "print([int(graph()) for _ in range(6)])"
