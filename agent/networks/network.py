@@ -299,9 +299,14 @@ class Network(nn.Module):
             x = jittered(x, jitters, row_axis=1)
         for layer in layers:
             weight, bias = self.tensors[f"{layer.name}.weight"], self.tensors[f"{layer.name}.bias"]
+            stride = layer.stride
             if layer is layers[0]:
                 weight = weight / divisor  # far fewer numbers than the images have
-            x = functional.conv2d(x.permute(0, 3, 1, 2), weight, bias, layer.stride)
+                if x.is_cuda and weight.shape[2] % stride == weight.shape[3] % stride == 0:
+                    # The same sums. With as few channels as images have, cuDNN is far slower.
+                    filters = _space_to_depth(weight.permute(0, 2, 3, 1), stride)
+                    x, weight, stride = _space_to_depth(x, stride), filters.permute(0, 3, 1, 2), 1
+            x = functional.conv2d(x.permute(0, 3, 1, 2), weight, bias, stride)
             x = x.permute(0, 2, 3, 1)
             x = (functional.layer_norm(x, x.shape[1:]) if layer.layer_norm else x).relu()
             if self.is_handed_over:
@@ -333,6 +338,13 @@ def atoms_of(support: Support) -> Tensor:
         return torch.linspace(support.low, support.high, support.atoms)
     ends = math.asinh(support.low), math.asinh(support.high)
     return torch.linspace(*ends, support.atoms, dtype=torch.float64).sinh().float()
+
+
+def _space_to_depth(x: Tensor, side: int) -> Tensor:
+    """[N, H, W, C] -> [N, H // side, W // side, side² C]: each whole square becomes a pixel."""
+    rows, columns = x.shape[1] // side, x.shape[2] // side
+    squares = x[:, : rows * side, : columns * side].unflatten(2, (columns, side))
+    return squares.unflatten(1, (rows, side)).transpose(2, 3).flatten(3)
 
 
 def _beside_each_action(features: Tensor, actions: int) -> Tensor:
