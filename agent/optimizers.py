@@ -83,8 +83,10 @@ def clip(gradients: list[Tensor], norm: float = 0.0, value: float = 0.0) -> None
 @torch.no_grad()
 def decay_weights(parameters: Sequence[Tensor], share: float | Tensor) -> None:
     """Loshchilov and Hutter 2019. As is usual, biases and other vectors keep their size."""
-    if weights := [each for each in parameters if each.ndim > 1]:
-        torch._foreach_mul_(weights, 1 - share)
+    kept = 1 - share
+    for each in parameters:
+        if each.ndim > 1:
+            each.mul_(kept)
 
 
 class _BuiltInRule:
@@ -168,19 +170,22 @@ class _BuiltInRule:
             kernels = self._compute.native_kernels()
             kernels.adam(parameters, slopes, means, mean_squares, *step, self._fused_decay)
             return
-        # The kernel behind torch.optim.Adam(fused=True), which takes seconds to import.
-        torch._fused_adam_(
-            *tensors,
-            [],
-            [self._count] * len(targets),
-            lr=rate,
-            beta1=_ADAM_BETAS[0],
-            beta2=_ADAM_BETAS[1],
-            weight_decay=0.0,
-            eps=epsilon,
-            amsgrad=False,
-            maximize=False,
-        )
+        # In a CUDA graph, a later layer's step then runs beside an earlier one's backward pass.
+        at_once = 1 if self._compute.cuda_graphs else max(len(targets), 1)
+        for first in range(0, len(targets), at_once):
+            # The kernel behind torch.optim.Adam(fused=True), which takes seconds to import.
+            torch._fused_adam_(
+                *(group[first : first + at_once] for group in tensors),
+                [],
+                [self._count] * at_once,
+                lr=rate,
+                beta1=_ADAM_BETAS[0],
+                beta2=_ADAM_BETAS[1],
+                weight_decay=0.0,
+                eps=epsilon,
+                amsgrad=False,
+                maximize=False,
+            )
 
 
 class _TorchRule:

@@ -4,25 +4,30 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 _Tree = TypeVar("_Tree")
+_BRANCHING = dict, list, tuple
 
 
 def tree_map(function: Callable[..., Any], tree: _Tree, *others: Any) -> _Tree:
     """A tree of the same form, with `function` of each leaf and its counterparts in `others`."""
     result: Any
-    if isinstance(tree, dict):
+    if not isinstance(tree, _BRANCHING):
+        result = None if tree is None else function(tree, *others)
+    elif isinstance(tree, dict):
         result = {k: tree_map(function, x, *(o[k] for o in others)) for k, x in tree.items()}
-    elif isinstance(tree, list | tuple):
+    else:
         parts = [tree_map(function, *group) for group in zip(tree, *others, strict=True)]
         result = getattr(tree, "_make", type(tree))(parts)
-    else:
-        result = None if tree is None else function(tree, *others)
     return result
 
 
 def tree_leaves(tree: Any) -> list[Any]:
     """In the order in which `tree_map` visits them."""
+    if not isinstance(tree, _BRANCHING):
+        return [] if tree is None else [tree]
     leaves: list[Any] = []
-    tree_map(leaves.append, tree)
+    for part in tree.values() if isinstance(tree, dict) else tree:
+        if part is not None:
+            leaves += tree_leaves(part)
     return leaves
 
 

@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from glueq.agent.backends.branches import Branches
 from glueq.agent.compute import first_line, kernel_fault
 from glueq.common.errors import RoleFailedError
 from glueq.common.notices import logger
 
 _WARM_UP_CALLS = 3  # in which cuDNN and cuBLAS choose algorithms and take memory
 _STREAMS_PER_GPU = 32  # `torch.cuda.Stream` hands out these few, in turn
+_SIDE_PRIORITY = -1  # which has as many again, so that branches take no stream from a graph
 
 # cuBLAS has a workspace for each stream, which dropping a graph frees. So no two share a stream.
 _graph_of_stream: weakref.WeakValueDictionary[torch.cuda.Stream, torch.cuda.CUDAGraph]
@@ -24,10 +26,13 @@ class CudaGraph:
     """`work` must read and write only tensors that stay in place, and never wait for the GPU.
 
     The warm-up calls are real ones and capturing runs nothing, so the results are those of calling
-    `work` every time. A result holds only until the next call.
+    `work` every time. A result holds only until the next call. Up to `branches` of the graph's
+    kernels run at once.
     """
 
-    def __init__(self, work: Callable[[], Tensor], purpose: str, device: torch.device) -> None:
+    def __init__(
+        self, work: Callable[[], Tensor], purpose: str, device: torch.device, branches: int = 1
+    ) -> None:
         self._work, self._purpose, self._device = work, purpose, device
         self._warm_ups_left = _WARM_UP_CALLS
         self._result: Tensor | None = None
@@ -35,8 +40,13 @@ class CudaGraph:
         if (stream := _free_stream(device)) is None:
             self._go_on_without(f"other graphs hold all {_STREAMS_PER_GPU} of torch's streams")
         else:
-            self._stream = stream
+            self._stream, self._streams = stream, [stream]
             self._graph = _graph_of_stream[stream] = torch.cuda.CUDAGraph()
+            for _ in range(branches - 1):
+                if (side := _free_stream(device, _SIDE_PRIORITY)) is None:
+                    break
+                self._streams.append(side)
+                _graph_of_stream[side] = self._graph
 
     def __call__(self) -> Tensor:
         if self._graph is not None and self._result is None:
@@ -57,13 +67,16 @@ class CudaGraph:
                 torch.cuda.stream(self._stream),  # a failed capture would leave it current
                 _without_garbage_collection(),
                 torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
+                Branches(self._streams) if self._streams[1:] else contextlib.nullcontext(),
             ):
                 result = self._work()
             self._result = result
         except RuntimeError as error:
             # Ending a spoilt capture raises too, and says only that something went before.
-            cause = error.__context__
-            reason = first_line(cause if isinstance(cause, RuntimeError) else error)
+            cause = error
+            while isinstance(cause.__context__, RuntimeError):
+                cause = cause.__context__
+            reason = first_line(cause)
             if fault := kernel_fault(self._device):
                 raise RoleFailedError(
                     f"capturing {self._purpose} as a CUDA graph failed ({reason}), and the GPU no "
@@ -86,11 +99,12 @@ class CudaGraph:
         )
 
 
-def _free_stream(device: torch.device) -> torch.cuda.Stream | None:
+def _free_stream(device: torch.device, priority: int = 0) -> torch.cuda.Stream | None:
+    """The same few again and again, since a side stream keeps its workspace."""
+    pool = [torch.cuda.Stream(device, priority) for _ in range(_STREAMS_PER_GPU)]
     for _ in range(2):
-        for _ in range(_STREAMS_PER_GPU):
-            if (stream := torch.cuda.Stream(device)) not in _graph_of_stream:
-                return stream
+        if free := [stream for stream in pool if stream not in _graph_of_stream]:
+            return max(free, key=lambda stream: stream.stream_id)  # users' code gets the lowest
         gc.collect()  # the graphs of runs that have ended
     return None
 

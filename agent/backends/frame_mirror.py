@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
 
 from glueq.agent import resources
@@ -28,7 +29,7 @@ class FrameMirror:
         self._frames = {
             leaf: torch.zeros(
                 (slots, *field.shape),
-                dtype=torch.from_numpy(np.empty(0, field.dtype)).dtype,
+                dtype=_torch_dtype(field.dtype),
                 device=device,
             )
             for leaf, field in fields.items()
@@ -47,8 +48,9 @@ class FrameMirror:
         ]
 
     def _send(self, array: np.ndarray) -> Tensor:
-        tensor = torch.tensor(array)
-        pinned = tensor.pin_memory() if self._device.type == "cuda" else tensor
+        is_on_gpu = self._device.type == "cuda"
+        pinned = torch.empty(array.shape, dtype=_torch_dtype(array.dtype), pin_memory=is_on_gpu)
+        pinned.numpy()[:] = array
         return pinned.to(self._device, non_blocking=True)
 
 
@@ -65,6 +67,10 @@ def mirror_if_it_fits(
             return FrameMirror(architecture, fields, slots, device)
         torch.cuda.empty_cache()  # the fields that did fit
     return None
+
+
+def _torch_dtype(dtype: DTypeLike) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
 def _free_bytes(device: torch.device) -> int:

@@ -17,36 +17,32 @@ from glueq.agent.replay.frame_buffer import Transitions
 from glueq.agent.trees import slice_rows, tree_leaves, tree_map
 
 _ALIGNMENT_BYTES = 256
+_UPDATE_BRANCHES = 8  # on an H100, 6 are slower and 12 no faster
 
 
 class Staging:
-    """Rows of named arrays. A CUDA graph reads `tensors`, into which `select` puts one row."""
+    """Rows of named arrays. A CUDA graph reads `tensors`, into which `upload` puts one row."""
 
     def __init__(self, example: Mapping[str, np.ndarray], rows: int, device: torch.device) -> None:
         places, size_bytes = {}, 0
         for name, array in example.items():
             places[name] = slice(size_bytes, size_bytes + array.nbytes)
             size_bytes += -(-array.nbytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
-        self._host = torch.zeros(
-            rows, size_bytes, dtype=torch.uint8, pin_memory=device.type == "cuda"
-        )
-        self._on_device = torch.zeros_like(self._host, device=device, pin_memory=False)
-        self._selected = torch.zeros(size_bytes, dtype=torch.uint8, device=device)
+        host = torch.zeros(rows, size_bytes, dtype=torch.uint8, pin_memory=device.type == "cuda")
+        self._host_rows = host.unbind()
+        self._on_device = torch.zeros(size_bytes, dtype=torch.uint8, device=device)
         self.arrays: dict[str, np.ndarray] = {}
         """Write these, which have the rows on their first axis, and then `upload`."""
         self.tensors: dict[str, Tensor] = {}
         for name, array in example.items():
-            in_host = self._host.numpy()[:, places[name]].view(array.dtype)
+            in_host = host.numpy()[:, places[name]].view(array.dtype)
             self.arrays[name] = in_host.reshape(rows, *array.shape)
             dtype = torch.from_numpy(in_host).dtype
-            self.tensors[name] = self._selected[places[name]].view(dtype).view(array.shape)
+            self.tensors[name] = self._on_device[places[name]].view(dtype).view(array.shape)
 
-    def upload(self, rows: slice) -> None:
-        """It does not wait, so these rows must not be written again before a result is read."""
-        self._on_device[rows].copy_(self._host[rows], non_blocking=True)
-
-    def select(self, row: int) -> None:
-        self._selected.copy_(self._on_device[row])
+    def upload(self, row: int) -> None:
+        """It does not wait, so this row must not be written again before a result is read."""
+        self._on_device.copy_(self._host_rows[row], non_blocking=True)
 
 
 class QueuedBackend:
@@ -70,16 +66,14 @@ class QueuedBackend:
         for row in range(updates):
             batch = slice_rows(batches, row * samples, (row + 1) * samples)
             *arguments, self._seed = self._learner.begin_update(batch)
-            if (form := tree_map(lambda leaf: True, arguments)) != self._form:
+            if row == 0 and (form := tree_map(lambda leaf: True, arguments)) != self._form:
                 self._form = form
                 self._build(arguments)
             for staged, value in zip(
                 self._staging.arrays.values(), tree_leaves(arguments), strict=True
             ):
                 staged[row] = value
-            # The host runs ahead, so this row is copied while the update before it runs.
-            self._staging.upload(slice(row, row + 1))
-            self._staging.select(row)
+            self._staging.upload(row)
             self._results.append(self._run().clone())
             self._metric_names.append(self._latest_metric_names)
 
@@ -107,7 +101,7 @@ class QueuedBackend:
         self._batch, self._inputs = tree_map(lambda leaf: next(tensors), self._form)
         self._run: Callable[[], Tensor] = self._update
         if compute.cuda_graphs and self._learner.can_be_captured:
-            self._run = CudaGraph(self._update, "the update", compute.device)
+            self._run = CudaGraph(self._update, "the update", compute.device, _UPDATE_BRANCHES)
 
     def _update(self) -> Tensor:
         batch = self._batch
@@ -138,8 +132,7 @@ class StagedActing:
             staging.arrays[str(index)][0, rows:] = 0
         for name, array in noise.items():
             staging.arrays[name][0] = array
-        staging.upload(slice(1))
-        staging.select(0)
+        staging.upload(0)
         return run()[:rows].cpu().numpy()
 
     def _build(

@@ -1,6 +1,6 @@
 """Stand-ins for a GPU, on which glueq's own CUDA code runs unchanged.
 
-They replace parts of torch and nothing of glueq. They know no real kernels, cuDNN or concurrency.
+They replace parts of torch and nothing of glueq. They know no real kernels or cuDNN.
 """
 
 # A dozen updates an epoch, so that most are replays.

@@ -1,5 +1,7 @@
 """What a CUDA graph does, on CPU tensors: record operations, and replay them without the Python."""
 
+import functools
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -30,11 +32,13 @@ def _waits_for_a_result(operation, arguments):
 class Recording(TorchDispatchMode):
     """As in a real graph, numbers are frozen and each tensor is a fixed piece of memory.
 
-    The operations must run to be seen, so on leaving, all that they did is taken back.
+    The operations must run to be seen, so on leaving, all that they did is taken back. A replay
+    keeps only the order that the streams ask for, and otherwise runs the last step first.
     """
 
-    def __init__(self):
+    def __init__(self, steps_before):
         super().__init__()
+        self._steps_before, self._predecessors = steps_before, []
         self.is_spoilt = False
         self._steps, self._overwritten, self._made = [], [], []
 
@@ -67,6 +71,7 @@ class Recording(TorchDispatchMode):
             if isinstance(each, torch.Tensor) and not _addresses([each]) & inputs
         }
         self._made += made.values()
+        self._predecessors.append(self._steps_before(len(self._steps)))
         self._steps.append((operation, fixed, named, made))
         return result
 
@@ -78,9 +83,24 @@ class Recording(TorchDispatchMode):
             for tensor in self._made:
                 tensor.untyped_storage().fill_(0xFF)  # NaN, until a replay writes it
 
+    def longest_chain(self):
+        depths = []
+        for before in self._predecessors:
+            depths.append(1 + max((depths[each] for each in before), default=0))
+        return max(depths)
+
+    @functools.cached_property
+    def _order(self):
+        waiting, done = list(reversed(range(len(self._steps)))), {}
+        while waiting:
+            step = next(each for each in waiting if self._predecessors[each] <= done.keys())
+            waiting.remove(step)
+            done[step] = self._steps[step]
+        return list(done.values())
+
     def replay(self):
         with torch._C.DisableTorchFunction(), torch.no_grad():
-            for operation, arguments, keywords, made in self._steps:
+            for operation, arguments, keywords, made in self._order:
                 result = operation(*arguments, **keywords)
                 results = result if isinstance(result, list | tuple) else [result]
                 for index, tensor in made.items():

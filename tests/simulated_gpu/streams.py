@@ -1,5 +1,6 @@
 """The pretend GPUs' streams and graphs, with the traps that torch's have."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -14,11 +15,23 @@ POOL_SIZE = 32
 
 @dataclasses.dataclass(frozen=True)
 class Stream:
+    """Outside a capture, nothing runs later than it is launched, so waiting does nothing."""
+
+    # For each stream in the capture under way, the recorded steps that its next one follows.
+    captured: dict = dataclasses.field(compare=False)
     gpu: int
-    number: int | None  # in the pool, or None for the default stream
+    stream_id: int | None  # in the pool, or None for the default stream
+    priority: int = 0
+
+    def record_event(self):
+        return self.captured.get(self)
+
+    def wait_event(self, event):
+        if event is not None:
+            self.captured[self] = self.captured.get(self, frozenset()) | event
 
     def wait_stream(self, other):
-        pass  # nothing here runs later than it is launched
+        self.wait_event(other.record_event())
 
 
 class Graph:
@@ -47,8 +60,9 @@ class Streams:
         self.current_gpu = 0
         self.captured_on = []  # a stream for each graph
         self.workspaces = {}
-        self._current = [Stream(0, None), Stream(1, None)]
-        self._pools = [itertools.cycle(range(POOL_SIZE)) for _ in self._current]
+        self._captured = {}
+        self._current = [Stream(self._captured, gpu, None) for gpu in (0, 1)]
+        self._pools = collections.defaultdict(lambda: itertools.cycle(range(POOL_SIZE)))
         self._capture = None
 
     def replacements(self):
@@ -71,12 +85,18 @@ class Streams:
         """A real capture would miss, without a word, what is launched on any other stream."""
         if self._capture is None:
             return None
-        assert self._capture.stream == self._current[gpu], "the capture misses this work"
+        assert self._current[gpu] in self._captured, "the capture misses this work"
         return self._capture.recording
 
-    def _new_stream(self, device=None):
+    def _new_stream(self, device=None, priority=0):
         gpu = self.index(device)
-        return Stream(gpu, next(self._pools[gpu]))
+        return Stream(self._captured, gpu, next(self._pools[gpu, priority]), priority)
+
+    def _steps_before(self, gpu, step):
+        stream = self._current[gpu]
+        before = self._captured[stream]
+        self._captured[stream] = before | {step}
+        return before
 
     @contextlib.contextmanager
     def _on_device(self, device):
@@ -103,13 +123,18 @@ class Streams:
     def _capturing(self, graph, stream=None, capture_error_mode="global"):
         graph.stream = stream = stream or self._shared_capture_stream
         graph.workspace = self.workspaces.setdefault(stream, object())
-        graph.recording, self._capture = Recording(), graph
+        graph.recording = Recording(functools.partial(self._steps_before, stream.gpu))
+        self._capture, self._captured[stream] = graph, frozenset()
         before, self._current[stream.gpu] = self._current[stream.gpu], stream
         try:
             with graph.recording:
                 yield
+            assert all(each <= self._captured[stream] for each in self._captured.values()), (
+                "unjoined"
+            )
         finally:
             self._capture = None
+            self._captured.clear()
             if graph.recording.is_spoilt:  # and its stream stays current
                 raise torch.AcceleratorError("CUDA error: failed due to a previous error")
             self._current[stream.gpu] = before
