@@ -56,7 +56,7 @@ class Result:
     def ratio(self, other: "Result") -> str:
         """Round by round, with the spread."""
         ratios = [ours / theirs for ours, theirs in zip(self.rates, other.rates, strict=True)]
-        return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        return f"{statistics.median(ratios):.3g} ({min(ratios):.3g} to {max(ratios):.3g})"
 
 
 def hold(

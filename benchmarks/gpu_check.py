@@ -26,6 +26,11 @@ _TOOLS = (
     "stable-baselines3",
     "tensorboard",
 )
+# `make run`, for a dozen cores. An evaluation there takes as long as an epoch, so there are few.
+_PONG = (
+    "--config examples/pong.toml --num-envs 48 --copy-groups 2 --compress-replay false "
+    "--steps-per-epoch 48000 --test-after 2 --test-envs 30 --target-score 18 --max-minutes 1.5"
+)
 
 
 def missing_packages(tools: Sequence[str]) -> list[str]:
@@ -47,11 +52,7 @@ def steps_for(device: str) -> list[tuple[str, int]]:
     return [
         (f"-m pytest -q -n 6 {folders} -k '{tests}'", 170),
         (f"benchmarks/throughput.py --device {device} --rounds 3", 150),
-        (
-            f"benchmarks/time_to_score.py --device {device} --preset large --seeds 1 --no-peer "
-            "--target-score 18 --max-minutes 1.5",
-            150,
-        ),
+        (f"benchmarks/time_to_score.py --device {device} --seeds 3 --no-peer {_PONG}", 150),
     ]
 
 

@@ -50,9 +50,9 @@ def on_a_gpu() -> Entries:
     ours = partial(contestants.glueq_training, device="cuda", compress_replay=False)
     peer = partial(contestants.peer_training, threads=4, device="cuda")
     return {
-        "glueq": partial(ours, num_envs=128, copy_groups=2),
+        "glueq": partial(ours, num_envs=256, copy_groups=2),
         "glueq, 64 copies": partial(ours, num_envs=64, copy_groups=2),
-        "glueq, no graphs": partial(ours, num_envs=128, copy_groups=2, cuda_graphs=False),
+        "glueq, no graphs": partial(ours, num_envs=256, copy_groups=2, cuda_graphs=False),
         **{f"{PEER}, {copies} copies": partial(peer, copies=copies) for copies in (16, 32)},
     }
 

@@ -55,6 +55,7 @@ def main() -> None:
                 else f" ({seconds * peer_steps_per_second():,.0f} of the peer's)"
             )
             evaluate = [*GLUEQ, "eval", str(run), "--json", "--quiet"]
+            evaluate.append(f"--env-processes={min(max(len(usable_cores()) - 2, 1), 10)}")
             result = json.loads(subprocess.run(evaluate, check=True, stdout=subprocess.PIPE).stdout)
             print(
                 f"seed {seed}: {result['training_steps']:,} steps in {seconds:.0f} s{peer}; "
