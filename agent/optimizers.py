@@ -159,9 +159,9 @@ class _BuiltInRule:
     def _add_adam_step(
         self, targets: list[Tensor], gradients: list[Tensor], rate: float | Tensor
     ) -> None:
-        tensors = targets, gradients, self._memory["mean"], self._memory["mean_square"]
         epsilon = self._settings.adam_epsilon
         if self._is_native:
+            tensors = targets, gradients, self._memory["mean"], self._memory["mean_square"]
             parameters, slopes, means, mean_squares = (
                 [each.numpy().transpose(axes) for each, axes in zip(group, self._axes, strict=True)]
                 for group in tensors
@@ -171,11 +171,16 @@ class _BuiltInRule:
             kernels.adam(parameters, slopes, means, mean_squares, *step, self._fused_decay)
             return
         # In a CUDA graph, a later layer's step then runs beside an earlier one's backward pass.
-        at_once = 1 if self._compute.cuda_graphs else max(len(targets), 1)
+        is_captured = self._compute.cuda_graphs and torch.cuda.is_current_stream_capturing()
+        at_once = 1 if is_captured else max(len(targets), 1)
         for first in range(0, len(targets), at_once):
+            part = slice(first, first + at_once)
             # The kernel behind torch.optim.Adam(fused=True), which takes seconds to import.
             torch._fused_adam_(
-                *(group[first : first + at_once] for group in tensors),
+                targets[part],
+                gradients[part],
+                self._memory["mean"][part],
+                self._memory["mean_square"][part],
                 [],
                 [self._count] * at_once,
                 lr=rate,

@@ -75,6 +75,7 @@ class Streams:
             "stream": self._on_stream,
             "CUDAGraph": _as_class(functools.partial(Graph, self)),
             "graph": self._capturing,
+            "is_current_stream_capturing": lambda: self._capture is not None,
         }
 
     def index(self, device=None):

@@ -110,12 +110,14 @@ def test_a_failed_capture_that_breaks_the_gpu_ends_the_run(pretend, monkeypatch)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
-def test_real_cuda_goes_on_after_a_failed_capture():
+@pytest.mark.parametrize("branches", [1, 4])
+def test_real_cuda_goes_on_after_a_failed_capture(branches):
     """In a process of its own, since torch does not undo all of a failed capture."""
     program = (
         "import torch; from glueq.agent.backends.cuda_graph import CudaGraph\n"
         "count = torch.zeros((), device='cuda:0')\n"
-        "graph = CudaGraph(lambda: count.fill_(count.item() + 1), 'counting', count.device)\n"
+        "def work(): return count.copy_(count.abs() + count.clone() + 1 - count.item())\n"
+        f"graph = CudaGraph(work, 'counting', count.device, {branches})\n"
         "print([int(graph()) for _ in range(6)])"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
