@@ -82,18 +82,8 @@ class Branches(TorchDispatchMode):
         return self._launch(operation, arguments, keywords or {})
 
     def _launch(self, operation: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        parameters = operation._schema.arguments
-        given = {each.name: x for each, x in zip(parameters, arguments, strict=False)} | {
-            **keywords
-        }
-        used = _storages(given)
-        written = _storages(
-            [
-                given.get(each.name)
-                for each in parameters
-                if each.alias_info and each.alias_info.is_write
-            ]
-        )
+        used = _storages([*arguments, *keywords.values()])
+        written = _storages(_written_arguments(operation, arguments, keywords))
         memories = {address: self._memories.setdefault(address, _Memory()) for address in used}
         needed = [launch for each in memories.values() for launch in each.writes]
         needed += [launch for address in written for launch in memories[address].reads]
@@ -132,6 +122,16 @@ class Branches(TorchDispatchMode):
         if no_delay:
             return max(no_delay, key=lambda each: each.depth).stream
         return min(self._latest, key=lambda each: each.depth).stream
+
+
+def _written_arguments(
+    operation: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> list[Any]:
+    return [
+        arguments[index] if index < len(arguments) else keywords.get(each.name)
+        for index, each in enumerate(operation._schema.arguments)
+        if each.alias_info and each.alias_info.is_write
+    ]
 
 
 def _storages(tree: Any) -> dict[int, torch.UntypedStorage]:

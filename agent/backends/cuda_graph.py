@@ -40,7 +40,7 @@ class CudaGraph:
         if (stream := _free_stream(device)) is None:
             self._go_on_without(f"other graphs hold all {_STREAMS_PER_GPU} of torch's streams")
         else:
-            self._stream, self._streams = stream, [stream]
+            self._streams = [stream]  # the graph's own, then its branches'
             self._graph = _graph_of_stream[stream] = torch.cuda.CUDAGraph()
             for _ in range(branches - 1):
                 if (side := _free_stream(device, _SIDE_PRIORITY)) is None:
@@ -61,13 +61,14 @@ class CudaGraph:
         return self._result
 
     def _capture(self, graph: torch.cuda.CUDAGraph) -> None:
+        own, *sides = self._streams
         try:
             # What the user's other threads do on the GPU meanwhile is no concern of this capture.
             with (
-                torch.cuda.stream(self._stream),  # a failed capture would leave it current
+                torch.cuda.stream(own),  # a failed capture would leave it current
                 _without_garbage_collection(),
-                torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
-                Branches(self._streams) if self._streams[1:] else contextlib.nullcontext(),
+                torch.cuda.graph(graph, stream=own, capture_error_mode="thread_local"),
+                Branches(self._streams) if sides else contextlib.nullcontext(),
             ):
                 result = self._work()
             self._result = result
@@ -86,11 +87,11 @@ class CudaGraph:
 
     @contextlib.contextmanager
     def _on_own_stream(self) -> Iterator[None]:
-        main = torch.cuda.current_stream(self._device)
-        self._stream.wait_stream(main)
-        with torch.cuda.stream(self._stream):
+        main, own = torch.cuda.current_stream(self._device), self._streams[0]
+        own.wait_stream(main)
+        with torch.cuda.stream(own):
             yield
-        main.wait_stream(self._stream)
+        main.wait_stream(own)
 
     def _go_on_without(self, reason: str) -> None:
         self._graph = None
