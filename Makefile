@@ -17,7 +17,7 @@ run: .venv/installed
 test: .venv/installed-dev
 	@# Three workers for two cores, since tests wait for processes.
 	@# Hundreds of processes import glueq, and Python may have been told to cache nothing.
-	@$(BIN)/python -m compileall -q agent analysis app common environment experiment glue storage
+	@$(BIN)/python -m compileall -q agent environment experiment src
 	$(BIN)/python -m pytest -n 3 -m "not long" $(ARGS)
 
 test-long: .venv/installed-dev
@@ -29,17 +29,11 @@ lint: .venv/installed-dev
 	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	$(CXX) -std=c++17 -fsyntax-only -Wall -Wextra -Wshadow -Werror -fvisibility=hidden \
 		$$($(BIN)/python -m pybind11 --includes | sed 's/-I/-isystem /g') $(filter %.cpp,$(CPP_FILES))
-	@# mypy and import-linter cannot follow setup.py's folder mapping, so they get the real layout.
-	rm -rf build/lint
-	$(BIN)/python setup.py --quiet build_py --no-compile --build-lib build/lint
-	cd build/lint && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p glueq -p rlglue
-	touch build/lint/glueq/$(NATIVE)/_kernels.py  # or import-linter reads its import as one of glueq
-	cd build/lint && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
-# The manual, as a site in build/site. Like mypy, mkdocstrings needs the package's real layout.
+# The manual, as a site in build/site.
 docs: .venv/installed-dev
-	rm -rf build/docs
-	$(BIN)/python setup.py --quiet build_py --no-compile --build-lib build/docs
 	$(BIN)/mkdocs build
 
 # The kernels' tests under AddressSanitizer and UBSan, with every instruction set emulated.

@@ -8,7 +8,7 @@ exclude_docs: |
   /*.py
   __pycache__/
 not_in_nav: |
-  /analysis/
+  /src/
   /results/
 validation:
   omitted_files: warn
@@ -20,7 +20,7 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          paths: [build/docs] # `make docs` lays the package out there
+          paths: [src]
           options:
             filters: ["!^_"]
             heading_level: 3

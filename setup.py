@@ -1,4 +1,4 @@
-"""Maps the checkout's folders to packages, and builds the C++. The rest is in pyproject.toml."""
+"""Lists the packages, and builds the C++. The rest is in pyproject.toml."""
 
 import os
 import shlex
@@ -7,16 +7,11 @@ from pathlib import Path
 from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import find_packages, setup
 
-FOLDERS = {
-    "glueq": "app",
-    "glueq.agent": "agent",
-    "glueq.analysis": "analysis",
-    "glueq.common": "common",
-    "glueq.environment": "environment",
-    "glueq.experiment": "experiment",
-    "glueq.glue": "glue",
-    "glueq.storage": "storage",
-    "rlglue": "rlglue",
+# src/glueq links to the three roles' folders for the sake of editors and type checkers. A clone on
+# Windows may have plain files in place of the links, so the build names the folders themselves.
+ROLES = {f"glueq.{name}": name for name in ("agent", "environment", "experiment")}
+PACKAGES = {*find_packages("src"), *ROLES} | {
+    f"{role}.{child}" for role, folder in ROLES.items() for child in find_packages(folder)
 }
 
 SOURCE = Path("agent/backends/native/src")
@@ -37,12 +32,8 @@ KERNELS = Pybind11Extension(
 ParallelCompile().install()
 setup(
     ext_modules=[KERNELS],
-    package_dir=FOLDERS,
-    packages=[
-        name
-        for package, folder in FOLDERS.items()
-        for name in (package, *(f"{package}.{child}" for child in find_packages(folder)))
-    ],
+    package_dir={"": "src", **ROLES},
+    packages=sorted(PACKAGES),
     include_package_data=False,  # or the C++ source is installed too
     package_data={
         "glueq": ["py.typed", "*.pkl"],

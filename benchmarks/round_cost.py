@@ -15,12 +15,12 @@ from native_transport import IdleAgent, IdleEnvironment
 from glueq.common.stopping import StopRequest
 from glueq.glue import messages
 from glueq.glue.machine import Glue
-from glueq.glue.native.hub import Hub
-from glueq.glue.native.protocol import Goodbye
-from glueq.glue.native.remote import RemoteAgent, RemoteEnvironment
-from glueq.glue.native.server import serve
-from glueq.glue.native.sockets import private_address
 from glueq.glue.spaces import Box, Discrete
+from glueq.glue.zmq.hub import Hub
+from glueq.glue.zmq.protocol import Goodbye
+from glueq.glue.zmq.remote import RemoteAgent, RemoteEnvironment
+from glueq.glue.zmq.server import serve
+from glueq.glue.zmq.sockets import private_address
 
 PROCESSES = 14
 TURNS, ROUNDS_A_TURN = 5, 200

@@ -22,7 +22,7 @@ import zmq
 import glueq
 from glueq.common import frames
 from glueq.environment.roms import find_rom
-from glueq.glue.native.protocol import CLIENT, VERSION, Act, ClientHello, Codec
+from glueq.glue.zmq.protocol import CLIENT, VERSION, Act, ClientHello, Codec
 
 CLIENTS = 32
 ROUNDS = 5

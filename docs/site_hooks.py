@@ -8,7 +8,13 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parent.parent
-OUTSIDE = ("README.md", "CHANGELOG.md", "examples/*.*", "results/*/README.md", "analysis/**/*.md")
+OUTSIDE = (
+    "README.md",
+    "CHANGELOG.md",
+    "examples/*.*",
+    "results/*/README.md",
+    "src/glueq/analysis/**/*.md",
+)
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

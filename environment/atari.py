@@ -19,7 +19,7 @@ from glueq.common.settings import flag
 from glueq.environment.roms import Rom, find_rom
 from glueq.environment.settings import AtariSettings
 from glueq.environment.vector import Simulator, TimeStep, VectorEnvironment
-from glueq.glue.messages import Applied, EnvironmentSetup, State, Task, TaskSettings
+from glueq.glue.messages import AtariPreprocessing, EnvironmentSetup, State, Task, TaskSettings
 from glueq.glue.spaces import FRAME_SPACE, Box, Dict, Discrete, Row, Space
 
 BEFORE_RESET = -1
@@ -170,7 +170,7 @@ class Atari(VectorEnvironment):
             self._rom.game,
             _OBSERVATIONS[settings.atari_observation],
             Discrete(len(first.action_codes)),
-            Applied(settings.frame_skip, settings.frame_pooling, settings.resize_method),
+            AtariPreprocessing(settings.frame_skip, settings.frame_pooling, settings.resize_method),
             first.action_codes,
         )
 

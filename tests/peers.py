@@ -19,13 +19,13 @@ from glueq.glue.messages import (
     Task,
     TimeSteps,
 )
-from glueq.glue.native.hub import Hub
-from glueq.glue.native.protocol import Goodbye
-from glueq.glue.native.remote import RemoteAgent, RemoteEnvironment
-from glueq.glue.native.server import serve
-from glueq.glue.native.sockets import ANY_LOOPBACK_PORT, private_address
 from glueq.glue.roles import BatchAgent, BatchEnvironment
 from glueq.glue.spaces import Discrete
+from glueq.glue.zmq.hub import Hub
+from glueq.glue.zmq.protocol import Goodbye
+from glueq.glue.zmq.remote import RemoteAgent, RemoteEnvironment
+from glueq.glue.zmq.server import serve
+from glueq.glue.zmq.sockets import ANY_LOOPBACK_PORT, private_address
 
 
 class Counter(BatchEnvironment):

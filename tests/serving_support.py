@@ -17,9 +17,9 @@ from glueq.agent.deploy.server import Server
 from glueq.cli.deploy import Source
 from glueq.common.notices import collected_notices
 from glueq.common.stopping import StopRequest
-from glueq.glue.native.policy_hub import listening
-from glueq.glue.native.protocol import Codec
-from glueq.glue.native.sockets import ANY_LOOPBACK_PORT
+from glueq.glue.zmq.policy_hub import listening
+from glueq.glue.zmq.protocol import Codec
+from glueq.glue.zmq.sockets import ANY_LOOPBACK_PORT
 
 import old_pickles
 from support import ROOT, logged, train_in_process

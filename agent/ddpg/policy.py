@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.deploy.stored import Played
+from glueq.agent.deploy.stored import PolicyContext
 from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.networks.network import Network, States
 from glueq.agent.networks.preprocessing import Stacks
@@ -60,10 +60,10 @@ class DeterministicPolicy:
         return self._layout.to_columns(actions[:, :0], actions)
 
 
-def open_player(played: Played) -> Player:
+def open_player(context: PolicyContext) -> Player:
     """For a stored actor and its critics."""
-    stored, layout = played.stored, ActionLayout(played.actions)
-    networks = ActorCritic(stored, played.compute, played.part)
-    return played.player(
+    stored, layout = context.stored, ActionLayout(context.actions)
+    networks = ActorCritic(stored, context.compute, context.part)
+    return context.player(
         DeterministicPolicy(networks.actor, networks.critics, layout, stored.reward_scale)
     )

@@ -28,10 +28,10 @@ from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.common.user_code import split_spec
 from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
-from glueq.glue.native.policy_hub import Client, PolicyHub
-from glueq.glue.native.protocol import VERSION, Act, Failure, Welcome
-from glueq.glue.native.sockets import Socket
 from glueq.glue.spaces import Row, describe, stack_rows
+from glueq.glue.zmq.policy_hub import Client, PolicyHub
+from glueq.glue.zmq.protocol import VERSION, Act, Failure, Welcome
+from glueq.glue.zmq.sockets import Socket
 from glueq.storage.action_layout import TABULAR
 from glueq.storage.network_file import NetworkFile
 
@@ -120,7 +120,7 @@ def _unusable(error: Exception) -> str:
 _LOOK_SECONDS = 0.2
 
 
-class Successors:
+class ModelReloader:
     """`load` reads and opens the file. It runs once at once, and then on a thread of its own."""
 
     def __init__(self, path: Path, load: Callable[[], Loaded]) -> None:
@@ -129,7 +129,7 @@ class Successors:
         self.first = load()
         self._ready: queue.SimpleQueue[Loaded] = queue.SimpleQueue()
         self._is_over = threading.Event()
-        self._thread = threading.Thread(target=self._watch, name="glueq-successors", daemon=True)
+        self._thread = threading.Thread(target=self._watch, name="glueq-reloader", daemon=True)
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -218,18 +218,18 @@ class Server:
             part = Part.of_network(stored.architecture, module)
             return Loaded(stored, open_player(stored, self._compute, settings.seed, part))
 
-        self._successors = Successors(path, load)
-        self.policy = ServedPolicy(self._successors.first, settings.test_epsilon)
+        self._reloader = ModelReloader(path, load)
+        self.policy = ServedPolicy(self._reloader.first, settings.test_epsilon)
 
     def run(self, socket: Socket, stop: StopRequest) -> None:
         """Serve until asked to stop."""
         policy, settings = self.policy, self._settings
         hub = PolicyHub(socket, policy, settings.max_clients, settings.idle_seconds)
         assert self._compute is not None
-        with self._compute.applied(), self._successors as successors:
+        with self._compute.applied(), self._reloader as reloader:
             while not stop.signal_name:
                 requests = hub.gather()
-                if successor := successors.take():
+                if successor := reloader.take():
                     policy.replace(successor)
                     step = successor.stored.step
                     logger.warning(

@@ -49,7 +49,7 @@ def open_network(stored: NetworkFile, compute: Compute, part: Part | None = None
 
 
 @dataclasses.dataclass(frozen=True)
-class Played:
+class PolicyContext:
     """A network file, and where it is to play. Each agent's `open_player` takes one."""
 
     stored: NetworkFile
@@ -91,8 +91,10 @@ def open_player(
         compatibility.check_observations_fit(stored, task)
         outputs = compatibility.match_actions(stored, task)
         observations, actions = task.observations, task.actions
-    played = Played(stored, compute, seed, part, task, observations, actions, outputs, softmax_beta)
-    return registry.load(registry.AGENTS[stored.agent].open_player)(played)
+    context = PolicyContext(
+        stored, compute, seed, part, task, observations, actions, outputs, softmax_beta
+    )
+    return registry.load(registry.AGENTS[stored.agent].open_player)(context)
 
 
 @under_torch_defaults("init", "step")

@@ -8,7 +8,7 @@ import numpy as np
 from glueq.agent.backends.eager import EagerBackend
 from glueq.agent.backends.queued import QueuedBackend, StagedActing
 from glueq.agent.compute import Compute
-from glueq.agent.deploy.stored import Played
+from glueq.agent.deploy.stored import PolicyContext
 from glueq.agent.dqn.guide import Guide
 from glueq.agent.dqn.learner import QLearner
 from glueq.agent.dqn.replay import QReplayBuffer
@@ -272,15 +272,15 @@ class QAgent(NetworkAgent):
             self.replay.update_priorities(*submitted, self._backend.collect())
 
 
-def open_player(played: Played) -> Player:
+def open_player(context: PolicyContext) -> Player:
     """For a stored Q-network. An action that it does not know has the value −∞."""
-    q_values, outputs = played.network().q_values, played.outputs
+    q_values, outputs = context.network().q_values, context.outputs
     policy = GreedyPolicy(
         lambda stacks: np.where(outputs >= 0, q_values(stacks)[:, outputs], -np.inf),
-        NumberedActions(played.actions),
-        reward_scale=played.stored.reward_scale,
+        NumberedActions(context.actions),
+        reward_scale=context.stored.reward_scale,
     )
-    return played.player(policy)
+    return context.player(policy)
 
 
 def _q_function(

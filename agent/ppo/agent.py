@@ -12,7 +12,7 @@ from glueq.agent.networks.actor_critic import untrained_file
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.player import NetworkPlayer, legal_actions
 from glueq.agent.ppo.config import PpoSettings
-from glueq.agent.ppo.learner import FIGURES, PpoLearner
+from glueq.agent.ppo.learner import METRICS, PpoLearner
 from glueq.agent.ppo.policy import Distribution, LikeliestPolicy
 from glueq.agent.ppo.sizing import check_rollout_fits
 from glueq.glue.messages import Actions, AgentCalls, State
@@ -130,7 +130,7 @@ class PpoAgent(ActorCriticAgent):
             "step": self.progress.step,
             "updates": self._learner.updates,
             "loss_total": totals["root_value_loss"],
-            **{f"total:{name}": totals[name] for name in FIGURES},
+            **{f"total:{name}": totals[name] for name in METRICS},
         }
 
     def stateful_parts(self) -> dict[str, Stateful]:

@@ -23,7 +23,7 @@ from glueq.storage.action_layout import LOG_DEVIATION
 Batch: TypeAlias = dict[str, Tensor]
 """Every tensor has the samples on its first axis."""
 
-FIGURES = "policy_loss", "value_loss", "entropy", "kl_divergence"
+METRICS = "policy_loss", "value_loss", "entropy", "kl_divergence"
 """Each is a mean over a batch's samples."""
 
 _LOG_DEVIATIONS = math.log(0.005), math.log(3.0)  # beyond these, a bonus or noise has run away
@@ -49,7 +49,7 @@ class PpoLearner:
         self._optimizer = Optimizer(self.parameters, config, networks.compute, parts.update_rule)
         self._random = generator(seed, "batches")
         self.updates = 0
-        self.totals = dict.fromkeys(("root_value_loss", *FIGURES), 0.0)
+        self.totals = dict.fromkeys(("root_value_loss", *METRICS), 0.0)
         # With several ranks, the distributed backend puts its own function here.
         self.gradients = self.compute_gradients
 
@@ -90,14 +90,14 @@ class PpoLearner:
                 if self._own.standardise_advantages and len(rows) > 1:
                     deviation, mean = torch.std_mean(batch["advantages"])
                     batch["advantages"] = (batch["advantages"] - mean) / (deviation + 1e-8)
-                gradients, figures = self.gradients(batch)
-                if not self._note(figures.tolist()):
+                gradients, metrics = self.gradients(batch)
+                if not self._note(metrics.tolist()):
                     return False
                 self.apply_gradients(gradients, learning_rate)
         return True
 
     def compute_gradients(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
-        """The gradient of the mean loss for each of `parameters`, and the `FIGURES`."""
+        """The gradient of the mean loss for each of `parameters`, and the `METRICS`."""
         own, networks = self._own, self.networks
         inputs = [tensor for name, tensor in batch.items() if name.startswith("input")]
         outputs = networks.actor.forward(inputs)
@@ -110,8 +110,8 @@ class PpoLearner:
         loss = own.value_weight * error - objective - own.entropy_bonus * entropy
         gradients = gradients_of(loss, self.parameters)
         with torch.no_grad():
-            figures = torch.stack([-objective, error, entropy, (ratios - 1 - log_ratios).mean()])
-        return gradients, figures
+            metrics = torch.stack([-objective, error, entropy, (ratios - 1 - log_ratios).mean()])
+        return gradients, metrics
 
     def apply_gradients(self, gradients: list[Tensor], learning_rate: float) -> None:
         self._optimizer.step(gradients, learning_rate)
@@ -142,13 +142,13 @@ class PpoLearner:
         taken = batch["choices"], batch["reals"], batch.get("legal")
         return self._distribution.evaluate(outputs, log_deviations, *taken)
 
-    def _note(self, figures: list[float]) -> bool:
-        if not np.isfinite(figures).all():
+    def _note(self, metrics: list[float]) -> bool:
+        if not np.isfinite(metrics).all():
             return False
         self.updates += 1
-        for name, figure in zip(FIGURES, figures, strict=True):
-            self.totals[name] += figure
-        self.totals["root_value_loss"] += math.sqrt(figures[FIGURES.index("value_loss")])
+        for name, metric in zip(METRICS, metrics, strict=True):
+            self.totals[name] += metric
+        self.totals["root_value_loss"] += math.sqrt(metrics[METRICS.index("value_loss")])
         return True
 
 

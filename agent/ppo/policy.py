@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.deploy.stored import Played
+from glueq.agent.deploy.stored import PolicyContext
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.player import Explorers, Player
@@ -143,7 +143,7 @@ class LikeliestPolicy:
         return Actions(self._layout.to_columns(choices, reals))
 
 
-def open_player(played: Played) -> Player:
+def open_player(context: PolicyContext) -> Player:
     """For a stored actor."""
-    known = played.outputs if played.task and played.task.action_codes else None
-    return played.player(LikeliestPolicy(played.network(), ActionLayout(played.actions), known))
+    known = context.outputs if context.task and context.task.action_codes else None
+    return context.player(LikeliestPolicy(context.network(), ActionLayout(context.actions), known))

@@ -17,7 +17,7 @@ from glueq.glue.spaces import Columns, Discrete, NumberedActions, Space
 from glueq.storage.action_layout import TABLE
 
 if TYPE_CHECKING:  # it imports torch, which the tabular agent does without
-    from glueq.agent.deploy.stored import Played
+    from glueq.agent.deploy.stored import PolicyContext
 
 
 class Controller(Player):
@@ -106,9 +106,9 @@ def _weighted_index(weights: list[float], share: float) -> int:
     return weights.index(max(weights))  # only by rounding
 
 
-def open_player(played: "Played") -> Player:
+def open_player(context: "PolicyContext") -> Player:
     """For a stored table."""
-    table = played.stored.weights[TABLE]
-    controller = Controller(table, played.observations, played.actions, played.seed)
-    controller.beta = played.softmax_beta
+    table = context.stored.weights[TABLE]
+    controller = Controller(table, context.observations, context.actions, context.seed)
+    controller.beta = context.softmax_beta
     return controller

@@ -9,7 +9,7 @@ from glueq.analysis.plots.network import Grid
 from glueq.analysis.plots.returns import plot_episode, plot_returns
 from glueq.cli import main
 from glueq.common.errors import BadInputError
-from glueq.environment.tasks import layout_of
+from glueq.environment.grid_layout import layout_of
 from glueq.storage.network_file import read_network
 
 from support import TINY, train_in_process

@@ -11,7 +11,7 @@ import glueq.tasks  # noqa: F401 (registers the ids)
 from glueq.cli import main
 from glueq.common.errors import BadInputError
 from glueq.environment.factory import Factory
-from glueq.environment.tasks import layout_of
+from glueq.environment.grid_layout import layout_of
 
 DRAWN = ["GridWorld-2x2", "GridWorld-4x4", "Maze-5x5", "CheeseMaze", "Tiger", "Voicemail"]
 

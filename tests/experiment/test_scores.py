@@ -12,7 +12,7 @@ from glueq.storage.network_file import read_network, write_network
 from peers import Counter, Enumerator, initialised
 from support import ROOT, TINY_ATARI, train_in_process
 
-REFERENCE_NETWORK = ROOT / "app" / "pong.pkl"
+REFERENCE_NETWORK = ROOT / "src/glueq/pong.pkl"
 
 
 def played(**budget):

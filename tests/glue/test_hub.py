@@ -13,11 +13,11 @@ import zmq
 
 from glueq.common.errors import BadInputError, PeerLostError, ProtocolError, RoleFailedError
 from glueq.common.stopping import StopRequest
-from glueq.glue.native import hub as hub_module
-from glueq.glue.native import sockets
-from glueq.glue.native.hub import Hub
-from glueq.glue.native.protocol import VERSION, Codec, Goodbye, Hello
-from glueq.glue.native.remote import RemoteAgent
+from glueq.glue.zmq import hub as hub_module
+from glueq.glue.zmq import sockets
+from glueq.glue.zmq.hub import Hub
+from glueq.glue.zmq.protocol import VERSION, Codec, Goodbye, Hello
+from glueq.glue.zmq.remote import RemoteAgent
 
 from peers import Counter, Enumerator, initialised, over_loopback_tcp, over_zeromq
 from support import ROOT, started

@@ -9,8 +9,8 @@ from hypothesis.extra import numpy as arrays
 
 from glueq.common.errors import ProtocolError
 from glueq.glue.messages import State, TimeSteps
-from glueq.glue.native import protocol
-from glueq.glue.native.protocol import Codec
+from glueq.glue.zmq import protocol
+from glueq.glue.zmq.protocol import Codec
 
 numeric_arrays = arrays.arrays(
     st.sampled_from(["?", "u1", "i2", ">i4", "i8", "f2", "f4", ">f8"]),

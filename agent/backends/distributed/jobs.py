@@ -17,7 +17,7 @@ from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.networks.network import Network
 from glueq.agent.parts import UserParts, seeded_torch
 from glueq.agent.ppo.config import PpoSettings
-from glueq.agent.ppo.learner import FIGURES, PpoLearner
+from glueq.agent.ppo.learner import METRICS, PpoLearner
 from glueq.agent.ppo.policy import Distribution
 from glueq.storage.action_layout import PPO, ActionLayout
 from glueq.storage.network_file import NetworkFile
@@ -101,9 +101,9 @@ class PpoJob(Job):
 
     def _differentiate(self, order: Order) -> tuple[Report, list[Tensor]]:
         with seeded_torch(order.seed, self.compute.device):
-            gradients, figures = self._learner.compute_gradients(order.shard)
-        metrics = dict(zip(FIGURES, figures.tolist(), strict=True))
-        return Report(0.0, metrics, {}), gradients  # its losses are among the figures
+            gradients, values = self._learner.compute_gradients(order.shard)
+        metrics = dict(zip(METRICS, values.tolist(), strict=True))
+        return Report(0.0, metrics, {}), gradients  # its losses are among the metrics
 
 
 def make_job(setup: RankSetup, compute: Compute, sources: Mapping[str, str]) -> Job:

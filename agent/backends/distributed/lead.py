@@ -28,7 +28,7 @@ from glueq.agent.backends.distributed.rendezvous import POLL_SECONDS, ChildRanks
 from glueq.agent.compute import Compute
 from glueq.agent.dqn.batch import Batch, StepInputs
 from glueq.agent.dqn.learner import QLearner, UpdateResult
-from glueq.agent.ppo.learner import FIGURES, PpoLearner
+from glueq.agent.ppo.learner import METRICS, PpoLearner
 from glueq.agent.trees import slice_rows, tree_leaves
 from glueq.common.errors import BadInputError, GlueqError, RoleFailedError
 from glueq.common.seeding import generator
@@ -191,7 +191,7 @@ def distribute_ppo(
     def gradients(batch: dict[str, Tensor]) -> tuple[list[Tensor], Tensor]:
         seed = int(generator(setup.seed, "ranks", learner.updates).integers(2**62))
         report, gradients = lead.gradients(batch, None, seed)
-        return gradients, torch.tensor([report.metrics[name] for name in FIGURES])
+        return gradients, torch.tensor([report.metrics[name] for name in METRICS])
 
     learner.gradients = gradients
     return lead

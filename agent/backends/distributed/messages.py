@@ -11,7 +11,7 @@ from torch import Tensor
 
 from glueq.agent.trees import tree_map
 from glueq.glue.messages import State
-from glueq.glue.native.protocol import Codec
+from glueq.glue.zmq.protocol import Codec
 
 _LABEL = struct.Struct(
     "<QQ"

@@ -14,7 +14,7 @@ from torch import distributed
 
 from glueq.common.errors import BadInputError, GlueqError
 from glueq.common.lifeline import describe_exit, start_child
-from glueq.glue.native.protocol import Failure
+from glueq.glue.zmq.protocol import Failure
 from glueq.storage.temporary import temporary_folder
 
 # torch.distributed does not declare what it exports.

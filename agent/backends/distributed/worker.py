@@ -18,7 +18,7 @@ from glueq.agent.compute import Compute, choose_device
 from glueq.agent.config import ComputeSettings
 from glueq.common.errors import PeerLostError, StoppedError
 from glueq.common.stopping import StopRequest
-from glueq.glue.native.protocol import Failure
+from glueq.glue.zmq.protocol import Failure
 
 
 @dataclasses.dataclass

@@ -12,8 +12,8 @@ import pytest
 import zmq
 
 import glueq
-from glueq.glue.native import policy_hub
-from glueq.glue.native.protocol import Codec
+from glueq.glue.zmq import policy_hub
+from glueq.glue.zmq.protocol import Codec
 
 from plugin_support import command, refusal, train
 from serving_support import RawClient, serving, trained

@@ -12,7 +12,7 @@ from glueq.common import frames
 from glueq.common.errors import BadInputError
 from glueq.glue.classic import views
 from glueq.glue.classic.wire import Value
-from glueq.glue.messages import Applied, Task
+from glueq.glue.messages import AtariPreprocessing, Task
 from glueq.glue.spaces import (
     FRAME_SPACE,
     UNDECLARED,
@@ -121,7 +121,10 @@ def test_a_private_spec_suits_only_a_classic_agent():
 def test_the_old_ales_actions(actions, extra, count, sent):
     view = views.learning_view(spec(RGB, actions, extra), "classic", {"frame_skip": 4})
     assert (view.task.kind, view.task.actions) == ("atari", Discrete(count))
-    assert (view.task.applied, view.task.action_codes) == (Applied(4, "none", "scale"), ())
+    assert (view.task.applied, view.task.action_codes) == (
+        AtariPreprocessing(4, "none", "scale"),
+        (),
+    )
     assert view.write_action({"": np.array(3)}).ints.tolist() == sent
 
 

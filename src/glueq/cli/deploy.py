@@ -1,0 +1,177 @@
+"""`glueq serve` and `glueq export`, which open a network where there is no environment."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+
+from glueq.agent.config import ComputeSettings
+from glueq.agent.deploy.config import ServerSettings
+from glueq.cli.flags import Parser
+from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
+from glueq.common.settings import Settings, about, flag
+from glueq.common.stopping import StopRequest
+from glueq.common.terminal import say
+from glueq.common.user_code import EXTERNAL
+from glueq.config.commands import NETWORK_HELP
+from glueq.config.inheritance import check_module, check_wrappers
+from glueq.config.options import options_of, pick
+from glueq.glue.spaces import describe
+from glueq.launch import resume
+from glueq.storage import run_folder
+from glueq.storage.files import check_output, landing, with_home, writing
+from glueq.storage.network_file import NetworkFile, read_network, resolve_network_path
+
+
+class SourceSettings(Settings, frozen=True):
+    """The network"""
+
+    encoder: Annotated[str, about("the SPEC of the encoder that it was trained with")] = ""
+    network_module: Annotated[str, about("the SPEC of the module that it was trained with")] = ""
+    waive_wrappers: Annotated[
+        bool, about("its users apply the wrappers that it was trained behind")
+    ] = False
+    unnormalised: Annotated[
+        bool, about("its users apply all those but NormalizeObservation, which glueq applies")
+    ] = False
+    resize_method: (
+        Annotated[Literal["crop", "scale"], about("for deep_q_rl's files, which do not record it")]
+        | None
+    ) = None
+
+    @property
+    def module(self) -> str:
+        return self.encoder or self.network_module
+
+
+def parser_for(command: str, description: str, own: type[Settings]) -> Parser:
+    """The parser of a command that takes a NETWORK, and the flags in `own`."""
+    parser = Parser(command, description, [], usage="NETWORK ")
+    parser.add_argument("network", metavar="NETWORK", help=NETWORK_HELP)
+    for option in (options_of(own) | options_of(SourceSettings)).values():
+        parser.add_option(option)
+    return parser
+
+
+@dataclasses.dataclass
+class Source:
+    """A network file to deploy, checked against the flags each time that it is read."""
+
+    path: Path  # of the file
+    settings: SourceSettings
+
+    @classmethod
+    def open(cls, flags: Mapping[str, Any]) -> tuple[Self, NetworkFile]:
+        named, settings = Path(with_home(flags["network"])), SourceSettings.take_from(flags)
+        path = resolve_network_path(named)
+        stored = read_network(path)
+        if (module := stored.architecture.module) and not settings.module:
+            spec = _module_of_run(named, module.setting)
+            settings = msgspec.structs.replace(settings, **{module.setting: spec})
+        source = cls(path, settings)
+        stored = source._checked(stored)
+        reads_screens = any(branch.kind == "picture" for branch in stored.architecture.branches)
+        if stored.task is None and reads_screens and not settings.resize_method:
+            method = stored.settings.get("resize_method", "scale")
+            logger.warning(
+                f"deep_q_rl's file does not say how it played; assuming --resize-method {method}"
+            )
+        return source, stored
+
+    def read(self) -> NetworkFile:
+        return self._checked(read_network(self.path))
+
+    def _checked(self, stored: NetworkFile) -> NetworkFile:
+        settings, task = self.settings, stored.task
+        check_module(stored, msgspec.structs.asdict(settings), str(self.path))
+        check_wrappers(stored, str(self.path), settings.waive_wrappers, settings.unnormalised, flag)
+        if method := settings.resize_method:
+            if task and method != (task.applied and task.applied.resize_method):
+                raise BadInputError(
+                    f"--resize-method {method} conflicts with {self.path}, which records its own"
+                )
+            stored.settings["resize_method"] = method
+        return stored
+
+
+def _module_of_run(named: Path, setting: str) -> str:
+    """The user named this folder, so its SPEC may be loaded. A file's never is."""
+    if not named.is_dir() or not run_folder.holds_run(named):
+        return ""
+    own = pick(resume.saved_settings(named), [setting])
+    spec = resume.with_kept_code(named, own).get(setting, "")
+    return "" if spec.startswith(EXTERNAL) else spec
+
+
+def serve_command(arguments: Sequence[str]) -> int:
+    """`glueq serve`: answer clients' observations with a network's actions."""
+    description = "Serve a network's actions to other programs, and pick up each new version of it."
+    parser = parser_for("serve", description, ServerSettings)
+    parser.add_settings(("device", "threads", "precision", "kernels"))
+    flags = parser.read(arguments)
+    settings, hardware = ServerSettings.take_from(flags), ComputeSettings.take_from(flags)
+    source, _ = Source.open(flags)
+
+    from glueq.glue.zmq.policy_hub import address_of, listening
+    from glueq.glue.zmq.sockets import private_address
+    from glueq.storage.temporary import temporary_folder
+
+    stop = StopRequest()
+    with stop.on_signals(), contextlib.ExitStack() as resources:
+        address = settings.address or private_address(resources.enter_context(temporary_folder()))
+        socket = resources.enter_context(listening(address, settings.keys))
+
+        from glueq.agent.deploy.server import Server
+
+        module = source.settings.module
+        server = Server(source.path, source.read, module, settings, hardware)
+        welcome = server.policy.welcome
+        codes = f", for the joystick codes {list(welcome.action_codes)}"
+        say(
+            f"Serving {source.path} at {address_of(socket)}\n"
+            f"Observations: {describe(welcome.observations)}\n"
+            f"Actions: {describe(welcome.actions)}{codes if welcome.action_codes else ''}; "
+            f"ε {settings.test_epsilon:g}"
+        )
+        server.run(socket, stop)
+    stop.raise_if_requested()
+    return 0
+
+
+class ExportSettings(Settings, frozen=True):
+    """Export"""
+
+    out: Annotated[str, about("the .onnx file; by default NETWORK's name, in this folder")] = ""
+
+
+def export_command(arguments: Sequence[str]) -> int:
+    """`glueq export`: write a network as ONNX."""
+    description = "Write a network as ONNX, with its input scaling, and check it in onnxruntime."
+    flags = parser_for("export", description, ExportSettings).read(arguments)
+    name = Path(with_home(flags["network"])).resolve().name
+    out = Path(flags.get("out") or name.removesuffix(".gz").removesuffix(".pkl") + ".onnx")
+    check_output(out, [".onnx"])
+    source, stored = Source.open(flags)
+
+    from glueq.agent.deploy.onnx_export import CHECKED_ROWS, export
+
+    exported = export(stored, source.settings.module)
+    with landing(out) as partial, writing(out):
+        partial.write_bytes(exported.content)
+    lines = [
+        f"Wrote {out}: {len(exported.content) / 1000:,.0f} kB",
+        *(f"Input: {each}" for each in exported.inputs),
+        *(f"Output: {each}" for each in exported.outputs),
+    ]
+    if exported.steps_outside:
+        lines.append(f"Outside the graph: {'; '.join(exported.steps_outside)}")
+    lines.append(
+        f"On {CHECKED_ROWS} random inputs, onnxruntime and glueq differ by at most "
+        f"{exported.difference:.1g}"
+    )
+    say("\n".join(lines))
+    return 0

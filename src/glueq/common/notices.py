@@ -1,0 +1,81 @@
+"""Remarks for the user go to the `glueq` logger. A role collects those that must travel."""
+
+import collections
+import contextlib
+import contextvars
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+
+from glueq.common.terminal import say
+
+logger = logging.getLogger("glueq")
+
+_collected: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("kept", default=None)
+logger.propagate = False
+logger.setLevel(logging.INFO)
+
+
+@contextlib.contextmanager
+def collected_notices() -> Iterator[list[str]]:
+    """What this thread logs meanwhile goes into the list, and to no handler."""
+    notices: list[str] = []
+    token = _collected.set(notices)
+    try:
+        yield notices
+    finally:
+        _collected.reset(token)
+
+
+@contextlib.contextmanager
+def notices_as_warnings() -> Iterator[None]:
+    """Turn what is logged meanwhile into Python warnings, for calls that have no display."""
+    with collected_notices() as notices:
+        yield
+    for text in notices:
+        warnings.warn(text, stacklevel=5)
+
+
+def _is_for_handlers(record: logging.LogRecord) -> bool:
+    if (notices := _collected.get()) is not None:
+        notices.append(record.getMessage())
+    return notices is None
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"glueq: {record.getMessage()}", sys.stderr)
+
+
+@contextlib.contextmanager
+def notices_shown_by(handler: logging.Handler) -> Iterator[None]:
+    """Meanwhile `handler` takes the place of standard error."""
+    logger.addHandler(handler)
+    logger.removeHandler(_standard_error)
+    try:
+        yield
+    finally:
+        logger.addHandler(_standard_error)
+        logger.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def without_repeated_notices() -> Iterator[None]:
+    """Meanwhile each text is logged only once."""
+    counts = collections.Counter[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        counts[record.getMessage()] += 1
+        return counts[record.getMessage()] == 1
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
+
+
+_standard_error = _ToStandardError()
+logger.addHandler(_standard_error)
+logger.addFilter(_is_for_handlers)

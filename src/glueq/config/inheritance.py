@@ -1,0 +1,300 @@
+"""What a network file decides: its settings, its environment and the wrappers that it needs.
+
+The emulator is imported only where it is needed, since most commands never come here.
+"""
+
+import contextlib
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from glueq.agent import config as agent
+from glueq.agent import registry
+from glueq.agent.registry import AGENTS, AUTO, OWN_GROUPS
+from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
+from glueq.common.settings import flag
+from glueq.common.user_code import EXTERNAL, names_code, split_spec
+from glueq.config.options import OPTIONS, is_a_runs_config, names_in, pick, read_settings
+from glueq.environment.settings import AtariSettings
+from glueq.experiment.settings import ScheduleSettings
+from glueq.glue.messages import NORMALISER, AtariPreprocessing, Task
+from glueq.glue.spaces import Discrete
+from glueq.storage.network_file import NetworkFile, implied_observations, read_network
+
+_SHAPE = (
+    *(
+        "network_type",
+        "layer",
+        "phi_length",
+        "dueling",
+        "action_input",
+        "network_arg",
+        "encoder_arg",
+    ),
+    *("atoms", "value_min", "value_max", "noisy", "normalise_observations", "keep_colour"),
+    *("preprocessing_version", "atom_spacing", "quantiles", "subtract_background"),
+    *(name for entry in AGENTS.values() for name in entry.shape_settings),
+)
+_VIEW = (
+    *("rom", "game_mode", "difficulty", "action_set"),
+    *("frame_skip", "frame_pooling", "resize_method", "atari_observation"),
+)
+_RECIPE = {
+    "preset",
+    *names_in(AtariSettings, ScheduleSettings),
+    *names_in(agent.LearnerSettings, agent.ReplaySettings, agent.ExplorationSettings),
+    *names_in(agent.AugmentationSettings, agent.TighteningSettings, *OWN_GROUPS),
+} - {"demonstrations", "guide", "guide_actions", "display_screen", "pause", "target_score"}
+
+
+def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The network's shape and preprocessing and, unless a preset is named, how it was trained."""
+    names = {*_SHAPE, *_VIEW} | (set() if "preset" in given else _RECIPE)
+    inherited = read_settings(
+        pick(network.settings, sorted(names)), "the network file", stored=True
+    )
+    if is_a_runs_config(network.settings):  # so it lacks only the settings added since
+        added = names.intersection(names_in(*agent.GROUPS)) - inherited.keys()
+        inherited |= {name: OPTIONS[name].default for name in added}
+    inherited |= {
+        "quantiles": network.architecture.quantiles,
+        "phi_length": network.architecture.history_frames,
+        "dueling": network.architecture.dueling,
+    }
+    inherited["agent"] = _agent_for(network, given.get("agent", AUTO))
+    inherited |= AGENTS[network.agent].settings_of_file(network)
+    if names_code(inherited.get("update_rule", "")):  # a file's SPEC is never loaded
+        del inherited["update_rule"]
+    if "preset" not in given:
+        inherited["test_epsilon"] = network.test_epsilon
+    for name in _SHAPE:
+        if name in given and given[name] != inherited.get(name, given[name]):
+            raise BadInputError(
+                f"{flag(name)} {given[name]} conflicts with the network file, "
+                f"whose {name} is {inherited[name]}"
+            )
+    return inherited
+
+
+def policy_to_play(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Which of a table's policies the user asks for, if any: a β alone means its softmax."""
+    asked = pick(given, ("test_policy", "softmax_beta"))
+    if asked and not AGENTS[network.agent].is_tabular:
+        raise BadInputError(
+            f"{flag(next(iter(asked)))} is for the tabular agent, but the network is "
+            f"{network.agent}'s; --test-epsilon makes it explore"
+        )
+    if "softmax_beta" in asked and asked.setdefault("test_policy", "behaviour") != "behaviour":
+        raise BadInputError("--softmax-beta is the behaviour policy's, but --test-policy is final")
+    return asked
+
+
+def behaviour_beta(network: NetworkFile, test_policy: Any, softmax_beta: Any) -> float | None:
+    """For `load_policy`'s keywords. None for a greedy policy, which is its default."""
+    given = {"test_policy": test_policy, "softmax_beta": softmax_beta}
+    asked = policy_to_play(network, read_settings(given, "glueq.load_policy()"))
+    own = read_settings(pick(network.settings, ["softmax_beta"]), "the network file", stored=True)
+    return registry.softmax_beta(own | asked)
+
+
+def settings_for_transfer(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A transferred first layer keeps the kind of input that it was trained on."""
+    from glueq.agent.networks.transfer import layer_numbers  # it brings OpenCV along
+
+    donor = read_network(given["transfer_from"])
+    if AGENTS[donor.agent].is_tabular:
+        raise BadInputError("--transfer-from needs a network, but the file holds a table")
+    takes_first = "1" in layer_numbers(given.get("transfer_layers", ""))
+    if not takes_first or "normalise_observations" in given:
+        return {}
+    first_branch = donor.architecture.branches[0]
+    if first_branch.kind == "one_hot":
+        return {}
+    value = first_branch.normalised
+    logger.warning(
+        f"--normalise-observations is {str(value).lower()}, as the transferred layer 1 expects"
+    )
+    return {"normalise_observations": value}
+
+
+def check_module(network: NetworkFile, given: Mapping[str, Any], where: str) -> None:
+    """The user must name the network's encoder or whole module, and nothing that it lacks."""
+    module = network.architecture.module
+    if module and not given.get(module.setting):
+        raise module.not_supplied()
+    for name in filter(given.get, agent.MODULE_SETTINGS):
+        if not module or name != module.setting:
+            raise BadInputError(f"{flag(name)} conflicts with {where}, which has no such module")
+
+
+def environment_of(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that start the network's own environment, where the user named none.
+
+    Code is never imported on a file's word: there the user is told which flag to pass.
+    """
+    task = network.task
+    check_module(network, given, "the network file")
+    if task is None:
+        if "rom" not in given and "env" not in given:
+            raise BadInputError("the network file does not say which game it plays; pass --rom")
+        return {}
+    supplied = set(map(_own_name, given.get("wrapper", [])))
+    if not supplied.issuperset(map(_own_name, task.wrappers)) and not given.get("waive_wrappers"):
+        flags = " ".join(f"--wrapper {name.removeprefix(EXTERNAL)}" for name in task.wrappers)
+        raise BadInputError(
+            f"the network was trained behind wrappers; pass {flags}, or --waive-wrappers"
+        )
+    if "rom" in given:
+        return {}
+    is_atari = task.kind == "atari" and bool(task.action_codes)
+    is_named = re.fullmatch(r"\w+" if is_atari else r".+", task.name) and task.name.isprintable()
+    if ("env" not in given and not is_named) or any("\0" in each for each in task.arguments):
+        raise BadInputError("the network file's record of its environment is damaged")
+    if "env" not in given and is_atari:
+        return {"rom": task.name}
+    is_classic = task.text is not None or task.name == "classic"
+    if "env" not in given and (names_code(task.name) or is_classic):
+        name = task.name.removeprefix(EXTERNAL)
+        raise BadInputError(
+            f"the network was trained on {name}, and glueq loads no code that a file names; "
+            f"pass --env {name if ':' in name or name == 'classic' else 'FILE.py:' + name}"
+        )
+    same = "env" not in given or _own_name(given["env"]) == _own_name(task.name)
+    own = OPTIONS["env_arg"].read_stored(task.arguments, "env_arg in the network file")
+    arguments = [*(own if same else ()), *given.get("env_arg", [])]
+    found: dict[str, Any] = {"env_arg": list(dict.fromkeys(arguments))}
+    if same and "env" in given and not given["env"].startswith(EXTERNAL):
+        # Environments sharing a simulator would give wrong scores, and nothing would show it.
+        for name in ("single_instance", "process_per_copy"):
+            if name not in given and network.settings.get(name) is True:
+                found[name] = True
+    return {"env": given.get("env", task.name)} | found
+
+
+def _agent_for(network: NetworkFile, named: str) -> str:
+    if named in AGENTS and AGENTS[named].family != network.agent:
+        raise BadInputError(
+            f"--agent {named} conflicts with the network file, whose agent is {network.agent}"
+        )
+    own = network.settings.get("agent")
+    is_known = isinstance(own, str) and own in AGENTS and AGENTS[own].family == network.agent
+    return str(own) if is_known else network.agent
+
+
+def _own_name(spec: str) -> str:
+    """Without its file or module, which may have moved, or been a notebook."""
+    return split_spec(spec)[1]
+
+
+_GUESSED = ("preset", "resize_method", "frame_pooling")
+
+
+def completed(network: NetworkFile, given: Mapping[str, Any]) -> NetworkFile:
+    """The network as if it had recorded the user's game. Each guess is logged."""
+    if network.task is not None:
+        return network
+    kinds = {branch.kind for branch in network.architecture.branches}
+    if "vector" in kinds and "rom" in given:
+        reads = {"atari_observation": "both" if "picture" in kinds else "ram"}
+        network = msgspec.structs.replace(network, settings=network.settings | reads)
+    taken_from_flags = {*given, *(_GUESSED[1:] if given.get("protocol") else ())}
+    guesses = pick(network.settings, (name for name in _GUESSED if name not in taken_from_flags))
+    if guesses:
+        flags = " ".join(f"{flag(name)} {value}" for name, value in guesses.items())
+        rest = ", with the learning settings that it records" if "preset" in guesses else ""
+        logger.warning(f"deep_q_rl's file does not say how it played; assuming {flags}{rest}")
+    if "rom" not in given or "action_set" in given:
+        return network
+
+    from glueq.environment.roms import action_set_of_size, find_rom
+
+    rom, outputs = find_rom(given["rom"]), network.architecture.actions
+    actions = action_set_of_size(rom, outputs)
+    if actions is None:
+        raise BadInputError(
+            f"the network has {outputs} actions, which fits no action set that {rom.game} has "
+            "had; check --rom, or list its actions with --action-set"
+        )
+    if actions.setting != "minimal":
+        logger.warning(
+            f"the network's {outputs} outputs fit {actions.description}, so they are read as "
+            f"--action-set {actions.setting}"
+        )
+    view: dict[str, Any] = {"frame_skip": 4, "frame_pooling": "max", "resize_method": "scale"}
+    view |= read_settings(pick({**network.settings, **given}, view), "the network file")
+    observations = implied_observations(network.architecture)
+    task = Task(
+        "atari",
+        rom.game,
+        observations,
+        Discrete(outputs),
+        AtariPreprocessing(**view),
+        actions.codes,
+    )
+    settings = network.settings | view | {"action_set": actions.setting}
+    return msgspec.structs.replace(network, task=task, settings=settings)
+
+
+def game_of_folder(name: str) -> str | None:
+    """The game in a folder's name, such as `my_space_invaders_05-28-17-09_0p00025_0p99`."""
+    from glueq.environment.roms import find_rom
+
+    prefix = re.split(r"_\d\d-\d\d-\d\d-\d\d", name)[0]
+    words = re.findall(r"[a-z0-9]+", prefix.lower())
+    # Longest first: `donkey_kong` must not lose to a game that one of its words names.
+    for length in range(min(len(words), 4), 0, -1):
+        for start in range(len(words) - length + 1):
+            with contextlib.suppress(BadInputError):
+                return find_rom("_".join(words[start : start + length])).game
+    return None
+
+
+def check_wrappers(
+    stored: NetworkFile, subject: str, waived: bool, unnormalised: bool, spell: Callable[[str], str]
+) -> None:
+    """Refuse unless the user's program will give the observations that the network needs.
+
+    `spell` gives a switch as that user writes it.
+    """
+    state, wrappers = stored.wrapper_state, stored.wrappers_to_apply()
+    if state is None or not state.observers:
+        if unnormalised:
+            raise BadInputError(f"{subject} has no statistics; leave {spell('unnormalised')} out")
+        if wrappers and not waived:
+            raise BadInputError(
+                f"{subject} was trained behind {', '.join(wrappers)}; wrap your environment "
+                f"likewise, and pass {spell('waive_wrappers')}"
+            )
+    elif state.normaliser is None:
+        raise BadInputError(
+            f"{subject} needs what {' and '.join(state.observers)} learnt in training, which only "
+            "the wrapper itself can apply; play it with glueq eval, or with "
+            "glueq.load_policy(network, env=your_wrapped_environment)"
+        )
+    # With only `--wrapper NormalizeObservation`, the bare environment's observations are right.
+    elif not unnormalised and (waived or wrappers or not (stored.task and stored.task.wrappers)):
+        others = f" but with {', '.join(wrappers)}" if wrappers else ""
+        instead = f" in place of {spell('waive_wrappers')}" if waived else ""
+        raise BadInputError(
+            f"{subject} applies the statistics of its {NORMALISER} itself; make your environment "
+            f"without that wrapper{others}, and pass {spell('unnormalised')}{instead}"
+        )
+
+
+def behind_own_wrappers(stored: NetworkFile, env: Any) -> NetworkFile:
+    """Freeze the environment's wrappers at what they learnt. The result needs nothing more."""
+    from glueq.environment.adapters import is_environment
+    from glueq.environment.wrappers import Wrappers
+
+    if not is_environment(env):
+        raise BadInputError(f"env must be an instance of the environment, not {env!r:.60}")
+    if stored.wrapper_state is not None:
+        wrappers = Wrappers(env)
+        for name in stored.wrapper_state.observers:
+            if name not in wrappers.names:
+                raise BadInputError(f"the network was trained behind {name}, which env lacks")
+        wrappers.keep_frozen(stored.wrapper_state)
+    return msgspec.structs.replace(stored, wrapper_state=None)

@@ -1,0 +1,292 @@
+"""The arguments and replies of the glue's calls, the same on every transport.
+
+A batch has one row for each parallel environment that takes part, and its fields are columns:
+lists, or arrays with the rows on the first axis. Field names are the keys on the wire, where an
+env_id is called a `copy`.
+"""
+
+import enum
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+import numpy as np
+
+from glueq.common.settings import Settings
+from glueq.glue.spaces import Columns, Space
+
+State: TypeAlias = dict[str, Any]
+"""Plain data: dictionaries with string keys, lists, numbers, strings, bytes, None and arrays."""
+
+ACTION_MASK = "action_mask"
+"""The `info` column that says which actions are legal: booleans, rows × actions."""
+
+Q_VALUES = "q_values"
+"""The column of a frozen agent's `extras` that has each acting row's Q-values."""
+
+RENDERS = "renders"
+"""The key, beside the settings in an environment's init, that says `render` will be called."""
+
+NORMALISER = "NormalizeObservation"
+
+
+class Call(enum.IntEnum):
+    """What a row is: an episode's start, a step, or one of its two kinds of ending."""
+
+    START = 0
+    STEP = 1
+    END = 2  # a terminal state: the future is worth nothing
+    TRUNCATED = 3  # a limit ended the episode: the future is unseen, but still worth something
+
+
+class AtariPreprocessing(msgspec.Struct, frozen=True):
+    """What an Atari environment did to its screens, which it sends grey and 84×84."""
+
+    frame_skip: int
+    frame_pooling: str
+    resize_method: str
+
+
+class Task(msgspec.Struct, frozen=True):
+    """What an environment says about itself: the native form of RL-Glue's task spec."""
+
+    kind: str  # "atari", "gymnasium" or "classic"
+    name: str
+    observations: Space
+    actions: Space
+    applied: AtariPreprocessing | None = None
+    action_codes: tuple[int, ...] = ()  # the joystick code of each Atari action
+    arguments: tuple[str, ...] = ()  # each --env-arg
+    wrappers: tuple[str, ...] = ()  # each --wrapper
+    single_instance: bool = False
+    text: str | None = None  # a classic environment's own task spec
+    watched_wrappers: tuple[str, ...] = ()  # those that may learn, whether named or built in
+    left_out: tuple[str, ...] = ()  # the parts of the observation that no network can read
+
+    def left_out_notice(self) -> str:
+        """What to tell the user about `left_out`, if anything."""
+        parts = ", ".join(f"{name!r:.60}" for name in self.left_out)
+        return parts and f"the observation's {parts} is left out, since no network can read it"
+
+
+class AgentDescription(msgspec.Struct, frozen=True):
+    """What an agent says about itself before `init`. With `single_copy`, it plays one env_id."""
+
+    name: str
+    single_copy: bool = False
+    classic: bool = False  # it reads task specs and classic values
+
+
+class TaskSettings(Settings, frozen=True):
+    """The part of a run's settings that every environment, and a classic peer, may read."""
+
+    frame_skip: int = 1
+    resize_method: str = "scale"
+    action_set: str = "minimal"
+    discount: float = 1.0
+    num_envs: int = 0  # in training
+    renders: bool = False
+
+
+class EnvironmentSetup(msgspec.Struct):
+    """The argument of an environment's `init`."""
+
+    settings: dict[str, Any]
+    seed: int
+    copies: list[int]  # the env_ids that this peer will be asked to play
+    verbatim: bool = False  # the agent is classic, so a classic environment's values stay whole
+
+
+class AgentSetup(msgspec.Struct):
+    """The argument of an agent's `init`."""
+
+    settings: dict[str, Any]
+    seed: int
+    task: Task
+    training_copies: int  # 0 for an agent that only plays
+    network: State | None = None  # the content of a network file to start from
+    donor: State | None = None  # the same, to take the settings' `transfer_layers` from
+    files: Columns = {}  # the bytes of those that `demonstrations` and `guide` name
+    earlier_facts: dict[str, str | int] = {}  # the agent's report in the run being resumed
+
+
+class AgentReport(msgspec.Struct):
+    """An agent's reply to `init`, with what it logged for the user."""
+
+    facts: dict[str, str | int] = {}  # what `auto` chose, and versions
+    notices: list[str] = []
+    holds_networks: bool = False  # it knows the messages HOLD_NETWORK and RELEASE_NETWORK
+
+
+HOLD_NETWORK, RELEASE_NETWORK = "hold_network", "release_network"
+"""Between these messages, the environments that do not train are evaluated with the network as it
+was at the first, while the others go on training. The first comes straight after
+`finish_testing N`."""
+
+
+class EnvironmentCalls(msgspec.Struct):
+    """A batch for the environment: which env_ids start or step, and the steps' actions."""
+
+    copies: list[int]
+    calls: list[Call]  # START or STEP
+    actions: Columns  # a row for each STEP
+
+
+class TimeSteps(msgspec.Struct):
+    """The environment's reply: each row's observation, reward, endings and emulated frames."""
+
+    observations: Columns
+    rewards: list[float]
+    terminal: list[int]  # RL-Glue's flag: only 1 is terminal
+    truncated: list[bool]
+    life_lost: list[bool]
+    frames: list[int]  # start no-ops included
+    info: Columns = {}
+
+
+class AgentCalls(msgspec.Struct):
+    """A batch for the agent: each row's call, with the observation and reward that came with it."""
+
+    copies: list[int]
+    calls: list[Call]
+    observations: Columns
+    rewards: list[float]
+    life_lost: list[bool]
+    info: Columns = {}
+
+    def acting_rows(self) -> list[int]:
+        """The rows that need an action."""
+        step = Call.STEP
+        return [row for row, call in enumerate(self.calls) if call <= step]
+
+
+class Actions(msgspec.Struct):
+    """The agent's reply."""
+
+    actions: Columns  # a row for each START and STEP
+    extras: Columns = {}
+    stop_reason: str = ""  # asks the experiment to save and stop
+
+
+class ReplayQuery(msgspec.Struct):
+    """A request for `count` transitions, drawn uniformly from the replay buffer by `seed`."""
+
+    count: int
+    seed: int
+
+
+class ReplayColumns(msgspec.Struct):
+    """Transitions of one step each. An observation is a stack, where the agent stacks frames."""
+
+    observations: Columns
+    actions: Columns
+    rewards: np.ndarray
+    next_observations: Columns
+    terminal: np.ndarray
+
+
+class Snapshot(msgspec.Struct):
+    """A role's state. Bulk that never changes once made is only named, and fetched if it is new."""
+
+    state: State
+    chunks: list[str] = []
+
+
+class Chunk(msgspec.Struct):
+    """A piece of a role's bulk, such as a stretch of the replay buffer, that never changes."""
+
+    name: str
+    content: State
+
+
+class Restored(msgspec.Struct):
+    """A role's reply to `restore`."""
+
+    restarted_copies: list[int] = []  # those whose unfinished episode could not be brought back
+    notices: list[str] = []
+
+
+RoleName: TypeAlias = Literal["agent", "environment"]
+
+
+UpdateMode: TypeAlias = Literal["share", "train", "freeze"]
+"""`share` gives only the moments, and may come in mid-episode. The others give all the state,
+between episodes; after `freeze`, each episode begins from it."""
+
+
+class Normaliser(msgspec.Struct, frozen=True):
+    """Gymnasium's `NormalizeObservation`, where a policy can do its work without the wrapper."""
+
+    moments: str  # its key in `WrapperState.moments`
+    epsilon: Annotated[float, msgspec.Meta(ge=0)]
+    dtype: Literal["float32", "float64"]  # which holds the observations that it takes
+
+
+class WrapperState(msgspec.Struct):
+    """What an environment's wrappers learn in training, such as a normaliser's statistics."""
+
+    moments: Columns = {}  # by "wrapper/attribute": count, mean and variance on the first axis
+    attributes: Columns = {}  # by wrapper: its other data, packed as a user's `get_state()` is
+    observers: list[str] = []  # the wrappers whose state changes the observations
+    normaliser: Normaliser | None = None
+
+    def to_state(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self) | {"normaliser": msgspec.to_builtins(self.normaliser)}
+
+    def mean_and_deviation(self) -> tuple[np.ndarray, np.ndarray]:
+        """What the `normaliser` subtracts, and what it then divides by."""
+        assert self.normaliser is not None
+        _, mean, variance = self.moments[self.normaliser.moments]
+        return mean, np.sqrt(variance + self.normaliser.epsilon)
+
+    def normalise(self, observations: np.ndarray) -> np.ndarray:
+        mean, deviation = self.mean_and_deviation()
+        return ((observations - mean) / deviation).astype(np.float32)
+
+
+class WrapperReport(msgspec.Struct):
+    """One parallel environment's wrapper state."""
+
+    copy: int
+    state: WrapperState
+    shared_moments: Columns  # those that it was last given, to which it has added its own
+
+
+class WrapperUpdate(msgspec.Struct):
+    """The state that some environments' wrappers are to take on."""
+
+    copies: list[int]
+    state: WrapperState
+    mode: UpdateMode
+
+
+def merged(shared: Columns, reports: Sequence[WrapperReport]) -> Columns:
+    """The shared moments, with what each environment has seen since it was last given them."""
+    result = dict(shared)
+    for key in dict.fromkeys(key for report in reports for key in report.state.moments):
+        terms = []
+        for report in reports:
+            if key in report.state.moments:
+                now = report.state.moments[key]
+                before = report.shared_moments.get(key, np.zeros(3))
+                terms += [(1, now), (-1, before)]
+        terms.append((1, shared.get(key, terms[1][1])))
+        result[key] = _signed_sum(terms)
+    return result
+
+
+def _signed_sum(terms: list[tuple[int, np.ndarray]]) -> np.ndarray:
+    """The moments of the samples behind each term, added or taken away as its sign says."""
+    centre = terms[0][1][1]  # sums about a nearby point lose no digits
+    count = sum(sign * n for sign, (n, _, _) in terms)
+    if not np.all(count > 0):
+        return terms[0][1]
+    shift = sum(sign * n * (mean - centre) for sign, (n, mean, _) in terms) / count
+    squares = sum(sign * n * (var + (mean - centre) ** 2) for sign, (n, mean, var) in terms)
+    return as_moments(count, centre + shift, np.maximum(squares / count - shift**2, 0))
+
+
+def as_moments(count: object, mean: object, variance: object) -> np.ndarray:
+    """Running moments as one float64 array: [count, mean, variance] along the first axis."""
+    parts = [np.asarray(part, float) for part in (count, mean, variance)]
+    return np.array(np.broadcast_arrays(*parts))

@@ -1,0 +1,146 @@
+"""Playing and scoring a stored network: an ordinary run with a frozen agent."""
+
+import contextlib
+import dataclasses
+import math
+import statistics
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from glueq.agent.registry import softmax_beta
+from glueq.common.notices import logger
+from glueq.common.stopping import StopRequest
+from glueq.config.protocols import plays_the_published_game
+from glueq.experiment import evaluation
+from glueq.experiment.evaluation import EvaluationPhase
+from glueq.glue.machine import Episode, Glue, VectorStep
+from glueq.launch import peers
+from glueq.launch.request import request_to_play
+from glueq.launch.screen import open_screen
+from glueq.launch.startup import Started, start
+from glueq.storage.files import with_home
+from glueq.storage.network_file import NetworkFile
+
+_PROGRESS_SECONDS = 10.0
+
+
+@dataclasses.dataclass
+class Evaluator:
+    """Plays whole episodes with an initialised agent that does not learn."""
+
+    glue: Glue
+    started: Started
+    stop: StopRequest
+    quiet: bool
+    reports_progress: bool = True
+    games: list[Episode] = dataclasses.field(
+        default_factory=list
+    )  # once `vector_steps` has run out
+
+    def remark(self, text: str) -> None:
+        if not self.quiet:
+            logger.warning(text)
+
+    def vector_steps(self, episodes: float, step_budget: float = math.inf) -> Iterator[VectorStep]:
+        """Whole games: none starts once either budget is spent."""
+        config = self.started.config
+        phase = EvaluationPhase(
+            self.glue,
+            self.started.test_env_ids,
+            config.schedule.test_frame_cap,
+            step_budget=step_budget,
+            episode_budget=episodes,
+            pause_seconds=config.schedule.pause,
+        )
+        reported_at = time.monotonic()
+        while played := phase.vector_step():
+            yield played
+            self.stop.raise_if_requested()
+            if self.reports_progress and time.monotonic() - reported_at > _PROGRESS_SECONDS:
+                reported_at = time.monotonic()
+                planned = f" of {episodes}" if math.isfinite(episodes) else ""
+                self.remark(f"{len(phase.episodes)}{planned} games played, {phase.steps:,} steps")
+        self.games = phase.episodes
+
+
+@dataclasses.dataclass(kw_only=True)
+class NetworkEvaluator(Evaluator):
+    """An `Evaluator` whose agent plays a network file."""
+
+    network: NetworkFile
+
+
+@contextlib.contextmanager
+def playing(
+    network: Path,
+    flags: Mapping[str, Any],
+    num_envs: int = 1,
+    renders: bool = False,
+) -> Iterator[NetworkEvaluator]:
+    """Start a frozen agent and its network's environment, `num_envs` of them in parallel."""
+    request = request_to_play(Path(with_home(network)), flags, num_envs)
+    assert request.network is not None
+
+    stop = StopRequest()
+    with stop.on_signals(), peers.connect_to_children(request, stop) as glue:
+        started = start(request, glue, training=False, renders=renders)
+        yield NetworkEvaluator(glue, started, stop, request.place.quiet, network=request.network)
+
+
+@dataclasses.dataclass
+class Evaluation:
+    """The result of `glueq eval`. Its fields are the keys of `--json`."""
+
+    mean: float
+    standard_error: float | None
+    human_normalised: float | None
+    environment: str
+    protocol: str | None
+    test_epsilon: float
+    softmax_beta: float | None  # where a table played its behaviour policy
+    seed: int
+    episodes: int
+    capped_episodes: int
+    frame_cap: int
+    frames: int
+    training_steps: int | None
+    scores: list[float]
+    lengths: list[int]
+
+
+def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluation:
+    """Score the network on that many whole episodes."""
+    with (
+        playing(network, flags, min(episodes, 10)) as play,
+        open_screen(play.started.config.output, play.glue.environment) as screen,
+    ):
+        for played in play.vector_steps(episodes):
+            if screen is not None:
+                screen.update(played.env_ids[0])
+
+    started, config = play.started, play.started.config
+    games, compares = (
+        play.games,
+        started.protocol and plays_the_published_game(config.to_settings()),
+    )
+    game_scores = [game.score for game in games]
+    mean = statistics.fmean(game_scores)
+    return Evaluation(
+        mean=mean,
+        standard_error=evaluation.standard_error(game_scores),
+        human_normalised=evaluation.human_normalised(started.task.name, mean) if compares else None,
+        environment=started.task.name,
+        protocol=started.protocol or None,
+        test_epsilon=config.agent.exploration.test_epsilon,
+        softmax_beta=softmax_beta(config.to_settings()),
+        seed=config.run.seed,
+        episodes=len(games),
+        capped_episodes=sum(game.capped for game in games),
+        frame_cap=config.schedule.test_frame_cap,
+        frames=sum(game.frames for game in games),
+        training_steps=play.network.step,
+        scores=game_scores,
+        lengths=[game.steps for game in games],
+    )
