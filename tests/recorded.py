@@ -1,0 +1,120 @@
+"""Records what a run did, and holds a later run against that record.
+
+Old releases import this module too, so it uses only what glueq has always had.
+"""
+
+import csv
+import hashlib
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import glueq
+
+# Bits agree only on the kind of processor, and with the torch, that made the record.
+EXACT = os.environ.get("GLUEQ_EXACT") == "1"
+REPEATABLE = {"device": "cpu", "threads": 1, "precision": "fp32"}
+PROJECTIONS = 4
+
+
+def train(**settings):
+    return glueq.train(transport="in-process", quiet=True, **settings)
+
+
+def read_weights(path):
+    return pickle.loads(Path(path).read_bytes())["weights"]
+
+
+def project(array):
+    """Random projections, which differ between two arrays by about the distance between them."""
+    size = PROJECTIONS * array.size
+    bits = np.unpackbits(np.frombuffer(hashlib.shake_128(b"glueq").digest(size // 8 + 1), np.uint8))
+    values = array.astype(np.float64).ravel()
+    rows = bits[:size].reshape(PROJECTIONS, -1)
+    return [float(2 * (values * row).sum() - values.sum()) for row in rows]
+
+
+def digest(array):
+    return hashlib.sha256(array.tobytes()).hexdigest()[:16]
+
+
+def record_weights(weights, tolerance):
+    """`tolerance(name)` is the distance by which another processor's array may differ."""
+    return {
+        name: {"digest": digest(array), "projections": project(array), "tolerance": tolerance(name)}
+        for name, array in weights.items()
+    }
+
+
+def assert_weights(weights, record, exact):
+    assert weights.keys() == record.keys()
+    for name, array in weights.items():
+        expected = pytest.approx(record[name]["projections"], abs=record[name]["tolerance"])
+        assert project(array) == expected, name
+        assert not exact or digest(array) == record[name]["digest"], name
+
+
+def read_logs(run):
+    """Each log's rows, without their clocks."""
+    logs = {}
+    for path in sorted(Path(run).glob("*.csv")):
+        rows = csv.DictReader(path.read_text("utf-8").splitlines())
+        logs[path.name] = [{key: row[key] for key in row if key != "seconds"} for row in rows]
+    return logs
+
+
+def record_run(run):
+    """Every network and log. Arrays move by a hundredth of their length or more in these runs."""
+    networks = {}
+    for path in sorted(Path(run).glob("network_*.pkl")):
+        weights = read_weights(path)
+        lengths = {name: float(np.linalg.norm(array)) for name, array in weights.items()}
+        tolerances = {name: 1e-4 * length + 1e-5 for name, length in lengths.items()}
+        networks[path.name] = record_weights(weights, tolerances.get)
+    return {"networks": networks, "logs": read_logs(run)}
+
+
+def assert_run(run, record, exact):
+    """Logs may have gained columns since the record was made."""
+    assert {path.name for path in Path(run).glob("network_*.pkl")} == record["networks"].keys()
+    logs = read_logs(run)
+    for name, rows in record["logs"].items():
+        assert len(logs[name]) == len(rows), name
+        for row, recorded in zip(logs[name], rows, strict=True):
+            cells = {column: row[column] for column in recorded}
+            assert _numbers(cells) == pytest.approx(_numbers(recorded), rel=1e-3, abs=1e-5), name
+            assert not exact or cells == recorded, name
+    for name, weights in record["networks"].items():
+        assert_weights(read_weights(Path(run, name)), weights, exact)
+
+
+def _numbers(row):
+    def number(cell):
+        try:
+            return float(cell)
+        except ValueError:
+            return cell
+
+    return {column: number(cell) for column, cell in row.items()}
+
+
+def observations(count, shape, dtype, low, high):
+    """Fixed observations. NumPy promises never to change this generator's numbers."""
+    return np.random.RandomState(0).uniform(low, high, (count, *shape)).astype(dtype)
+
+
+def answers(network, probe):
+    """The network's greedy actions, and perhaps its Q-values, for fixed observations."""
+    options, found = probe.get("options", {}), {}
+    if "policy" in probe:
+        policy = glueq.load_policy(network, **options)
+        policy.reset()
+        actions = [policy.act(each) for each in observations(8, *probe["policy"])]
+        found["actions"] = np.array(actions).tolist()
+    if "q_values" in probe:
+        batch = observations(4, *probe["q_values"])
+        found["q_values"] = glueq.load_network(network, **options).q_values(batch).tolist()
+    return found
