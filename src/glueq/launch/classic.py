@@ -129,7 +129,7 @@ def run_experiment(flags: Mapping[str, Any], stop: StopRequest) -> None:
 # What a run may yet write, in any letter case, which some file systems do not tell apart.
 _OF_THE_RUN = re.compile(
     r"(?i)network_(file_\d+|best|start)\.pkl|run_\d+|run\.json|config\.toml"
-    r"|.*\.(csv|partial)|\.lock|events\..*"
+    r"|.*\.(csv|partial)|\.lock(\.lease)?|events\..*"
 )
 
 

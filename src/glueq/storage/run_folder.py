@@ -13,14 +13,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import filelock
-
 from glueq.common.errors import BadInputError
 from glueq.common.user_code import Source
 from glueq.storage import logs
 from glueq.storage.checkpoints import CheckpointStore
 from glueq.storage.config_file import read_config, write_config
 from glueq.storage.files import check_version, write_atomically, writing
+from glueq.storage.locks import LOCK_NAME, Lock
 from glueq.storage.logs import CsvLog, LogFile, LogMark
 from glueq.storage.network_file import BEST_NAME, NetworkFile, read_network, write_network
 
@@ -143,7 +142,7 @@ def check_vacant(path: Path) -> None:
         network.name for network in epoch_networks(path).values()
     ]
     # run.json alone is what a kill between a new run's first two writes leaves behind.
-    if taken and not (taken == [RECORD_NAME] and (path / ".lock").exists()):
+    if taken and not (taken == [RECORD_NAME] and (path / LOCK_NAME).exists()):
         raise BadInputError(f"{path} already holds a run's {taken[0]}; choose another --run-dir")
 
 
@@ -188,7 +187,7 @@ def _completed(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 class RunFolder(RunStore):
-    """The one writer of a folder. The system frees the lock of a writer that dies."""
+    """The one writer of a folder. A writer that dies loses its lock."""
 
     path: Path
 
@@ -199,11 +198,10 @@ class RunFolder(RunStore):
         self._writes_networks = True
         self._descriptions: dict[Path, bytes] = {}
         self.checkpoints = CheckpointStore(path / "checkpoint")
-        self._lock = filelock.FileLock(path / ".lock", blocking=False)
+        self._lock = Lock(path / LOCK_NAME)
         try:
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise BadInputError(f"{path} is in use by a run that is still going") from None
+            if not self._lock.acquire():
+                raise BadInputError(f"{path} is in use by a run that is still going")
         except OSError as error:
             raise _unwritable(path, error) from None
 
@@ -251,6 +249,7 @@ class RunFolder(RunStore):
         self._descriptions = {path: path.read_bytes() for path in paths if path.exists()}
 
     def replace_lost_files(self) -> None:
+        self._lock.end_if_lost()  # every checkpoint begins here
         for path, content in self._descriptions.items():
             if not path.exists():
                 with writing(path):

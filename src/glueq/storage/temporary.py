@@ -1,16 +1,19 @@
 """Private temporary folders. Making one also removes those whose makers were killed."""
 
 import contextlib
+import platform
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
+from glueq.storage.locks import is_held, locked
 
 _PREFIX = "glueq-"
-_LOCK_NAME = "owner.lock"  # the system frees it when the folder's maker dies
-_LOCKED_NAME = "locked"  # appears once the lock is held, so that no folder is taken while new
+_LOCK_NAME = "owner.lock"  # it becomes free when the folder's maker dies
+# This file appears once the lock is held, so that no folder is taken while new. It names the host,
+# since hosts that share a temporary folder may not see one another's locks.
+_LOCKED_NAME = "locked"
 
 
 @contextlib.contextmanager
@@ -18,8 +21,8 @@ def temporary_folder(parent: str | None = None) -> Iterator[Path]:
     """A folder that only its owner may enter, removed after the block."""
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
     try:
-        with filelock.FileLock(folder / _LOCK_NAME, thread_local=False):
-            (folder / _LOCKED_NAME).touch()
+        with locked(folder / _LOCK_NAME):
+            (folder / _LOCKED_NAME).write_bytes(platform.node().encode())
             _remove_abandoned(beside=folder)
             yield folder
     finally:
@@ -28,9 +31,8 @@ def temporary_folder(parent: str | None = None) -> Iterator[Path]:
 
 def _remove_abandoned(beside: Path) -> None:
     for other in beside.parent.glob(f"{_PREFIX}*"):
-        with contextlib.suppress(OSError):  # filelock.Timeout is one
+        with contextlib.suppress(OSError):
             is_ours = other.lstat().st_uid == beside.stat().st_uid and not other.is_symlink()
-            if is_ours and other != beside and (other / _LOCKED_NAME).exists():
-                with filelock.FileLock(other / _LOCK_NAME, blocking=False):
-                    pass
+            is_local = is_ours and (other / _LOCKED_NAME).read_bytes() == platform.node().encode()
+            if is_local and other != beside and not is_held(other / _LOCK_NAME):
                 shutil.rmtree(other)

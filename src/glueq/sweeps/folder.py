@@ -8,19 +8,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from glueq.common.errors import BadInputError
 from glueq.storage import log_layout
 from glueq.storage.config_file import write_config
 from glueq.storage.files import check_version, write_atomically, writing
+from glueq.storage.locks import LOCK_NAME, Lock
 from glueq.storage.logs import CsvLog, LogFile, plain_text
 from glueq.storage.run_folder import RECORD_NAME
 
 VERSION = 1
 
 _MARKER_NAME = "sweep.json"
-_LOCK_NAME = ".lock"
 _SUBFOLDERS = ("runs", "requests", "logs")
 
 
@@ -92,12 +90,11 @@ class SweepFolder:
     def held(self) -> Iterator[None]:
         """Make the folder if need be, and keep other sweeps out of it."""
         is_new = not self.path.exists()
-        lock = filelock.FileLock(self.path / _LOCK_NAME, blocking=False)
+        lock = Lock(self.path / LOCK_NAME)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise BadInputError(f"{self.path} is in use by a sweep that is still going") from None
+            if not lock.acquire():
+                raise BadInputError(f"{self.path} is in use by a sweep that is still going")
         except OSError as error:
             raise BadInputError(
                 f"cannot write the sweep's folder {self.path}: {error.strerror}"
@@ -134,7 +131,7 @@ class SweepFolder:
             with contextlib.suppress(OSError):
                 for name in _SUBFOLDERS:
                     (self.path / name).rmdir()
-                for name in (_MARKER_NAME, _LOCK_NAME, self.study.name):
+                for name in (_MARKER_NAME, LOCK_NAME, self.study.name):
                     (self.path / name).unlink(missing_ok=True)
                 self.path.rmdir()
 

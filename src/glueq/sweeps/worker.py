@@ -10,12 +10,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from glueq.common.errors import GlueqError
 from glueq.common.lifeline import start_child
 from glueq.launch.processes import AGENT_VARIABLES, STOP_GRACE_SECONDS
 from glueq.storage import run_folder
+from glueq.storage.locks import LOCK_NAME, is_held
 from glueq.sweeps.folder import SweepFolder
 
 _REPORT_SECONDS = 1.0
@@ -116,12 +115,7 @@ def gpu_bytes() -> int:
 
 def is_in_use(run_dir: Path) -> bool:
     """Whether a process holds the run folder's lock."""
-    lock = run_dir / ".lock"
-    try:
-        with filelock.FileLock(lock, blocking=False) if lock.exists() else contextlib.nullcontext():
-            return False
-    except filelock.Timeout:
-        return True
+    return is_held(run_dir / LOCK_NAME)
 
 
 def _launch(job: Job) -> subprocess.Popen[bytes]:

@@ -13,8 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from glueq.storage.locks import locked
 from glueq.storage.run_folder import CONFIG_NAME
 from glueq.trackers.tracker import PROJECT, Address, Ending, Point, TrackedRun, Tracker
 
@@ -46,7 +45,7 @@ class MLflow(Tracker):
                 address["database"] = str(database)
                 self.hint = f"see it with: mlflow ui --backend-store-uri {shlex.quote(uri)}"
                 # A sweep's runs would all make its tables at once.
-                locks.enter_context(filelock.FileLock(f"{database}.lock"))
+                locks.enter_context(locked(Path(f"{database}.lock")))
             self._client = self._mlflow.MlflowClient(uri)
             tracked = self._find(self._id or earlier.get("id")) or self._client.create_run(
                 self._experiment_id(artifacts), run_name=self.run.folder.name
