@@ -22,7 +22,7 @@ from glueq.glue.zmq.hub import Hub
 from glueq.glue.zmq.protocol import Goodbye
 from glueq.glue.zmq.remote import RemoteAgent, RemoteEnvironment
 from glueq.glue.zmq.server import serve
-from glueq.glue.zmq.sockets import private_address
+from glueq.glue.zmq.sockets import private_endpoint
 
 ROUNDS = 7
 SECONDS_A_TURN = 0.5
@@ -52,8 +52,8 @@ class IdleAgent(BatchAgent):
         return messages.Actions({"": np.zeros(len(batch.copies), np.int64)})
 
 
-def serve_idle(role: messages.RoleName, address: str) -> None:
-    serve(role, IdleAgent if role == "agent" else IdleEnvironment, address, StopRequest())
+def serve_idle(role: messages.RoleName, address: str, keys: str) -> None:
+    serve(role, IdleAgent if role == "agent" else IdleEnvironment, address, StopRequest(), keys)
 
 
 def echo(address: str) -> None:
@@ -74,13 +74,13 @@ def calls_a_second(call: Callable[[], object]) -> float:
 def main() -> None:
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
-        hub = Hub(private_address(Path(folder)), {"agent": 1, "environment": 1}, StopRequest())
+        address, keys = private_endpoint(Path(folder))
+        hub = Hub(address, {"agent": 1, "environment": 1}, StopRequest(), keys)
         ends = [zmq.Context.instance().socket(zmq.PAIR) for _ in range(2)]
         for role, end in zip(("agent", "environment"), ends, strict=True):
-            Path(folder, role).mkdir()
-            end.bind(private_address(Path(folder, role)))
+            end.bind(f"ipc://{folder}/{role}")
             spawn.Process(target=echo, args=(end.last_endpoint.decode(),), daemon=True).start()
-            spawn.Process(target=serve_idle, args=(role, hub.address), daemon=True).start()
+            spawn.Process(target=serve_idle, args=(role, hub.address, keys), daemon=True).start()
         glue = Glue(RemoteAgent(hub), RemoteEnvironment(hub))
         task = glue.init_environment(messages.EnvironmentSetup({}, 0, list(range(32))))
         glue.init_agent(messages.AgentSetup({}, 0, task, 32))

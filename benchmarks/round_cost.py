@@ -20,7 +20,7 @@ from glueq.glue.zmq.hub import Hub
 from glueq.glue.zmq.protocol import Goodbye
 from glueq.glue.zmq.remote import RemoteAgent, RemoteEnvironment
 from glueq.glue.zmq.server import serve
-from glueq.glue.zmq.sockets import private_address
+from glueq.glue.zmq.sockets import private_endpoint
 
 PROCESSES = 14
 TURNS, ROUNDS_A_TURN = 5, 200
@@ -36,8 +36,8 @@ class IdleAtari(IdleEnvironment):
         return outcomes
 
 
-def serve_idle(role: messages.RoleName, address: str) -> None:
-    serve(role, IdleAgent if role == "agent" else IdleAtari, address, StopRequest())
+def serve_idle(role: messages.RoleName, address: str, keys: str) -> None:
+    serve(role, IdleAgent if role == "agent" else IdleAtari, address, StopRequest(), keys)
 
 
 def seconds_a_round(glue: Glue, copies: int) -> float:
@@ -51,9 +51,10 @@ def main() -> None:
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:
         expected: dict[messages.RoleName, int] = {"agent": 1, "environment": PROCESSES}
-        hub = Hub(private_address(Path(folder)), expected, StopRequest())
+        address, keys = private_endpoint(Path(folder))
+        hub = Hub(address, expected, StopRequest(), keys)
         for role in ("agent", *["environment"] * PROCESSES):
-            spawn.Process(target=serve_idle, args=(role, hub.address), daemon=True).start()
+            spawn.Process(target=serve_idle, args=(role, hub.address, keys), daemon=True).start()
         glue = Glue(RemoteAgent(hub), RemoteEnvironment(hub))
         task = glue.init_environment(messages.EnvironmentSetup({}, 0, list(range(128))))
         glue.init_agent(messages.AgentSetup({}, 0, task, 128))

@@ -25,7 +25,7 @@ from glueq.glue.zmq.hub import Hub
 from glueq.glue.zmq.protocol import Goodbye
 from glueq.glue.zmq.remote import RemoteAgent, RemoteEnvironment
 from glueq.glue.zmq.server import serve
-from glueq.glue.zmq.sockets import ANY_LOOPBACK_PORT, private_address
+from glueq.glue.zmq.sockets import ANY_LOOPBACK_PORT, choose_endpoint
 
 
 class Counter(BatchEnvironment):
@@ -104,7 +104,8 @@ def over_zeromq(agent, *environments, address=None, keys=""):
         concurrent.futures.ThreadPoolExecutor(len(roles)) as threads,
     ):
         expected = {"agent": 1, "environment": len(environments)}
-        hub = Hub(address or private_address(Path(folder)), expected, StopRequest(), keys)
+        address, keys = choose_endpoint(address, keys, Path(folder))
+        hub = Hub(address, expected, StopRequest(), keys)
         try:
             for name, role in roles:
                 threads.submit(

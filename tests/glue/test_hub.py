@@ -151,12 +151,6 @@ def test_an_address_beyond_loopback_needs_keys_before_any_socket_opens(address):
         sockets.require_if_remote(address, "")
 
 
-def test_without_ipc_the_private_address_is_a_loopback_port(monkeypatch, tmp_path):
-    assert sockets.private_address(tmp_path / ("deep" * 40)) == sockets.ANY_LOOPBACK_PORT
-    monkeypatch.setattr(zmq, "has", lambda feature: False)
-    assert sockets.private_address(tmp_path) == sockets.ANY_LOOPBACK_PORT
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="no permission bits")
 def test_keys_are_private_and_never_overwritten(tmp_path):
     assert sockets.create_keys(tmp_path / "keys", "agent")

@@ -117,13 +117,15 @@ def serve_command(arguments: Sequence[str]) -> int:
     source, _ = Source.open(flags)
 
     from glueq.glue.zmq.policy_hub import address_of, listening
-    from glueq.glue.zmq.sockets import private_address
+    from glueq.glue.zmq.sockets import choose_endpoint
     from glueq.storage.temporary import temporary_folder
 
     stop = StopRequest()
     with stop.on_signals(), contextlib.ExitStack() as resources:
-        address = settings.address or private_address(resources.enter_context(temporary_folder()))
-        socket = resources.enter_context(listening(address, settings.keys))
+        folder = resources.enter_context(temporary_folder())
+        address, keys = choose_endpoint(settings.address, settings.keys, folder)
+        socket = resources.enter_context(listening(address, keys))
+        own_keys = f"Keys: {keys}\n" if keys != settings.keys else ""
 
         from glueq.agent.deploy.server import Server
 
@@ -132,7 +134,7 @@ def serve_command(arguments: Sequence[str]) -> int:
         welcome = server.policy.welcome
         codes = f", for the joystick codes {list(welcome.action_codes)}"
         say(
-            f"Serving {source.path} at {address_of(socket)}\n"
+            f"Serving {source.path} at {address_of(socket)}\n{own_keys}"
             f"Observations: {describe(welcome.observations)}\n"
             f"Actions: {describe(welcome.actions)}{codes if welcome.action_codes else ''}; "
             f"ε {settings.test_epsilon:g}"

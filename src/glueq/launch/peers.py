@@ -27,7 +27,7 @@ from glueq.glue.roles import BatchAgent, BatchEnvironment
 from glueq.glue.zmq.hub import Hub
 from glueq.glue.zmq.protocol import Goodbye
 from glueq.glue.zmq.remote import RemoteAgent, RemoteEnvironment
-from glueq.glue.zmq.sockets import private_address
+from glueq.glue.zmq.sockets import Endpoint, choose_endpoint
 from glueq.launch import roles
 from glueq.launch.processes import STOP_GRACE_SECONDS, Child, Children, Handover
 from glueq.launch.request import Request, check_classic_peers
@@ -59,7 +59,8 @@ def start_roles(
     """Start the agent's and environments' processes. SPECs go as flags, never in a message."""
     task = request.task
     common = ["--address=" + re.sub(r"//(0\.0\.0\.0|\[::\]):", "//127.0.0.1:", address)]
-    common += [f"--keys={request.place.keys}"] if request.place.keys else []
+    keys = choose_endpoint(request.place.address, request.place.keys, children.folder).keys
+    common += [f"--keys={keys}"] if keys else []
     environment = [f"--rom={request.rom}"]
     if task.env:
         environment = [
@@ -103,7 +104,7 @@ def describe_environment(request: Request) -> Task:
 
 @contextlib.contextmanager
 def connect(
-    request: Request, stop: StopRequest, address: str, listening: Callable[[str], None]
+    request: Request, stop: StopRequest, endpoint: Endpoint, listening: Callable[[str], None]
 ) -> Iterator[Glue]:
     """A glue whose remote peers someone else starts, once `listening` has the bound address."""
     peers = remote_peers(request)
@@ -111,7 +112,7 @@ def connect(
         if classic := classic_peers(request):
             listener = resources.enter_context(_open_listener(request, classic, stop))
         if peers:
-            hub = resources.enter_context(_open_hub(address, peers, stop, request.place.keys))
+            hub = resources.enter_context(_open_hub(endpoint.address, peers, stop, endpoint.keys))
             listening(hub.address)
         if len(peers) + len(classic) < 2:
             resources.enter_context(shielded_subprocesses())
@@ -155,8 +156,8 @@ def connect_to_children(request: Request, stop: StopRequest) -> Iterator[Glue]:
             # A SPEC may name a module that only the calling script's path leads to.
             start_roles(children, request, address, [str(Path(p).absolute()) for p in sys.path])
 
-        address = request.place.address or private_address(children.folder)
-        with connect(request, stop, address, start) as glue:
+        endpoint = choose_endpoint(request.place.address, request.place.keys, children.folder)
+        with connect(request, stop, endpoint, start) as glue:
             yield glue
 
 

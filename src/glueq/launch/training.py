@@ -27,7 +27,7 @@ from glueq.experiment.settings import LimitSettings, ScheduleSettings
 from glueq.experiment.visualisation import BestEpisodeVideo, Clip
 from glueq.glue.machine import Glue
 from glueq.glue.roles import BatchEnvironment
-from glueq.glue.zmq.sockets import private_address
+from glueq.glue.zmq.sockets import Endpoint, choose_endpoint
 from glueq.launch import announcements, peers, policy_export, resume
 from glueq.launch.processes import Launcher
 from glueq.launch.request import Request, make_request
@@ -146,14 +146,15 @@ def _run_alone(request: Request, stop: StopRequest) -> None:
     def listening(address: str) -> None:
         logger.warning(f"waiting for the other roles on {address}")
 
-    with peers.connect(request, stop, request.place.address, listening) as glue:
+    endpoint = Endpoint(request.place.address, request.place.keys)
+    with peers.connect(request, stop, endpoint, listening) as glue:
         run_experiment(request, glue, stop)
 
 
 def _run_for(launcher: Launcher, request: Request, stop: StopRequest) -> None:
-    address = request.place.address or private_address(launcher.folder)
+    endpoint = choose_endpoint(request.place.address, request.place.keys, launcher.folder)
     with peers.connect(
-        request, stop, address, lambda bound: launcher.leave_note("address", bound)
+        request, stop, endpoint, lambda bound: launcher.leave_note("address", bound)
     ) as glue:
         run_experiment(request, glue, stop, lambda path: launcher.leave_note("run", str(path)))
 

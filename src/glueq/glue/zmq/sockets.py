@@ -12,13 +12,13 @@ import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import zmq
 import zmq.auth
 
 from glueq.common.errors import BadInputError
-from glueq.glue.zmq.protocol import MAX_FRAME_BYTES
+from glueq.glue.zmq.protocol import CLIENT, MAX_FRAME_BYTES
 
 Socket: TypeAlias = zmq.Socket[bytes]
 
@@ -44,12 +44,30 @@ _MORE = int(zmq.SNDMORE) | _DONTWAIT
 SERVER_NAME = "experiment"
 
 
-def private_address(folder: Path) -> str:
-    """A socket in `folder`, which only its owner may enter; a loopback port where none can be."""
+class Endpoint(NamedTuple):
+    """Where a server listens, and the folder of the keys that guard it, if any."""
+
+    address: str
+    keys: str
+
+
+def private_endpoint(folder: Path, keys: str = "") -> Endpoint:
+    """An endpoint that only the owner of `folder`, which nobody else may enter, can use.
+
+    It is a socket in the folder. Where there can be none, it is a loopback port, which needs keys:
+    those given, or else ones that the first call makes in the folder.
+    """
     path = str(folder / "glue")
     if zmq.has("ipc") and sys.platform != "win32" and len(path.encode()) <= zmq.IPC_PATH_MAX_LEN:
-        return f"ipc://{path}"
-    return ANY_LOOPBACK_PORT
+        return Endpoint(f"ipc://{path}", keys)
+    for name in () if keys else (SERVER_NAME, CLIENT):
+        create_keys(folder / "keys", name)
+    return Endpoint(ANY_LOOPBACK_PORT, keys or str(folder / "keys"))
+
+
+def choose_endpoint(address: str, keys: str, folder: Path) -> Endpoint:
+    """The endpoint that the user gave or, without an address, a private one in `folder`."""
+    return Endpoint(address, keys) if address else private_endpoint(folder, keys)
 
 
 def is_local(address: str) -> bool:
