@@ -83,10 +83,12 @@ class RawValues:
     def _frame(self, observation: Any) -> np.ndarray:
         task = self._stored.task
         screen = as_array(observation)
+        if screen.dtype != np.uint8 and _are_bytes(screen):
+            screen = screen.astype(np.uint8)  # nested lists have no type of their own
         if screen.dtype != np.uint8 or screen.ndim < 2 or screen.shape[2:] not in ((), (3,)):
             raise BadInputError(
-                f"the observation must be one RGB or grey screen of bytes, not {screen.dtype} "
-                f"{screen.shape}"
+                "the observation must be one RGB or grey screen of bytes (whole numbers from 0 to "
+                f"255), not {screen.dtype} {screen.shape}"
             )
         rows, columns = screen.shape[:2]
         if not 0 < rows <= _MOST_ROWS_A_COLUMN * columns:
@@ -96,6 +98,10 @@ class RawValues:
             return screen
         method = task.applied.resize_method if task and task.applied else None
         return frames.resize(screen, method or self._stored.settings.get("resize_method", "scale"))
+
+
+def _are_bytes(array: np.ndarray) -> bool:
+    return array.dtype.kind in "iu" and bool(((array >= 0) & (array <= 255)).all())
 
 
 def check_values(column: np.ndarray, leaf: Leaf, what: str) -> None:

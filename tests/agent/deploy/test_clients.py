@@ -39,7 +39,7 @@ def test_rubbish_is_named_to_its_sender_and_the_others_go_on():
             (act[:1], "frame is missing"),
             ([*act, b"more"], "more frames"),
             ([*act, *[b""] * 1000], "256 arrays"),
-            ([bytes(2**18 + 1)], "256 KiB"),
+            ([bytes(2**19 + 1)], "512 KiB"),
             ([*act, *[bytes(2**22)] * 3], "8 MiB"),
             ([b"\x92\xa3act\x81\xabobservation" + b"\x91" * 10**5 + b"\x01"], "malformed"),
             (Codec().encode("init"), "'init' in place of 'act'"),

@@ -163,3 +163,16 @@ def test_a_refused_observation_or_mask_changes_nothing():
                 client.act(*arguments)
             observation = Walk().reset(seed=number)[0] * 50
             assert client.act(observation) == own.act(observation)
+
+
+def test_an_atari_screen_may_come_as_nested_lists():
+    random = np.random.default_rng(0)
+    with serving("pong") as server, glueq.PolicyClient(server.address) as client:
+        for shape, low in (((210, 160, 3), 0), ((250, 160, 3), 128), ((84, 84), 0)):
+            screen = random.integers(low, 256, shape, np.uint8)
+            client.reset()
+            action = client.act(screen)
+            client.reset()
+            assert client.act(screen.tolist()) == action
+        with pytest.raises(ValueError, match="whole numbers from 0 to 255"):
+            client.act([[256] * 160] * 210)

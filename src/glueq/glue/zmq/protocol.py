@@ -33,7 +33,7 @@ CLIENT = "client"
 
 # Far below the roles' limits, since the time to read one client's message is everyone's.
 MAX_MESSAGE_BYTES = 8 * 2**20
-MAX_HEADER_BYTES = 256 * 2**10
+MAX_HEADER_BYTES = 512 * 2**10  # room for Atari's tallest screen as nested lists
 MAX_ARRAYS = 256
 MAX_COPY = 2**31 - 1
 
