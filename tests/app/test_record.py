@@ -49,7 +49,7 @@ def columns(path="play.demo"):
 def test_a_grid_waits_for_each_arrow_and_escape_keeps_the_unfinished_game(typing, capsys):
     typing += ["", "down", "x", "", "down", "right", "down", "right", "right", "", "right"]
     assert main(["record", *GRID]) == 0
-    assert capsys.readouterr().out == "Wrote play.demo: 7 steps, 1 whole game\n"
+    assert capsys.readouterr().out == "Wrote play.demo: 7 steps, 1 whole episode\n"
     found = columns()
     assert found["observations"].tolist() == [0, 1, 2, 6, 7, 11, 15, 0, 4]
     assert found["calls"] == [0, 1, 1, 1, 1, 1, 2, 0, 1]

@@ -1,6 +1,8 @@
 """`glueq record --minari` and `--demonstrations`, against Minari's own reader and writer."""
 
 import json
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from glueq.glue.messages import Call, EnvironmentSetup
 from glueq.storage.demonstrations import DemonstrationFile
 from glueq.storage.minari import as_demonstrations
 
-from support import TINY_ATARI, outcome, train_in_process
+from support import TINY_ATARI, outcome, started, train_in_process, wait_until
 
 TINY = {"epochs": 1, "steps_per_epoch": 16, "test_length": 0, "num_envs": 1}
 LEARNS = TINY | {"steps_per_epoch": 48, "replay_start_size": 16, "batch_size": 8, "threads": 1}
@@ -194,3 +196,40 @@ def test_bad_input_is_named_and_leaves_nothing(arguments, message, capsys):
     assert main(["record", "pong", *arguments]) == 2
     assert message in capsys.readouterr().err
     assert not list(Path().iterdir())
+
+
+@pytest.fixture
+def recording():
+    """The words of a command that records episodes of four steps."""
+    env = f"{__file__}:Parts"
+    return ["record", str(train_in_process(env=env, **TINY).path), "--quiet", "--append"]
+
+
+@pytest.mark.parametrize("reader_seconds", [0, 60])
+def test_episodes_recorded_while_the_data_set_is_being_read_are_kept(
+    recording, reader_seconds, monkeypatch
+):
+    monkeypatch.setattr("glueq.storage.minari.FLUSH_SECONDS", 0)
+    monkeypatch.setattr("glueq.storage.minari._READER_SECONDS", reader_seconds)
+    assert main([*recording, "--minari=play-v0", "--episodes=2"]) == 0
+    script = (
+        "import h5py; file = h5py.File('datasets/play-v0/data/main_data.hdf5'); print(len(file)); "
+        "input(); print(len(file), len(file['episode_1/rewards'][:]))"
+    )
+    with started("-uc", script, program=[sys.executable], stdin=subprocess.PIPE) as reader:
+        assert reader.stdout.readline() == "2\n"
+        assert main([*recording, "--minari=play-v0", "--episodes=3"]) == 0
+        assert reader.communicate("\n")[0] == "2 4\n"
+    dataset = minari.load_dataset("play-v0")
+    assert [len(each) for each in dataset.iterate_episodes()] == [4] * 5
+    assert dataset.total_steps == 20
+
+
+def test_a_second_recording_is_kept_out_until_the_first_has_died(capsys):
+    recording = ["record", "pong", "--out=play.demo", "--append", "--transport=in-process"]
+    with started(*recording, "--steps=1000000") as first:
+        wait_until(lambda: Path("play.demo").exists() or first.poll())
+        assert main([*recording, "--steps=2"]) == 2
+        assert "in use by a recording" in capsys.readouterr().err
+    assert main([*recording, "--steps=2"]) == 0
+    assert not list(Path().glob(".*"))

@@ -14,6 +14,7 @@ from glueq.analysis.window import Window
 from glueq.common.errors import BadInputError, StoppedError, did_you_mean
 from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
+from glueq.common.terminal import counted
 from glueq.config.commands import RecordSettings
 from glueq.glue.machine import Glue, VectorStep
 from glueq.glue.messages import (
@@ -33,6 +34,8 @@ from glueq.launch.startup import start
 from glueq.play.evaluation import Evaluator, playing
 from glueq.play.watch import action_names, natural_rate
 from glueq.storage.demonstrations import DemonstrationWriter, Header, RecordedStep
+from glueq.storage.files import writing
+from glueq.storage.locks import Lock
 from glueq.storage.minari import MinariWriter, dataset_folder, is_dataset_id
 
 Controls: TypeAlias = dict[frozenset[str], int]
@@ -189,12 +192,13 @@ def record(
     _check_before_play(network, flags, own)
     path = _destination(own)
     with contextlib.ExitStack() as resources:
+        resources.enter_context(_sole_recorder(path, own))
         if network is None:
             play, keyboard = resources.enter_context(at_the_keyboard(flags, own))
         else:
             play, keyboard = resources.enter_context(playing(network, flags)), None
         task, config = play.started.task, play.started.config
-        header, steps, games = Header(task=task, frame_skip=config.atari.frame_skip), 0, 0
+        header, steps, episodes = Header(task=task, frame_skip=config.atari.frame_skip), 0, 0
         writer: DemonstrationWriter | MinariWriter
         if own.minari:
             player = "a network of glueq's" if network else "the keyboard"
@@ -210,14 +214,14 @@ def record(
             ):
                 writer.add(_sight(played))
                 steps += played.steps
-                for game in played.finished:
-                    games += 1
-                    play.remark(f"game {games}: score {game.score:g} in {game.steps:,} steps")
+                for each in played.finished:
+                    episodes += 1
+                    play.remark(f"episode {episodes}: score {each.score:g} in {each.steps:,} steps")
                 if writer.is_full:
                     logger.warning(f"{path} has reached the limit on its size")
                 if steps == own.steps or writer.is_full or (keyboard and keyboard.has_left):
                     break
-    summary = f"{steps:,} step{'s' * (steps != 1)}, {games:,} whole game{'s' * (games != 1)}"
+    summary = f"{counted(steps, 'step')}, {counted(episodes, 'whole episode')}"
     if name := play.stop.signal_name:
         raise StoppedError(name, f"stopped by {name}; {path} holds what was played: {summary}")
     return summary
@@ -243,6 +247,24 @@ def _destination(own: RecordSettings) -> Path:
         other = "--minari" if own.minari else "--out"
         raise BadInputError(f"{path} exists; pass --append to add to it, or another {other}")
     return path
+
+
+@contextlib.contextmanager
+def _sole_recorder(path: Path, own: RecordSettings) -> Iterator[None]:
+    """Keep out a second recording, which would write over this one's play."""
+    # A data set's namespace may not exist yet, so its lock lies in Minari's root folder.
+    folder = path.parents[own.minari.count("/")]
+    lock_path = folder / f".{own.minari.replace('/', '.') or path.name}.lock"
+    lock = Lock(lock_path)
+    with writing(path):
+        if not lock.acquire():
+            raise BadInputError(f"{path} is in use by a recording that is still going")
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # Windows deletes no open file
+            lock_path.unlink()
+        lock.release()
 
 
 def _sight(played: VectorStep) -> RecordedStep:

@@ -5,6 +5,7 @@ that holds a plain pickle. The pickles are read without running anything.
 """
 
 import os
+import re
 import struct
 import time
 from collections.abc import Iterator, Sequence
@@ -31,6 +32,7 @@ BLOCK_BYTES = 8 * 2**20
 
 _BLOCK_ROWS = 1024
 _COUNTS = struct.Struct("<II")
+_FILE_START = re.compile(SIGNATURE + rb".{4}\0{4}" + re.escape(zstandard.FRAME_HEADER), re.DOTALL)
 
 FLUSH_SECONDS = 2.0  # the most play that a crash can lose
 
@@ -98,6 +100,11 @@ class DemonstrationFile:
         self._source = source
         if not content.startswith(SIGNATURE):
             raise BadInputError(f"{source} is not a file of demonstrations; glueq record makes one")
+        if second := _FILE_START.search(content, 1):
+            raise BadInputError(
+                f"{source} is several files of demonstrations joined, with the second at byte "
+                f"{second.start():,}; glueq record --append adds play to one file"
+            )
         self._parts: list[tuple[memoryview, int]] = []
         self.whole_bytes = len(SIGNATURE)
         while (start := self.whole_bytes + _COUNTS.size) <= len(content):

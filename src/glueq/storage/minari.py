@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import json
 import re
+import shutil
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ import numpy as np
 from glueq.common import frames
 from glueq.common.errors import BadInputError
 from glueq.common.extras import require_extra
+from glueq.common.notices import logger
 from glueq.common.user_arguments import parse_argument
 from glueq.glue.gymnasium_spaces import from_gymnasium, to_gymnasium
 from glueq.glue.messages import ACTION_MASK, AtariPreprocessing, Call, Task, TaskSettings
@@ -42,7 +44,7 @@ from glueq.storage.demonstrations import (
     RecordedStep,
     check_fits,
 )
-from glueq.storage.files import check_version, writing
+from glueq.storage.files import WriteError, check_version, landing, writing
 
 HEADER_KEY = "glueq"
 """The entry of a data set's metadata that says what glueq recorded."""
@@ -53,6 +55,7 @@ _ID = re.compile(r"([-\w]{2,}(/[-\w]+)*/)?[-\w]+-v\d+")
 _ALL_JOYSTICK_CODES = tuple(range(18))
 
 MAX_EPISODE_BYTES = 2**30  # Minari takes an episode whole, so it waits in memory
+_READER_SECONDS = 60.0  # how long finished episodes wait in memory for a reader to leave
 
 
 def is_dataset_id(text: str) -> bool:
@@ -219,7 +222,7 @@ class MinariWriter:
         self._steps: list[RecordedStep] = []
         self._episodes: list[Any] = []
         self._episode_bytes = 0
-        self._written_at = time.monotonic()
+        self._tried_at = self._written_at = time.monotonic()
 
     def __enter__(self) -> Self:
         if self._folder.exists():
@@ -239,20 +242,38 @@ class MinariWriter:
         self._episode_bytes += sum(array.nbytes for array in step.observation.values())
         if step.call > Call.STEP:
             self._end_episode()
-        if time.monotonic() - self._written_at > FLUSH_SECONDS:
+        if time.monotonic() - self._tried_at > FLUSH_SECONDS:
             self.flush()
 
     def flush(self) -> None:
-        episodes, self._episodes, self._written_at = self._episodes, [], time.monotonic()
-        if not episodes:
-            return
-        with writing(self._folder):
-            self._storage = self._storage or self._create()
-            self._storage.update_episodes(episodes)
+        self._write(may_copy=time.monotonic() - self._written_at > _READER_SECONDS)
 
     def __exit__(self, *error: object) -> None:
         self._end_episode()
-        self.flush()
+        self._write(may_copy=True)
+        if self._episodes:
+            logger.warning(f"the last episodes wait until another program closes {self._id}")
+        while self._episodes:
+            time.sleep(FLUSH_SECONDS)
+            self._write(may_copy=False)
+
+    def _write(self, may_copy: bool) -> None:
+        """Write the finished episodes, unless another program has the data set open."""
+        self._tried_at = time.monotonic()
+        if self._episodes:
+            with writing(self._folder):
+                self._storage = self._storage or self._create()
+                path = self._storage.data_path / "main_data.hdf5"
+                file = _open_to_write(path)
+                if file is None and may_copy:
+                    _replace_with_copy(path)
+                    file = _open_to_write(path)
+                if file is None:
+                    return
+                with file:  # it stays open, so that no reader can come between
+                    episodes, self._episodes = self._episodes, []
+                    self._storage.update_episodes(episodes)
+        self._written_at = time.monotonic()
 
     def _end_episode(self) -> None:
         steps, self._steps, self._episode_bytes = self._steps, [], 0
@@ -300,6 +321,23 @@ class MinariWriter:
             }
         )
         return storage
+
+
+def _open_to_write(path: Path) -> Any:
+    """The open HDF5 file, or None while it is in use: HDF5 lets nobody write beside a reader."""
+    try:
+        return importlib.import_module("h5py").File(path, "a", track_order=True)
+    except OSError as error:
+        if re.search("unable to lock|already open", str(error)):  # its errno differs among systems
+            return None
+        raise
+
+
+def _replace_with_copy(path: Path) -> None:
+    """Leave the old file to its readers. Nothing changes if it has a writer, or on Windows."""
+    h5py = importlib.import_module("h5py")
+    with contextlib.suppress(OSError, WriteError), h5py.File(path, "r"), landing(path) as partial:
+        shutil.copy(path, partial)
 
 
 def _environment_spec(header: Header) -> Any:

@@ -276,3 +276,11 @@ def test_a_flipped_bit_is_refused_or_changes_no_step():
         with contextlib.suppress(BadInputError):
             blocks = DemonstrationFile(bytes(file), "file").blocks(GRID)
             assert list(map(pack, blocks)) == [pack(episode())] * 2
+
+
+@pytest.mark.parametrize("lost_bytes", [0, 3])
+def test_two_files_joined_are_called_that(lost_bytes):
+    first = content(episode(), episode())
+    first = first[: len(first) - lost_bytes]
+    with pytest.raises(BadInputError, match=f"joined, with the second at byte {len(first):,};"):
+        DemonstrationFile(first + content(episode()), "both.demo")
