@@ -226,7 +226,7 @@ def test_episodes_recorded_while_the_data_set_is_being_read_are_kept(
 
 
 def test_a_second_recording_is_kept_out_until_the_first_has_died(capsys):
-    recording = ["record", "pong", "--out=play.demo", "--append", "--transport=in-process"]
+    recording = ["record", "pong", "--out=play.demo", "--append", "--threads=1"]
     with started(*recording, "--steps=1000000") as first:
         wait_until(lambda: Path("play.demo").exists() or first.poll())
         assert main([*recording, "--steps=2"]) == 2
