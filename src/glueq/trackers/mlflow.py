@@ -52,7 +52,8 @@ class MLflow(Tracker):
             )
         self._id = tracked.info.run_id
         self._client.update_run(self._id, "RUNNING")
-        self._log_config(tracked.data.params)
+        with self.optional("the settings"):
+            self._log_config(tracked.data.params)
         return address | {"id": self._id}
 
     def log(self, points: Sequence[Point]) -> None:
@@ -65,9 +66,11 @@ class MLflow(Tracker):
         self._client.log_batch(self._id, metrics, synchronous=True)
 
     def finish(self, ending: Ending, video: Path | None) -> None:
-        if video is not None:
-            self._client.log_artifact(self._id, str(video))
         self._client.set_terminated(self._id, _STATUSES[ending])
+        # The files come last, since the artifact store may refuse them, or be slow to.
+        for path in filter(None, (self.run.folder / CONFIG_NAME, video)):
+            with self.optional(path.name):
+                self._client.log_artifact(self._id, str(path))
 
     def _find(self, run_id: str | None) -> Any:
         """None if this store never had the run, or it was deleted."""
@@ -97,7 +100,6 @@ class MLflow(Tracker):
             if logged.get(name, str(value)) != str(value)
         ]
         self._client.log_batch(self._id, params=params, tags=tags, synchronous=True)
-        self._client.log_artifact(self._id, str(self.run.folder / CONFIG_NAME))
 
 
 def _allowed(name: str) -> str:

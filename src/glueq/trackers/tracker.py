@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import queue
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -50,6 +50,7 @@ class Tracker(abc.ABC):
 
     title: str
     hint = ""  # where to look at the run, once it has started
+    needs_earlier_points = True  # whether it is first given what the run has logged so far
 
     def __init__(self, run: TrackedRun) -> None:
         self.run = run
@@ -58,11 +59,27 @@ class Tracker(abc.ABC):
         """Continue the tracked run at `earlier` if there is one, or else begin one."""
         return {}
 
+    def count_arrivals(self, earlier: Address) -> Mapping[str, int] | None:
+        """How many of each metric's points arrived after the `start` that returned `earlier`.
+
+        This is asked if that process never finished, and so may have died with points in a buffer.
+        None means that all that was logged has arrived.
+        """
+        return None
+
     @abc.abstractmethod
     def log(self, points: Sequence[Point]) -> None: ...
 
     def finish(self, ending: Ending, video: Path | None) -> None:  # noqa: B027 (optional)
         pass
+
+    @contextlib.contextmanager
+    def optional(self, what: str) -> Iterator[None]:
+        """Report a failure in the block and go on, so that it costs the tracker no metrics."""
+        try:
+            yield
+        except Exception as error:
+            logger.warning(f"{self.title} did not take {what} ({_cause(error)})")
 
 
 MAX_WAITING_POINTS = 5_000_000
@@ -78,6 +95,7 @@ class Receipt(msgspec.Struct):
     address: Address = {}
     points: dict[str, int] = {}  # how many of each metric's, from its first
     is_complete: bool = False
+    points_at_start: dict[str, int] | None = None  # kept until the tracker has finished
 
     @classmethod
     def read(cls, path: Path) -> "Receipt":
@@ -92,6 +110,7 @@ class Feed:
 
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
+        self.needs_earlier_points = tracker.needs_earlier_points
         self._has_failed = False
 
     def add(self, points: Sequence[Point]) -> None:
@@ -153,6 +172,7 @@ class BackgroundFeed(Feed):
                 if ending is not None and not self._is_given_up:
                     self._tracker.finish(*ending)
                     self._receipt.is_complete = ending[0] == "finished" and not self._has_overflowed
+                    self._receipt.points_at_start = None
                     self._save_receipt()
                     self._has_ended = True
             except Exception as error:
@@ -172,15 +192,22 @@ class BackgroundFeed(Feed):
 
     def _start(self) -> None:
         earlier = self._receipt
+        points = collections.Counter(earlier.points)
+        if earlier.points_at_start is not None:
+            arrivals = self._tracker.count_arrivals(earlier.address)
+            if arrivals is not None:
+                points = collections.Counter(earlier.points_at_start)
+                points.update(arrivals)
         address = self._tracker.start(earlier.address)
         is_same_run = address.get("id") == earlier.address.get("id")
         if self._is_given_up and self._receipt_path.exists():
             return
-        self._receipt = Receipt(address, earlier.points if is_same_run else {})
+        kept = dict(points) if is_same_run else {}
+        self._receipt = Receipt(address, kept, points_at_start=dict(kept))
         self._is_started = True
         self._save_receipt()
         if self._tracker.hint:
-            logger.warning(f"{self._tracker.title}: {self._tracker.hint}")
+            logger.info(f"{self._tracker.title}: {self._tracker.hint}")
 
     def _fill_batch(self) -> list[Point]:
         while len(self._batch) < _BATCH_POINTS and not self._waiting.empty():
@@ -196,5 +223,8 @@ class BackgroundFeed(Feed):
 
 def failure(title: str, error: Exception) -> str:
     """The notice of a tracker's error."""
-    cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
-    return f"{title} failed, which does not stop training ({cause})"
+    return f"{title} failed, which does not stop training ({_cause(error)})"
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:300]

@@ -52,8 +52,9 @@ def tracking(store: RunStore, names: Sequence[str], settings: Mapping[str, Any])
     run = TrackedRun(store.path.absolute(), config)
     feeds = _open_feeds(run, names)
     background = {name: each for name, each in feeds.items() if isinstance(each, BackgroundFeed)}
-    earlier = _points_so_far(run.folder) if background else []
-    for feed in background.values():
+    behind = [feed for feed in feeds.values() if feed.needs_earlier_points]
+    earlier = _points_so_far(run.folder) if behind else []
+    for feed in behind if earlier else ():
         feed.add(earlier)
     for log_name in LOGS_WITH_METRICS if feeds else ():
         store.logs[log_name].mirror = functools.partial(_pass_on, [*feeds.values()], log_name)
@@ -136,7 +137,7 @@ _SECONDS, _PIXELS = 15.0, 336
 
 
 def final_video(run: TrackedRun) -> Path | None:
-    """The last that `--keep-video` kept, or else the best network's first game, filmed now."""
+    """The last that `--keep-video` kept, or else the best network's first episode, filmed now."""
     output, task = OutputSettings.take_from(run.config), TaskSettings.take_from(run.config)
     videos = run.folder.glob("best_game_*")
     kept = {int(epoch): each for each in videos if (epoch := each.stem.split("_")[-1]).isdecimal()}

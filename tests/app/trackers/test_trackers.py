@@ -3,6 +3,7 @@
 import collections
 import json
 import os
+import statistics
 import subprocess
 import sys
 import threading
@@ -10,12 +11,15 @@ import types
 from pathlib import Path
 
 import av
+import gymnasium
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import glueq
 from glueq.cli import main
 from glueq.trackers import tracker, tracking
-from glueq.trackers.tracker import Tracker
+from glueq.trackers.tracker import TrackedRun, Tracker
+from glueq.trackers.wandb import WeightsAndBiases
 
 import namespaces
 from support import CATCH, outcome, train_in_process
@@ -38,11 +42,9 @@ def rounded(points):
     return sorted((step, float(f"{value:.10g}")) for step, value in points)
 
 
-@pytest.fixture(scope="module")
-def tracked(isolated, tmp_path_factory):
+def run_script(name, isolated, folder):
     """No variable says to stay offline, or that this is a test: glueq's defaults must do it."""
-    folder = tmp_path_factory.mktemp("tracked")
-    script = Path(__file__).with_name("tracked_run.py")
+    script = Path(__file__).with_name(name)
     variables = {name: os.environ[name] for name in ("PATH", "OPENBLAS_NUM_THREADS")}
     result = subprocess.run(
         [*namespaces.watched(isolated), sys.executable, script],
@@ -54,6 +56,11 @@ def tracked(isolated, tmp_path_factory):
     assert result.returncode == 0, result.stderr
     assert "failed" not in result.stderr
     return folder, json.loads((folder / "found.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def tracked(isolated, tmp_path_factory):
+    return run_script("tracked_run.py", isolated, tmp_path_factory.mktemp("tracked"))
 
 
 def test_neither_tracker_tries_the_network(tracked):
@@ -88,6 +95,29 @@ def test_wandb_has_one_run_with_each_point_once_although_it_crashed(tracked):
     assert points == logged(folder / "run")
     (video,) = folder.glob(f"run/wandb/offline-*/files/{last['video.path']}")
     assert video.read_bytes() == (folder / "run/best_game_3.mp4").read_bytes()
+
+
+@pytest.mark.long
+def test_a_kill_and_an_artifact_store_that_refuses_files_cost_no_point(isolated, tmp_path):
+    _, found = run_script("killed_run.py", isolated, tmp_path)
+    expected = logged("run")
+    assert 0 < found["kept_by_wandb"] < found["sent_before_the_kill"]
+    assert {name: rounded(points) for name, points in found["wandb"].items()} == expected
+    (run,) = found["mlflow"]
+    assert (run["status"], run["files"]) == ("FINISHED", [])
+    assert {name: rounded(points) for name, points in run["metrics"].items()} == expected
+    assert not namespaces.assert_stayed_inside(tmp_path)
+
+
+def test_online_the_points_that_arrived_are_counted_on_wandbs_server(monkeypatch, tmp_path):
+    rows = [{"_step": n, "step": n, "train/score": 1.0, "test/score": None} for n in range(9)]
+    runs = {"me/glueq/a": types.SimpleNamespace(scan_history=lambda min_step, **_: rows[min_step:])}
+    server = types.SimpleNamespace(Api=lambda: types.SimpleNamespace(run=runs.get))
+    monkeypatch.setitem(sys.modules, "wandb", server)
+    monkeypatch.setenv("WANDB_MODE", "online")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    earlier = {"entity": "me", "project": "glueq", "id": "a", "folder": "run-a", "first_row": "4"}
+    assert WeightsAndBiases(TrackedRun(tmp_path, {})).count_arrivals(earlier) == {"train/score": 5}
 
 
 @pytest.fixture
@@ -201,3 +231,33 @@ def test_a_tensorboard_file_that_cannot_be_written_stops_no_run(capsys):
     run = train_in_process(**DICE, run_dir="run", tensorboard=True, callbacks=Block())
     assert len(run.results) == 2
     assert capsys.readouterr().err.count("TensorBoard failed") == 1
+
+
+class Coins(gymnasium.Env):
+    """All episodes have two steps, so those of parallel environments end together."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return 0, {}
+
+    def step(self, action):
+        self.steps += 1
+        return 0, self.np_random.random(), self.steps == 2, False, {"luck": self.np_random.random()}
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_tensorboard_gets_the_mean_of_the_episodes_that_end_in_one_step(from_the_start):
+    settings = {"env": Coins, "agent": "random", "num_envs": 8, "steps_per_epoch": 48}
+    settings |= {"test_episodes": 3, "test_envs": 1}
+    run = train_in_process(**settings, epochs=1, tensorboard=from_the_start)
+    train_in_process(**settings, resume=run, epochs=2, tensorboard=True)
+    board = EventAccumulator(str(run.path)).Reload()
+    assert len(board.Scalars("train/score")) == 6
+    assert "test/info/luck" in logged(run)
+    for name, points in logged(run).items():
+        shown = {point.step: point.value for point in board.Scalars(name)}  # the last, as served
+        means = {step: statistics.fmean(v for s, v in points if s == step) for step, _ in points}
+        assert shown == pytest.approx(means)
