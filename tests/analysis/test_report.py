@@ -108,11 +108,25 @@ def test_without_the_extra_the_video_is_a_gif(catch_run, monkeypatch):
     assert 'src="data:image/gif;base64,R0lGOD' in Path("a.html").read_text(encoding="utf-8")
 
 
-def test_a_run_that_was_only_found_has_none_of_its_code_loaded():
-    shutil.copy(ROOT / "environment" / "tasks" / "catch.py", "own_catch.py")
-    settings = CATCH | {"env": "own_catch.py:Catch", "epochs": 1, "run_dir": "runs/a"}
-    train_in_process(**settings)
-    for path, has_video in (("runs", False), ("runs/a", True)):
-        write_report([Path(path)], Path("a.html"), {"video_seconds": 0.5})
+def test_a_folders_code_is_run_only_when_that_is_asked_for(capsys):
+    source = (ROOT / "environment" / "tasks" / "catch.py").read_text(encoding="utf-8")
+    witness = Path("imported").absolute()
+    Path("own_catch.py").write_text(f"{source}\nopen({str(witness)!r}, 'w').close()\n", "utf-8")
+    train_in_process(**CATCH | {"env": "own_catch.py:Catch", "epochs": 1, "run_dir": "runs/a"})
+    Path("own_catch.py").unlink()  # so the kept copy, which nothing has imported, would be used
+    witness.unlink()
+
+    report = ["report", "--video-seconds", "0.5", "--out", "a.html"]
+    for path in ("runs", "runs/a"):
+        assert main([*report, path]) == 0
         page = Path("a.html").read_text(encoding="utf-8")
-        assert ("<video" in page, "loads no code" in page) == (has_video, not has_video)
+        assert "<video" not in page and "--load-code" in page
+    for kind, status in (("curves", 0), ("filters", 0), ("episode", 2), ("returns", 2)):
+        assert main(["plot", "runs/a", "--kind", kind]) == status
+    assert "loads no code" in capsys.readouterr().err
+    assert not witness.exists()
+
+    assert main(["plot", "runs/a", "--kind", "episode", "--load-code"]) == 0
+    assert witness.exists()
+    assert main([*report, "runs", "--load-code"]) == 0
+    assert "<video" in Path("a.html").read_text(encoding="utf-8")

@@ -9,6 +9,7 @@ from glueq.environment.settings import AtariSettings
 
 NETWORK_HELP = "a network file, a run folder (its best), or pong (the one that comes with glueq)"
 RUN_HELP = "a run folder, a folder of them, or a results.csv"
+_LOAD_CODE_HELP = "run the code that a run folder names, in order to play its environment"
 
 PLAY_FLAGS = (
     *("protocol", "seed", "test_epsilon", "test_frame_cap", "quiet"),
@@ -129,6 +130,7 @@ class PlotSettings(Settings, frozen=True):
         None
     )
     episodes: Annotated[int, about("games that --kind returns plays", ge=1, le=10**5)] | None = None
+    load_code: Annotated[bool, about(_LOAD_CODE_HELP)] = False
 
 
 class ReportSettings(Settings, frozen=True):
@@ -143,6 +145,7 @@ class ReportSettings(Settings, frozen=True):
     video_seconds: Annotated[
         float, about("the length of each video; 15 by default, 0 for none", ge=0, le=600)
     ] = 15.0
+    load_code: Annotated[bool, about(_LOAD_CODE_HELP)] = False
 
 
 _OF_RUNS = options_of(ComparisonSettings) | options_of(CurveSettings) | options_of(FigureSettings)

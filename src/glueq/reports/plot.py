@@ -28,7 +28,7 @@ from glueq.play.watch import moments, valuation_of
 from glueq.reports.study import Study
 from glueq.storage import run_folder
 from glueq.storage.files import check_output, with_home
-from glueq.storage.network_file import NetworkFile, read_network
+from glueq.storage.network_file import NetworkFile, read_network, resolve_network_path
 
 _RETURN_STEPS = 5000  # after which `--kind returns` starts no more games
 _ACROSS_GAMES = ("rom", *names_in(ComparisonSettings, FigureSettings))
@@ -40,8 +40,8 @@ _FLAGS_OF_KIND = {
     "improvement": {*_ACROSS_GAMES} - {"statistics", "baselines"},
     "filters": ("epoch",),
     "heat-map": ("epoch",),
-    "episode": ("epoch", *PLAY_FLAGS),
-    "returns": ("epoch", "episodes", *PLAY_FLAGS),
+    "episode": ("epoch", "load_code", *PLAY_FLAGS),
+    "returns": ("epoch", "episodes", "load_code", *PLAY_FLAGS),
 }
 
 
@@ -91,11 +91,16 @@ def _plot_network(paths: Sequence[Path], own: PlotSettings, flags: Mapping[str, 
     if len(paths) > 1:
         raise BadInputError(f"--kind {own.kind} draws one network, but {len(paths)} are named")
     path = Path(with_home(paths[0]))
+    if own.load_code and own.epoch is not None:
+        raise BadInputError("--load-code plays a run's best network; with --epoch, give --env")
     file = path if own.epoch is None else _network_of_epoch(path, own.epoch)
     if own.kind == "filters":
         return _plot_filters(read_network(file))
     if own.kind == "heat-map":
         return _plot_heat_map(file)
+    # A folder stands for its code too, and a network file never does.
+    if file.is_dir() and not own.load_code:
+        file = resolve_network_path(file)
     return _plot_play(file, own, pick(flags, PLAY_FLAGS))
 
 

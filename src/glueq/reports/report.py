@@ -1,7 +1,8 @@
 """The report on some runs: what `glueq report` and the end of a sweep write.
 
 The page's videos show the best network of the run with the highest final score, as GIFs without the
-video extra. A single-instance or classic environment is never played.
+video extra. A single-instance or classic environment is never played, and one that needs a run's
+own code is played only with `--load-code`.
 """
 
 import contextlib
@@ -20,8 +21,9 @@ from glueq.common.notices import collected_notices, without_repeated_notices
 from glueq.config.commands import ReportSettings, WatchSettings
 from glueq.play.watch import film
 from glueq.reports.study import Study
-from glueq.storage.files import check_output, with_home
+from glueq.storage.files import check_output
 from glueq.storage.network_file import BEST_NAME
+from glueq.storage.run_folder import CODE_FOLDER_NAME
 from glueq.storage.temporary import temporary_folder
 
 MAX_CLIPS = 3
@@ -52,17 +54,16 @@ def make_report(runs: Sequence[Path], flags: Mapping[str, Any]) -> Callable[[], 
         if own.export:
             report.export(Path(own.export), own.figure_format)
         if own.out:
-            report.write_page(Path(own.out), _clips(study.runs, runs, own.video_seconds))
+            report.write_page(Path(own.out), _clips(study.runs, own))
     return functools.partial(report_data, study.comparisons, warnings)
 
 
-def _clips(runs: Sequence[RunData], paths: Sequence[Path], seconds: float) -> list[Clip]:
-    named = {Path(with_home(path)).resolve() for path in paths}
-    playable = [run for run in runs if seconds and (run.path / BEST_NAME).is_file()]
+def _clips(runs: Sequence[RunData], own: ReportSettings) -> list[Clip]:
+    playable = [run for run in runs if own.video_seconds and (run.path / BEST_NAME).is_file()]
     games = list(grouped(playable, lambda run: run.environment).values())
     most = MAX_CLIPS if len(games) <= MAX_ROWS_OF_CURVES else 1  # a large report is slow already
     return [
-        _clip(best, seconds, may_load_code=best.path in named)
+        _clip(best, own.video_seconds, own.load_code)
         for rivals in games[:most]
         for best in [
             max(rivals, key=lambda run: (run.last(SCORE) is not None, run.last(SCORE) or 0))
@@ -87,6 +88,8 @@ def _clip(run: RunData, seconds: float, may_load_code: bool) -> Clip:
             raise StoppedError(stop.signal_name) from None
         except GlueqError as error:
             reason = str(error).partition("\n")[0].rstrip(":")
-            return Clip(f"No video of {run.name}; glueq watch says: {reason}.")
-        caption = f"{run.environment}: the best network of {run.name}, from the start of a game."
+            has_code = not may_load_code and (run.path / CODE_FOLDER_NAME).is_dir()
+            hint = " With --load-code, the report runs the folder's own code." * has_code
+            return Clip(f"No video of {run.name}; glueq watch says: {reason}.{hint}")
+        caption = f"{run.environment}: the best network of {run.name}, from an episode's start."
         return Clip(caption, media_type, path.read_bytes())

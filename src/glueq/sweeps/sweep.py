@@ -230,7 +230,7 @@ def write_report(runs: Sequence[Path], folder: SweepFolder, quiet: bool) -> None
     try:
         from glueq.reports import report
 
-        report.write_report(runs, folder.report)
+        report.write_report(runs, folder.report, {"load_code": True})  # the sweep has run it
     except StoppedError:
         raise
     except Exception as error:
