@@ -191,7 +191,7 @@ class EpisodeLog:
         self._metrics.add(played.finished, metrics, step)
 
     def add_info(self, played: VectorStep, step: int, phase: str) -> None:
-        """Sum the numbers in `info`, and log each one's mean and last value at an episode's end."""
+        """Log the mean, last value and sum of each number in `info` at an episode's end."""
         if not played.time_steps.info and not self._info:
             return
         for name, column in played.time_steps.info.items():
@@ -203,7 +203,7 @@ class EpisodeLog:
                     total, count, _ = totals.get(name, (0.0, 0, 0.0))
                     totals[name] = total + value, count + 1, value
         rows = [
-            InfoRow(step, phase, name, total / count, last)
+            InfoRow(step, phase, name, total / count, last, total)
             for episode in played.finished
             for name, (total, count, last) in sorted(self._info.pop(episode.env_id, {}).items())
         ]

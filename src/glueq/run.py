@@ -2,13 +2,15 @@
 
 import os
 import statistics
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from glueq.common.errors import BadInputError, did_you_mean
 
 if TYPE_CHECKING:
+    import pandas
+
+    from glueq.storage.log_reader import Row
     from glueq.storage.network_file import NetworkFile
     from glueq.storage.run_folder import RunStore
 
@@ -61,7 +63,18 @@ class Run:
     @property
     def results(self) -> list[dict[str, Any]]:
         """A dictionary for each evaluation, with the columns of `results.csv`."""
-        return [{name: _parse_cell(row[name]) for name in row} for row in self._rows("results.csv")]
+        return self._rows("results.csv")
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each training episode, with the columns of `learning.csv`."""
+        from glueq.storage.log_layout import COUNTS
+        from glueq.storage.log_reader import read_table
+        from glueq.storage.logs import EpisodeRow
+
+        path, content = self._log("learning.csv")
+        table = read_table(path, "mean_loss", EpisodeRow._fields, content)
+        counts = [name for name in table if name in COUNTS and table[name].notna().all()]
+        return table.astype(dict.fromkeys(counts, int))
 
     def metrics(self, phase: str = "train") -> dict[str, Metric]:
         """Every metric of the phase, "train" or "test", by name."""
@@ -71,11 +84,11 @@ class Run:
             raise BadInputError(f"a phase is train or test, not {phase!r}")
         found: dict[str, Metric] = {}
         for log_name in LOGS_WITH_METRICS:
-            for row in self._rows(log_name):
+            for row in self._rows_with_steps(log_name):
                 for its_phase, name, value in metrics_in(log_name, row):
                     if its_phase == phase.lower():
                         metric = found.setdefault(name, Metric([], []))
-                        metric.steps.append(int(row["step"]))
+                        metric.steps.append(row["step"])
                         metric.values.append(value)
         return found
 
@@ -99,22 +112,19 @@ class Run:
           `mean_test_score`, `best_test_score` and `last_test_score` of the evaluations. Each is
           None if there were none.
         """
-        record, scores = self._record(), []
+        record, episodes = self._record(), self._rows_with_steps("learning.csv")
+        scores = [float(row["score"]) for row in episodes if row["score"] is not None]
         totals: dict[str, Any] = {"steps": 0, "frames": 0, "seconds": 0.0}
-        for row in self._rows("learning.csv"):
-            scores.append(float(row["score"]))
-            steps = int(row["step"]) - record.get("first_step", 0)
-            totals = {
-                "steps": steps,
-                "frames": int(row["frames"]),
-                "seconds": float(row["seconds"]),
-            }
-        totals = record.get("totals", totals) | {"episodes": len(scores)}
+        if episodes:
+            last = episodes[-1]
+            steps = last["step"] - record.get("first_step", 0)
+            totals = {"steps": steps, "frames": last["frames"], "seconds": last["seconds"]}
+        totals = record.get("totals", totals) | {"episodes": len(episodes)}
         seconds = totals["seconds"] or float("inf")
         totals["steps_per_second"] = totals["steps"] / seconds
         totals["frames_per_second"] = totals["frames"] / seconds
-        totals["episodes_per_minute"] = 60 * len(scores) / seconds
-        tests = [float(row["reward_per_epoch"]) for row in self._rows("results.csv")]
+        totals["episodes_per_minute"] = 60 * len(episodes) / seconds
+        tests = [float(s) for row in self.results if (s := row["reward_per_epoch"]) is not None]
         for name, values in (("score", scores), ("test_score", tests)):
             totals[f"mean_{name}"] = statistics.fmean(values) if values else None
             totals[f"best_{name}"] = max(values, default=None)
@@ -137,25 +147,26 @@ class Run:
             return self._store.record if self._store else {}
         return read_record(self.path) if holds_run(self.path) else {}
 
-    def _rows(self, log_name: str) -> Iterator[dict[str, str]]:
-        from glueq.storage.logs import LogFile, plain_text, rows_of
-        from glueq.storage.run_folder import RunStore
+    def _rows(self, log_name: str) -> list["Row"]:
+        from glueq.storage.log_reader import read_rows
+        from glueq.storage.logs import COLUMNS
 
+        path, content = self._log(log_name)
+        return read_rows(path, COLUMNS[log_name], content)
+
+    def _rows_with_steps(self, log_name: str) -> list["Row"]:
+        rows = self._rows(log_name)
+        if rows and rows[0].get("step") is None:
+            raise BadInputError(
+                f"{Path(self, log_name)} counts no steps, so it has no metrics or statistics; "
+                "Run.results and Run.to_pandas() give its rows"
+            )
+        return rows
+
+    def _log(self, log_name: str) -> tuple[Path, bytes | None]:
+        """A log's path, and its content if no file holds it."""
         if self.path is None and self._store is not None:
-            content = self._store.logs[log_name].file.read()
-        elif Path(self, "results.csv").is_file():
-            content = LogFile(Path(self, log_name)).read()
-        else:
+            return Path(log_name), self._store.logs[log_name].file.read()
+        if not Path(self, "results.csv").is_file():
             raise BadInputError(f"{self.path} is no run folder: it has no results.csv")
-        path, columns = (self.path or Path()) / log_name, RunStore().logs[log_name].columns
-        for row in rows_of(path, content, columns):
-            yield row | {"name": plain_text(row["name"])} if "name" in row else row
-
-
-def _parse_cell(text: str) -> int | float | str | None:
-    for number in (int, float):
-        try:
-            return number(text)
-        except ValueError:
-            continue
-    return text or None
+        return Path(self, log_name), None

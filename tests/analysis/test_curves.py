@@ -117,7 +117,7 @@ def test_python_gets_a_figure_of_the_size_and_type_asked_for(made_up_run):
 def test_any_logged_metric_is_drawn(made_up_run):
     run = made_up_run("a", [1, 2])
     (run / "metrics.csv").write_text("step,name,value\n250000,TD error,4\n375000,TD error,6\n37")
-    (run / "info.csv").write_text("step,phase,name,mean,last\n9,test,fuel,1,0\n9,test,fuel,3,0\n")
+    (run / "info.csv").write_text("step,phase,name,mean,last\n9,test,fuel,0,1\n9,test,fuel,0,3\n")
     error, spread = glueq.plot(run, curves="td error, standard_error", against="time").axes
     assert error.lines[0].get_xdata() == pytest.approx([500 / 60, 750 / 60])
     assert error.lines[0].get_ydata().tolist() == [4, 6]

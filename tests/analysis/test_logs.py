@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from glueq.analysis.runs import RESULT_COLUMNS, SCORE, thinned
 from glueq.common.errors import BadInputError
 from glueq.storage.config_file import read_config
-from glueq.storage.log_reader import read_log
+from glueq.storage.log_reader import as_log, read_rows, read_table
 
 from support import logged
 
@@ -37,7 +37,7 @@ def read(content, notices=None):
     path = Path("results.csv")
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     with logged(notices):
-        return read_log(path, SCORE, RESULT_COLUMNS)
+        return as_log(read_table(path, SCORE, RESULT_COLUMNS))
 
 
 def saved(rows=ROWS, cell=str, **dialect):
@@ -76,6 +76,10 @@ SAME = {
     "other columns first": saved([["", *reversed(row)] for row in ROWS]),
     "sorted by score": saved([ROWS[index] for index in (0, 2, 3, 1)]),
     "two logs joined": saved(ROWS[:2]) + saved([ROWS[0], *ROWS[2:]]),
+    "a mean below the table": CLEAN + ",,,416.25,,,,\n",
+    "a fork's name for the score": CLEAN.replace("reward_per_epoch", "reward_per_episode"),
+    "both names": saved([[*ROWS[0], "reward_per_episode"], *([*row, "7"] for row in ROWS[1:])]),
+    "an error in a column that is not read": CLEAN.replace("10004", "#DIV/0!"),
     "no last line end": CLEAN.rstrip(),
     "half a last line": CLEAN + "4,5,90,1",
     "half a last line, saved by an editor": CLEAN + "4,5,90,1\n\n",
@@ -87,13 +91,27 @@ SAME = {
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
 def test_a_log_as_people_save_it_reads_as_the_clean_one(content):
     np.testing.assert_equal(read(content), VALUES)
+    rows = read_rows(Path("results.csv"), list(VALUES))
+    columns = {name: np.array([row[name] for row in rows], float) for name in VALUES}
+    np.testing.assert_equal(columns, VALUES)
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#WERT!", "-", "diverged"])
+@pytest.mark.parametrize("rows_before", [0, 5000])
+def test_an_unreadable_cell_beside_the_score_counts_as_empty_and_is_named(cell, rows_before):
+    rows = "".join(f"{epoch},2.5,0.125\n" for epoch in range(rows_before))
+    notices = []
+    log = read(f"epoch,{SCORE},mean_q\n{rows}8000,3,{cell}\n8001,4,0.5\n", notices)
+    np.testing.assert_equal((log[SCORE][-2:], log["mean_q"][-2:]), ([3, 4], [np.nan, 0.5]))
+    (notice,) = notices
+    assert f"line {rows_before + 2} of results.csv: mean_q is {cell!r}" in notice
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN.replace("reward_per_epoch", "score"), "no header with a column reward_per_epoch"),
+        (CLEAN.replace("reward_per_epoch", "score"), "reward_per_epoch; .*total_reward, score, "),
         (CLEAN.replace("total_reward", "Step"), "two columns named step"),
         (CLEAN.replace("18.75", "18,75"), "line 4 .* has 9 cells, but the header has 8"),
         (CLEAN.replace("18.75", "#DIV/0!"), "line 4 .*: reward_per_epoch is '#DIV/0!'"),
@@ -179,5 +197,5 @@ def test_a_faulty_line_of_a_config_is_quoted(line):
 def test_a_spreadsheets_minus_and_spaces_between_thousands():
     rows = "".join(f"{epoch};\u22121\u00a0234,5;20\u202f000\n" for epoch in range(1, 20_000))
     Path("results.csv").write_text("epoch;reward_per_epoch;step\n" + rows, encoding="utf-8")
-    log = read_log(Path("results.csv"), "epoch", ("reward_per_epoch", "step"))
+    log = as_log(read_table(Path("results.csv"), "epoch", ("reward_per_epoch", "step")))
     assert [set(column) for column in log.values()] == [{-1234.5}, {20_000}]

@@ -41,7 +41,7 @@ TABULAR = {
 def test_the_run_folder_has_deep_q_rls_name_files_and_columns():
     run = train_in_process(**CATCH, experiment_prefix="trial", learning_rate=0.0002, discount=0.95)
     assert re.fullmatch(r"results/trial_(\d\d-){3}\d\d_0p0002_0p95", run.path.as_posix())
-    assert {path.name for path in run.path.iterdir()} - {".lock"} == {
+    assert {path.name for path in run.path.iterdir()} - {".lock", ".logs"} == {
         *("config.toml", "run.json", "results.csv", "learning.csv", "actions.csv", "checkpoint"),
         *("network_file_1.pkl", "network_file_2.pkl", "network_best.pkl"),
     }

@@ -24,7 +24,6 @@ from glueq.analysis.tables import (
     RunRow,
     Table,
     aggregate_tables,
-    as_csv,
     as_latex,
     as_markdown,
     difference_tables,
@@ -37,6 +36,7 @@ from glueq.analysis.tables import (
 from glueq.common.errors import BadInputError
 from glueq.common.terminal import counted
 from glueq.storage.files import write_output
+from glueq.storage.logs import as_csv
 
 PAGE_SUFFIXES = (".html", ".htm")
 
@@ -115,7 +115,7 @@ class Report:
 
     @functools.cached_property
     def _table_files(self) -> dict[str, bytes]:
-        files = {"runs.csv": as_csv(RunRow._fields, run_rows(self.arms))}
+        files = {"runs.csv": as_csv([RunRow._fields, *run_rows(self.arms)])}
         for name, tables in self._tables.items():
             if tables:
                 files[f"{name}.csv"] = CSV_FORMS[name](self.comparisons)

@@ -242,7 +242,7 @@ def group_runs(runs: Sequence[RunData]) -> list[Arm]:
     )
 
     def name_of(run: RunData) -> str:
-        return run.arm if run.settings or run.label else run.name
+        return run.arm or ("" if run.settings or run.label else run.name)
 
     groups = grouped(runs, lambda run: (name_of(run), run.label, values(run)))
     arms = [

@@ -11,7 +11,7 @@ from glueq.analysis.baselines import Baseline
 from glueq.analysis.comparison import Comparison, Standings
 from glueq.analysis.runs import SCORE, Arm, differing_names, grouped, span
 from glueq.analysis.statistics import AGGREGATES, Estimate, interval_note
-from glueq.storage.logs import CsvLog, LogInMemory
+from glueq.storage.logs import as_csv
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -82,13 +82,6 @@ def as_markdown(tables: Iterable[Table]) -> str:
             _markdown(f"{table.caption}. {table.note}".strip()),
         ]
     return "\n\n".join(parts) + "\n"
-
-
-def as_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    """A CSV file's bytes, in which a spreadsheet takes no cell for a formula."""
-    log = CsvLog(LogInMemory(), columns)
-    log.append(*rows)
-    return log.file.read()
 
 
 def _latex(text: str) -> str:
@@ -268,7 +261,7 @@ def aggregates_csv(comparisons: Sequence[Comparison]) -> bytes:
         for entrant, found in standings.aggregates.items()
         for name, estimate in found.items()
     ]
-    return as_csv((*_SOURCE_COLUMNS, "games", "statistic", *Estimate._fields), rows)
+    return as_csv([(*_SOURCE_COLUMNS, "games", "statistic", *Estimate._fields), *rows])
 
 
 def scores_csv(comparisons: Sequence[Comparison]) -> bytes:
@@ -283,7 +276,7 @@ def scores_csv(comparisons: Sequence[Comparison]) -> bytes:
                     normalised = comparison.normalised(game, scores.mean())
                     source = _source(entrant, comparison)
                     rows.append((*source, game, seeds, scores.mean(), deviation, normalised))
-    return as_csv((*_SOURCE_COLUMNS, "game", "seeds", "mean", "std", "human_normalised"), rows)
+    return as_csv([(*_SOURCE_COLUMNS, "game", "seeds", "mean", "std", "human_normalised"), *rows])
 
 
 def improvement_csv(comparisons: Sequence[Comparison]) -> bytes:
@@ -293,7 +286,7 @@ def improvement_csv(comparisons: Sequence[Comparison]) -> bytes:
         for each in comparisons
         for pair in each.improvements
     ]
-    return as_csv(("arm", "over", "on", *Estimate._fields), rows)
+    return as_csv([("arm", "over", "on", *Estimate._fields), *rows])
 
 
 def differences_csv(comparisons: Sequence[Comparison]) -> bytes:
@@ -304,7 +297,7 @@ def differences_csv(comparisons: Sequence[Comparison]) -> bytes:
         for game in each.games
         for pair in each.differences(game)
     ]
-    return as_csv(("arm", "over", "game", "frames", *Estimate._fields), rows)
+    return as_csv([("arm", "over", "game", "frames", *Estimate._fields), *rows])
 
 
 CSV_FORMS = {

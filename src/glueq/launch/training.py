@@ -37,6 +37,7 @@ from glueq.progress import TrainingProgress, open_display
 from glueq.run import Run
 from glueq.storage import run_folder
 from glueq.storage.checkpoints import DamagedCheckpointError, Manifest
+from glueq.storage.log_record import write_waiting_rows
 from glueq.storage.run_folder import RunFolder, RunStore, epoch_networks
 from glueq.trackers.tracking import catch_up, require_extras, trackers_of, tracking
 
@@ -122,6 +123,7 @@ def train_here(request: Request, callbacks: Sequence[Callback] = ()) -> Run:
     """Host the experiment in this process, and start whichever roles run in others."""
     if request.resumed and request.resumed.finished:
         announcements.already_finished(request)
+        write_waiting_rows(request.resumed.path)
         catch_up(request.resumed.path, trackers_of(request.output), request.given)
         return Run(request.resumed.path)
     stop = StopRequest()
@@ -133,6 +135,7 @@ def host_experiment(request: Request, stop: StopRequest, launcher: Launcher | No
     """Be the experiment of roles that the launcher starts or, without one, the user."""
     if request.resumed and request.resumed.finished:
         announcements.already_finished(request)
+        write_waiting_rows(request.resumed.path)
     elif launcher is None:
         _run_alone(request, stop)
     else:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pandas
 
 from glueq.agent.config import ComputeSettings
 from glueq.analysis import cautions
@@ -39,14 +40,15 @@ from glueq.experiment.settings import OutputSettings
 from glueq.storage import run_folder
 from glueq.storage.config_file import read_config
 from glueq.storage.files import with_home
-from glueq.storage.log_reader import Log, read_log
-from glueq.storage.logs import InfoRow, LogFile, MetricRow, metrics_in, plain_text, rows_of
+from glueq.storage.log_reader import Log, as_log, read_rows, read_table
+from glueq.storage.logs import COLUMNS, metrics_in
 from glueq.sweeps.folder import SweepFolder, arms_by_run
 
 MAX_RUNS = 5000
 MAX_LABEL_CHARACTERS = 100
 
 _RESULTS, _LEARNING = "results.csv", "learning.csv"
+_RUN_COLUMNS = ("environment", "seed")  # a log that has them is a table of several runs
 _SEARCH_DEPTH = 3
 _OLD_FRAME_SKIP = 4  # of both deep_q_rl's scripts
 _HARDWARE = names_in(ComputeSettings, ProcessSettings)
@@ -109,17 +111,23 @@ def _read_runs(
     for index, path in enumerate(paths):
         for log in _in_order_of_arms([log.resolve() for log in _find_logs(path)], arms_of):
             found.setdefault(log, index)
-    if len(found) > MAX_RUNS:
-        raise BadInputError(f"that makes {len(found):,} runs, and the limit is {MAX_RUNS:,}")
+    _check_count(len(found))
     places = [log.parent if log.name.lower() == _RESULTS else log for log in found]
-    runs = [
-        _read_run(name, place, log, assumed)
+    index_of = {
+        run: found[log]
         for name, place, log in zip(_names(places), places, found, strict=True)
-    ]
-    for run in runs:
+        for run in _runs_in(name, place, log, assumed)
+    }
+    _check_count(len(index_of))
+    for run in index_of:
         if arm := arms_of(run.path.parent.parent).get(run.path.name):
             run.sweep, run.arm = run.path.parent.parent, _printable(arm)
-    return runs, list(found.values())
+    return list(index_of), list(index_of.values())
+
+
+def _check_count(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise BadInputError(f"that makes {runs:,} runs, and the limit is {MAX_RUNS:,}")
 
 
 def _in_order_of_arms(logs: list[Path], arms_of: Callable[[Path], dict[str, str]]) -> list[Path]:
@@ -182,51 +190,84 @@ def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def _read_run(name: str, place: Path, log: Path, assumed: Mapping[str, Any]) -> RunData:
-    results = read_log(log, SCORE, RESULT_COLUMNS) if log.exists() else {}
-    if results and "epoch" not in results:
-        raise BadInputError(f"{log} has no column epoch")
-    run = RunData(name, place, "", results, read_metrics=lambda: _read_metrics(run))
-    if (learning := place / _LEARNING).exists():
-        run.read_learning = lambda: thinned(read_log(learning, "mean_loss", LEARNING_COLUMNS))
-
-    record = run_folder.read_record(place) if (place / run_folder.RECORD_NAME).exists() else {}
+def _runs_in(name: str, place: Path, log: Path, assumed: Mapping[str, Any]) -> list[RunData]:
+    """The run that a log belongs to, or each run of a table."""
+    results = read_table(log, SCORE, (*RESULT_COLUMNS, *_RUN_COLUMNS))
+    if len(results) and "epoch" not in results:
+        raise BadInputError(f"{log} has no column epoch, beside {listed(results.columns, 20)}")
     config = _read_settings(place / run_folder.CONFIG_NAME)
+
+    def read_episodes() -> pandas.DataFrame:
+        return read_table(place / _LEARNING, "mean_loss", (*LEARNING_COLUMNS, *_RUN_COLUMNS))
+
+    keys = results.filter(_RUN_COLUMNS)
+    if len(keys.columns) < len(_RUN_COLUMNS) and (keys.nunique() <= 1).all():
+        run = RunData(name, place, "", as_log(results), lambda: thinned(as_log(read_episodes())))
+        run.read_metrics = lambda: _read_metrics(run)
+        _describe(run, config, assumed)
+        return [run]
+
+    episodes = functools.cache(lambda: _by_run(read_episodes(), place / _LEARNING))
+
+    def run_of(environment: str, seed: int, rows: Log) -> RunData:
+        run = RunData(_printable(f"{name}/{environment}_seed{seed}"), place, "", rows, seed=seed)
+        run.read_learning = lambda: thinned(episodes().get((environment, seed), {}))
+        run.environment, run.arm = _printable(environment), "" if config else name
+        own = {"env" if config.get("env") else "rom": environment, "seed": seed}
+        _describe(run, config and config | own, assumed)
+        return run
+
+    return [run_of(*key, rows) for key, rows in _by_run(results, log).items()]
+
+
+def _by_run(table: pandas.DataFrame, path: Path) -> dict[tuple[str, int], Log]:
+    """A table's rows by environment and seed."""
+    if table.empty:
+        return {}
+    if table.reindex(columns=list(_RUN_COLUMNS)).isna().any(axis=None):
+        raise BadInputError(f"{path} holds several runs, so each row needs an environment and seed")
+    return {
+        (rows["environment"].iloc[0], int(rows["seed"].iloc[0])): as_log(rows)
+        for _, rows in table.groupby(list(_RUN_COLUMNS))
+    }
+
+
+def _describe(run: RunData, config: dict[str, Any], assumed: Mapping[str, Any]) -> None:
+    """Add what the run's other files say of it, or else what the user has said."""
+    place, results = run.path, run.results
+    record = run_folder.read_record(place) if (place / run_folder.RECORD_NAME).exists() else {}
     run.finished = bool(record["finished"]) if "finished" in record else None
-    environment = record.get("environment") or config.get("env") or config.get("rom")
-    run.environment = _printable(str(environment or _old_game(place, assumed)))
+    named = run.environment or record.get("environment") or config.get("env") or config.get("rom")
+    run.environment = _printable(str(named or _old_game(place, assumed)))
     is_atari = "rom" in config or not config.get("env")
     run.references = reference_scores(run.environment) if is_atari else {}
     if config:
         _add_settings(run, config, is_atari)
-    elif results and "step" not in results and "steps_per_epoch" in assumed:
+    elif "epoch" in results and "step" not in results and "steps_per_epoch" in assumed:
         results["step"] = results["epoch"] * assumed["steps_per_epoch"]
         results["frames"] = results["step"] * _OLD_FRAME_SKIP
-    return run
 
 
 def _read_metrics(run: RunData) -> dict[str, Log]:
-    points = collections.defaultdict(list)
-    for name, columns in (("metrics.csv", MetricRow._fields), ("info.csv", InfoRow._fields)):
-        if (path := run.path / name).is_file():
-            for row in rows_of(path, LogFile(path).read(), columns):
-                for phase, metric, value in metrics_in(
-                    name, row | {"name": plain_text(row["name"])}
-                ):
-                    points[f"{phase}/{metric}"].append((float(row["step"]), value))
+    points = pandas.DataFrame(
+        [
+            (f"{phase}/{metric}", row["step"], value)
+            for log_name in ("metrics.csv", "info.csv")
+            for row in read_rows(run.path / log_name, COLUMNS[log_name])
+            for phase, metric, value in metrics_in(log_name, row)
+        ],
+        columns=["name", "step", "value"],
+    )
     metrics = {}
-    for name, pairs in points.items():
-        steps, values = np.array(pairs).T
-        is_test = name.startswith("test/")
-        if is_test:  # an evaluation's episodes share one step
-            steps, index, counts = np.unique(steps, return_inverse=True, return_counts=True)
-            values = np.bincount(index, values) / counts
-        log = {"step": steps, "value": np.where(np.isfinite(values), values, np.nan)}
-        metrics[name] = log = log if is_test else thinned(log)
+    for name, rows in points.set_index("name").groupby("name"):
+        is_test = str(name).startswith("test/")
+        # An evaluation's episodes share one step.
+        log = as_log(rows.groupby("step").mean().reset_index() if is_test else rows)
+        metrics[str(name)] = log = log if is_test else thinned(log)
         # These logs count only steps, so the other axes come from the phase's main log.
         main = run.results if is_test else run.learning
         for axis in main.keys() & {"frames", "seconds", "epoch"}:
-            if "step" in main:
+            if "step" in main and "step" in log:
                 log[axis] = np.interp(log["step"], main["step"], main[axis])
     return metrics
 

@@ -3,7 +3,7 @@
 import csv
 import functools
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,14 +11,14 @@ from glueq.common.errors import BadInputError
 from glueq.storage.files import plain_signs
 
 NO_VALUE = ("", "None", "nan", "NaN", "NAN", "-nan", "NA", "N/A", "#N/A", "n/a", "null", "NULL")
+TEXT_COLUMNS = ("protocol", "phase", "name", "environment")
+COUNTS = ("epoch", "num_episodes", "step", "frames", "length", "seed")
 
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 100
-_COUNTS = ("epoch", "num_episodes", "step", "frames", "length")
-_PLAIN_CELLS = dict.fromkeys(_COUNTS, r"\d+") | {"protocol": r"[\w-]*"}
-_OTHER_NAMES = {"total_time": "seconds"}  # the optimality tightening fork's
-
-_TEXT_COLUMNS = ("protocol", "phase", "name")
+_DIGIT = re.compile(r"\b\d")
+_PLAIN_CELLS = dict.fromkeys(COUNTS, r"\d+") | dict.fromkeys(TEXT_COLUMNS, r'[^,"]*')
+_NAMES_IN_FORKS = {"total_time": "seconds", "reward_per_episode": "reward_per_epoch"}
 
 
 class NumberStyle(NamedTuple):
@@ -29,8 +29,15 @@ class NumberStyle(NamedTuple):
 
     def fits(self, column: str, cell: str) -> bool:
         """Whether the cell is written so. A count has no fraction, which tells 250,000 apart."""
-        pattern = _number_pattern(self, column in _COUNTS)
+        pattern = _number_pattern(self, column in COUNTS)
         return cell in NO_VALUE or pattern.fullmatch(cell) is not None
+
+    def value(self, cell: str) -> int | float | None:
+        """The number in a cell that fits. A NaN that was logged is a value."""
+        if cell in NO_VALUE and not cell.lower().endswith("nan"):
+            return None
+        number = float(cell.replace(self.thousands, "").replace(self.decimal, "."))
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 @functools.cache
@@ -38,7 +45,7 @@ def _number_pattern(style: NumberStyle, is_count: bool) -> re.Pattern[str]:
     decimal, thousands = map(re.escape, style)
     fraction = f"({decimal}0{{1,2}})?" if is_count else rf"({decimal}\d*)?"
     whole = rf"(\d+|[1-9]\d{{0,2}}({thousands}\d{{3}})+)"
-    powers = rf"\d*({decimal}\d*)?e[+-]?\d+"
+    powers = rf"(\d+({decimal}\d*)?|{decimal}\d+)e[+-]?\d+"
     return re.compile(rf"[+-]?({whole}{fraction}|{decimal}\d+|{powers}|inf)", re.I | re.ASCII)
 
 
@@ -66,17 +73,20 @@ class Cell(NamedTuple):
 
 def find_header(path: Path, lines: list[str], key: str) -> Header:
     """The first line that names the column `key`. Any above it are titles."""
+    widest: list[str] = []
     for number, line in enumerate(lines[:_MAX_TITLE_LINES], 1):
         for separator in _SEPARATORS:
-            names = [_column_name(cell) for cell in _split(line, separator)]
+            cells = _split(line, separator)
+            names = _column_names(cells)
             if key in names and len(names) > 1:
                 return Header(number, separator, names)
+            widest = max(widest, list(filter(None, cells)), key=len)
     if any("\0" in line for line in lines[:1]):
         raise BadInputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8")
-    raise BadInputError(
-        f"{path} has no header with a column {key} in its first {_MAX_TITLE_LINES} lines; "
-        "its cells must be parted by commas, semicolons, tabs or bars"
-    )
+    found = "its cells must be parted by commas, semicolons, tabs or bars"
+    if len(widest) > 1:
+        found = f"its columns are {', '.join(widest)!r:.300}"
+    raise BadInputError(f"{path} has no header with a column {key}; {found}")
 
 
 def are_plain(header: Header, lines: Iterable[str]) -> bool:
@@ -86,10 +96,11 @@ def are_plain(header: Header, lines: Iterable[str]) -> bool:
     return header.separator == "," and all(map(row.fullmatch, lines))
 
 
-def cells_below(
+def rows_below(
     path: Path, header: Header, lines: Iterable[str], wanted: Collection[str]
-) -> Iterable[Cell]:
-    """The cells of the wanted columns, in the lines that follow the header."""
+) -> Iterator[list[Cell]]:
+    """The wanted columns' cells, for each line that follows the header."""
+    places = {name: header.names.index(name) for name in wanted if name in header.names}
     for number, line in enumerate(lines, header.line + 1):
         cells = header.cells(line)
         if any(cells[len(header.names) :]):
@@ -97,13 +108,18 @@ def cells_below(
                 f"line {number} of {path} has {len(cells)} cells, but the header has "
                 f"{len(header.names)}; numbers with commas need quotes, or another separator"
             )
-        for name, text in zip(header.names, cells, strict=False):
-            if name in wanted and _column_name(text) != name:  # joined logs repeat their header
-                yield Cell(number, name, plain_signs(text))
+        if _DIGIT.search(line) is None and _column_names(cells) == header.names:
+            continue  # joined logs repeat their header
+        cells += [""] * (len(header.names) - len(cells))
+        yield [
+            Cell(number, name, cells[place] if name in TEXT_COLUMNS else plain_signs(cells[place]))
+            for name, place in places.items()
+        ]
 
 
 def number_style(path: Path, separator: str, cells: list[Cell]) -> NumberStyle:
-    """The one way of writing numbers that fits all the cells."""
+    """The one way of writing numbers that fits all the cells that hold a number."""
+    cells = [cell for cell in cells if any(s.fits(cell.column, cell.text) for s in (POINT, COMMA))]
     misfits = {
         style: [cell for cell in cells if not style.fits(cell.column, cell.text)]
         for style in (POINT, COMMA)
@@ -125,7 +141,7 @@ def number_style(path: Path, separator: str, cells: list[Cell]) -> NumberStyle:
 
 def not_a_number(path: Path, cell: Cell) -> BadInputError:
     """The error for a cell that should hold a number."""
-    kind = "a whole number" if cell.column in _COUNTS else "a number written as the others are"
+    kind = "a whole number" if cell.column in COUNTS else "a number written as the others are"
     return BadInputError(
         f"line {cell.line} of {path}: {cell.column} is {cell.text!r:.40}, which is not {kind}"
     )
@@ -139,62 +155,9 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _column_name(cell: str) -> str:
+def _column_names(cells: list[str]) -> list[str]:
     """`Mean Q`, `meanQ` and `# mean-q` are all `mean_q`."""
-    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower())
-    name = "_".join(words)
-    return _OTHER_NAMES.get(name, name)
-
-
-Row = dict[str, int | float | str]
-
-
-def looks_unedited(content: bytes) -> bool:
-    """Whether it has a plain header, and then plain rows in the order of training."""
-    header, *rows = content.removesuffix(b"\n").split(b"\n")
-    names = header.decode("ascii", "replace").split(",")
-    if not content.endswith(b"\n") or b"\r" in content or not _order_column(names):
-        return False
-    place = names.index(_order_column(names))
-    try:
-        order = [int(row.split(b",", place + 1)[place]) for row in rows]
-    except (ValueError, IndexError):
-        return False
-    return b'"' not in content and order == sorted(order)
-
-
-def read_rows(path: Path, content: bytes, columns: Sequence[str]) -> list[Row]:
-    """An edited log's rows in the order of training, with those of `columns` that it has."""
-    try:
-        lines = re.split(r"\r\n?|\n", content.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise BadInputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
-    header = find_header(path, lines, columns[0])
-    names = [name for name in columns if name in header.names]
-    by_line: dict[int, dict[str, Cell]] = {}
-    for cell in cells_below(path, header, lines[header.line :], names):
-        by_line.setdefault(cell.line, {})[cell.column] = cell
-    # No log leaves its last column empty, so such a line is blank or half written.
-    last = columns[-1] if columns[-1] in names else _order_column(names) or names[-1]
-    whole = [cells for cells in by_line.values() if len(cells) == len(names) and cells[last].text]
-    numbers = [cell for row in whole for cell in row.values() if cell.column not in _TEXT_COLUMNS]
-    style = number_style(path, header.separator, numbers)
-    rows = [{name: _value(cells[name], style) for name in names} for cells in whole]
-    order = _order_column(names)
-    for cells in whole:
-        if order and cells[order].text in NO_VALUE:
-            raise not_a_number(path, cells[order])
-    return sorted(rows, key=lambda row: row[order]) if order else rows
-
-
-def _value(cell: Cell, style: NumberStyle) -> int | float | str:
-    if cell.column in _TEXT_COLUMNS:
-        return cell.text
-    if cell.text in NO_VALUE:
-        return "nan" if cell.text.lower().endswith("nan") else ""
-    number = float(cell.text.replace(style.thousands, "").replace(style.decimal, "."))
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
-
-
-def _order_column(names: Sequence[str]) -> str:
-    return next((name for name in ("epoch", "step") if name in names), "")
+    spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower() for cell in cells)
+    names = ["_".join(re.findall(r"[^\W_]+", cell)) for cell in spaced]
+    own_names = {fork: own for fork, own in _NAMES_IN_FORKS.items() if own not in names}
+    return [own_names.get(name, name) for name in names]

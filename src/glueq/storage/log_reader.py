@@ -1,9 +1,10 @@
 """Reading a CSV log by column name: glueq's or deep_q_rl's, growing or saved by a spreadsheet."""
 
+import contextlib
 import io
 import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -15,85 +16,161 @@ from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.storage import log_layout
 from glueq.storage.files import plain_signs
-from glueq.storage.log_layout import Header, NumberStyle
+from glueq.storage.log_layout import TEXT_COLUMNS, Header
+from glueq.storage.log_record import MAX_LOG_BYTES, path_to_read
+from glueq.storage.logs import plain_text
 
 Log: TypeAlias = dict[str, NDArray[np.float64]]
 """Columns of one length, in the order of training. NaN stands for no value."""
 
-MAX_LOG_BYTES = 4 * 2**30
+Row: TypeAlias = dict[str, Any]
+"""One row's numbers and text, by column. None stands for no value."""
 
 _SAMPLE_BYTES = 2**16
-_RISING = ("step", "epoch", "frames", "seconds")
+_POSITIONS = ("step", "epoch")
+_RISING = (*_POSITIONS, "frames", "seconds")
+_ESSENTIAL = (*_POSITIONS, "seed", "reward_per_epoch")  # an unreadable cell of these is refused
 
 
-def read_log(path: Path, key: str, wanted: Collection[str]) -> Log:
-    """A log's wanted columns that hold a value. The header must name the column `key`."""
-    try:
-        with path.open("rb") as file:
-            columns = _read(path, file, key, wanted)
-    except OSError as error:
-        raise BadInputError(f"cannot read {path}: {error.strerror}") from None
-    log, has_value = {}, np.zeros(1, bool)
-    for name, column in columns.items():
+def read_table(
+    path: Path, key: str, wanted: Collection[str], content: bytes | None = None
+) -> pandas.DataFrame:
+    """A log's wanted columns, in the order of training. The header must name the column `key`.
+
+    `content`, if it is given, stands for the file's bytes.
+    """
+    with _opened(path, content) as file:
+        table = _LogText(path, file, key, wanted).table() if file else pandas.DataFrame()
+    # Empty rows have no position, and nor do the sums and means that people put below a table.
+    positions = [name for name in _POSITIONS if name in table and table[name].notna().any()]
+    is_row = (table[positions] if positions else table).notna().any(axis=1)
+    if not is_row.all():
+        table = table[is_row]
+    order = next((name for name in _RISING if name in table and table[name].notna().all()), None)
+    if order and not table[order].is_monotonic_increasing:
+        table = table.sort_values(order, kind="stable")
+    return table.reset_index(drop=True)
+
+
+def as_log(table: pandas.DataFrame) -> Log:
+    """The table's columns of numbers that hold a finite value."""
+    log = {}
+    for name in table.columns.drop(list(TEXT_COLUMNS), errors="ignore"):
+        column = table[name].to_numpy(np.float64)
         if (finite := np.isfinite(column)).any():
             log[name] = column if finite.all() else np.where(finite, column, np.nan)
-            has_value = has_value | finite
-    if not has_value.all():
-        log = {name: column[has_value] for name, column in log.items()}
-    order = next((log[name] for name in _RISING if name in log), None)
-    if order is not None and (order[1:] < order[:-1]).any():
-        rows = np.argsort(order, kind="stable")
-        log = {name: column[rows] for name, column in log.items()}
     return log
 
 
-def _read(path: Path, file: BinaryIO, key: str, wanted: Collection[str]) -> Log:
-    size = os.fstat(file.fileno()).st_size  # what a live run adds from here on is left out
-    if size > MAX_LOG_BYTES:
-        raise BadInputError(f"{path} is larger than the limit of {MAX_LOG_BYTES // 2**30} GiB")
-    if not size:
-        return {}
-    head = file.read(min(size, _SAMPLE_BYTES)).splitlines(keepends=True)
-    header = log_layout.find_header(path, [_text(line) for line in head], key)
-    used = {index: name for index, name in enumerate(header.names) if name in wanted}
-    for name in used.values():
-        if header.names.count(name) > 1:
-            raise BadInputError(f"{path} has two columns named {name}")
+def read_rows(path: Path, columns: Sequence[str], content: bytes | None = None) -> list[Row]:
+    """A log's rows in the order of training, with those of `columns` that it has.
 
-    start = sum(map(len, head[: header.line]))
-    end = _end_of_whole_rows(file, header, start, size)
-    file.seek(end - 1)
-    if end > start and file.read(1) not in b"\r\n" and header.names[-1] in wanted:
-        logger.warning(
-            f"{path} ends without a line end, so its last {header.names[-1]} may be cut short"
-        )
+    It is slower than `read_table`, but it tells an empty cell from a NaN that was logged. The
+    header must name the first of `columns`.
+    """
+    with _opened(path, content) as file:
+        rows = list(_LogText(path, file, columns[0], columns).rows()) if file else []
+    order = next((name for name in _POSITIONS if any(row.get(name) for row in rows)), None)
+    if order is None:
+        return [row for row in rows if any(value is not None for value in row.values())]
+    return sorted((row for row in rows if row[order] is not None), key=lambda row: row[order])
 
-    line_ends = itertools.accumulate(map(len, head))
-    whole_lines = sum(each <= min(end, _SAMPLE_BYTES - 1) for each in line_ends)
-    rows = list(map(_text, head[header.line : whole_lines]))
-    odd_rows = [] if log_layout.are_plain(header, rows) else rows
-    sample = list(log_layout.cells_below(path, header, odd_rows, wanted))
-    style = log_layout.number_style(path, header.separator, sample)
-    spelt_names = header.cells(_text(head[header.line - 1]))
-    file.seek(start)
+
+@contextlib.contextmanager
+def _opened(path: Path, content: bytes | None) -> Iterator[BinaryIO | None]:
+    """None for a log that is empty, or that the run has not begun."""
     try:
+        if content is None and (source := path_to_read(path)).exists():
+            with source.open("rb") as file:
+                yield file if file.read(1) else None
+        else:
+            yield io.BytesIO(content) if content else None
+    except OSError as error:
+        raise BadInputError(f"cannot read {path}: {error.strerror}") from None
+
+
+class _LogText:
+    """An open log: its header, how it writes numbers, and where its whole rows lie."""
+
+    def __init__(self, path: Path, file: BinaryIO, key: str, wanted: Collection[str]) -> None:
+        size = file.seek(0, os.SEEK_END)  # what a live run adds from here on is left out
+        if size > MAX_LOG_BYTES:
+            raise BadInputError(f"{path} is larger than the limit of {MAX_LOG_BYTES // 2**30} GiB")
+        file.seek(0)
+        head = file.read(min(size, _SAMPLE_BYTES)).splitlines(keepends=True)
+        header = log_layout.find_header(path, [_text(line) for line in head], key)
+        self._path, self._file, self._header = path, file, header
+        self._names = [name for name in wanted if name in header.names]
+        for name in self._names:
+            if header.names.count(name) > 1:
+                raise BadInputError(f"{path} has two columns named {name}")
+
+        self._start = sum(map(len, head[: header.line]))
+        self._end = end = _end_of_whole_rows(file, header, self._start, size)
+        file.seek(end - 1)
+        if end > self._start and file.read(1) not in b"\r\n" and header.names[-1] in wanted:
+            logger.warning(
+                f"{path} ends without a line end, so its last {header.names[-1]} may be cut short"
+            )
+
+        line_ends = itertools.accumulate(map(len, head))
+        whole_lines = sum(each <= min(end, _SAMPLE_BYTES - 1) for each in line_ends)
+        lines = list(map(_text, head[header.line : whole_lines]))
+        odd_lines = [] if log_layout.are_plain(header, lines) else lines
+        rows = log_layout.rows_below(path, header, odd_lines, self._names)
+        self._sample = [cell for row in rows for cell in row if cell.column not in TEXT_COLUMNS]
+        self._style = log_layout.number_style(path, header.separator, self._sample)
+
+    def table(self) -> pandas.DataFrame:
+        types = {name: object if name in TEXT_COLUMNS else np.float64 for name in self._names}
+        if all(self._style.fits(cell.column, cell.text) for cell in self._sample):
+            with contextlib.suppress(ValueError):  # pandas does not say which cell it refused
+                return self._parsed_by_pandas(types)
+        return pandas.DataFrame(self.rows(), columns=self._names).astype(types)
+
+    def rows(self) -> Iterator[Row]:
+        lines = io.TextIOWrapper(self._body(), "utf-8", "replace")
+        unreadable = []
+        for cells in log_layout.rows_below(self._path, self._header, lines, self._names):
+            row: Row = dict.fromkeys(self._names)
+            for cell in cells:
+                if cell.column in TEXT_COLUMNS:
+                    row[cell.column] = plain_text(cell.text) or None
+                elif self._style.fits(cell.column, cell.text):
+                    row[cell.column] = self._style.value(cell.text)
+                elif cell.column in _ESSENTIAL:
+                    raise log_layout.not_a_number(self._path, cell)
+                else:
+                    unreadable.append(cell)
+            yield row
+        if unreadable:
+            others = f", as do {len(unreadable) - 1:,} more" * (len(unreadable) > 1)
+            fault = log_layout.not_a_number(self._path, unreadable[0])
+            logger.warning(f"{fault}; that cell counts as empty{others}")
+
+    def _parsed_by_pandas(self, types: dict[str, Any]) -> pandas.DataFrame:
+        header, style = self._header, self._style
+        names = [name if name in types else f"#{n}" for n, name in enumerate(header.names)]
+        # The parser drops this mark wherever it stands, so only a file that uses it gets it.
+        has_thousands = any(style.thousands in cell.text for cell in self._sample)
         table = pandas.read_csv(
-            _PlainSigns(io.BufferedReader(_Span(file, end - start)), "utf-8", "replace", ""),
+            _PlainSigns(self._body(), "utf-8", "replace", ""),
             sep=header.separator,
             header=None,
-            names=range(len(header.names)),
-            usecols=list(used),
+            names=names,
+            usecols=self._names,
             index_col=False,
-            dtype=np.float64,
+            dtype=types,
             decimal=style.decimal,
-            # The parser drops this mark wherever it stands, so only a file that uses it gets it.
-            thousands=style.thousands if any(style.thousands in c.text for c in sample) else None,
-            na_values=[*log_layout.NO_VALUE, *spelt_names],
+            thousands=style.thousands if has_thousands else None,
+            na_values=log_layout.NO_VALUE,
             skipinitialspace=True,
         )
-    except ValueError as error:
-        raise _first_fault(path, header, style, wanted, error) from None
-    return {name: table[index].to_numpy() for index, name in used.items()}
+        return table[self._names]
+
+    def _body(self) -> io.BufferedReader:
+        self._file.seek(self._start)
+        return io.BufferedReader(_Span(self._file, self._end - self._start))
 
 
 def _end_of_whole_rows(file: BinaryIO, header: Header, start: int, size: int) -> int:
@@ -120,18 +197,6 @@ def _is_half_written(header: Header, lines: list[bytes]) -> bool:
         return float(last[-1].replace(",", ".")) < earlier and header.names[-1] in _RISING
     except ValueError:
         return True
-
-
-def _first_fault(
-    path: Path, header: Header, style: NumberStyle, wanted: Collection[str], error: ValueError
-) -> BadInputError:
-    """The fast parser does not say where it failed, so the file is read again, slowly."""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        lines = (line.rstrip("\n") for line in itertools.islice(file, header.line, None))
-        for cell in log_layout.cells_below(path, header, lines, wanted):
-            if not style.fits(cell.column, cell.text):
-                return log_layout.not_a_number(path, cell)
-    return BadInputError(f"{path} cannot be read as CSV: {' '.join(str(error).split()):.200}")
 
 
 def _text(line: bytes) -> str:

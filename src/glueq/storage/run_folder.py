@@ -20,7 +20,8 @@ from glueq.storage.checkpoints import CheckpointStore
 from glueq.storage.config_file import read_config, write_config
 from glueq.storage.files import check_version, write_atomically, writing
 from glueq.storage.locks import LOCK_NAME, Lock
-from glueq.storage.logs import CsvLog, LogFile, LogMark
+from glueq.storage.log_record import LogMark, RecordedLog, upgraded_log_mark
+from glueq.storage.logs import CsvLog, LogFile
 from glueq.storage.network_file import BEST_NAME, NetworkFile, read_network, write_network
 
 CODE_FOLDER_NAME = "code"
@@ -45,12 +46,12 @@ class RunStore:
     def __init__(self) -> None:
         self.record: dict[str, Any] = {}
         self.unwritten_network: NetworkFile | None = None  # the best, where no file holds it
-        self.logs: dict[str, CsvLog] = {}
-        self.results = self._add_log("results.csv", logs.EpochRow._fields)
-        self.learning = self._add_log("learning.csv", logs.EpisodeRow._fields)
-        self.info = self._add_log("info.csv", logs.InfoRow._fields)
-        self.metrics = self._add_log("metrics.csv", logs.MetricRow._fields)
-        self.actions = self._add_log("actions.csv", ())
+        self.logs = {name: self._new_log(name, columns) for name, columns in logs.COLUMNS.items()}
+        self.results = self.logs["results.csv"]
+        self.learning = self.logs["learning.csv"]
+        self.info = self.logs["info.csv"]
+        self.metrics = self.logs["metrics.csv"]
+        self.actions = self.logs["actions.csv"]
 
     def close(self) -> None:
         pass
@@ -77,10 +78,8 @@ class RunStore:
     def rewind_logs(self, marks: Mapping[str, Any]) -> None:
         pass
 
-    def _add_log(self, name: str, columns: Sequence[str]) -> CsvLog:
-        file = logs.LogFile(self.path / name) if self.path else logs.LogInMemory()
-        self.logs[name] = CsvLog(file, columns)
-        return self.logs[name]
+    def _new_log(self, name: str, columns: Sequence[str]) -> CsvLog:
+        return CsvLog(logs.LogInMemory(), columns)
 
 
 def keep_code(run: Path, sources: Mapping[str, Source]) -> None:
@@ -193,6 +192,7 @@ class RunFolder(RunStore):
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._recorded_logs: dict[str, RecordedLog] = {}
         super().__init__()
         self._events = LogFile(path / EVENTS_NAME)
         self._writes_networks = True
@@ -232,6 +232,8 @@ class RunFolder(RunStore):
         return cls(path)
 
     def close(self) -> None:
+        for log in self._recorded_logs.values():
+            log.close()
         self._lock.release()
 
     def write_logs_only(self) -> None:
@@ -273,20 +275,23 @@ class RunFolder(RunStore):
         return next(reversed(epoch_networks(self.path).values()), None)
 
     def sync_logs(self) -> dict[str, Any]:
-        for name in (*self.logs, EVENTS_NAME):
-            LogFile(self.path / name).sync()
-        marks = {name: list(log.mark) for name, log in self.logs.items()}
+        self._events.sync()
+        marks = {name: log.sync()._asdict() for name, log in self._recorded_logs.items()}
         return marks | {EVENTS_NAME: self._events.size_bytes}
 
     def rewind_logs(self, marks: Mapping[str, Any]) -> None:
-        for name, log in self.logs.items():
-            mark = marks.get(name, 0)
-            log.rewind(LogMark(mark) if isinstance(mark, int) else LogMark(*mark))
+        for name, log in self._recorded_logs.items():
+            mark = marks.get(name, {})
+            log.rewind(LogMark(**mark) if isinstance(mark, dict) else upgraded_log_mark(log, mark))
         size_bytes = marks.get(EVENTS_NAME, 0)
         # It only repeats the others, so one that has lost its end may begin again.
         self._events.truncate(size_bytes if self._events.size_bytes >= size_bytes else 0)
         self.results.touch()
         self.learning.touch()
+
+    def _new_log(self, name: str, columns: Sequence[str]) -> CsvLog:
+        self._recorded_logs[name] = RecordedLog(self.path / name, columns)
+        return self._recorded_logs[name]
 
 
 def _unwritable(path: Path, error: OSError) -> BadInputError:

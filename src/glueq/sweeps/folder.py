@@ -138,7 +138,10 @@ class SweepFolder:
 
 def record_arm(folder: SweepFolder, run_name: str, arm: str) -> None:
     """Note the run's arm, so that plots and reports can use its name."""
-    CsvLog(LogFile(folder.arms), ("arm", "folder")).append((arm, f"runs/{run_name}"))
+    file = LogFile(folder.arms)
+    if file.read()[-1:] not in (b"", b"\n"):  # an editor has saved it
+        file.append(b"\n")
+    CsvLog(file, ("arm", "folder")).append((arm, f"runs/{run_name}"))
 
 
 def arms_by_run(folder: SweepFolder) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """How each run is doing, from what Ray says and what its folder holds, and the view of that."""
 
 import collections
-import csv
 import dataclasses
 import os
 import time
@@ -17,7 +16,8 @@ from rich.text import Text
 from glueq.common.notices import logger
 from glueq.common.terminal import duration, short_path
 from glueq.progress import Display
-from glueq.storage.logs import rows_of
+from glueq.storage.log_reader import read_rows
+from glueq.storage.log_record import path_to_read
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.planning import PlannedRun
 from glueq.sweeps.worker import Attempt
@@ -80,12 +80,13 @@ def _numbers(
 ) -> list[tuple[float, ...]]:
     """Nothing if the file is not there yet, or is being cut back to a checkpoint."""
     try:
+        path = path_to_read(path)
         with path.open("rb") as file:
             content = file.readline()
             content += "".join(_tail(path)[1:][-2:]).encode() if last_only else file.read()
-        rows = rows_of(path, content, columns)
+        rows = read_rows(path, columns, content)
         return [tuple(float(row[name]) for name in columns) for row in rows]
-    except (OSError, ValueError, LookupError, TypeError, csv.Error):
+    except (OSError, ValueError, LookupError, TypeError):
         return []
 
 
