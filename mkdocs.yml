@@ -9,7 +9,7 @@ exclude_docs: |
   __pycache__/
 not_in_nav: |
   /src/
-  /results/
+  /benchmarks/
 validation:
   omitted_files: warn
   absolute_links: warn

@@ -23,14 +23,14 @@ from glueq.storage.network_file import or_shipped
 from glueq.sweeps.folder import SweepFolder, record_arm
 from glueq.sweeps.grid import games_named
 
-REFERENCE = Path(__file__).parent.parent / "results" / "reference"
+REFERENCE = Path(__file__).parent / "results" / "reference"
 ARMS = {"baseline": 7, "shorter returns": 3, "one step": 1}  # and the n_step of each
 EPISODES = 2000
 
 
 def write_sweep(path: Path, games: list[str], seeds: int, epochs: int, steps: int) -> None:
     random, folder = np.random.default_rng(0), SweepFolder(path)
-    config = read_config(REFERENCE / "pong-1" / "config.toml")
+    config = read_config(REFERENCE / "pong" / "config.toml")
     del config["target_score"]
     episodes = ",".join(EpisodeRow._fields) + "\n"
     for step in np.linspace(0, steps, EPISODES + 1, dtype=int)[1:]:

@@ -12,7 +12,7 @@ OUTSIDE = (
     "README.md",
     "CHANGELOG.md",
     "examples/*.*",
-    "results/*/README.md",
+    "benchmarks/results/**/README.md",
     "src/glueq/analysis/**/*.md",
 )
 
