@@ -14,7 +14,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from glueq.common.errors import BadInputError
@@ -26,6 +26,7 @@ from glueq.experiment import evaluation
 from glueq.sweeps.config import Choices, Range, SweepFile, SweepSettings
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import REPEATS, SweepRun, as_text, list_runs
+from glueq.sweeps.journal import open_journal
 from glueq.sweeps.planning import PlannedRun
 from glueq.sweeps.status import Status, SweepProgress
 
@@ -166,6 +167,7 @@ class Trials:
             self.study.sampler = optuna.samplers.TPESampler(seed=seed)
             trial = self.study.ask()
             try:
+                self._set_aside_runs_of(trial.number)
                 self._begin(trial)
             except BadInputError as error:  # such as two ranges whose draws conflict
                 self._fail(trial, str(error))
@@ -187,6 +189,13 @@ class Trials:
         statuses = self._add_runs(trial.number, drawn)
         self._open.append(_OpenTrial(trial, statuses, tests_reported))
         self._unsent += [status for status in statuses if status.state == "waiting"]
+
+    def _set_aside_runs_of(self, number: int) -> None:
+        """A new trial has runs already if the journal has lost the trial that had its number."""
+        _, example = next(self._space.examples())
+        for run in runs_of(label_of(number), example):
+            if self._folder.run(run.name).exists():
+                self._folder.set_aside(run.name)
 
     def _recall(self, trial: FrozenTrial) -> None:
         if trial.state in (TrialState.COMPLETE, TrialState.PRUNED):
@@ -285,7 +294,7 @@ def _open_study(
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     median = optuna.pruners.MedianPruner(n_startup_trials=_TRIALS_BEFORE_PRUNING)
     try:
-        storage = JournalStorage(JournalFileBackend(str(folder.study)))
+        storage = open_journal(folder.study)
         study = optuna.create_study(
             storage=storage,
             pruner=median if prunes else optuna.pruners.NopPruner(),

@@ -191,6 +191,29 @@ def test_a_stopped_search_goes_on_as_if_unbroken_and_refuses_another_space(
     assert "pays.py has changed since trial 0" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("damage", ["torn", "zeros", "torn midway", "lock"])
+def test_a_search_goes_on_whatever_a_crash_left_of_its_journal(damage, capsys):
+    search = [*SEARCH, "--epochs=1", "--parallel-trials=1"]
+    assert cli.main([*search, "--trials=2"]) == 0
+    journal, drawn = Path("out/study.log"), [trial.params for trial in study().trials]
+    whole = journal.read_bytes()
+    middle = whole.rindex(b'"trial_id":0')
+    torn_midway = whole[:middle] + whole[middle + 9 :]
+    journal.write_bytes(
+        {"torn": whole[:-9], "zeros": whole + bytes(99), "torn midway": torn_midway}.get(
+            damage, whole
+        )
+    )
+    if damage == "lock":
+        Path("out/study.log.lock").symlink_to(Path("before the move/study.log").absolute())
+    assert cli.main([*search, "--trials=3"]) == 0
+    assert states() == ["COMPLETE"] * 3
+    assert drawn[0] == study().trials[0].params
+    assert ("is kept as study.log.damaged_1" in capsys.readouterr().err) == (damage != "lock")
+    assert len(list(Path("out").glob("superseded/trial_1_*"))) == (damage == "torn midway")
+    assert not Path("out/study.log.lock").is_symlink()
+
+
 def test_where_every_trial_fails_the_status_is_1_and_the_same_command_tries_more(capsys):
     for count in (2, 4):
         assert cli.main([*SEARCH, "--env-arg=price=7", "--trials=2"]) == 1
