@@ -1,10 +1,12 @@
 """Handing the runs to Ray, which places and retries them, and following them to their end."""
 
+import dataclasses
 import functools
 import math
+import pickle
+import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -20,6 +22,9 @@ from glueq.sweeps.status import Status, SweepProgress
 
 MAX_RETRIES = 100
 """How often a run may lose its worker or node. Each retry goes on from its checkpoint."""
+
+RETRY_SECONDS = 300.0
+"""A run that fails is tried on one other node after another, until those tries have taken this."""
 
 _POLL_SECONDS = 0.5
 _BOARD_SECONDS = 2.0
@@ -69,6 +74,16 @@ def check_fit(needs_of_runs: Mapping[str, Needs], can_grow: bool) -> None:
             logger.warning(f"{name} and runs like it wait for a node with {lacks[-1]}")
 
 
+@dataclasses.dataclass
+class _Task:
+    """A run that has been given to Ray, and the nodes on which it has failed."""
+
+    status: Status
+    needs: Needs
+    failed_on: list[str] = dataclasses.field(default_factory=list)
+    retry_seconds: float = 0.0
+
+
 def run_all(
     next_runs: Callable[[], Sequence[Status]],
     on_cluster: Callable[[Needs], Needs],
@@ -81,38 +96,53 @@ def run_all(
     board: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(worker.Board)
     board = board.options(scheduling_strategy=here).remote()
     retry: dict[str, Any] = {"max_retries": MAX_RETRIES, "retry_exceptions": [worker.RunLostError]}
-    train = ray.remote(**retry)(worker.train)
-    tasks: dict[Any, Status] = {}
+    train = ray.remote(**retry)(_portable_train())
+    tasks: dict[Any, _Task] = {}
+
+    def submit(task: _Task) -> None:
+        needs, avoided = task.needs, ",".join(task.failed_on)
+        asking = train.options(
+            num_cpus=needs.cores,
+            memory=needs.memory_bytes,
+            num_gpus=needs.gpus,
+            label_selector={"ray.io/node-id": f"!in({avoided})"} if avoided else None,
+        )
+        # Ray does not hide a node's GPUs from a task that asked for none.
+        hidden = {} if needs.gpus else {"CUDA_VISIBLE_DEVICES": ""}
+        tasks[asking.remote(pickle.dumps(task.status.job({**variables, **hidden})), board)] = task
+
     deadline = math.inf
     while time.monotonic() < deadline:
         for status in () if stop.signal_name else next_runs():
-            needs = on_cluster(status.plan.needs)
-            asking = train.options(
-                num_cpus=needs.cores, memory=needs.memory_bytes, num_gpus=needs.gpus
-            )
-            tasks[asking.remote(_job(status, needs, variables), board)] = status
+            submit(_Task(status, on_cluster(status.plan.needs)))
         if not tasks:
             break
-        for task in ray.wait(list(tasks), timeout=_POLL_SECONDS)[0]:
-            _conclude(tasks.pop(task), task, progress, bool(stop.signal_name))
+        for result in ray.wait(list(tasks), timeout=_POLL_SECONDS)[0]:
+            task = tasks.pop(result)
+            _conclude(task, result, bool(stop.signal_name))
+            if task.status.state == "waiting":
+                submit(task)
+            else:
+                progress.ended(task.status)
         if stopping := bool(stop.signal_name):
             if deadline == math.inf:
                 progress.say("Stopping: each run saves first.")
             deadline = min(deadline, time.monotonic() + STOP_GRACE_SECONDS + _BOARD_SECONDS)
-        pruned = {status.name for status in tasks.values() if status.is_pruned}
+        statuses = [task.status for task in tasks.values()]
+        pruned = {status.name for status in statuses if status.is_pruned}
         try:
             running = ray.get(board.running.remote(stopping, pruned), timeout=_BOARD_SECONDS)
         except ray.exceptions.RayError:  # it is starting, or Ray got the signal too and is gone
-            if stopping and not any(worker.is_in_use(each.path) for each in tasks.values()):
+            if stopping and not any(each.folder.is_running(each.name) for each in statuses):
                 break
             continue
-        for task, status in list(tasks.items()):
-            _follow(status, running.get(status.name), progress)
-            if stopping and status.state == "waiting":
-                ray.cancel(task)
-                del tasks[task]
+        for result, task in list(tasks.items()):
+            _follow(task, running.get(task.status.name))
+            if stopping and task.status.state == "waiting":
+                ray.cancel(result)
+                del tasks[result]
         progress.refresh()
-    for status in tasks.values():
+    for status in (task.status for task in tasks.values()):
         status.state = "stopped" if status.state == "running" else status.state
 
 
@@ -120,34 +150,57 @@ def _cause_of(error: Exception) -> str:
     return str(getattr(error, "cause", error)).strip().partition("\n")[0]
 
 
-def _job(status: Status, needs: Needs, variables: Mapping[str, str | None]) -> worker.Job:
-    # Ray does not hide a node's GPUs from a task that asked for none.
-    hidden = {} if needs.gpus else {"CUDA_VISIBLE_DEVICES": ""}
-    has_checkpoints = status.plan.config.output.write != "logs"
-    return worker.Job(
-        status.name, status.folder, has_checkpoints, Path.cwd(), {**variables, **hidden}
-    )
+def _portable_train() -> Callable[[bytes, Any], tuple[str, str, int | str, float]]:
+    """Ray sends a nested function whole, so even a node without glueq can say which node it is."""
+
+    def train(job: bytes, board: Any) -> tuple[str, str, int | str, float]:
+        node_id, began_at = ray.get_runtime_context().get_node_id(), time.monotonic()
+        try:
+            from glueq.sweeps.worker import train_for_ray
+        except ImportError as error:
+            return node_id, platform.node(), f"the node cannot import glueq ({error})", 0.0
+        outcome = train_for_ray(pickle.loads(job), board, node_id)
+        return node_id, platform.node(), outcome, time.monotonic() - began_at
+
+    return train
 
 
-def _follow(status: Status, attempt: worker.Attempt | None, progress: SweepProgress) -> None:
-    status.state = "waiting" if attempt is None else "running"
-    if attempt is not None:
-        if status.attempt not in (None, attempt):
-            logger.warning(f"{status.name} lost its worker, and resumes on {attempt.host}")
-        status.attempt = attempt
+def _follow(task: _Task, attempt: worker.Attempt | None) -> None:
+    status = task.status
+    if attempt is None or attempt.node_id in task.failed_on:
+        status.state = "waiting"
+        return
+    if status.attempt not in (None, attempt):
+        logger.warning(f"{status.name} lost its worker, and resumes on {attempt.host}")
+    status.state, status.attempt = "running", attempt
 
 
-def _conclude(status: Status, task: Any, progress: SweepProgress, stopping: bool) -> None:
+def _conclude(task: _Task, result: Any, stopping: bool) -> None:
+    """Give the run its final state, or leave it waiting if another node is to try it."""
+    status = task.status
     try:
-        exit_status = ray.get(task)
+        node_id, host, outcome, seconds = ray.get(result)
     except ray.exceptions.RayError as error:
         status.state, status.error = ("stopped", "") if stopping else ("failed", _cause_of(error))
     else:
-        if exit_status in (0, worker.TERMINATED):
-            status.state = "stopped" if exit_status else "finished"
-        else:
-            status.fail(exit_status)
+        if isinstance(outcome, int):
+            status.end(outcome)
+        else:  # an error of the run's own, from an earlier node, says more
+            status.state, status.error = "failed", status.error or f"on {host}, {outcome}"
+        if status.state == "failed":
+            task.retry_seconds += seconds if task.failed_on else 0.0
+            task.failed_on.append(node_id)
+            if not (stopping or status.is_pruned) and _may_try_elsewhere(task):
+                cause = status.error if isinstance(outcome, int) else outcome
+                logger.warning(f"{status.name} failed on {host}, and goes to another node: {cause}")
+                status.state, status.attempt = "waiting", None
     if status.is_pruned and status.state == "stopped":
         status.state = "pruned"
     status.read_logs()
-    progress.ended(status)
+
+
+def _may_try_elsewhere(task: _Task) -> bool:
+    """A faulty node is always free, and so would otherwise take and fail every run."""
+    others = (n for n in ray.nodes() if n["Alive"] and n["NodeID"] not in task.failed_on)
+    has_room = any(not task.needs.lacking_on(node["Resources"]) for node in others)
+    return has_room and task.retry_seconds < RETRY_SECONDS

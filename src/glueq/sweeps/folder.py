@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,19 +13,20 @@ from glueq.common.errors import BadInputError
 from glueq.storage import log_layout
 from glueq.storage.config_file import write_config
 from glueq.storage.files import check_version, write_atomically, writing
-from glueq.storage.locks import LOCK_NAME, Lock
+from glueq.storage.locks import LOCK_NAME, Lock, is_held
 from glueq.storage.logs import CsvLog, LogFile, plain_text
 from glueq.storage.run_folder import RECORD_NAME
 
 VERSION = 1
 
 _MARKER_NAME = "sweep.json"
+_EDIT_LOCK_NAME = ".edit.lock"
 _SUBFOLDERS = ("runs", "requests", "logs")
 
 
 @dataclasses.dataclass(frozen=True)
 class SweepFolder:
-    """The paths inside a sweep's folder, and its lock."""
+    """The paths inside a sweep's folder, and its locks."""
 
     path: Path
 
@@ -71,6 +73,10 @@ class SweepFolder:
 
     def check(self) -> None:
         """Refuse a newer glueq's sweep, and a folder in which a sweep would overwrite something."""
+        files = self.summary, self.arms, self.report, self.study, self.trials, self.best_config
+        names = (*_SUBFOLDERS, *(file.name for file in files), RECORD_NAME)
+        # These are listed first, since another process may be making the marker and then them.
+        taken = [name for name in names if (self.path / name).exists()]
         marker = self.path / _MARKER_NAME
         if marker.exists():
             try:
@@ -78,32 +84,41 @@ class SweepFolder:
             except (OSError, ValueError, LookupError, TypeError, RecursionError):
                 raise BadInputError(f"{marker} is damaged") from None
             check_version(self.path, "sweep folder", version, VERSION)
-            return
-        files = self.summary, self.arms, self.report, self.study, self.trials, self.best_config
-        for name in (*_SUBFOLDERS, *(file.name for file in files), RECORD_NAME):
-            if (self.path / name).exists():
-                raise BadInputError(
-                    f"{self.path} is no sweep's folder, yet holds {name}; choose another --run-dir"
-                )
+        elif taken:
+            raise BadInputError(
+                f"{self.path} is no sweep's folder, yet holds {taken[0]}; choose another --run-dir"
+            )
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        """Make the folder if need be, and keep other sweeps out of it."""
-        is_new = not self.path.exists()
-        lock = Lock(self.path / LOCK_NAME)
+    def editing(self) -> Iterator[None]:
+        """Make the folder if need be, and have it alone for a moment, as each of many tasks may."""
+        lock = Lock(self.path / _EDIT_LOCK_NAME)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            if not lock.acquire():
-                raise BadInputError(f"{self.path} is in use by a sweep that is still going")
+            lock.acquire(math.inf)
         except OSError as error:
             raise BadInputError(
                 f"cannot write the sweep's folder {self.path}: {error.strerror}"
             ) from None
         try:
-            write_atomically(self.path / _MARKER_NAME, b'{"version": %d}\n' % VERSION)
+            if is_held(self.path / LOCK_NAME):
+                raise BadInputError(f"{self.path} is in use by a sweep that is still going")
+            if not self.holds_sweep:
+                write_atomically(self.path / _MARKER_NAME, b'{"version": %d}\n' % VERSION)
             with writing(self.path):
                 for name in _SUBFOLDERS:
                     (self.path / name).mkdir(exist_ok=True)
+            yield
+        finally:
+            lock.release()
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Make the folder if need be, and keep other sweeps and new tasks out of it."""
+        is_new, lock = not self.path.exists(), Lock(self.path / LOCK_NAME)
+        with self.editing(), writing(self.path):
+            lock.acquire(math.inf)  # it is free, and only an editor may take it
+        try:
             yield
         except BadInputError:
             if is_new:
@@ -116,8 +131,14 @@ class SweepFolder:
     def write_request(self, name: str, settings: Mapping[str, Any]) -> None:
         write_config(self.request(name), settings)
 
+    def is_running(self, name: str) -> bool:
+        """Whether a process holds that run's folder."""
+        return is_held(self.run(name) / LOCK_NAME)
+
     def set_aside(self, name: str) -> None:
         """Make way for a run to begin again, and lose nothing of the old one."""
+        if self.is_running(name):
+            raise BadInputError(f"{self.run(name)} is in use by a run that is still going")
         places = (self.superseded / f"{name}_{number}" for number in itertools.count(1))
         place = next(each for each in places if not each.exists())
         with writing(place):
@@ -131,7 +152,7 @@ class SweepFolder:
             with contextlib.suppress(OSError):
                 for name in _SUBFOLDERS:
                     (self.path / name).rmdir()
-                for name in (_MARKER_NAME, LOCK_NAME, self.study.name):
+                for name in (_MARKER_NAME, LOCK_NAME, _EDIT_LOCK_NAME, self.study.name):
                     (self.path / name).unlink(missing_ok=True)
                 self.path.rmdir()
 

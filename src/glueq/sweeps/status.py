@@ -1,4 +1,4 @@
-"""How each run is doing, from what Ray says and what its folder holds, and the view of that."""
+"""How each run is doing, from its exit status and its folder, and the view of that."""
 
 import collections
 import dataclasses
@@ -20,7 +20,7 @@ from glueq.storage.log_reader import read_rows
 from glueq.storage.log_record import path_to_read
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.planning import PlannedRun
-from glueq.sweeps.worker import Attempt
+from glueq.sweeps.worker import TERMINATED, Attempt, Job
 
 State = Literal["waiting", "running", "finished", "pruned", "failed", "stopped"]
 
@@ -70,9 +70,17 @@ class Status:
         step, self.seconds = max((row[:2] for row in tests + episodes), default=(0, 0.0))
         self.steps = int(step)
 
-    def fail(self, exit_status: int) -> None:
-        self.state = "failed"
-        self.error = _last_error(self.folder.log(self.name)) or f"exit status {exit_status}"
+    def job(self, variables: dict[str, str | None]) -> Job:
+        """What starts the run, with these changes to its environment's variables."""
+        has_checkpoints = self.plan.config.output.write != "logs"
+        return Job(self.name, self.folder, has_checkpoints, Path.cwd(), variables)
+
+    def end(self, exit_status: int) -> None:
+        if exit_status in (0, TERMINATED):
+            self.state, self.error = "stopped" if exit_status else "finished", ""
+        else:
+            self.state = "failed"
+            self.error = _last_error(self.folder.log(self.name)) or f"exit status {exit_status}"
 
 
 def _numbers(

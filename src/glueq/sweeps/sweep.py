@@ -13,7 +13,7 @@ from glueq.common.extras import has_extra, how_to_install, require_extra
 from glueq.common.isolation import variables_set
 from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
-from glueq.common.terminal import command_line, say, short_path
+from glueq.common.terminal import command_line, counted, say, short_path
 from glueq.experiment import evaluation
 from glueq.progress import open_display
 from glueq.storage.files import write_atomically
@@ -59,7 +59,7 @@ def score_table(statuses: Sequence[Status]) -> str:
         if last:
             error, run = evaluation.standard_error(last), group[0].plan.run
             mean = f"{statistics.fmean(last):.2f}" + ("" if error is None else f" ± {error:.2f}")
-            mean += " (truncated games)" * any(each.truncated_games for each in group)
+            mean += " (truncated episodes)" * any(each.truncated_games for each in group)
             rows.append((run.arm, run.game, str(len(last)), mean))
     return table(("arm", "game", "seeds", "last evaluation (mean ± standard error)"), rows)
 
@@ -128,23 +128,24 @@ def dry_run(runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings)
     """Check every run, and print what it would need."""
     planned = plan_runs(runs, folder, sweep)
     say(f"{needs_table(planned)}\n\n{_opening(planned, folder)}")
-    _warn_of_changed_code(planned, folder)
+    warn_of_changed_code(planned, folder)
     if not has_extra("ray"):
-        logger.warning(how_to_install("ray", "a sweep"))
+        logger.warning(how_to_install("ray", "a sweep without --index"))
 
 
 def run_sweep(runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings) -> None:
     """Train the runs that are not finished, then write the summary and a report."""
-    require_extra("ray", "a sweep")
     planned = plan_runs(runs, folder, sweep)
     statuses = [Status.of(plan, folder) for plan in planned]
+    if to_do := [status for status in statuses if status.state == "waiting"]:
+        require_extra("ray", f"a sweep with {counted(len(to_do), 'run')} to train")
     stop = StopRequest()
     with folder.held(), open_display(sweep.quiet) as display:
         progress = SweepProgress(display, statuses, len(statuses))
         progress.say(_opening(planned, folder))
-        _warn_of_changed_code(planned, folder)
+        warn_of_changed_code(planned, folder)
         with stop.on_signals():
-            if to_do := [status for status in statuses if status.state == "waiting"]:
+            if to_do:
                 plans, batches = [status.plan for status in to_do], iter([to_do])
                 run_on_ray(plans, len(plans), lambda: next(batches, []), sweep, progress, stop)
             for status in statuses:
@@ -179,7 +180,7 @@ def run_on_ray(
                     statuses = next_runs()
                 fitting = [status for status in statuses if fits(status)]
                 if fitting or not statuses:
-                    return [_prepare(status) for status in fitting]
+                    return [prepare(status) for status in fitting]
 
         def fits(status: Status) -> bool:
             if (own := on_cluster(status.plan.needs)) not in checked:
@@ -192,7 +193,8 @@ def run_on_ray(
         dispatch.run_all(prepared, on_cluster, variables, progress, stop)
 
 
-def _prepare(status: Status) -> Status:
+def prepare(status: Status) -> Status:
+    """Write what a node needs to start the run, in a folder that the caller has to itself."""
     if status.plan.action == "redo":
         status.folder.set_aside(status.name)
     status.folder.write_request(status.name, status.plan.request)
@@ -248,7 +250,8 @@ def _opening(planned: Sequence[PlannedRun], folder: SweepFolder) -> str:
     return f"{len(planned)} run{'s' * (len(planned) != 1)} in {short_path(folder.path)}: {parts}"
 
 
-def _warn_of_changed_code(planned: Sequence[PlannedRun], folder: SweepFolder) -> None:
+def warn_of_changed_code(planned: Sequence[PlannedRun], folder: SweepFolder) -> None:
+    """Name each of the user's files whose change makes runs begin again."""
     counts = collections.Counter(file for plan in planned for file in plan.changed_files)
     for file, count in counts.items():
         logger.warning(

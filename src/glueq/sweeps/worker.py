@@ -1,4 +1,4 @@
-"""What runs on Ray's workers: a task for each run, and one board that they all report to."""
+"""Seeing one run through on a node, and the board to which Ray's workers report their runs."""
 
 import contextlib
 import dataclasses
@@ -7,14 +7,15 @@ import platform
 import secrets
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from glueq.common.errors import GlueqError
+from glueq.common.errors import BadInputError, GlueqError
 from glueq.common.lifeline import start_child
 from glueq.launch.processes import AGENT_VARIABLES, STOP_GRACE_SECONDS
 from glueq.storage import run_folder
-from glueq.storage.locks import LOCK_NAME, is_held
+from glueq.storage.files import WriteError, writing
 from glueq.sweeps.folder import SweepFolder
 
 _REPORT_SECONDS = 1.0
@@ -42,6 +43,7 @@ class Job:
 class Attempt:
     """One try at a run, on one node."""
 
+    node_id: str
     host: str
     token: str  # tells it from the run's earlier attempts
 
@@ -68,29 +70,36 @@ class Board:
         return {name: attempt for name, (attempt, at) in self._heard.items() if at > since}
 
 
-def train(job: Job, board: Any) -> int:
-    """Start the run or go on with it, and return its exit status."""
-    run_dir, request = job.folder.run(job.name), job.folder.request(job.name)
-    attempt = Attempt(platform.node(), secrets.token_hex(8))
+def train_for_ray(job: Job, board: Any, node_id: str) -> int | str:
+    """The run's exit status, or else the reason why this node could not start it."""
+    attempt = Attempt(node_id, platform.node(), secrets.token_hex(8))
 
     def may_go_on() -> bool:
         # Not ray.get, during which Ray would give this run's cores to another.
         return board.may_go_on.remote(job.name, attempt).future().result()
 
-    if not request.exists():
-        raise GlueqError(
-            f"the node {attempt.host} does not see {request}; all nodes must share the "
-            "sweep's folder, at the same path"
+    if not (request := job.folder.request(job.name)).exists():
+        return (
+            f"the node does not see {request}; all nodes must share the sweep's folder, at the "
+            "same path"
         )
+    try:
+        return train(job, may_go_on)
+    except (BadInputError, WriteError) as error:
+        return str(error)
+
+
+def train(job: Job, may_go_on: Callable[[], bool]) -> int:
+    """Train until the run ends or may not go on, and return its exit status."""
     going = may_go_on()
     # The processes of a lost worker may still be saving.
     deadline = time.monotonic() + _LOCK_SECONDS
-    while going and is_in_use(run_dir) and time.monotonic() < deadline:
+    while going and job.folder.is_running(job.name) and time.monotonic() < deadline:
         time.sleep(_REPORT_SECONDS / 4)
         going = may_go_on()
     if not going:
         return TERMINATED
-    if not job.has_checkpoints and run_folder.holds_run(run_dir):
+    if not job.has_checkpoints and run_folder.holds_run(job.folder.run(job.name)):
         job.folder.set_aside(job.name)
 
     with _launch(job) as process:  # leaving it closes the run's lifeline, and waits
@@ -102,7 +111,7 @@ def train(job: Job, board: Any) -> int:
                 process.stdin.close()
     was_ended = process.returncode < 0 or process.returncode == TERMINATED
     if was_ended and going:
-        raise RunLostError(f"the run was ended from outside, on {attempt.host}")
+        raise RunLostError(f"the run was ended from outside, on {platform.node()}")
     return TERMINATED if was_ended else process.returncode
 
 
@@ -113,16 +122,12 @@ def gpu_bytes() -> int:
     return smallest_gpu_bytes()
 
 
-def is_in_use(run_dir: Path) -> bool:
-    """Whether a process holds the run folder's lock."""
-    return is_held(run_dir / LOCK_NAME)
-
-
 def _launch(job: Job) -> subprocess.Popen[bytes]:
     flags = [f"--config={job.folder.request(job.name)}", f"--run-dir={job.folder.run(job.name)}"]
     # With --transport in-process, this process is the agent's.
     variables = {**AGENT_VARIABLES, **os.environ, **job.variables, "PYTHONIOENCODING": "utf-8"}
-    with job.folder.log(job.name).open("ab") as log:
+    path = job.folder.log(job.name)
+    with writing(path), path.open("ab") as log:
         return start_child(
             ["-m", "glueq", "train", "--resume=auto", *flags],
             {name: value for name, value in variables.items() if value is not None},

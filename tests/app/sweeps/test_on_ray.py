@@ -178,3 +178,26 @@ def test_a_sweep_outlives_a_node_and_each_run_equals_one_made_alone(isolated):
     assert len({outcome(run)["network_file_3.pkl"] for run in runs}) == 4
     for run in runs:
         assert outcome(run) == outcome(train_in_process(config=run / "config.toml"))
+
+
+LICENSED = """
+import os, gymnasium
+
+def make():
+    if "NO_LICENCE" in os.environ:
+        raise RuntimeError("this node has no licence")
+    return gymnasium.make("FrozenLake-v1")
+"""
+
+
+def test_the_runs_that_faulty_nodes_take_go_to_the_others(isolated):
+    Path("licensed.py").write_text(LICENSED)
+    settings = TABULAR | {"env": "licensed.py:make", "transport": "in-process", "seeds": "1-4"}
+    program = [*isolated, sys.executable, Path(__file__).with_name("faulty_nodes.py")]
+    with started(*flags(**settings), program=program) as cluster:
+        _, stderr = cluster.communicate(timeout=170)
+    assert cluster.returncode == 0, stderr
+    assert [row["status"] for row in read_csv("out/summary.csv")] == ["finished"] * 4
+    for fault in ("does not see", "cannot import glueq", "has no licence"):
+        assert re.search(f"goes to another node: .*{fault}", stderr)
+    assert "lost its worker" not in stderr
