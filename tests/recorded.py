@@ -5,6 +5,7 @@ Old releases import this module too, so it uses only what glueq has always had.
 
 import csv
 import hashlib
+import math
 import os
 import pickle
 from pathlib import Path
@@ -67,7 +68,7 @@ def read_logs(run):
 
 
 def record_run(run):
-    """Every network and log. Arrays move by a hundredth of their length or more in these runs."""
+    """Every network and log."""
     networks = {}
     for path in sorted(Path(run).glob("network_*.pkl")):
         weights = read_weights(path)
@@ -84,21 +85,18 @@ def assert_run(run, record, exact):
     for name, rows in record["logs"].items():
         assert len(logs[name]) == len(rows), name
         for row, recorded in zip(logs[name], rows, strict=True):
-            cells = {column: row[column] for column in recorded}
-            assert _numbers(cells) == pytest.approx(_numbers(recorded), rel=1e-3, abs=1e-5), name
-            assert not exact or cells == recorded, name
+            for column, cell in recorded.items():
+                agrees = row[column] == cell or (not exact and _are_close(row[column], cell))
+                assert agrees, f"{column} in {name}: {row}, not {recorded}"
     for name, weights in record["networks"].items():
         assert_weights(read_weights(Path(run, name)), weights, exact)
 
 
-def _numbers(row):
-    def number(cell):
-        try:
-            return float(cell)
-        except ValueError:
-            return cell
-
-    return {column: number(cell) for column, cell in row.items()}
+def _are_close(cell, other):
+    try:
+        return math.isclose(float(cell), float(other), rel_tol=1e-3, abs_tol=1e-5)
+    except ValueError:
+        return False
 
 
 def observations(count, shape, dtype, low, high):
