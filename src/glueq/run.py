@@ -63,7 +63,8 @@ class Run:
     @property
     def results(self) -> list[dict[str, Any]]:
         """A dictionary for each evaluation, with the columns of `results.csv`."""
-        return self._rows("results.csv")
+        rows = self._rows("results.csv")
+        return [{name: None if row[name] == "" else row[name] for name in row} for row in rows]
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each training episode, with the columns of `learning.csv`."""

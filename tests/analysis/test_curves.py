@@ -48,11 +48,6 @@ def test_a_label_leaves_out_what_most_arms_share(made_up_run):
     assert list(labels(*runs)) == ["base", "atoms=51", "l2=1.0"]
 
 
-def test_a_label_leaves_out_a_value_that_a_schedule_replaces(made_up_run):
-    runs = made_up_run("a", [1], n_step_schedule="3"), made_up_run("b", [1], n_step=5)
-    assert list(labels(*runs)) == ["n_step_schedule=3", "n_step=5, n_step_schedule=none"]
-
-
 def test_a_preset_stands_for_its_many_differences(made_up_run):
     other = {"n_step": 1, "momentum": 0.5, "discount": 0.5, "clip_delta": 9}
     runs = made_up_run("a", [1]), made_up_run("b", [1], preset="nips", **other)

@@ -85,7 +85,7 @@ def test_runs_that_are_still_going(made_up_run):
     assert "No episode or evaluation has ended yet" in Path("a.html").read_text(encoding="utf-8")
 
 
-def test_truncated_games_are_marked_and_an_unusual_cap_has_no_human_score(made_up_run):
+def test_truncated_episodes_are_marked_and_an_unusual_cap_has_no_human_score(made_up_run):
     made_up_run("whole", [-20.7, 14.6], test_frame_cap=18_000)
     made_up_run("variation", [5], game_mode=1)
     (made_up_run("short", [], test_frame_cap=1200) / "results.csv").write_text(
@@ -93,7 +93,7 @@ def test_truncated_games_are_marked_and_an_unusual_cap_has_no_human_score(made_u
     )
     write_report(list(map(Path, ("whole", "variation", "short"))), Path("a.html"))
     page = Path("a.html").read_text(encoding="utf-8")
-    assert "The frame cap truncated games in the last evaluation of short," in page
+    assert "The frame cap truncated episodes in the last evaluation of short," in page
     table = base64.b64decode(re.search(r'"runs.csv"[^,]*,([^"]+)', page)[1]).decode()
     assert {
         row["run"]: (row["human_normalised"], row["truncated_games"])

@@ -15,7 +15,7 @@ PUBLISHED = ROOT / "benchmarks" / "results"
 TABLE = """\
 Environment;Seed;Epoch;Frames;Reward per epoch
 pong;1;2;800;14,6
-pong;2;1;400;0
+Pong ;2;1;400;0
 boxing;1;2;800;12,1
 pong;1;1;400;0
 pong;2;2;800;-20,7
@@ -37,6 +37,11 @@ def test_runs_that_cannot_be_told_apart_are_refused(text):
     Path("theirs.csv").write_text(text)
     with pytest.raises(ValueError, match="each row needs an environment and seed"):
         glueq.report("theirs.csv")
+
+
+def test_a_table_without_rows_has_no_scores():
+    Path("theirs.csv").write_text(TABLE.splitlines(keepends=True)[0])
+    assert glueq.report("theirs.csv")["warnings"] == ["Left out, having no evaluation: theirs.csv."]
 
 
 def test_the_published_iqm_and_its_interval():

@@ -23,10 +23,10 @@ def about_runs(arms: Sequence[Arm]) -> Iterator[str]:
     """Warnings of mixed protocols, truncated or missing scores, and repeated seeds."""
     runs = [run for arm in arms for run in arm.runs]
     yield from _mixed_protocols(arms)
-    if truncated := [run for run in runs if run.truncated_games]:
+    if truncated := [run for run in runs if run.truncated_episodes]:
         yield (
-            f"The frame cap truncated games in the last evaluation of {_names(truncated)}, so the "
-            "final score is not that of whole games."
+            f"The frame cap truncated episodes in the last evaluation of {_names(truncated)}, so "
+            "the final score is not that of whole episodes."
         )
     if scoreless := [run for run in runs if np.isnan(run.scores).any()]:
         yield f"Curves skip evaluations whose score is NaN or missing, in {_names(scoreless)}."

@@ -23,7 +23,7 @@ _MIN_FONT_PIXELS = 10
 class Moment(NamedTuple):
     """One step of a watched episode, with the agent's Q-values. The last has no action."""
 
-    step: int  # from 0 in each game
+    step: int  # from 0 in each episode
     score: float
     reward: float
     life_lost: bool
@@ -45,21 +45,21 @@ class Valuation(NamedTuple):
         return f"{'clipped ' * self.clips_rewards}reward, γ = {self.discount:g}"
 
 
-def taken_q(game: Sequence[Moment]) -> np.ndarray:
+def taken_q(episode: Sequence[Moment]) -> np.ndarray:
     """[steps]: the Q-value of each action that was taken."""
-    return np.array([m.q_values[m.choice] for m in game if m.q_values is not None], float)
+    return np.array([m.q_values[m.choice] for m in episode if m.q_values is not None], float)
 
 
-def returns_that_followed(game: Sequence[Moment], valuation: Valuation) -> np.ndarray:
+def returns_that_followed(episode: Sequence[Moment], valuation: Valuation) -> np.ndarray:
     """[steps]: the discounted return after each action; NaN where too much of it was not seen.
 
     The rest of a truncated episode is taken to be worth the network's last estimate.
     """
-    predicted = taken_q(game)
+    predicted = taken_q(episode)
     returns = np.full(len(predicted), np.nan)
     total, guessed_share = 0.0, 0.0
     for index in reversed(range(len(predicted))):
-        after = game[index + 1]
+        after = episode[index + 1]
         reward = min(max(after.reward, -1), 1) if valuation.clips_rewards else after.reward
         if after.ending == "terminal" or (after.life_lost and valuation.life_is_episode):
             total, guessed_share = reward, 0.0

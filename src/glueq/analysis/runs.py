@@ -3,13 +3,13 @@
 import collections
 import dataclasses
 import functools
-import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from glueq.analysis.labels import labels_of
 from glueq.common.errors import BadInputError
 from glueq.storage.log_reader import Log
 
@@ -23,8 +23,6 @@ LEARNING_COLUMNS = ("step", "frames", "seconds", "mean_loss", "epsilon", "score"
 
 _MAX_LEARNING_POINTS = 200
 _FRAME_TOLERANCE = 0.02  # epochs that count episodes end at slightly different frames
-_MAX_LABEL_NAMES = 4
-_TELLING = ("agent", "preset", "protocol")  # each stands for many other differences
 
 
 @dataclasses.dataclass(eq=False)
@@ -42,7 +40,9 @@ class RunData:
     seed: int | None = None
     finished: bool | None = None
     protocol: str = ""  # Atari's, by name
-    rules: dict[str, Any] = dataclasses.field(default_factory=dict)  # what decides a game's score
+    rules: dict[str, Any] = dataclasses.field(
+        default_factory=dict
+    )  # what decides an episode's score
     references: dict[str, float] = dataclasses.field(default_factory=dict)
     sweep: Path | None = None  # the one that named its arm
     arm: str = ""
@@ -61,7 +61,7 @@ class RunData:
     def evaluated_at(self) -> np.ndarray | None:
         """The frames of each row of `results`; None if the log counts only epochs.
 
-        As in the papers, they are steps × frame skip, without the no-ops that start each game.
+        As in the papers, they are steps × frame skip, without the no-ops that start each episode.
         """
         if "step" in self.results and self.settings:
             frames = self.results["step"] * self.settings["frame_skip"]
@@ -108,10 +108,10 @@ class RunData:
         return None if column is None or np.isnan(column[-1]) else float(column[-1])
 
     @property
-    def truncated_games(self) -> str:
-        """How many of the last evaluation's games hit the frame cap, as "3 of 4". Else empty."""
-        capped, games = self.last("capped_episodes"), self.last("num_episodes")
-        return f"{capped:.0f} of {games:.0f}" if capped and games else ""
+    def truncated_episodes(self) -> str:
+        """How many of the last evaluation's episodes hit the frame cap, as "3 of 4". Else empty."""
+        capped, episodes = self.last("capped_episodes"), self.last("num_episodes")
+        return f"{capped:.0f} of {episodes:.0f}" if capped and episodes else ""
 
     def normalised(self, score: Any) -> Any:
         """A human-normalised score: 0 is random play, 1 the human's. It needs `references`."""
@@ -157,7 +157,7 @@ class Arm:
 
     label: str
     runs: list[RunData]
-    differences: dict[str, str]  # its value of each name in which the arms differ
+    differences: dict[str, str]  # of the settings in which the arms differ, those in force in it
 
     def same_seed_runs(self) -> list[list[RunData]]:
         """The groups of two or more runs that share an environment and a seed."""
@@ -213,11 +213,12 @@ def differing_names(tables: Sequence[Mapping[str, Any]]) -> list[str]:
     return [name for name in names if len({as_text(table.get(name)) for table in tables}) > 1]
 
 
-def group_runs(runs: Sequence[RunData]) -> list[Arm]:
+def group_runs(runs: Sequence[RunData], of_protocol: Collection[str]) -> list[Arm]:
     """Group the runs into arms, in the order in which they were named, each with its own label.
 
     An arm keeps the name that its sweep or the user gave it. Otherwise its label says how its
     settings differ from the others', and a run without a config is an arm of its own.
+    `of_protocol` has the settings for which an Atari protocol's name may stand.
     """
     configured = [run for run in runs if run.settings]
     names = differing_names([run.settings for run in configured])
@@ -231,9 +232,9 @@ def group_runs(runs: Sequence[RunData]) -> list[Arm]:
         for run in runs
     }
 
-    def values(run: RunData) -> tuple[str, ...]:
+    def values(run: RunData) -> tuple[tuple[str, str], ...]:
         table = first_of[run].settings | first_of[run].hardware
-        return tuple(as_text(table.get(name)) for name in names) if run.settings else ()
+        return tuple((name, as_text(table[name])) for name in names if name in table)
 
     # One seed run twice on other hardware is a comparison of the hardware.
     twins = grouped(configured, lambda run: (run.arm, values(run), run.environment, run.seed))
@@ -245,46 +246,30 @@ def group_runs(runs: Sequence[RunData]) -> list[Arm]:
         return run.arm or ("" if run.settings or run.label else run.name)
 
     groups = grouped(runs, lambda run: (name_of(run), run.label, values(run)))
-    arms = [
-        Arm(label or name, each, dict(zip(names, own, strict=False)))
-        for (name, label, own), each in groups.items()
-    ]
+    arms = [Arm(label or name, each, dict(own)) for (name, label, own), each in groups.items()]
     for namesakes in grouped(arms, lambda arm: arm.label).values():
-        _tell_apart(namesakes)
+        _tell_apart(namesakes, of_protocol)
     for namesakes in grouped(arms, lambda arm: arm.label).values():
         for number, arm in enumerate(namesakes[1:], 2):
             arm.label += f" ({number})"
     return arms
 
 
-def _tell_apart(namesakes: list[Arm]) -> None:
+def _tell_apart(namesakes: list[Arm], of_protocol: Collection[str]) -> None:
     """Adds to their label, which may be empty, the arm's name or settings in which they differ."""
-    tables = [arm.differences for arm in namesakes]
-    names = differing_names(tables)
-    if len(names) > _MAX_LABEL_NAMES:
-        names = _fewest_telling_names(tables, names)
-    columns = {name: [table.get(name, "none") for table in tables] for name in names}
-    uses = {name: collections.Counter(column) for name, column in columns.items()}
-    brief = {name: _brief(set(column)) for name, column in columns.items()}
-    for index, arm in enumerate(namesakes):
+    labels = labels_of([arm.differences for arm in namesakes], of_protocol)
+    for arm, own in zip(namesakes, labels, strict=True):
         first = arm.runs[0]
-        own = ", ".join(
-            f"{name}={brief[name][column[index]]}"
-            for name, column in columns.items()
-            if 2 * uses[name][column[index]]
-            <= len(namesakes)  # what most share goes without saying
-            and not first.settings.get(f"{name}_schedule")  # which is used in its place
-        )
         if len(namesakes) > 1 and first.label and first.arm:
             own = first.arm
-        arm.label = f"{arm.label} {own}" if arm.label and own else arm.label or own
-        if not arm.label:
-            is_alone = len(arm.runs) == 1
-            arm.label = (
-                first.name
-                if is_alone
-                else "agent={agent}, preset={preset}".format_map(first.settings)
-            )
+        if arm.label or own:
+            arm.label = " ".join(filter(None, (arm.label, own)))
+        elif len(arm.runs) == 1:
+            arm.label = first.name
+        elif len(namesakes) > 1:
+            arm.label = "control"
+        else:
+            arm.label = "agent={agent}, preset={preset}".format_map(first.settings)
 
 
 def renamed(arms: list[Arm], labels: Mapping[str, str]) -> list[Arm]:
@@ -312,29 +297,3 @@ def listed(names: Iterable[str], most: int = 5) -> str:
 def span(counts: Sequence[int]) -> str:
     """The range of some counts, as `5` or `3 to 5`."""
     return " to ".join(dict.fromkeys(map(str, (min(counts), max(counts)))))
-
-
-def _brief(values: set[str]) -> dict[str, str]:
-    """Numbers drawn at random are rounded and paths lose their folders, if they still differ."""
-    brief = {}
-    for text in values:
-        is_long_number = re.fullmatch(r"-?\d+\.\d{7,}(e[+-]\d+)?", text)
-        brief[text] = (
-            f"{float(text):.3g}" if is_long_number else re.sub(r"\S*/(\S+/)", r"…/\1", text)
-        )
-    return brief if len(set(brief.values())) == len(values) else {text: text for text in values}
-
-
-def _fewest_telling_names(tables: list[dict[str, str]], names: list[str]) -> list[str]:
-    """Enough names to tell all the tables apart."""
-    chosen: list[str] = []
-
-    def kinds(*more: str) -> int:
-        return len({tuple(table.get(name) for name in (*chosen, *more)) for table in tables})
-
-    for name in _TELLING:
-        if name in names and kinds(name) > kinds():
-            chosen.append(name)
-    while kinds() < kinds(*names):
-        chosen.append(max(names, key=kinds))
-    return chosen

@@ -49,7 +49,7 @@ class Table(NamedTuple):
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
-    figures: Collection[str] = ()  # the columns that hold numbers
+    numeric_columns: Collection[str] = ()
     caption: str = ""
     note: str = ""
 
@@ -61,7 +61,7 @@ def as_latex(tables: Iterable[Table]) -> str:
         header, *rows = (
             " & ".join(map(_latex, row)) + r" \\" for row in (table.columns, *table.rows)
         )
-        alignment = "".join("r" if name in table.figures else "l" for name in table.columns)
+        alignment = "".join("r" if name in table.numeric_columns else "l" for name in table.columns)
         caption = _latex(f"{table.caption}. {table.note}".strip())
         lines += [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{caption}}}"]
         lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *rows]
@@ -76,7 +76,10 @@ def as_markdown(tables: Iterable[Table]) -> str:
         header, *rows = (
             f"| {' | '.join(map(_markdown, row))} |" for row in (table.columns, *table.rows)
         )
-        rule = "".join("|--:" if name in table.figures else "|---" for name in table.columns) + "|"
+        rule = (
+            "".join("|--:" if name in table.numeric_columns else "|---" for name in table.columns)
+            + "|"
+        )
         parts += [
             "\n".join([header, rule, *rows]),
             _markdown(f"{table.caption}. {table.note}".strip()),
@@ -139,7 +142,7 @@ def run_rows(arms: Sequence[Arm]) -> list[RunRow]:
                     human_normalised=run.normalised(final)
                     if final is not None and run.references
                     else None,
-                    truncated_games=run.truncated_games,
+                    truncated_games=run.truncated_episodes,
                 )
             )
     return rows
@@ -150,7 +153,7 @@ def runs_table(rows: Sequence[RunRow]) -> Table:
     columns = {
         "Run": [row.run for row in rows],
         "Final score": [number(row.final_score) for row in rows],
-        "Truncated games": [row.truncated_games or _NONE for row in rows],
+        "Truncated episodes": [row.truncated_games or _NONE for row in rows],
         "Best evaluation": [number(row.best_score) for row in rows],
         "Human-normalised": [fraction(row.human_normalised) for row in rows],
         "Steps": [number(row.steps) for row in rows],
@@ -163,8 +166,8 @@ def runs_table(rows: Sequence[RunRow]) -> Table:
         "Arm": [row.arm if row.arm != row.run else _NONE for row in rows],
     }
     kept = {name: cells for name, cells in columns.items() if set(cells) != {_NONE}}
-    figures = columns.keys() - {"Run", "Status", "Environment", "Protocol", "Arm"}
-    return Table(list(kept), list(zip(*kept.values(), strict=True)), figures)
+    numeric = columns.keys() - {"Run", "Status", "Environment", "Protocol", "Arm"}
+    return Table(list(kept), list(zip(*kept.values(), strict=True)), numeric)
 
 
 def settings_table(arms: Sequence[Arm]) -> Table | None:
@@ -174,7 +177,7 @@ def settings_table(arms: Sequence[Arm]) -> Table | None:
     if not names:
         return None
     columns = ["Arm", *names]
-    rows = [[each.label, *(each.differences[name] for name in names)] for each in known]
+    rows = [[each.label, *(each.differences.get(name, _NONE) for name in names)] for each in known]
     if len(names) > len(known):  # the longer side goes down the page
         columns, *rows = map(list, zip(["Name", *names], *rows, strict=True))
     return Table(columns, rows)
@@ -195,7 +198,7 @@ def _aggregate_table(standings: Standings) -> Table:
     if standings.lacks_iqm:
         notes.append("Only each game's mean is published, so all methods are compared by those.")
     elif standings.baselines:
-        notes.append("Published figures are of the released runs, and come without intervals.")
+        notes.append("Published scores are of the released runs, and come without intervals.")
     caption = f"Human-normalised scores: {standings.caption}"
     return Table(columns, rows, columns[1:], caption, " ".join(notes))
 

@@ -30,7 +30,7 @@ from glueq.storage import run_folder
 from glueq.storage.files import check_output, with_home
 from glueq.storage.network_file import NetworkFile, read_network, resolve_network_path
 
-_RETURN_STEPS = 5000  # after which `--kind returns` starts no more games
+_RETURN_STEPS = 5000  # after which `--kind returns` starts no more episodes
 _ACROSS_GAMES = ("rom", *names_in(ComparisonSettings, FigureSettings))
 _FLAGS_OF_KIND = {
     "curves": {*_ACROSS_GAMES, *names_in(CurveSettings)} - {"at_frames", "statistics"},
@@ -125,10 +125,14 @@ def _plot_filters(network: NetworkFile) -> Figure:
         raise BadInputError("the network has no layers, so it has no filters to draw")
     weights = next((layer for layer in layers if layer.ndim == 4), layers[0])
     history, branch = network.architecture.history_frames, network.architecture.branches[0]
-    picture = (history, *branch.frame_shape)
-    if weights.ndim == 2 and branch.kind == "picture" and weights.shape[1] == math.prod(picture):
-        planes = weights.reshape(len(weights), *picture[:3], -1)
-        weights = np.moveaxis(planes, -1, 2).reshape(len(weights), -1, *picture[1:3])
+    image_shape = (history, *branch.frame_shape)
+    if (
+        weights.ndim == 2
+        and branch.kind == "picture"
+        and weights.shape[1] == math.prod(image_shape)
+    ):
+        planes = weights.reshape(len(weights), *image_shape[:3], -1)
+        weights = np.moveaxis(planes, -1, 2).reshape(len(weights), -1, *image_shape[1:3])
     return plot_first_layer(_subject(network), weights, history)
 
 
@@ -150,17 +154,17 @@ def _plot_heat_map(file: Path) -> Figure:
 
 def _plot_play(file: Path, own: PlotSettings, flags: Mapping[str, Any]) -> Figure:
     episodes = 1 if own.kind == "episode" else own.episodes
-    games: list[list[Moment]] = []
+    played: list[list[Moment]] = []
     with playing(file, flags) as play:
         for moment in moments(play, episodes or math.inf, math.inf if episodes else _RETURN_STEPS):
             if not moment.step:
-                games.append([])
+                played.append([])
                 if moment.q_values is None:
                     raise BadInputError(
                         f"--kind {own.kind} needs Q-values, and this agent has none"
                     )
-            games[-1].append(moment)
+            played[-1].append(moment)
     subject, valuation = _subject(play.network), valuation_of(play)
     if own.kind == "episode":
-        return returns.plot_episode(subject, games[0], valuation)
-    return returns.plot_returns(subject, games, valuation)
+        return returns.plot_episode(subject, played[0], valuation)
+    return returns.plot_returns(subject, played, valuation)

@@ -60,11 +60,11 @@ def make_report(runs: Sequence[Path], flags: Mapping[str, Any]) -> Callable[[], 
 
 def _clips(runs: Sequence[RunData], own: ReportSettings) -> list[Clip]:
     playable = [run for run in runs if own.video_seconds and (run.path / BEST_NAME).is_file()]
-    games = list(grouped(playable, lambda run: run.environment).values())
-    most = MAX_CLIPS if len(games) <= MAX_ROWS_OF_CURVES else 1  # a large report is slow already
+    contests = list(grouped(playable, lambda run: run.environment).values())
+    most = MAX_CLIPS if len(contests) <= MAX_ROWS_OF_CURVES else 1  # a large report is slow already
     return [
         _clip(best, own.video_seconds, own.load_code)
-        for rivals in games[:most]
+        for rivals in contests[:most]
         for best in [
             max(rivals, key=lambda run: (run.last(SCORE) is not None, run.last(SCORE) or 0))
         ]

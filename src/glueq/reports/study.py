@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,7 @@ _NOT_OF_THE_SETTING = {
     *("epochs", "target_score", "max_steps", "max_episodes", "max_minutes"),
 }
 _RULES = ("test_epsilon", "test_frame_cap", "env_arg", "wrapper")
+_OF_PROTOCOL = {"max_history", *(name for values in PROTOCOLS.values() for name in values)}
 
 
 def read_arms(paths: Sequence[Path], flags: Mapping[str, Any] = {}) -> list[Arm]:
@@ -70,7 +72,7 @@ def read_arms(paths: Sequence[Path], flags: Mapping[str, Any] = {}) -> list[Arm]
     `flags` may have labels, and the `rom` and `steps_per_epoch` of runs that record none.
     """
     runs, places = _read_runs(paths, flags)
-    arms = group_runs(runs)
+    arms = group_runs(runs, _OF_PROTOCOL)
     labels = flags.get("label") or {}
     if not isinstance(labels, Mapping):
         labels = _as_renaming(labels, arms) or labels
@@ -88,7 +90,7 @@ def read_arms(paths: Sequence[Path], flags: Mapping[str, Any] = {}) -> list[Arm]
         )
     for run, place in zip(runs, places, strict=True):
         run.label = labels[place]
-    return group_runs(runs)
+    return group_runs(runs, _OF_PROTOCOL)
 
 
 def _as_renaming(labels: Sequence[str], arms: Sequence[Arm]) -> dict[str, str]:
@@ -201,7 +203,7 @@ def _runs_in(name: str, place: Path, log: Path, assumed: Mapping[str, Any]) -> l
         return read_table(place / _LEARNING, "mean_loss", (*LEARNING_COLUMNS, *_RUN_COLUMNS))
 
     keys = results.filter(_RUN_COLUMNS)
-    if len(keys.columns) < len(_RUN_COLUMNS) and (keys.nunique() <= 1).all():
+    if results.empty or (len(keys.columns) < len(_RUN_COLUMNS) and (keys.nunique() <= 1).all()):
         run = RunData(name, place, "", as_log(results), lambda: thinned(as_log(read_episodes())))
         run.read_metrics = lambda: _read_metrics(run)
         _describe(run, config, assumed)
@@ -226,10 +228,18 @@ def _by_run(table: pandas.DataFrame, path: Path) -> dict[tuple[str, int], Log]:
         return {}
     if table.reindex(columns=list(_RUN_COLUMNS)).isna().any(axis=None):
         raise BadInputError(f"{path} holds several runs, so each row needs an environment and seed")
+    names = {text: _game_or_own_name(text.strip()) for text in table["environment"].unique()}
+    table = table.assign(environment=table["environment"].map(names))
     return {
         (rows["environment"].iloc[0], int(rows["seed"].iloc[0])): as_log(rows)
         for _, rows in table.groupby(list(_RUN_COLUMNS))
     }
+
+
+def _game_or_own_name(environment: str) -> str:
+    """`MsPacman` and `Ms Pacman` are both the game `ms_pacman`."""
+    game = re.sub(r"(?<=[a-z])(?=[A-Z])| ", "_", environment).lower()
+    return game if reference_scores(game) else environment
 
 
 def _describe(run: RunData, config: dict[str, Any], assumed: Mapping[str, Any]) -> None:

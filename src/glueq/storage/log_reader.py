@@ -24,7 +24,7 @@ Log: TypeAlias = dict[str, NDArray[np.float64]]
 """Columns of one length, in the order of training. NaN stands for no value."""
 
 Row: TypeAlias = dict[str, Any]
-"""One row's numbers and text, by column. None stands for no value."""
+"""One row's numbers and text, by column. None stands for no number."""
 
 _SAMPLE_BYTES = 2**16
 _POSITIONS = ("step", "epoch")
@@ -70,10 +70,13 @@ def read_rows(path: Path, columns: Sequence[str], content: bytes | None = None) 
     """
     with _opened(path, content) as file:
         rows = list(_LogText(path, file, columns[0], columns).rows()) if file else []
-    order = next((name for name in _POSITIONS if any(row.get(name) for row in rows)), None)
-    if order is None:
-        return [row for row in rows if any(value is not None for value in row.values())]
-    return sorted((row for row in rows if row[order] is not None), key=lambda row: row[order])
+    rows = [row for row in rows if any(value not in (None, "") for value in row.values())]
+    if order := next((name for name in _POSITIONS if any(row.get(name) for row in rows)), None):
+        rows = sorted((row for row in rows if row[order] is not None), key=lambda row: row[order])
+    for name in ("phase", "name"):
+        if name in columns and any(name not in row for row in rows):
+            raise BadInputError(f"{path} has no column {name}")
+    return rows
 
 
 @contextlib.contextmanager
@@ -126,7 +129,8 @@ class _LogText:
         if all(self._style.fits(cell.column, cell.text) for cell in self._sample):
             with contextlib.suppress(ValueError):  # pandas does not say which cell it refused
                 return self._parsed_by_pandas(types)
-        return pandas.DataFrame(self.rows(), columns=self._names).astype(types)
+        table = pandas.DataFrame(self.rows(), columns=self._names).astype(types)
+        return table.mask(table == "")
 
     def rows(self) -> Iterator[Row]:
         lines = io.TextIOWrapper(self._body(), "utf-8", "replace")
@@ -135,7 +139,7 @@ class _LogText:
             row: Row = dict.fromkeys(self._names)
             for cell in cells:
                 if cell.column in TEXT_COLUMNS:
-                    row[cell.column] = plain_text(cell.text) or None
+                    row[cell.column] = plain_text(cell.text)
                 elif self._style.fits(cell.column, cell.text):
                     row[cell.column] = self._style.value(cell.text)
                 elif cell.column in _ESSENTIAL:

@@ -187,7 +187,7 @@ def _cell(value: object) -> object:
 def metrics_in(log_name: str, row: Mapping[str, Any]) -> Iterator[tuple[str, str, float]]:
     """The phase, name and value of each metric that has a value in a log's row."""
     if log_name == "info.csv":
-        phase = row["phase"]
+        phase = row["phase"].lower()
         names = {column: f"{prefix}/{row['name']}" for column, prefix in _INFO_PREFIXES.items()}
     elif log_name == "metrics.csv":
         is_taken = row["name"] in METRIC_COLUMNS["learning.csv"].values()

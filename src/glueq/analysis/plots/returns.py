@@ -19,9 +19,9 @@ _MAX_DOTS = 2000
 _DENSITY_COLOURS = LinearSegmentedColormap.from_list("density", ["#DCEBF5", "#004C78"])
 
 
-def plot_episode(subject: str, game: Sequence[Moment], valuation: Valuation) -> Figure:
+def plot_episode(subject: str, episode: Sequence[Moment], valuation: Valuation) -> Figure:
     """One episode's Q-values and the discounted returns that followed, over its score."""
-    values = np.array([moment.q_values for moment in game[:-1]], float)
+    values = np.array([moment.q_values for moment in episode[:-1]], float)
     values[~np.isfinite(values)] = np.nan  # actions that the network does not know
     steps, best = np.arange(len(values)), np.nanmax(values, axis=1)
     marker = "o" * (len(steps) <= 30)
@@ -33,8 +33,8 @@ def plot_episode(subject: str, game: Sequence[Moment], valuation: Valuation) -> 
             lowest = np.nanmin(values, axis=1)
             above.fill_between(steps, lowest, best, alpha=0.2, lw=0, label="the other actions'")
         returns, was_truncated = (
-            returns_that_followed(game, valuation),
-            game[-1].ending == "truncated",
+            returns_that_followed(episode, valuation),
+            episode[-1].ending == "truncated",
         )
         if not np.isnan(returns).all():
             above.plot(
@@ -47,27 +47,29 @@ def plot_episode(subject: str, game: Sequence[Moment], valuation: Valuation) -> 
                 label="return that followed" + ", ending on the last Q-value" * was_truncated,
             )
         ending = "truncated" if was_truncated else "played out"
-        above.set_title(f"{subject}: one game, {ending}")
+        above.set_title(f"{subject}: one episode, {ending}")
         above.set_ylabel(f"Discounted {valuation.units}")
 
-        scores = [moment.score for moment in game]
+        scores = [moment.score for moment in episode]
         below.plot(scores, color=style.GREY, drawstyle="steps-post", lw=1.2)
-        if deaths := [moment.step for moment in game if moment.life_lost]:
+        if deaths := [moment.step for moment in episode if moment.life_lost]:
             below.plot(deaths, np.take(scores, deaths), "kx", label="life lost")
-        below.set(xlabel="Steps into the game", ylabel="Score so far")
+        below.set(xlabel="Steps into the episode", ylabel="Score so far")
         style.count_ticks(below.xaxis)
         figure.legend(loc="outside lower center", ncols=4)
     return figure
 
 
-def plot_returns(subject: str, games: Sequence[Sequence[Moment]], valuation: Valuation) -> Figure:
+def plot_returns(
+    subject: str, episodes: Sequence[Sequence[Moment]], valuation: Valuation
+) -> Figure:
     """Predicted Q-values against the returns that followed, as a density over many episodes."""
-    returns = np.concatenate([returns_that_followed(game, valuation) for game in games])
-    predicted = np.concatenate([taken_q(game) for game in games])
+    returns = np.concatenate([returns_that_followed(episode, valuation) for episode in episodes])
+    predicted = np.concatenate([taken_q(episode) for episode in episodes])
     known = np.isfinite(returns) & np.isfinite(predicted)
     if not known.any():
         raise BadInputError(
-            f"every game was truncated too soon to show a return at γ = {valuation.discount:g}; "
+            f"every episode was truncated too soon to show a return at γ = {valuation.discount:g}; "
             "raise the environment's limit on steps, or --test-frame-cap"
         )
     returns, predicted = returns[known], predicted[known]
@@ -105,7 +107,7 @@ def plot_returns(subject: str, games: Sequence[Sequence[Moment]], valuation: Val
         left_out = f"\n{unknown:,} steps too near a truncation are left out" if unknown else ""
         figure.suptitle(subject, weight="bold", size=10)
         axes.set_title(
-            f"{len(returns):,} steps of {len(games):,} game{'s' * (len(games) > 1)}; "
+            f"{len(returns):,} steps of {len(episodes):,} episode{'s' * (len(episodes) > 1)}; "
             f"Q − return is {error} on average{left_out}",
             weight="normal",
             size=9,

@@ -46,7 +46,7 @@ class Curve(NamedTuple):
 
 
 CURVES = {
-    "score": Curve("evaluation score", "Mean score per game", SCORE, True),
+    "score": Curve("evaluation score", "Mean score per episode", SCORE, True),
     "training-score": Curve("training score", "Score per episode", "score", False),
     "loss": Curve("loss", "Square root of the batch loss", "mean_loss", False),
     "q": Curve("hold-out Q", "Best Q-value (discounted reward)", "mean_q", True),
@@ -104,7 +104,7 @@ def named_curves(text: str, runs: Sequence[RunData]) -> list[Curve]:
             plain = Curve(f"{phase}/{name}", name, column, phase == "test")
             curve = next((each for each in CURVES.values() if each[2:] == plain[2:]), plain)
             known = {name: curve, column: curve} | known | {f"{phase}/{name}": curve}
-    known["capped_episodes"] = Curve("truncated games", "Games", "capped_episodes", True)
+    known["capped_episodes"] = Curve("truncated episodes", "Episodes", "capped_episodes", True)
 
     def find(name: str) -> Curve | None:
         alike = (each for key, each in known.items() if _spelling(key) == _spelling(name))
