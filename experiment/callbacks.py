@@ -10,8 +10,14 @@ from typing import Any
 from glueq.common.errors import BadInputError
 from glueq.common.interfaces import Callback, Episode, Progress, ReplaySample, Step
 from glueq.common.isolation import call_in_own_folder
-from glueq.experiment.evaluation import EvaluationPhase
-from glueq.experiment.progress import PROGRESS_SECONDS, Observer, Plan, Position, Status
+from glueq.experiment.progress import (
+    PROGRESS_SECONDS,
+    EvaluationStatus,
+    Observer,
+    Plan,
+    Position,
+    Status,
+)
 from glueq.experiment.visualisation import BestEpisodeVideo, Screen
 from glueq.glue.machine import VectorStep
 from glueq.glue.messages import Call, ReplayQuery, State, Task
@@ -47,7 +53,7 @@ class UserCallbacks:
             f"{number}:{type(each).__name__}": each
             for number, each in enumerate(filter(user_state.can_save, callbacks))
         }
-        self.are_present = bool(callbacks)
+        self.follow_epochs = bool(self._overridden["on_epoch_end"])
         self.follow_steps = any(
             self._overridden[name] for name in ("on_episode_start", "on_step", "on_episode_end")
         )
@@ -148,10 +154,10 @@ class Callbacks:
     video: BestEpisodeVideo | None = None
     progress_due_at: float = -math.inf
 
-    def on_training_step(self, played: VectorStep, position: Position) -> None:
+    def on_training_step(self, played: VectorStep, position: Position, is_evaluating: bool) -> None:
         if self.users.follow_steps:
             self.users.call_for_vector_step(played, position)
-        if self.screen is not None and played.env_ids[0] == 0:
+        if self.screen is not None and played.env_ids[0] == 0 and not is_evaluating:
             self.screen.update(0)
         if self.video is not None:
             self.video.check_rendering(played.env_ids[0])
@@ -166,7 +172,7 @@ class Callbacks:
         self,
         plan: Plan,
         position: Position,
-        evaluation: EvaluationPhase | None,
+        evaluation: EvaluationStatus | None,
         score: float | None,
     ) -> None:
         """Send the display a `Status`. `score` is the mean of recent training episodes."""
@@ -175,13 +181,11 @@ class Callbacks:
         self.observer.progress(
             Status(
                 position.epoch,
-                evaluation is not None,
                 position.step,
                 last_step,
                 position.frames,
                 score,
                 is_estimate,
-                evaluation_steps=evaluation.steps if evaluation else 0,
-                evaluation_episodes=len(evaluation.episodes) if evaluation else 0,
+                evaluation,
             )
         )

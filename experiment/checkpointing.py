@@ -10,7 +10,9 @@ from glueq.storage.files import WriteError
 from glueq.storage.run_folder import RunFolder, RunStore
 
 
-def save_checkpoint(glue: Glue, run: RunStore, step: int, experiment_state: State) -> None:
+def save_checkpoint(
+    glue: Glue, run: RunStore, step: int, experiment_state: State, environment_state: State
+) -> None:
     """Write the agent's, environment's, glue's and loop's states, and the logs' lengths."""
     store = run.checkpoints
     assert store is not None
@@ -20,7 +22,7 @@ def save_checkpoint(glue: Glue, run: RunStore, step: int, experiment_state: Stat
         "logs": run.sync_logs(),
         "experiment": experiment_state,
         "glue": glue.get_state(),
-        "environment": glue.environment.save().state,
+        "environment": environment_state,
         "agent": agent.state,
     }
 
@@ -66,7 +68,7 @@ def restore_checkpoint(glue: Glue, run: RunStore, manifest: Manifest) -> State:
     for role, name in ((glue.environment, "environment"), (glue.agent, "agent")):
         restored = role.restore(states[name])
         for env_id in restored.restarted_copies:
-            glue.counters[env_id].running = False
+            glue.restart(env_id)
         for text in restored.notices:
             logger.warning(text)
     for name, location in manifest.chunks.items():

@@ -4,8 +4,8 @@ import dataclasses
 import time
 
 from glueq.common.errors import GlueqError
-from glueq.experiment.metrics import EpisodeLog, EpochRecords, summarise
-from glueq.experiment.progress import PROGRESS_SECONDS, Observer, Position, Status
+from glueq.experiment.metrics import EpisodeLog, EpochRecords, EpochSnapshot, summarise
+from glueq.experiment.progress import PROGRESS_SECONDS, EvaluationStatus, Observer, Position, Status
 from glueq.experiment.settings import ScheduleSettings
 from glueq.glue.classic.wire import Callee, Op
 from glueq.glue.machine import Episode, VectorStep
@@ -58,10 +58,10 @@ class ClassicExperiment:
         while steps < self._settings.test_length:
             episodes.append(self._play(self._steps_in(self._settings.test_frame_cap)))
             steps += episodes[-1].steps
-            self._report(score=None, evaluation_steps=steps, evaluation_episodes=len(episodes))
+            self._report(None, EvaluationStatus(position.epoch, steps, len(episodes), True))
         self._tell_agent(f"finish_testing {position.epoch}")
         position.seconds = time.monotonic() - self._began_at
-        result = summarise(episodes, position, None, "")
+        result = summarise(episodes, EpochSnapshot.at(position), position.seconds, "")
         self._observer.evaluated(result)
         return result.reward_per_epoch
 
@@ -80,23 +80,12 @@ class ClassicExperiment:
     def _tell_agent(self, text: str) -> None:
         self._glue.call(Op.RL_AGENT_MESSAGE, text)
 
-    def _report(
-        self, score: float | None, evaluation_steps: int = 0, evaluation_episodes: int = 0
-    ) -> None:
+    def _report(self, score: float | None, evaluation: EvaluationStatus | None = None) -> None:
         if time.monotonic() - self._reported_at >= PROGRESS_SECONDS:
-            self._reported_at, position = time.monotonic(), self._position
+            self._reported_at, at = time.monotonic(), self._position
             last_step = self._settings.epochs * self._settings.steps_per_epoch
             self._observer.progress(
-                Status(
-                    position.epoch,
-                    evaluation_episodes > 0,
-                    position.step,
-                    last_step,
-                    position.frames,
-                    score,
-                    evaluation_steps=evaluation_steps,
-                    evaluation_episodes=evaluation_episodes,
-                )
+                Status(at.epoch, at.step, last_step, at.frames, score, evaluation=evaluation)
             )
 
 
@@ -152,7 +141,9 @@ class ClassicRecords:
                 self._position.epoch = _epoch(words, self._position.epoch)
                 episodes, self._evaluation_episodes = self._evaluation_episodes, None
                 if episodes:
-                    self._records.add_evaluation(episodes, self._position)
+                    self._records.add_evaluation(
+                        episodes, self._position, self._records.snapshot(self._position)
+                    )
 
     def finish(self) -> None:
         """Write the network if it has learnt since the last one: most experiments never ask."""

@@ -12,9 +12,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from importlib import resources
-from typing import Self
 
-from glueq.experiment.settings import ScheduleSettings
 from glueq.glue.machine import Episode, Glue, PendingVectorStep, VectorStep
 from glueq.glue.messages import State
 
@@ -53,20 +51,6 @@ class EvaluationPhase:
         self._episode_of_env: dict[int, int] = {}
         self.in_flight: PendingVectorStep | None = None
 
-    @classmethod
-    def scheduled(cls, glue: Glue, env_ids: Sequence[int], settings: ScheduleSettings) -> Self:
-        """The evaluation that follows an epoch."""
-        return cls(
-            glue,
-            env_ids,
-            settings.test_frame_cap,
-            step_budget=math.inf if settings.test_episodes else settings.test_length,
-            episode_budget=settings.test_episodes or math.inf,
-            pause_seconds=settings.pause,
-            target_score=settings.target_score,
-            target_episodes=settings.target_episodes,
-        )
-
     @property
     def episodes(self) -> list[Episode]:
         """The finished episodes, in the order in which they started."""
@@ -102,12 +86,15 @@ class EvaluationPhase:
             "round_ends_at": self._round_ends_at,
             "games": [each and _as_stored(each) for each in self._episodes],
             "game_of_copy": list(self._episode_of_env.items()),
+            "in_flight": self.in_flight and self._glue.save_pending(self.in_flight),
         }
 
     def set_state(self, state: State) -> None:
         self.steps, self._round_ends_at = state["steps"], state.get("round_ends_at", 0)
         self._episodes = [each and _from_stored(each) for each in state["games"]]
         self._episode_of_env = dict(state["game_of_copy"])
+        pending = state["in_flight"] and self._glue.restore_pending(state["in_flight"])
+        self.in_flight = pending if pending and pending.asked.copies else None
 
     def _has_budget(self) -> bool:
         started = len(self._episodes)

@@ -1,112 +1,40 @@
 """The run loop: epochs of training, each followed by a network file, an evaluation and a save.
 
-The agent and every environment meet the same calls in the same order, however far ahead the
-environments are sent. So overlap changes only the speed, and a save need only wait for the vector
-steps in flight.
+Every checkpoint is one that a run which never stops could have written. What only a stop causes, a
+vector step that is cut at a limit and the last network's evaluation, comes after the last
+checkpoint. So a resumed run forgets those two, and goes on as if it had never stopped.
 """
 
-import collections
 import contextlib
 import dataclasses
-import functools
-import itertools
 import math
 import time
 from collections.abc import Sequence
 
+from glueq.common import stopping
 from glueq.common.errors import DivergedError, GlueqError, StoppedError
-from glueq.common.stopping import StopRequest
+from glueq.common.notices import logger
 from glueq.experiment import checkpointing
 from glueq.experiment.callbacks import Callbacks
-from glueq.experiment.evaluation import EvaluationPhase
-from glueq.experiment.metrics import ActionLog, EpisodeLog, EpochRecords, HeldEpoch
+from glueq.experiment.evaluator import Evaluator
+from glueq.experiment.metrics import ActionLog, EpisodeLog, EpochRecords
 from glueq.experiment.progress import Plan, Position
-from glueq.experiment.settings import ScheduleSettings
+from glueq.experiment.stepper import VectorStepper
 from glueq.experiment.wrappers import SharedWrappers
-from glueq.glue.machine import Glue, PendingVectorStep, VectorStep
-from glueq.glue.messages import HOLD_NETWORK, RELEASE_NETWORK, State, Task
+from glueq.glue.machine import Glue
+from glueq.glue.messages import State, Task, WrapperUpdate
 from glueq.glue.roles import Stateful
 from glueq.storage.checkpoints import Manifest
+from glueq.storage.files import WriteError
 from glueq.storage.logs import EpochRow
 from glueq.storage.run_folder import RunStore
-
-
-class VectorStepper:
-    """Steps the training environments in groups, each with at most one vector step in flight.
-
-    It stops at `last_step` or `last_episode`, which the caller sets. Both are totals over the run.
-    """
-
-    def __init__(
-        self, glue: Glue, settings: ScheduleSettings, wrappers: SharedWrappers | None = None
-    ) -> None:
-        self._glue, self._wrappers = glue, wrappers
-        self._frame_cap = settings.frame_cap or math.inf
-        groups = settings.copy_groups
-        edges = [settings.num_envs * number // groups for number in range(groups + 1)]
-        self._groups = [list(range(*pair)) for pair in itertools.pairwise(edges)]
-        self._next_group = 0
-        self.in_flight: collections.deque[PendingVectorStep] = collections.deque()
-        self._steps_in_flight = 0
-        # When the last episode ends, the other groups may be under way. They always get their turn.
-        self.vector_steps_owed = 0
-        self.last_step = self.last_episode = math.inf
-        # The step that ends its episode, to make way for an evaluation.
-        self.truncation_step = math.inf
-
-    def has_more(self, position: Position) -> bool:
-        """Whether there are steps left before `last_step` and `last_episode`."""
-        return position.step < self.last_step and (
-            position.episodes < self.last_episode or self.vector_steps_owed > 0
-        )
-
-    def send_ahead(self, position: Position) -> None:
-        """Set every idle group stepping, as far as the last step and episode allow."""
-        groups, in_flight = self._groups, self.in_flight
-        most = len(groups) if position.episodes < self.last_episode else self.vector_steps_owed
-        while len(in_flight) < most:
-            steps_left = self.last_step - position.step - self._steps_in_flight
-            if steps_left <= 0:
-                return
-            env_ids = groups[self._next_group]
-            if self._wrappers:
-                self._wrappers.before_vector_step(env_ids)
-            pending = self._glue.begin(
-                env_ids if steps_left >= len(env_ids) else env_ids[: int(steps_left)]
-            )
-            in_flight.append(pending)
-            self._steps_in_flight += pending.steps
-            self._next_group = (self._next_group + 1) % len(groups)
-
-    def finish_vector_step(self, position: Position) -> VectorStep:
-        """Let the agent answer the oldest vector step in flight, and count it in `position`."""
-        pending = self.in_flight.popleft()
-        self._steps_in_flight -= pending.steps
-        position.step += pending.steps
-        played = self._glue.finish(pending, self._frame_cap, position.step == self.truncation_step)
-        position.frames += sum(played.time_steps.frames)
-        if self.vector_steps_owed:
-            self.vector_steps_owed -= 1
-        if played.finished:
-            before, position.episodes = position.episodes, position.episodes + len(played.finished)
-            if before < self.last_episode <= position.episodes:
-                self.vector_steps_owed = len(self._groups) - 1
-        return played
-
-    def get_state(self) -> State:
-        assert not self.in_flight
-        return {"next_group": self._next_group, "rounds_owed": self.vector_steps_owed}
-
-    def set_state(self, state: State) -> None:
-        self._next_group, self.vector_steps_owed = state["next_group"], state["rounds_owed"]
 
 
 class Experiment:
     """One run, from its start or from a checkpoint until it ends or is stopped.
 
-    Where environment 0 both trains and evaluates, its training episode is truncated for each
-    evaluation. If the agent `holds_networks`, an Atari evaluation may go on beside the next epoch's
-    training, so that its emulators run during the updates. That changes only the speed.
+    An evaluation takes a vector step after each of the next epoch's, so that its environments step
+    during the updates. Training waits for it only where something needs the result first.
     """
 
     def __init__(
@@ -118,15 +46,11 @@ class Experiment:
         evaluation_env_ids: Sequence[int],
         protocol: str,
         callbacks: Callbacks,
-        stop: StopRequest,
+        stop: stopping.StopRequest,
         holds_networks: bool = False,
     ) -> None:
         self._glue, self._store, self._stop = glue, store, stop
         self._plan, self._settings = plan, plan.schedule
-        self._evaluation_env_ids = evaluation_env_ids
-        self._new_evaluation = functools.partial(
-            EvaluationPhase.scheduled, glue, evaluation_env_ids, plan.schedule
-        )
         self._callbacks, self._user_callbacks = callbacks, callbacks.users
         self._wrappers = None
         if task.watched_wrappers:
@@ -139,20 +63,21 @@ class Experiment:
         self.position = Position(first_step, first_step)
         self.limit_reached = ""  # the name of the setting, if one ended the run
         self.rescued_epoch: int | None = None  # whose network file was written after a failure
-        self._stepper = VectorStepper(glue, plan.schedule, self._wrappers)
+        self._stepper = VectorStepper(glue, plan, self._wrappers)
         self._log = EpisodeLog(store, glue.agent)
         self._actions = ActionLog(store.actions, task.actions)
-        self._evaluation: EvaluationPhase | None = None
-        self._held: HeldEpoch | None = None  # whose evaluation goes on beside training
-        # Nothing may depend on the result, or watch for the order of events.
-        self._may_overlap = (
-            holds_networks
-            and task.kind == "atari"
-            and 0 not in evaluation_env_ids
-            and plan.schedule.target_score is None
-            and not plan.schedule.pause
-            and not (callbacks.users.are_present or callbacks.screen or callbacks.video)
+        self._evaluator = Evaluator(
+            glue,
+            plan,
+            evaluation_env_ids,
+            holds_networks,
+            self._records,
+            self._log,
+            self._actions,
+            callbacks,
         )
+        self._environment_state: State = {}  # as the newest checkpoint has it
+        self._is_past_last_checkpoint = False
         self._clock_origin = self._saved_at = time.monotonic()
         self._max_seconds = 60 * plan.limits.max_minutes or math.inf
 
@@ -170,28 +95,29 @@ class Experiment:
     def restore(self, manifest: Manifest) -> None:
         """Put every role, the logs and the loop's own state back to a checkpoint."""
         state = checkpointing.restore_checkpoint(self._glue, self._store, manifest)
+        state = _upgraded(state, self._glue.agent.metrics().get("mean_q"))
         self.position = Position(**state["position"])
-        self._evaluation = self._new_evaluation() if state.get("trial") else None
-        self._held = HeldEpoch.from_state(state["held"]) if state.get("held") else None
         for name, part in self._stateful_parts().items():
             if name in state:  # callbacks and videos may join a run when it is resumed
                 part.set_state(state[name])
+        if state["best_file"] is not None:
+            self._records.restore_best_file(state["best_file"])
+        if state["environment_was_lost"]:
+            self._resume_without_environment()
+        self._environment_state = self._glue.environment.save().state
         self._clock_origin = time.monotonic() - self.position.seconds
 
     def run(self) -> None:
         """Train to the end. A request to stop saves, and then raises `StoppedError`."""
         self._user_callbacks.call("on_training_start", self.position)
         try:
-            if self._held and (self.is_finished or not self._may_overlap):  # resumed otherwise
-                self._finish_held_evaluation()
-            while not self.is_finished:
-                if not self._play_epoch():
-                    self._stop_short()
-                    break
+            while not self.is_finished and self._play_epoch():
+                pass
+            self._end()
         except (StoppedError, DivergedError):
             raise
         except Exception as error:
-            self._rescue_network()
+            self._rescue(error)
             if self._stop.signal_name and isinstance(error, GlueqError):
                 error.exit_status = StoppedError(self._stop.signal_name).exit_status
             raise
@@ -200,105 +126,74 @@ class Experiment:
             raise self._user_callbacks.failure
 
     def _play_epoch(self) -> bool:
-        """False if a limit or a callback stops the run before the epoch is over."""
-        position, result = self.position, None
-        if self._evaluation is None or self._held:
-            has_trained = self._train()
-            if not self._finish_held_evaluation() or not has_trained:
+        """Returns False if a limit or a callback stops the run before the epoch is over."""
+        position, evaluator, result = self.position, self._evaluator, None
+        # A resumed run may begin in the evaluation of this epoch, or of the one before.
+        if evaluator.current is None or evaluator.current.snapshot.epoch < position.epoch:
+            if self._needs_result():
+                self._finish_evaluation()
+            if self.reached_target or not self._train():
+                return False
+            self._finish_evaluation()
+            if evaluator.current is not None:
                 return False
             self._finish_training()
-            if self._evaluation and self._may_overlap and position.epoch < self._settings.epochs:
-                self._hold_epoch()
-                return True
-        if self._evaluation is not None and (result := self._evaluate(self._evaluation)) is None:
-            return False
-        is_saved = self._plan.saves_after(position.epoch)
-        if self.is_finished and not is_saved:
-            self._records.add_network(position)
-        self._actions.end_epoch(position.epoch)
+        if self._needs_result() or position.epoch == self._settings.epochs:
+            result = self._finish_evaluation()
+            if evaluator.current is not None:
+                return False
         self._user_callbacks.call("on_epoch_end", position, result and result._asdict())
         position.begin_next_epoch()
-        if is_saved or self.is_finished:
+        if self._plan.saves_after(position.latest_epoch) and not self.is_finished:
             self._save()
         return True
 
+    def _needs_result(self) -> bool:
+        """Whether training has to wait for the evaluation that is under way."""
+        return (current := self._evaluator.current) is not None and (
+            not current.is_held
+            or self._settings.target_score is not None
+            or self._user_callbacks.follow_epochs
+        )
+
     def _train(self) -> bool:
-        position, stepper, user_callbacks = self.position, self._stepper, self._user_callbacks
-        epoch_step, epoch_episode = self._plan.epoch_ends_at(position)
-        run_step, run_episode = self._plan.run_ends_at(position)
-        stepper.last_step = min(epoch_step, run_step)
-        stepper.last_episode = min(epoch_episode, run_episode)
-        makes_way = self._plan.evaluates_after(position.epoch) and 0 in self._evaluation_env_ids
-        stepper.truncation_step = epoch_step if makes_way else math.inf
-        while stepper.has_more(position) and self._may_go_on():
-            if not position.epoch_has_begun:
+        """Returns False if a limit or a callback stops the run before the epoch's last step."""
+        position, stepper = self.position, self._stepper
+        is_evaluated = self._plan.evaluates_after(position.epoch)
+        stepper.begin_epoch(position, is_evaluated and self._evaluator.shares_an_environment)
+        while stepper.has_more(position):
+            self._between_vector_steps()
+            if self._user_callbacks.progress.stopping:
+                return False
+            if position.seconds >= self._max_seconds:
+                self.limit_reached = "max_minutes"
+                return False
+            if not position.epoch_has_begun and not stepper.is_at_limit(position):
                 position.epoch_has_begun = True
-                user_callbacks.call("on_epoch_start", position)
-                continue
-            stepper.send_ahead(position)
-            if stepper.in_flight:  # unless a save has just played the last of them
-                played = stepper.finish_vector_step(position)
-                if not user_callbacks.follow_steps:
-                    stepper.send_ahead(position)  # the environment need not wait for the logs
-                self._record(played)
-                self._step_held_evaluation()
-                if played.agent_reply.stop_reason:
-                    self._save()
-                    raise GlueqError(played.agent_reply.stop_reason)
-        self._finish_pending()
-        if stepper.has_more(position):
+                self._user_callbacks.call("on_epoch_start", position)
+            elif stepper.is_at_limit(position) or not self._play_vector_step():
+                self.limit_reached = stepper.limit_ahead(position)
+                return False
+        return True
+
+    def _play_vector_step(self) -> bool:
+        """Returns False, and plays none, if the next one would pass a limit."""
+        position, stepper = self.position, self._stepper
+        stepper.send_ahead(position)
+        if (played := stepper.finish_vector_step(position)) is None:
             return False
-        if position.step >= epoch_step or position.episodes >= epoch_episode:
-            stepper.vector_steps_owed = 0
-            return True
-        self.limit_reached = "max_steps" if position.step >= run_step else "max_episodes"
-        return False
-
-    def _record(self, played: VectorStep) -> None:
-        self._log.add_training(played, self.position)
+        if not self._user_callbacks.follow_steps:
+            stepper.send_ahead(position)  # the environment need not wait for the logs
+        is_evaluating = self._evaluator.current is not None
+        self._log.add_training(played, position)
         self._actions.add(played, evaluating=False)
-        self._callbacks.on_training_step(played, self.position)
-
-    def _finish_pending(self) -> None:
-        while self._stepper.in_flight:
-            self._record(self._stepper.finish_vector_step(self.position))
-        if self._evaluation and self._evaluation.in_flight:
-            self._step_held_evaluation(sends_ahead=False)
-
-    def _hold_epoch(self) -> None:
-        """Go on to the next epoch, leaving this one's evaluation to `_step_held_evaluation`."""
-        position, agent, network = self.position, self._glue.agent, self._records.network()
-        assert network is not None
-        agent.message(f"finish_testing {position.epoch}")  # which works out `mean_q`
-        agent.message(HOLD_NETWORK)
-        self._held = HeldEpoch(position.epoch, position.step, position.frames, network)
-        self._actions.end_training()
-        position.begin_next_epoch()
-        if self._plan.saves_after(self._held.epoch):
+        self._callbacks.on_training_step(played, position, is_evaluating)
+        if is_evaluating:
+            self._advance_evaluation()
+        if played.agent_reply.stop_reason:
             self._save()
-
-    def _step_held_evaluation(self, sends_ahead: bool = True) -> None:
-        """Its next vector step is sent ahead, so the environments take it during an update."""
-        held, evaluation = self._held, self._evaluation
-        if held is None or evaluation is None:
-            return
-        if played := evaluation.vector_step():
-            self._actions.add(played, evaluating=True)
-            if sends_ahead:
-                evaluation.send_ahead()
-            return
-        self._glue.agent.message(RELEASE_NETWORK)
-        self._records.add_evaluation(evaluation.episodes, self.position, held)
-        self._actions.end_epoch(held.epoch)
-        self._held = self._evaluation = None
-
-    def _finish_held_evaluation(self) -> bool:
-        """False if `--max-minutes` is over first."""
-        while self._held:
-            self._step_held_evaluation()
-            if not self._may_go_on() and self.limit_reached == "max_minutes":
-                break
-        return self._held is None
+            raise GlueqError(played.agent_reply.stop_reason)
+        return True
 
     def _finish_training(self) -> None:
         epoch = self.position.epoch
@@ -307,62 +202,109 @@ class Experiment:
             self._wrappers.gather()
         if self._plan.saves_after(epoch):
             self._records.add_network(self.position)
+        self._actions.end_training()
         if self._plan.evaluates_after(epoch):
-            self._glue.agent.message("start_testing")
-            if self._wrappers:
-                self._wrappers.begin_evaluation(self._evaluation_env_ids)
-            self._evaluation = self._new_evaluation()
+            self._evaluator.begin(self.position)
+        else:
+            self._actions.end_epoch(epoch)
 
-    def _evaluate(self, evaluation: EvaluationPhase) -> EpochRow | None:
+    def _advance_evaluation(self) -> EpochRow | None:
         position, settings = self.position, self._settings
-        while played := evaluation.vector_step():
-            self._log.add_info(played, position.step, "test")
-            self._actions.add(played, evaluating=True)
-            self._callbacks.on_evaluation_step(played)
-            # A callback that asked to stop in the epoch's last step still gets the evaluation.
-            if not self._may_go_on() and (self.limit_reached or self._user_callbacks.failure):
-                return None
-        self._evaluation = None
-        if self._wrappers:
-            self._wrappers.end_evaluation(self._evaluation_env_ids)
-        self._glue.agent.message(f"finish_testing {position.epoch}")
-        result = self._records.add_evaluation(evaluation.episodes, position)
-        if self._callbacks.video is not None:
-            self._callbacks.video.end_evaluation(position.epoch)
+        if (result := self._evaluator.advance(position)) is None:
+            return None
+        if not self._is_past_last_checkpoint:
+            self._actions.end_epoch(result.epoch)
         if settings.target_score is not None and result.reward_per_epoch >= settings.target_score:
             position.target_met_with = settings.epochs, settings.target_score
+        self._user_callbacks.call("on_evaluation_end", position, result._asdict())
         return result
 
-    def _stop_short(self) -> None:
-        """Leave the latest network, and a checkpoint from which the epoch goes on."""
-        if self._wrappers and self._evaluation is None:
+    def _finish_evaluation(self) -> EpochRow | None:
+        """Play any evaluation to its end, unless a callback has raised an exception."""
+        while self._evaluator.current is not None and self._user_callbacks.failure is None:
+            self._between_vector_steps(is_waiting=True)
+            if result := self._advance_evaluation():
+                return result
+        return None
+
+    def _end(self) -> None:
+        """Save, and then play up to the limit, and keep and evaluate the last network."""
+        position, stepper = self.position, self._stepper
+        self._finish_evaluation()
+        is_counted = self.limit_reached in ("max_steps", "max_episodes")
+        is_short = is_counted and not stepper.is_at_limit(position)
+        self._save(keeps_best=is_short or self._owes_evaluation())
+        self._is_past_last_checkpoint = True
+        for pending in stepper.in_flight:  # so that the transport makes no difference
+            self._glue.receive(pending)
+        if is_short:
+            stepper.cut_at_limit()
+            while not stepper.is_at_limit(position) and self._play_vector_step():
+                pass
+            self.limit_reached = stepper.limit_ahead(position)
+        if self._wrappers and self._evaluator.current is None:
             self._wrappers.gather()
         self._keep_network()
-        self._save()
+        if self._owes_evaluation():
+            self._evaluate_last_network()
 
-    def _rescue_network(self) -> None:
-        """A step that failed allows no exact checkpoint, but the agent may still be whole."""
+    def _owes_evaluation(self) -> bool:
+        position = self.position
+        is_new = position.step not in (position.evaluated_step, position.first_step)
+        has_failed = self._user_callbacks.failure is not None
+        return is_new and self._plan.evaluates and not (self.reached_target or has_failed)
+
+    def _evaluate_last_network(self) -> None:
+        position, glue = self.position, self._glue
+        if self._evaluator.shares_an_environment and glue.is_running(0):
+            glue.abandon(0)
+            glue.agent.message("episode_end")
+        if position.epoch_has_begun:
+            glue.agent.message(f"finish_epoch {position.epoch}")
+        self._evaluator.begin(position)
+        self._finish_evaluation()
+
+    def _rescue(self, error: Exception) -> None:
+        """A step that failed allows no exact checkpoint, but the agent may still be whole.
+
+        If the run was asked to stop, that request may be what ended the simulators. The agent's
+        progress is then worth more than an exact resume from an older checkpoint.
+        """
         self._stop.has_failed = True
         with contextlib.suppress(Exception):  # as from a GPU that no longer works
             self.rescued_epoch = self._keep_network()
+        is_stopping = self._stop.signal_name or stopping.is_signalled()
+        is_environments = not (self._glue.has_agent_failed or isinstance(error, WriteError))
+        if not (is_stopping and is_environments and self._can_save):
+            return
+        self._stepper.in_flight.clear()
+        if self._evaluator.current is not None:
+            self._evaluator.current.phase.in_flight = None
+        self._glue.abandon_all()
+        with contextlib.suppress(Exception):
+            self._save(environment_is_lost=True)
+            logger.warning("the agent's progress is saved, but a resume will start new episodes")
+
+    def _resume_without_environment(self) -> None:
+        logger.warning(
+            "the environment could not be saved when the run stopped, so it starts new episodes"
+        )
+        if self._wrappers:
+            training_ids = list(range(self._settings.num_envs))
+            update = WrapperUpdate(training_ids, self._wrappers.trained, "train")
+            self._glue.environment.update_wrappers(update)
+            if self._evaluator.current is not None:
+                self._wrappers.begin_evaluation(self._evaluator.env_ids)
 
     def _keep_network(self) -> int | None:
         """Write the network so far as its epoch's. Returns that epoch, if there is a network."""
         position = self.position
-        epoch = position.epoch if position.epoch_has_begun else position.epoch - 1
-        has_trained = position.step > position.first_step
+        epoch, has_trained = position.latest_epoch, position.step > position.first_step
         if has_trained and self._records.add_network(dataclasses.replace(position, epoch=epoch)):
             return epoch
         return None
 
-    def _may_go_on(self) -> bool:
-        self._between_vector_steps()
-        if self.position.seconds >= self._max_seconds:
-            self.limit_reached = "max_minutes"
-            return False
-        return not self._user_callbacks.progress.stopping
-
-    def _between_vector_steps(self) -> None:
+    def _between_vector_steps(self, is_waiting: bool = False) -> None:
         now, position = time.monotonic(), self.position
         position.seconds = now - self._clock_origin
         if self._stop.signal_name:
@@ -372,21 +314,27 @@ class Experiment:
             self._save()
         if now >= self._callbacks.progress_due_at:
             self._stop.reclaim_signals()
-            self._callbacks.on_progress(
-                self._plan,
-                position,
-                None if self._held else self._evaluation,
-                self._log.recent_score,
-            )
+            evaluation, score = self._evaluator.status(is_waiting), self._log.recent_score
+            self._callbacks.on_progress(self._plan, position, evaluation, score)
 
-    def _save(self) -> None:
-        self._finish_pending()
+    @property
+    def _can_save(self) -> bool:
+        return self._store.checkpoints is not None and not self._is_past_last_checkpoint
+
+    def _save(self, keeps_best: bool = False, environment_is_lost: bool = False) -> None:
+        """With `keeps_best`, a resume puts the best network's file back to what it is now."""
         self.position.seconds = time.monotonic() - self._clock_origin
-        if self._store.checkpoints is not None:
+        if self._can_save:
+            # The parts come first, since they wait for the vector steps that are in flight.
             state: State = {name: part.get_state() for name, part in self._stateful_parts().items()}
-            state["held"] = self._held and self._held.to_state()
             state["position"] = dataclasses.asdict(self.position)
-            checkpointing.save_checkpoint(self._glue, self._store, self.position.step, state)
+            state["best_file"] = self._records.best_file() if keeps_best else None
+            state["environment_was_lost"] = environment_is_lost
+            if not environment_is_lost:
+                self._environment_state = self._glue.environment.save().state
+            checkpointing.save_checkpoint(
+                self._glue, self._store, self.position.step, state, self._environment_state
+            )
         self._saved_at = time.monotonic()
 
     def _stateful_parts(self) -> dict[str, Stateful]:
@@ -395,8 +343,25 @@ class Experiment:
             "wrappers": self._wrappers,
             "log": self._log,
             "actions": self._actions,
-            "trial": self._evaluation,
+            "evaluator": self._evaluator,
             "callbacks": self._user_callbacks,
             "best_games": self._callbacks.video,
         }
         return {name: part for name, part in parts.items() if part is not None}
+
+
+def _upgraded(state: State, mean_q: float | None) -> State:
+    """The loop's state in a checkpoint of version 1, as version 2 has it."""
+    if "evaluator" in state:
+        return state
+    position, phase, held = state["position"], state.get("trial"), state.get("held")
+    state |= {"evaluator": {}, "best_file": None, "environment_was_lost": False}
+    state["turns"]["in_flight"], state["log"]["waiting_info"] = [], None
+    if phase:
+        snapshot = {name: position[name] for name in ("epoch", "step", "frames")}
+        snapshot = snapshot | {"network": None, "mean_q": mean_q} | (held or {})
+        phase["in_flight"], position["evaluated_step"] = None, snapshot["step"]
+        state["evaluator"] = {"phase": phase, "snapshot": snapshot, "is_held": bool(held)}
+    elif position["best_score"] is not None and not position["epoch_has_begun"]:
+        position["evaluated_step"] = position["step"]
+    return state

@@ -16,8 +16,9 @@ from glueq.glue.machine import Episode, VectorStep
 from glueq.glue.messages import ACTION_MASK, State
 from glueq.glue.roles import BatchAgent
 from glueq.glue.spaces import Discrete, NumberedActions, Space
+from glueq.storage.files import write_atomically
 from glueq.storage.logs import CsvLog, EpisodeRow, EpochRow, InfoRow, MetricRow, action_columns
-from glueq.storage.network_file import NetworkFile
+from glueq.storage.network_file import BEST_NAME, NetworkFile
 from glueq.storage.run_folder import RunStore
 
 TOTAL = "total:"
@@ -33,21 +34,26 @@ MAX_COUNTED_ACTIONS = 256
 
 
 @dataclasses.dataclass
-class HeldEpoch:
-    """Where an epoch's training ended, for its evaluation during the next epoch."""
+class EpochSnapshot:
+    """What an evaluation scores: the network as it was at one step of training."""
 
     epoch: int
     step: int
     frames: int
-    network: NetworkFile
+    mean_q: float | None = None
+    network: NetworkFile | None = None
+
+    @classmethod
+    def at(cls, position: Position) -> Self:
+        return cls(position.epoch, position.step, position.frames)
 
     def to_state(self) -> State:
-        return vars(self) | {"network": self.network.to_state()}
+        return vars(self) | {"network": self.network and self.network.to_state()}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        network = NetworkFile.from_state(state["network"])
-        return cls(state["epoch"], state["step"], state["frames"], network)
+        network = state["network"] and NetworkFile.from_state(state["network"])
+        return cls(**state | {"network": network})
 
 
 @dataclasses.dataclass
@@ -68,24 +74,32 @@ class EpochRecords:
                 self.store.write_best_network(network)  # unevaluated, the latest is the best guess
         return network is not None
 
-    def add_evaluation(
-        self, episodes: Sequence[Episode], position: Position, held: HeldEpoch | None = None
-    ) -> EpochRow:
-        """Log an evaluation, and keep the network if its mean score is the best so far.
-
-        `held` is the epoch that was evaluated, if training has gone on since.
-        """
+    def snapshot(self, position: Position) -> EpochSnapshot:
+        """The agent's present network. It has worked out `mean_q` if it heard `finish_testing`."""
         mean_q = self.agent.metrics().get("mean_q")
-        result = summarise(episodes, position, mean_q, self.protocol)
-        if held:
-            result = result._replace(epoch=held.epoch, step=held.step, frames=held.frames)
+        return EpochSnapshot(position.epoch, position.step, position.frames, mean_q, self.network())
+
+    def add_evaluation(
+        self, episodes: Sequence[Episode], position: Position, evaluated: EpochSnapshot
+    ) -> EpochRow:
+        """Log an evaluation, and keep its network if the mean score is the best so far."""
+        result = summarise(episodes, evaluated, position.seconds, self.protocol)
         self.store.results.append(result)
         self.observer.evaluated(result)
         if position.best_score is None or result.reward_per_epoch >= position.best_score:
             position.best_score = result.reward_per_epoch
-            if (network := held.network if held else self.network()) is not None:
-                self.store.write_best_network(network)
+            if evaluated.network is not None:
+                self.store.write_best_network(evaluated.network)
         return result
+
+    def best_file(self) -> bytes | None:
+        """The content of the best network's file, if there is one."""
+        path = self.store.path and self.store.path / BEST_NAME
+        return path.read_bytes() if path and path.exists() else None
+
+    def restore_best_file(self, content: bytes) -> None:
+        assert self.store.path is not None
+        write_atomically(self.store.path / BEST_NAME, content)
 
     def network(self) -> NetworkFile | None:
         """The agent's present network, with what the wrappers have learnt."""
@@ -99,28 +113,28 @@ class EpochRecords:
 
 
 def summarise(
-    episodes: Sequence[Episode], position: Position, mean_q: float | None, protocol: str
+    episodes: Sequence[Episode], evaluated: EpochSnapshot, seconds: float, protocol: str
 ) -> EpochRow:
     """An evaluation's episodes as a row of `results.csv`."""
     scores = [episode.score for episode in episodes]
     return EpochRow(
-        epoch=position.epoch,
+        epoch=evaluated.epoch,
         num_episodes=len(episodes),
         total_reward=sum(scores),
         reward_per_epoch=sum(scores) / len(episodes),
-        mean_q=mean_q,
-        step=position.step,
-        frames=position.frames,
+        mean_q=evaluated.mean_q,
+        step=evaluated.step,
+        frames=evaluated.frames,
         best_reward=max(scores),
         standard_error=evaluation.standard_error(scores),
         capped_episodes=sum(episode.capped for episode in episodes),
         protocol=protocol,
-        seconds=round(position.seconds, 3),
+        seconds=round(seconds, 3),
     )
 
 
 class MetricLog:
-    """`metrics.csv`: the agent's own figures, for each training episode."""
+    """`metrics.csv`: the agent's own metrics, for each training episode."""
 
     def __init__(self, log: CsvLog) -> None:
         self._log = log
@@ -162,6 +176,8 @@ class EpisodeLog:
         self._marks: dict[int, tuple[float, float]] = {}
         # By env_id and name: the sum, the count and the last value.
         self._info: dict[int, dict[str, tuple[float, int, float]]] = {}
+        # Training's rows follow those of an evaluation that runs beside it, as if it had waited.
+        self._waiting_info: list[InfoRow] | None = None
 
     @property
     def recent_score(self) -> float | None:
@@ -207,6 +223,16 @@ class EpisodeLog:
             for episode in played.finished
             for name, (total, count, last) in sorted(self._info.pop(episode.env_id, {}).items())
         ]
+        if phase == "train" and self._waiting_info is not None:
+            self._waiting_info += rows
+        elif rows:
+            self._store.info.append(*rows)
+
+    def begin_evaluation(self) -> None:
+        self._waiting_info = []
+
+    def end_evaluation(self) -> None:
+        rows, self._waiting_info = self._waiting_info, None
         if rows:
             self._store.info.append(*rows)
 
@@ -215,12 +241,14 @@ class EpisodeLog:
             "recent_scores": self._recent_scores,
             "marks": self._marks,
             "info": self._info,
+            "waiting_info": self._waiting_info and list(map(list, self._waiting_info)),
             "metrics": self._metrics.get_state(),
         }
 
     def set_state(self, state: State) -> None:
         self._recent_scores, self._marks = state["recent_scores"], state["marks"]
-        self._info = state["info"]
+        self._info, waiting = state["info"], state["waiting_info"]
+        self._waiting_info = waiting and [InfoRow(*row) for row in waiting]
         self._metrics.set_state(state.get("metrics", {}))
 
 

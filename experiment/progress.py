@@ -1,6 +1,7 @@
 """Where a run stands, where its settings say that it ends, and who is told of it."""
 
 import dataclasses
+import itertools
 import math
 
 from glueq.experiment.settings import LimitSettings, ScheduleSettings
@@ -23,8 +24,14 @@ class Position:
     epoch_has_begun: bool = False
     seconds: float = 0.0
     best_score: float | None = None
+    evaluated_step: int | None = None  # that of the newest network whose evaluation has begun
     # The epochs and target score that an evaluation met, ending the run. A change reopens it.
     target_met_with: tuple[int, float | None] | None = None
+
+    @property
+    def latest_epoch(self) -> int:
+        """The epoch that the present network belongs to."""
+        return self.epoch if self.epoch_has_begun else self.epoch - 1
 
     def begin_next_epoch(self) -> None:
         self.epoch += 1
@@ -37,6 +44,26 @@ class Plan:
 
     schedule: ScheduleSettings
     limits: LimitSettings
+
+    @property
+    def training_frame_cap(self) -> float:
+        return self.schedule.frame_cap or math.inf
+
+    @property
+    def evaluates(self) -> bool:
+        return bool(self.schedule.test_length)
+
+    def evaluation_budget(self) -> tuple[float, float]:
+        """The steps and the episodes after which an evaluation starts no episode."""
+        if episodes := self.schedule.test_episodes:
+            return math.inf, episodes
+        return self.schedule.test_length, math.inf
+
+    def environment_groups(self) -> list[list[int]]:
+        """The env_ids of each group of training environments."""
+        count, groups = self.schedule.num_envs, self.schedule.copy_groups
+        edges = [count * number // groups for number in range(groups + 1)]
+        return [list(range(*pair)) for pair in itertools.pairwise(edges)]
 
     def epoch_ends_at(self, position: Position) -> tuple[float, float]:
         """The step and the count of episodes that end this epoch. One of them is infinite."""
@@ -52,9 +79,7 @@ class Plan:
 
     def evaluates_after(self, epoch: int) -> bool:
         schedule = self.schedule
-        return bool(schedule.test_length) and _is_due(
-            epoch, schedule.test_every, schedule.test_after
-        )
+        return self.evaluates and _is_due(epoch, schedule.test_every, schedule.test_after)
 
     def saves_after(self, epoch: int) -> bool:
         schedule = self.schedule
@@ -83,18 +108,26 @@ def _is_due(epoch: int, every: int, after: int) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
+class EvaluationStatus:
+    """How far the evaluation that is under way has got."""
+
+    epoch: int
+    steps: int
+    episodes: int  # those that have ended
+    holds_up_training: bool
+
+
+@dataclasses.dataclass(frozen=True)
 class Status:
     """What a progress display shows. Steps and frames are those of training."""
 
     epoch: int
-    evaluating: bool
     step: int
     last_step: int
     frames: int
     recent_score: float | None
     last_step_is_estimate: bool = False
-    evaluation_steps: int = 0  # of the evaluation that is under way
-    evaluation_episodes: int = 0  # that have ended in it
+    evaluation: EvaluationStatus | None = None
 
 
 class Observer:

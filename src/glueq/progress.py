@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from glueq.common.notices import notices_shown_by
-from glueq.common.terminal import duration, say
-from glueq.experiment.progress import Observer, Status
+from glueq.common.terminal import counted, duration, say
+from glueq.experiment.progress import EvaluationStatus, Observer, Status
 from glueq.storage.logs import EpochRow
 
 if TYPE_CHECKING:
@@ -93,61 +93,73 @@ def _terminal_may_be_closed() -> Iterator[None]:
 
 
 class TrainingProgress(Observer):
-    """Shows a run's steps, speed, recent score and time left, and each evaluation's result."""
+    """Shows a run's steps, speed, scores and time left, and each evaluation and its result."""
 
     def __init__(self, display: Display) -> None:
         self._display = display
         self._recent: collections.deque[tuple[float, int]] = collections.deque()
-        self._training_seconds = self._evaluation_seconds = 0.0
+        self._training_seconds = self._waiting_seconds = 0.0
         self._updated_at = time.monotonic()
+        self._newest: EpochRow | None = None
 
     def progress(self, status: Status) -> None:
-        phase = f"{'evaluation' if status.evaluating else 'epoch'} {status.epoch}"
-        summary = self._summary(status)
+        waiting_for = _awaited_evaluation(status)
+        phase = f"epoch {waiting_for.epoch if waiting_for else status.epoch}"
+        training, evaluation = self._training_summary(status), self._evaluation_summary(status)
         if self._display.is_due(_LINE_SECONDS):
-            self._display.show(f"{phase}  {summary}", lambda _: _bar(phase, status, summary))
+            line = f"{phase}  {training}  {evaluation}".rstrip()
+            self._display.show(line, lambda _: _view(phase, status, training, evaluation))
 
     def evaluated(self, result: EpochRow) -> None:
+        self._newest = result
         error = "" if result.standard_error is None else f" ± {result.standard_error:.2f}"
         mean_q = ""
         if (q := result.mean_q) is not None:
             mean_q = f", hold-out Q {q:.3g}" if abs(q) < 100 else f", hold-out Q {q:,.0f}"
-        capped = f", {result.capped_episodes} stopped at the frame cap" * bool(
-            result.capped_episodes
-        )
+        episodes = counted(result.num_episodes, "episode")
+        if result.capped_episodes:
+            episodes += f", {result.capped_episodes} truncated by --test-frame-cap"
         self._display.say(
             f"epoch {result.epoch}: evaluation score {result.reward_per_epoch:.2f}{error} "
-            f"({result.num_episodes} game{'s' * (result.num_episodes != 1)}{capped}){mean_q}; "
+            f"({episodes}){mean_q}; "
             f"{result.step:,} steps, {result.frames:,} frames, {duration(result.seconds)}"
         )
 
-    def _summary(self, status: Status) -> str:
+    def _training_summary(self, status: Status) -> str:
         speed = self._training_speed(status)
         about = "~" * status.last_step_is_estimate
         parts = [f"{status.step:,}/{about}{status.last_step:,} steps"]
-        if status.evaluating:
-            games = f"{status.evaluation_episodes} game{'s' * (status.evaluation_episodes != 1)}"
-            parts.append(f"{status.evaluation_steps:,} evaluation steps, {games} over")
-        elif speed:
+        if speed and not _awaited_evaluation(status):
             parts.append(f"{speed:,.0f}/s")
-        if status.recent_score is not None and not status.evaluating:
+        if status.recent_score is not None:
             parts.append(f"score {status.recent_score:.1f}")
-        if speed:
-            with_evaluation = 1 + self._evaluation_seconds / self._training_seconds
+        if speed and status.step < status.last_step:
+            with_waiting = 1 + self._waiting_seconds / self._training_seconds
             parts.append(
-                f"{duration((status.last_step - status.step) / speed * with_evaluation)} left"
+                f"{duration((status.last_step - status.step) / speed * with_waiting)} left"
             )
         return "  ".join(parts)
 
+    def _evaluation_summary(self, status: Status) -> str:
+        parts = []
+        if evaluation := status.evaluation:
+            parts.append(
+                f"evaluating epoch {evaluation.epoch}: {counted(evaluation.steps, 'step')}, "
+                f"{counted(evaluation.episodes, 'episode')} over"
+            )
+        if newest := self._newest:
+            parts.append(f"epoch {newest.epoch} scored {newest.reward_per_epoch:.2f}")
+        return "  ".join(parts)
+
     def _training_speed(self, status: Status) -> float:
-        """Steps a second of late, on a clock that stands still during evaluation."""
-        now = time.monotonic()
+        """Steps a second of late, on a clock that stands still while training waits."""
+        now, is_waiting = time.monotonic(), _awaited_evaluation(status) is not None
         elapsed, self._updated_at = now - self._updated_at if self._recent else 0.0, now
-        if status.evaluating:
-            self._evaluation_seconds += elapsed
+        if is_waiting:
+            self._waiting_seconds += elapsed
         else:
             self._training_seconds += elapsed
-        if not status.evaluating or not self._recent:
+        if not is_waiting or not self._recent:
             self._recent.append((self._training_seconds, status.step))
         while (
             len(self._recent) > 2
@@ -158,11 +170,18 @@ class TrainingProgress(Observer):
         return (status.step - step) / (self._training_seconds - seconds or math.inf)
 
 
-def _bar(phase: str, status: Status, summary: str) -> "RenderableType":
+def _awaited_evaluation(status: Status) -> EvaluationStatus | None:
+    evaluation = status.evaluation
+    return evaluation if evaluation and evaluation.holds_up_training else None
+
+
+def _view(phase: str, status: Status, training: str, evaluation: str) -> "RenderableType":
+    from rich.console import Group
     from rich.progress_bar import ProgressBar
     from rich.table import Column, Table
+    from rich.text import Text
 
     columns = Column(no_wrap=True), Column(ratio=1), Column(no_wrap=True)
     row = Table.grid(*columns, padding=(0, 1), expand=True)
-    row.add_row(phase, ProgressBar(status.last_step, status.step), summary)
-    return row
+    row.add_row(phase, ProgressBar(status.last_step, status.step), training)
+    return Group(row, Text(evaluation, no_wrap=True)) if evaluation else row

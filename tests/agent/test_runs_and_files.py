@@ -48,13 +48,17 @@ def quickly(monkeypatch):
     monkeypatch.setattr("glueq.analysis.plots.returns.plot_policy_returns", lambda *_: None)
 
 
+def is_in_an_evaluation(run):
+    return run._evaluator.current and run._evaluator.current.phase.steps > 4
+
+
 def stop_when(monkeypatch, condition, **settings):
     between_rounds = Experiment._between_vector_steps
 
-    def watching(self):
+    def watching(self, **options):
         if condition(self):
             self._stop.request("TERM")
-        between_rounds(self)
+        between_rounds(self, **options)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
         patch.setattr(Experiment, "_between_vector_steps", watching)
@@ -67,7 +71,7 @@ def test_stopping_in_training_and_in_a_test_changes_nothing(monkeypatch, device,
     unbroken = train_in_process(**settings)
     most = 0.7 * settings["steps_per_epoch"]
     stop_when(monkeypatch, lambda run: run.position.step > most, **settings, run_dir="run")
-    stop_when(monkeypatch, lambda run: run._evaluation and run._evaluation.steps > 4, resume="run")
+    stop_when(monkeypatch, is_in_an_evaluation, resume="run")
     assert outcome(train_in_process(resume="run", agent="auto")) == outcome(unbroken)
     first, last = (outcome(unbroken)[f"network_file_{epoch}.pkl"] for epoch in (1, 2))
     assert first != last or name == "tabular"

@@ -134,7 +134,7 @@ def test_progress_moves_during_a_test_game_that_never_ends(monkeypatch):
     settings = TABLE | {"steps_per_epoch": 2, "test_envs": 1, "test_frame_cap": 50}
     env = f"{ROOT}/tests/toys.py:Treadmill"
     ended = command("train", *flags(env=env, transport="in-process", **settings))
-    assert all(f" {steps} evaluation steps, 0 games over" in ended.out for steps in range(1, 50))
+    assert all(f"epoch 1: {steps} steps, 0 episodes over" in ended.out for steps in range(2, 50))
 
 
 @pytest.mark.parametrize("transport", ["zeromq", "in-process"])

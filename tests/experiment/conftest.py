@@ -13,11 +13,12 @@ def interrupted(monkeypatch):
     def train(rounds, **settings):
         seen, stops = [], 0
 
-        def counting(self):
+        def counting(self, **options):
             seen.append(None)
-            if len(seen) % rounds == 0:
+            # The last network's evaluation begins again after each stop, so it would never end.
+            if len(seen) % rounds == 0 and not self._is_past_last_checkpoint:
                 self._stop.request("TERM")
-            between_rounds(self)
+            between_rounds(self, **options)
 
         with monkeypatch.context() as patch:
             patch.setattr(Experiment, "_between_vector_steps", counting)

@@ -1,10 +1,12 @@
 """When a run tests, saves and stops."""
 
 import shlex
+import time
 from pathlib import Path
 
 import pytest
 
+import glueq
 from glueq.cli import main
 from glueq.common.errors import BadInputError
 
@@ -55,6 +57,7 @@ def test_a_flag_in_steps_replaces_a_network_files_count_of_episodes():
 
 def test_a_single_copy_is_cut_off_only_for_a_test():
     run = train_in_process(**DICE, test_every=2)
+    assert [row["epoch"] for row in run.results] == [2, 3]  # the last network is evaluated too
     assert run.metric("length").values == [7] * 8 + [4] + [7] * 4
 
 
@@ -94,13 +97,17 @@ def test_a_limit_leaves_the_latest_network():
     assert networks(train_in_process(**SMALL, target_score=-1, save_every=5)) == [1]
 
 
-def test_a_time_limit_stops_even_a_test_and_the_run_goes_on_exactly():
-    settings = DICE | {"test_length": 200, "epochs": 1}
-    stopped = train_in_process(**settings, pause=0.05, max_minutes=0.004)
-    assert not stopped.results
-    assert stopped.statistics["seconds"] >= 0.24
-    resumed = train_in_process(resume=stopped, pause=0, max_minutes=0)
-    assert outcome(resumed) == outcome(train_in_process(**settings))
+def test_a_time_limit_ends_training_and_the_run_goes_on_exactly():
+    class Slow(glueq.Callback):
+        def on_step(self, progress, step):
+            time.sleep(0.3 * (progress.step == 40))
+
+    stopped = train_in_process(**DICE, callbacks=Slow(), max_minutes=0.004)
+    assert stopped.statistics["steps"] <= 40
+    assert stopped.results[-1]["step"] == stopped.statistics["steps"]
+    assert outcome(train_in_process(resume=stopped, max_minutes=0)) == outcome(
+        train_in_process(**DICE)
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from glueq.experiment.loop import VectorStepper
-from glueq.experiment.progress import Position
-from glueq.experiment.settings import ScheduleSettings
+from glueq.experiment.progress import Plan, Position
+from glueq.experiment.settings import LimitSettings, ScheduleSettings
+from glueq.experiment.stepper import VectorStepper
 from glueq.glue.machine import Glue
 
 from peers import Counter, Enumerator, initialised, over_zeromq
@@ -22,11 +22,16 @@ GROUPED = TINY | {
 }
 
 
+def stepper_for(glue, num_envs, groups, steps=1000):
+    settings = {"num_envs": num_envs, "copy_groups": groups, "steps_per_epoch": steps}
+    plan = Plan(ScheduleSettings.take_from(settings), LimitSettings())
+    stepper = VectorStepper(initialised(glue, num_envs), plan)
+    stepper.begin_epoch(Position())
+    return stepper
+
+
 def play(glue, steps, groups, copies=5):
-    turns = VectorStepper(
-        initialised(glue, copies), ScheduleSettings(num_envs=copies, copy_groups=groups)
-    )
-    turns.last_step, position, rounds = steps, Position(), []
+    turns, position, rounds = stepper_for(glue, copies, groups, steps), Position(), []
     while turns.has_more(position):
         turns.send_ahead(position)
         assert glue.environment.message("hello") == "env:hello"  # it must not take a step's reply
@@ -65,7 +70,7 @@ def test_one_group_steps_while_the_agent_chooses_for_the_other():
             return super().step(batch)
 
     with over_zeromq(Agent(), Environment()) as glue:
-        turns = VectorStepper(initialised(glue, 2), ScheduleSettings(num_envs=2, copy_groups=2))
+        turns = stepper_for(glue, 2, 2)
         turns.send_ahead(position := Position())
         assert [turns.finish_vector_step(position).env_ids for _ in range(2)] == [[0], [1]]
 

@@ -32,11 +32,11 @@ def stop_after(monkeypatch, rounds, **settings):
     """Train until TERM arrives, this many rounds from now."""
     between_rounds, seen = Experiment._between_vector_steps, []
 
-    def counting(self):
+    def counting(self, **options):
         seen.append(None)
         if len(seen) > rounds:
             self._stop.request("TERM")
-        between_rounds(self)
+        between_rounds(self, **options)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
         patch.setattr(Experiment, "_between_vector_steps", counting)

@@ -154,7 +154,7 @@ def test_a_test_of_an_endless_environment_stops_at_the_default_cap(capsys):
         env=Treadmill, agent=Still, epochs=1, steps_per_epoch=1, test_length=1, quiet=False
     )
     assert (run.results[0]["reward_per_epoch"], run.results[0]["capped_episodes"]) == (108_000, 1)
-    assert "1 stopped at the frame cap" in capsys.readouterr().out
+    assert "1 truncated by --test-frame-cap" in capsys.readouterr().out
 
 
 def test_never_firing_in_breakout_stops_at_the_cap_and_says_so(capsys):
@@ -166,7 +166,7 @@ def test_never_firing_in_breakout_stops_at_the_cap_and_says_so(capsys):
         0,
     )
     assert np.isfinite(result["mean_q"])
-    assert "0.00 (1 game, 1 stopped at the frame cap)" in capsys.readouterr().out
+    assert "0.00 (1 episode, 1 truncated by --test-frame-cap)" in capsys.readouterr().out
 
 
 def test_scores_are_whole_games_unclipped_while_the_replay_sees_lives_and_signs(monkeypatch):

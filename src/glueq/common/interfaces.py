@@ -102,7 +102,7 @@ class Progress:
     def stop(self) -> None:
         """End the run once this vector step is over. It is saved, and can be resumed.
 
-        If that step completes an epoch, its evaluation comes first.
+        The last network is evaluated before the run returns.
         """
         self.stopping = True
 
@@ -170,7 +170,13 @@ class Callback:
         pass
 
     def on_epoch_end(self, progress: Progress, result: dict[str, Any] | None) -> None:
-        """`result` is the epoch's row of `results.csv`, or None if it had no evaluation."""
+        """`result` is the epoch's row of `results.csv`, or None if it had no evaluation.
+
+        Training waits for each evaluation if a callback overrides this method.
+        """
+
+    def on_evaluation_end(self, progress: Progress, result: dict[str, Any]) -> None:
+        """`result` is the evaluation's row of `results.csv`. Training may have gone on since."""
 
     def on_training_end(self, progress: Progress) -> None:
         """Not called where a signal or an error ends the run."""

@@ -175,7 +175,7 @@ class StopRequest:
                     signal.raise_signal(number)
                 return
             if self._given_up is not None and self._given_up is open_call():
-                raise StalledError(f"{self._stall}, so the run stops without a new checkpoint")
+                raise StalledError(f"{self._stall}, so the call was interrupted")
             meaning = _SIGNAL_MEANINGS[signal.Signals(number).name]
             self.request(meaning)
             interrupts += meaning == "INT"

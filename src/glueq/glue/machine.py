@@ -2,12 +2,15 @@
 
 import collections
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
+import msgspec
 import numpy as np
 
-from glueq.common.errors import BadInputError, ProtocolError
+from glueq.common.errors import BadInputError, PeerLostError, ProtocolError
 from glueq.glue.messages import (
     Actions,
     AgentCalls,
@@ -132,6 +135,27 @@ class PendingVectorStep:
     asked: EnvironmentCalls
     steps: int
     wait: Callable[[], TimeSteps]
+    time_steps: TimeSteps | None = None  # once `Glue.receive` has waited for them
+
+    def take(self, rows: Sequence[int]) -> "PendingVectorStep":
+        """Some of its rows as a vector step of their own. It must have been received."""
+        asked, given, chosen = self.asked, self.time_steps, list(rows)
+        assert given is not None
+        steps_before = list(itertools.accumulate(map(bool, asked.calls), initial=0))
+        stepped = [steps_before[row] for row in rows if asked.calls[row]]
+        part = EnvironmentCalls(
+            [asked.copies[row] for row in rows],
+            [asked.calls[row] for row in rows],
+            {name: column[stepped] for name, column in asked.actions.items()},
+        )
+        columns: list[Any] = [
+            {name: column[chosen] for name, column in field.items()}
+            if isinstance(field, dict)
+            else field and [field[row] for row in rows]
+            for field in msgspec.structs.astuple(given)
+        ]
+        time_steps = TimeSteps(*columns)
+        return PendingVectorStep(part, len(stepped), lambda: time_steps, time_steps)
 
 
 class Glue:
@@ -148,7 +172,9 @@ class Glue:
         self.environment = environment
         self.counters: dict[int, Counters] = collections.defaultdict(Counters)
         self.episodes = 0  # as in RL-Glue, only those that reached a terminal state
+        self.has_agent_failed = False  # in the middle of a step, so that it cannot be saved
         self._checks = BatchChecks(UNDECLARED, UNDECLARED)
+        self._restarted: set[int] = set()
 
     def init_environment(self, setup: EnvironmentSetup) -> Task:
         """The first half of RL_init."""
@@ -187,6 +213,28 @@ class Glue:
         asked = EnvironmentCalls(env_ids, calls, stack_rows(actions))
         return PendingVectorStep(asked, len(actions), self.environment.begin_step(asked))
 
+    def receive(self, pending: PendingVectorStep) -> TimeSteps:
+        """Wait for a vector step's time steps, and check them. Nothing is counted yet."""
+        if pending.time_steps is None:
+            time_steps = pending.wait()
+            self._checks.check_time_steps(time_steps, len(pending.asked.copies))
+            pending.time_steps = time_steps
+        return pending.time_steps
+
+    def ending_rows(self, pending: PendingVectorStep, frame_cap: float = math.inf) -> list[int]:
+        """The rows whose episodes `finish` would end."""
+        time_steps, asked = self.receive(pending), pending.asked
+        return [
+            row
+            for row, env_id in enumerate(asked.copies)
+            if asked.calls[row] != _START
+            and (
+                time_steps.terminal[row] == 1
+                or time_steps.truncated[row]
+                or self.counters[env_id].frames + time_steps.frames[row] >= frame_cap
+            )
+        ]
+
     def finish(
         self, pending: PendingVectorStep, frame_cap: float = math.inf, truncate: bool = False
     ) -> VectorStep:
@@ -195,7 +243,7 @@ class Glue:
         A step that reaches `frame_cap` truncates its episode; with `truncate`, every step does.
         """
         env_ids, calls = pending.asked.copies, pending.asked.calls
-        time_steps = self._count(pending.asked, pending.wait())
+        time_steps = self._count(pending.asked, self.receive(pending))
 
         agent_calls, finished = list(calls), []
         for row, env_id in enumerate(env_ids):
@@ -241,20 +289,53 @@ class Glue:
         counters.running = False
         return Episode(env_id, counters.total_reward, counters.steps - 1, counters.frames, True)
 
+    def abandon_all(self) -> None:
+        for counters in self.counters.values():
+            counters.running = False
+
+    def is_running(self, env_id: int) -> bool:
+        """Whether the environment is in the middle of an episode."""
+        return self.counters[env_id].running
+
     def call_environment(self, batch: EnvironmentCalls) -> TimeSteps:
         """The environment's and the counters' half of a start or step."""
-        return self._count(batch, self.environment.step(batch))
+        time_steps = self.environment.step(batch)
+        self._checks.check_time_steps(time_steps, len(batch.copies))
+        return self._count(batch, time_steps)
 
     def call_agent(self, batch: AgentCalls) -> Actions:
         """The agent's half: its actions become the environments' last actions."""
-        reply = self.agent.step(batch)
-        acting = batch.acting_rows()
-        self._checks.check_actions(reply, len(acting))
+        try:
+            reply, acting = self.agent.step(batch), batch.acting_rows()
+            self._checks.check_actions(reply, len(acting))
+            if self._learns_after_step:
+                self.agent.learn_pending()
+        except Exception as error:
+            # The peer that is lost may be an environment, which was missed during the agent's call.
+            self.has_agent_failed = not isinstance(error, PeerLostError)
+            raise
         for index, row in enumerate(acting):
             self.counters[batch.copies[row]].last_action = row_of(reply.actions, index)
-        if self._learns_after_step:
-            self.agent.learn_pending()
         return reply
+
+    def restart(self, env_id: int) -> None:
+        """Give up an episode that a resume could not bring back."""
+        self.counters[env_id].running = False
+        self._restarted.add(env_id)
+
+    def save_pending(self, pending: PendingVectorStep) -> State:
+        """A vector step in flight, which the environments have taken and the agent has not seen."""
+        asked = msgspec.structs.asdict(pending.asked) | {
+            "calls": list(map(int, pending.asked.calls))
+        }
+        return {"asked": asked, "time_steps": msgspec.structs.asdict(self.receive(pending))}
+
+    def restore_pending(self, state: State) -> PendingVectorStep:
+        """That vector step again, without the rows of the episodes that have been given up."""
+        asked, time_steps = EnvironmentCalls(**state["asked"]), TimeSteps(**state["time_steps"])
+        asked.calls = list(map(Call, asked.calls))
+        kept = [row for row, env_id in enumerate(asked.copies) if env_id not in self._restarted]
+        return PendingVectorStep(asked, 0, lambda: time_steps, time_steps).take(kept)
 
     def get_state(self) -> State:
         counters = [[env_id, dataclasses.asdict(each)] for env_id, each in self.counters.items()]
@@ -266,7 +347,6 @@ class Glue:
         self.counters.update({env_id: Counters(**fields) for env_id, fields in state["counters"]})
 
     def _count(self, batch: EnvironmentCalls, time_steps: TimeSteps) -> TimeSteps:
-        self._checks.check_time_steps(time_steps, len(batch.copies))
         for row, env_id in enumerate(batch.copies):
             counters = self.counters[env_id]
             if batch.calls[row] == _START:

@@ -30,8 +30,12 @@ from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.storage.temporary import temporary_folder
 
-STOP_GRACE_SECONDS = 60.0
-"""How long a run that was asked to stop may take to save before it is killed."""
+STOP_GRACE_SECONDS = 3600.0
+"""How long a run that was asked to stop may take before it is killed.
+
+A long update, or a large checkpoint on a slow disk, must be waited for. A user's code that stalls
+is interrupted long before.
+"""
 
 _IDLE_SECONDS = 5.0  # how long a dismissed child may go without running the user's code
 _STALLED_SECONDS = 40.0  # a stop that took this long was held up by a role that could not say so

@@ -13,14 +13,14 @@ from typing import Any
 
 from glueq.common.errors import BadInputError, GlueqError
 from glueq.common.lifeline import start_child
-from glueq.launch.processes import AGENT_VARIABLES, STOP_GRACE_SECONDS
+from glueq.launch.processes import AGENT_VARIABLES
 from glueq.storage import run_folder
 from glueq.storage.files import WriteError, writing
 from glueq.sweeps.folder import SweepFolder
 
 _REPORT_SECONDS = 1.0
 _SILENCE_SECONDS = 10.0  # after which a run no longer counts as running
-_LOCK_SECONDS = 2 * STOP_GRACE_SECONDS  # NFS keeps a dead host's locks for 90 seconds
+_LOCK_SECONDS = 120.0  # NFS keeps a dead host's locks for 90 seconds
 TERMINATED = 143
 
 
