@@ -53,7 +53,7 @@ class EpochSnapshot:
     @classmethod
     def from_state(cls, state: State) -> Self:
         network = state["network"] and NetworkFile.from_state(state["network"])
-        return cls(**state | {"network": network})
+        return dataclasses.replace(cls(**state), network=network)
 
 
 @dataclasses.dataclass

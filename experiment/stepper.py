@@ -120,7 +120,7 @@ class VectorStepper:
         calls = pending.asked.calls
         rows, steps_left = len(calls), self._step_limit - position.step
         if pending.steps > steps_left:
-            rows = list(itertools.accumulate(map(bool, calls))).index(int(steps_left)) + 1
+            rows = list(itertools.accumulate(map(int, calls))).index(int(steps_left)) + 1
         if (episodes_left := self._episode_limit - position.episodes) < rows:
             endings = self._glue.ending_rows(pending, self._frame_cap)
             if len(endings) > episodes_left:

@@ -107,7 +107,9 @@ def test_each_of_gymnasiums_environments_trains_or_is_refused_with_the_reason(na
     has_box2d = "box2d" in entry_point and all(map(importlib.util.find_spec, ("Box2D", "pygame")))
     try:
         with warnings.catch_warnings(action="ignore"):  # of newer versions
-            run = train_in_process(env=name, max_steps=200, write="nothing", threads=1)
+            run = train_in_process(
+                env=name, max_steps=200, test_length=0, write="nothing", threads=1
+            )
     except BadInputError as error:
         assert not needs_nothing
         assert not has_box2d

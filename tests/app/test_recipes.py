@@ -155,7 +155,7 @@ def test_ders_noise_begins_as_small_as_dopamines():
 
 def test_a_run_that_leaves_atari_100k_says_why():
     with logged() as messages:
-        train_in_process(protocol="atari-100k", max_steps=8, test_envs=1)
+        train_in_process(protocol="atari-100k", max_steps=8, test_envs=1, test_episodes=1)
     assert "the run's score will be no Atari-100k score, since it trains for 8 steps" in messages
 
 

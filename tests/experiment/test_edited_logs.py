@@ -155,6 +155,7 @@ def test_a_run_of_version_1_keeps_its_rows(how):
     before = outcome(shutil.copytree(ROOT / "tests/data/formats/run-v1", "run"))
     resave("run", how)
     after = outcome(train_in_process(resume="run", epochs=3, max_steps=601))
+    assert after["results.csv"].pop()["step"] == "601"
     assert [after[name] for name in LOGS] == [before[name] for name in LOGS]
 
 
