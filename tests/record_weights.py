@@ -58,6 +58,9 @@ RUNS = {
     "vectors": CARTPOLE | replay(160, 240, freeze_interval=80, epsilon_decay=200),
 }
 
+# In these, rounding alone has moved an array by up to a tenth of what an epoch changes.
+SENSITIVE = {"fast", "fast_schedules", "large", "ppo_pictures"}
+
 
 def run_preset(name, folder):
     """The weights after each of the two epochs."""
@@ -71,9 +74,10 @@ def record(name):
         halfway, final = run_preset(name, f"{folder}/run")
 
     def tolerance(array):
-        """A hundredth of what the second epoch changed, and float32's rounding."""
+        """A share of what the second epoch changed, and float32's rounding."""
         moved = np.linalg.norm(final[array] - halfway[array])
-        return float(1e-2 * moved + 1e-6 * np.linalg.norm(final[array]) + 1e-8)
+        share = 0.3 if name in SENSITIVE else 0.01
+        return float(share * moved + 1e-6 * np.linalg.norm(final[array]) + 1e-8)
 
     arrays = record_weights(final, tolerance)
     lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in arrays.items())
