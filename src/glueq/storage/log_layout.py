@@ -3,7 +3,7 @@
 import csv
 import functools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ COUNTS = ("epoch", "num_episodes", "step", "frames", "length", "seed")
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 100
 _DIGIT = re.compile(r"\b\d")
-_PLAIN_CELLS = dict.fromkeys(COUNTS, r"\d+") | dict.fromkeys(TEXT_COLUMNS, r'[^,"]*')
+_PLAIN_CELLS = dict.fromkeys(COUNTS, r"\d+") | dict.fromkeys(TEXT_COLUMNS, r'(?:\w[^,"]*\w)?')
 _NAMES_IN_FORKS = {"total_time": "seconds", "reward_per_episode": "reward_per_epoch"}
 
 
@@ -29,15 +29,19 @@ class NumberStyle(NamedTuple):
 
     def fits(self, column: str, cell: str) -> bool:
         """Whether the cell is written so. A count has no fraction, which tells 250,000 apart."""
-        pattern = _number_pattern(self, column in COUNTS)
-        return cell in NO_VALUE or pattern.fullmatch(cell) is not None
+        return bool(_number_pattern(self, column in COUNTS).fullmatch(cell)) or cell in NO_VALUE
 
     def value(self, cell: str) -> int | float | None:
         """The number in a cell that fits. A NaN that was logged is a value."""
         if cell in NO_VALUE and not cell.lower().endswith("nan"):
             return None
-        number = float(cell.replace(self.thousands, "").replace(self.decimal, "."))
-        return int(number) if number.is_integer() and abs(number) < 2**53 else number
+        return plain_number(cell.replace(self.thousands, "").replace(self.decimal, "."))
+
+
+def plain_number(text: str) -> int | float:
+    """A number as Python writes it. One without a fraction is an int."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 @functools.cache
@@ -89,32 +93,30 @@ def find_header(path: Path, lines: list[str], key: str) -> Header:
     raise BadInputError(f"{path} has no header with a column {key}; {found}")
 
 
-def are_plain(header: Header, lines: Iterable[str]) -> bool:
-    """Whether the lines are as glueq writes them, which spares looking at each cell."""
-    cells = (_PLAIN_CELLS.get(name, r"(-?\d+(\.\d+)?(e[+-]\d+)?)?") for name in header.names)
-    row = re.compile(",".join(cells), re.ASCII)
-    return header.separator == "," and all(map(row.fullmatch, lines))
+def plain_line(header: Header) -> re.Pattern[str]:
+    """Matches a line as glueq writes it, which spares looking at each cell."""
+    cells = (_PLAIN_CELLS.get(name, r"(?:-?\d+(?:\.\d+)?(?:e[+-]\d+)?)?") for name in header.names)
+    return re.compile(",".join(cells) if header.separator == "," else "(?!)", re.ASCII)
 
 
-def rows_below(
-    path: Path, header: Header, lines: Iterable[str], wanted: Collection[str]
-) -> Iterator[list[Cell]]:
-    """The wanted columns' cells, for each line that follows the header."""
-    places = {name: header.names.index(name) for name in wanted if name in header.names}
-    for number, line in enumerate(lines, header.line + 1):
-        cells = header.cells(line)
-        if any(cells[len(header.names) :]):
-            raise BadInputError(
-                f"line {number} of {path} has {len(cells)} cells, but the header has "
-                f"{len(header.names)}; numbers with commas need quotes, or another separator"
-            )
-        if _DIGIT.search(line) is None and _column_names(cells) == header.names:
-            continue  # joined logs repeat their header
-        cells += [""] * (len(header.names) - len(cells))
-        yield [
-            Cell(number, name, cells[place] if name in TEXT_COLUMNS else plain_signs(cells[place]))
-            for name, place in places.items()
-        ]
+def cells_of(
+    path: Path, header: Header, number: int, line: str, names: Sequence[str]
+) -> list[Cell]:
+    """The named columns' cells in the line of that number. A repeated header has none."""
+    cells = header.cells(line)
+    if any(cells[len(header.names) :]):
+        raise BadInputError(
+            f"line {number} of {path} has {len(cells)} cells, but the header has "
+            f"{len(header.names)}; numbers with commas need quotes, or another separator"
+        )
+    if _DIGIT.search(line) is None and _column_names(cells) == header.names:
+        return []  # joined logs repeat their header
+    texts = dict(zip(header.names, cells, strict=False))
+    return [
+        Cell(number, name, text if name in TEXT_COLUMNS else plain_signs(text))
+        for name in names
+        for text in [texts.get(name, "")]
+    ]
 
 
 def number_style(path: Path, separator: str, cells: list[Cell]) -> NumberStyle:

@@ -16,7 +16,7 @@ from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.storage import log_layout
 from glueq.storage.files import plain_signs
-from glueq.storage.log_layout import TEXT_COLUMNS, Header
+from glueq.storage.log_layout import POINT, TEXT_COLUMNS, Cell, Header, plain_number
 from glueq.storage.log_record import MAX_LOG_BYTES, path_to_read
 from glueq.storage.logs import plain_text
 
@@ -118,10 +118,15 @@ class _LogText:
 
         line_ends = itertools.accumulate(map(len, head))
         whole_lines = sum(each <= min(end, _SAMPLE_BYTES - 1) for each in line_ends)
+        self._plain_line = log_layout.plain_line(header)
         lines = list(map(_text, head[header.line : whole_lines]))
-        odd_lines = [] if log_layout.are_plain(header, lines) else lines
-        rows = log_layout.rows_below(path, header, odd_lines, self._names)
-        self._sample = [cell for row in rows for cell in row if cell.column not in TEXT_COLUMNS]
+        odd_lines = [] if all(map(self._plain_line.fullmatch, lines)) else lines
+        self._sample = [
+            cell
+            for number, line in enumerate(odd_lines, header.line + 1)
+            for cell in log_layout.cells_of(path, header, number, line, self._names)
+            if cell.column not in TEXT_COLUMNS
+        ]
         self._style = log_layout.number_style(path, header.separator, self._sample)
 
     def table(self) -> pandas.DataFrame:
@@ -133,24 +138,32 @@ class _LogText:
         return table.mask(table == "")
 
     def rows(self) -> Iterator[Row]:
-        lines = io.TextIOWrapper(self._body(), "utf-8", "replace")
-        unreadable = []
-        for cells in log_layout.rows_below(self._path, self._header, lines, self._names):
-            row: Row = dict.fromkeys(self._names)
-            for cell in cells:
-                if cell.column in TEXT_COLUMNS:
-                    row[cell.column] = plain_text(cell.text)
-                elif self._style.fits(cell.column, cell.text):
-                    row[cell.column] = self._style.value(cell.text)
-                elif cell.column in _ESSENTIAL:
-                    raise log_layout.not_a_number(self._path, cell)
-                else:
-                    unreadable.append(cell)
-            yield row
+        header, lines = self._header, io.TextIOWrapper(self._body(), "utf-8", "replace")
+        places = [(name, header.names.index(name), name in TEXT_COLUMNS) for name in self._names]
+        unreadable: list[Cell] = []
+        for number, line in enumerate((each.rstrip("\n") for each in lines), header.line + 1):
+            if self._style == POINT and self._plain_line.fullmatch(line):
+                texts = line.split(",")
+                yield {
+                    name: texts[n] if is_text else plain_number(texts[n]) if texts[n] else None
+                    for name, n, is_text in places
+                }
+            elif cells := log_layout.cells_of(self._path, header, number, line, self._names):
+                yield {cell.column: self._value(cell, unreadable) for cell in cells}
         if unreadable:
             others = f", as do {len(unreadable) - 1:,} more" * (len(unreadable) > 1)
             fault = log_layout.not_a_number(self._path, unreadable[0])
             logger.warning(f"{fault}; that cell counts as empty{others}")
+
+    def _value(self, cell: Cell, unreadable: list[Cell]) -> str | float | None:
+        if cell.column in TEXT_COLUMNS:
+            return plain_text(cell.text)
+        if self._style.fits(cell.column, cell.text):
+            return self._style.value(cell.text)
+        if cell.column in _ESSENTIAL:
+            raise log_layout.not_a_number(self._path, cell)
+        unreadable.append(cell)
+        return None
 
     def _parsed_by_pandas(self, types: dict[str, Any]) -> pandas.DataFrame:
         header, style = self._header, self._style

@@ -116,7 +116,7 @@ class RecordedLog(CsvLog):
             list(self.columns),
         )
         if self._retry_at is None or time.monotonic() >= self._retry_at:
-            self._update_csv()
+            self._update_csv(content)
 
     def _make_folder(self) -> None:
         with writing(self.file.path):
@@ -147,9 +147,10 @@ class RecordedLog(CsvLog):
             )
         return as_csv([mark.columns, *(row.values() for row in rows[: mark.rows])])
 
-    def _update_csv(self) -> None:
+    def _update_csv(self, newest: bytes = b"") -> None:
+        """`newest` is the end of the record, which is usually all that the CSV file lacks."""
         try:
-            self._copy_record()
+            self._copy_record(newest)
         except OSError as error:  # Windows refuses while a spreadsheet has the file open
             if self._retry_at is None:
                 logger.warning(f"cannot write {self.path} ({error.strerror}); it is tried again")
@@ -162,17 +163,18 @@ class RecordedLog(CsvLog):
             with writing(_behind_path(self.path)):
                 _behind_path(self.path).unlink(missing_ok=True)
 
-    def _copy_record(self) -> None:
+    def _copy_record(self, newest: bytes) -> None:
         stamp = _stamp_of(self.path)
         is_touched = stamp[0] and stamp != self._stamp
         if is_touched and not self.file.read().startswith(self.path.read_bytes()):
             self._set_csv_aside()
             stamp = _stamp_of(self.path)
         self._stamp = stamp
-        if stamp[0] < self.file.size_bytes:
-            with self.path.open("ab") as shown, self.file.path.open("rb") as record:
-                record.seek(stamp[0])
-                shown.write(record.read())
+        if not newest or stamp[0] + len(newest) != self._mark.size_bytes:
+            newest = self.file.read(start_bytes=stamp[0])
+        if newest:
+            with self.path.open("ab") as shown:
+                shown.write(newest)
             self._stamp = _stamp_of(self.path)
 
     def _set_csv_aside(self) -> None:

@@ -150,8 +150,12 @@ class LogFile:
         with writing(self.path), self.path.open("ab") as file:
             file.write(content)
 
-    def read(self) -> bytes:
-        return self.path.read_bytes() if self.path.exists() else b""
+    def read(self, start_bytes: int = 0) -> bytes:
+        if not self.path.exists():
+            return b""
+        with self.path.open("rb") as file:
+            file.seek(start_bytes)
+            return file.read()
 
     def sync(self) -> None:
         if self.path.exists():
