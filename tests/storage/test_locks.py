@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -39,6 +40,8 @@ def lack_flock(monkeypatch, number=errno.ENOSYS):
     def flock(*_):
         raise OSError(number, os.strerror(number))
 
+    # Blind to others' locks, a run would take their temporary folders for abandoned.
+    monkeypatch.setattr(tempfile, "tempdir", str(Path.cwd()))
     monkeypatch.setattr(fcntl, "flock", flock)
     monkeypatch.setattr(locks, "LEASE_SECONDS", LEASE_SECONDS)
 
