@@ -5,27 +5,22 @@ from collections.abc import Mapping
 import numpy as np
 
 from glueq.agent.compute import Compute
-from glueq.agent.config import AgentConfig
-from glueq.agent.network_agent import NetworkAgent
+from glueq.agent.network_agent import NetworkAgent, Section
 from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.player import FrameStacker, Generators
-from glueq.glue.messages import AgentSetup
 from glueq.glue.roles import Stateful
 from glueq.storage.action_layout import ActionLayout
 
 
-class ActorCriticAgent(NetworkAgent):
+class ActorCriticAgent(NetworkAgent[Section]):
     """It has an actor and critics, and explores with noise of its own in place of ε."""
-
-    def configure(self, setup: AgentSetup) -> AgentConfig:
-        return AgentConfig.from_settings(setup.settings | {"updates": "direct"})
 
     def build(self, compute: Compute) -> None:
         self.networks = ActorCritic(self.first, compute, self.parts.encoder)
         self.layout = ActionLayout(self.setup.task.actions)
         self.stacker = FrameStacker(self.first.architecture.history_frames)
         self.generators = Generators(self.setup.seed, "explore")
-        self.learning_rates = self.config.learner.learning_rates()
+        self.learning_rates = self.config.optimizer.learning_rate
 
     def set_input_statistics(self, statistics: Mapping[str, np.ndarray]) -> None:
         self.networks.set_input_statistics(statistics)

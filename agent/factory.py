@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from glueq.agent.registry import AGENTS, AUTO, DEFAULT, load
+from glueq.agent.registry import AGENTS, AUTO, DEFAULT, load, unknown_agent
 from glueq.common.errors import BadInputError
 from glueq.common.settings import flag
 from glueq.glue.messages import (
@@ -24,16 +24,13 @@ from glueq.glue.roles import BatchAgent
 
 
 def make_built_in(name: str, user_parts: Mapping[str, Any]) -> BatchAgent:
-    """`user_parts` has SPECs or objects, by setting."""
+    """`user_parts` has import paths or objects, by setting."""
     if name == AUTO:
         return ChosenLater(user_parts)
     if name not in AGENTS:
-        names = ", ".join([AUTO, *AGENTS])
-        raise BadInputError(
-            f"--agent takes {names}, classic, file.py:Name or module:Name, not {name}"
-        )
+        raise unknown_agent(name)
     for part in user_parts:
-        if part not in AGENTS[name].user_parts:
+        if not AGENTS[name].takes(part):
             raise BadInputError(f"{flag(part)} and --agent {name} cannot combine")
     kind = load(AGENTS[name].implementation)
     return kind(user_parts) if user_parts else kind()

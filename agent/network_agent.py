@@ -3,15 +3,16 @@
 import abc
 import contextlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
 
+from glueq.agent import registry
 from glueq.agent.backends.native.coverage import covered_multiplications
 from glueq.agent.base import BuiltInAgent, Progress
 from glueq.agent.compute import Compute, choose_compute, keeping_floats
-from glueq.agent.config import AgentConfig
+from glueq.agent.config import ComputeSettings, NetworkAgentSettings
 from glueq.agent.networks import compatibility, layouts
 from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.normalization import InputStatistics, ReturnScale
@@ -21,25 +22,29 @@ from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.common.errors import DivergedError
 from glueq.common.notices import collected_notices
 from glueq.common.seeding import generator
-from glueq.glue.messages import Actions, AgentCalls, AgentReport, AgentSetup, Call, State
+from glueq.glue.messages import Actions, AgentCalls, AgentReport, AgentSetup, Call, Snapshot, State
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
+from glueq.storage.architecture import Architecture
 from glueq.storage.network_file import NetworkFile
 
 LEAST_STATISTICS_STEPS = 1000
 """An image's statistics are gathered until learning begins, but for no fewer steps than this."""
 
+Section = TypeVar("Section", bound=NetworkAgentSettings)
 
-class NetworkAgent(BuiltInAgent, abc.ABC):
+
+class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
     """It replies first and learns afterwards, while the environment steps.
 
-    `sources` has the user's parts by setting, as SPECs or objects. Without `owns_torch`, torch's
-    process-wide switches are left to the caller.
+    `sources` has the user's parts by setting, as import paths or objects. Without `owns_torch`,
+    torch's process-wide switches are left to the caller.
     """
 
     evaluator: NetworkPlayer  # `build` makes it
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         under_torch_defaults(*AGENT_CALLS)(cls)
 
     def __init__(self, sources: Mapping[str, Any] = {}, owns_torch: bool = True) -> None:
@@ -50,8 +55,12 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
         self._pending: tuple[Any, ...] | None = None
 
     @abc.abstractmethod
-    def untrained_file(self) -> NetworkFile:
-        """The network that a run starts from, unless it is given one."""
+    def configure(self, setup: AgentSetup) -> Section:
+        """Return the agent's section of the run's settings."""
+
+    @abc.abstractmethod
+    def untrained_file(self, plain: Architecture) -> NetworkFile:
+        """Return a network of that architecture, with any module of the user's added to it."""
 
     @abc.abstractmethod
     def build(self, compute: Compute) -> None:
@@ -76,9 +85,18 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
         """The mean over the hold-out states of the best action's value, if the agent has any."""
         return None
 
-    def configure(self, setup: AgentSetup) -> AgentConfig:
-        """An agent may fix some of its settings here."""
-        return AgentConfig.from_settings(setup.settings)
+    def hardware(self) -> ComputeSettings:
+        """Return the hardware's settings. An agent that cannot queue its updates waits for each."""
+        settings = ComputeSettings.take_from(self.setup.settings)
+        if registry.AGENTS[self.name].queues_updates:
+            return settings
+        return msgspec.structs.replace(settings, updates="direct")
+
+    def _architecture(self) -> Architecture:
+        """Return the checkpoint's architecture, or plan that of a new run."""
+        if self.setup.architecture:
+            return msgspec.convert(self.setup.architecture, Architecture)
+        return registry.load(registry.AGENTS[self.name].plan)(self.setup.task, self.config)
 
     def init(self, setup: AgentSetup) -> AgentReport:
         self.cleanup()
@@ -86,10 +104,11 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
             self.setup, self.config = setup, self.configure(setup)
             self.parts = UserParts.load(self.sources, self.config)
             self.stored = compatibility.starting_network(setup)
-            self.first = self.stored or self.untrained_file()
+            self._plain = self.stored.architecture if self.stored else self._architecture()
+            self.first = self.stored or self.untrained_file(self._plain)
             architecture = self.first.architecture
             compute = choose_compute(
-                keeping_floats(self.config.compute, architecture, setup.earlier_facts),
+                keeping_floats(self.hardware(), architecture, setup.earlier_facts),
                 architecture.multiplications(),
                 setup.earlier_facts,
                 covered_multiplications(architecture),
@@ -102,9 +121,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
             self._input_statistics = InputStatistics(
                 architecture, self.config.network.subtract_background
             )
-            self._return_scale = ReturnScale(
-                setup.training_copies, self.config.learner.horizons().last_discount
-            )
+            self._return_scale = ReturnScale(setup.training_copies, self.config.discount.last)
             self.ranks = None
             self.build(compute)
             if self.ranks:
@@ -124,7 +141,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
 
     def evaluate(self, calls: AgentCalls) -> Actions:
         """Play as the network file would: in fp32, whatever the precision of training."""
-        epsilon = self.config.exploration.test_epsilon * self.explores
+        epsilon = self.config.test_epsilon * self.explores
         return Actions(self.evaluator.play(calls, epsilon).actions)
 
     def finish_testing(self) -> None:
@@ -145,18 +162,21 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
             weights=self.weights(),
             task=self.setup.task,
             step=self.progress.step,
-            test_epsilon=self.config.exploration.test_epsilon,
+            test_epsilon=self.config.test_epsilon,
             reward_scale=self.progress.reward_scale,
             settings=self.setup.settings,
             wrapper_state=None,  # the experiment adds the current one
         )
+
+    def save(self) -> Snapshot:
+        return Snapshot(super().save().state, architecture=msgspec.to_builtins(self._plain))
 
     def stateful_parts(self) -> dict[str, Stateful]:
         return {
             "progress": self.progress,
             "input_statistics": self._input_statistics,
             "return_scale": self._return_scale,
-            "tester": self.evaluator,
+            "evaluator": self.evaluator,
         }
 
     def count_step(self, calls: AgentCalls) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -164,9 +184,9 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
         kinds, rewards = np.array(calls.calls), np.array(calls.rewards)
         starts, terminal = kinds == Call.START.value, kinds == Call.END.value
         self.progress.steps += len(kinds) - calls.calls.count(Call.START)
-        if self.config.learner.death_ends_episode and any(calls.life_lost):
+        if self.config.death_ends_episode and any(calls.life_lost):
             terminal |= calls.life_lost
-        if self.config.learner.rewards == "clip":
+        if self.config.rewards == "clip":
             rewards = rewards.clip(-1, 1)
         return starts, rewards, terminal
 
@@ -178,7 +198,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC):
 
     def observe_rewards(self, calls: AgentCalls) -> None:
         """Update the scale of `--rewards scale`."""
-        if self.progress.gathers_statistics and self.config.learner.rewards == "scale":
+        if self.progress.gathers_statistics and self.config.rewards == "scale":
             for env_id, call, reward in zip(calls.copies, calls.calls, calls.rewards, strict=True):
                 self._return_scale.observe(env_id, reward, call == Call.START)
             self.progress.reward_scale = self._return_scale.value

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from glueq.agent.compute import Compute
-from glueq.agent.config import AgentConfig, LearnerSettings
+from glueq.agent.config import Adam, OptimizerSettings, RmsProp
 from glueq.agent.parts import Part, seeded_torch
 from glueq.agent.trees import tree_map
 from glueq.common.errors import BadInputError
@@ -35,17 +35,17 @@ class Optimizer:
     def __init__(
         self,
         parameters: Sequence[Tensor],
-        config: AgentConfig,
+        settings: OptimizerSettings,
         compute: Compute,
         part: Part | None = None,
         penalties: Sequence[tuple[float, float]] = (),
     ) -> None:
-        self._parameters, self._settings = parameters, config.learner
+        self._parameters, self._settings = parameters, settings
         self._penalties = penalties if any(map(any, penalties)) else ()
         self._rule: _BuiltInRule | _TorchRule = (
-            _TorchRule(parameters, config.learner, part)
+            _TorchRule(parameters, settings, part)
             if part
-            else _BuiltInRule(parameters, config.learner, compute)
+            else _BuiltInRule(parameters, settings, compute)
         )
         self.get_state, self.set_state = self._rule.get_state, self._rule.set_state
         self.reset = self._rule.reset
@@ -93,15 +93,15 @@ class _BuiltInRule:
     """It touches only tensors, so it can be part of a CUDA graph."""
 
     def __init__(
-        self, parameters: Sequence[Tensor], settings: LearnerSettings, compute: Compute
+        self, parameters: Sequence[Tensor], settings: OptimizerSettings, compute: Compute
     ) -> None:
         self._settings, self._compute = settings, compute
-        names = _MOMENTS[settings.update_rule] + ["velocity"] * bool(settings.momentum)
+        names = _MOMENTS[settings.rule.update_rule] + ["velocity"] * bool(settings.momentum)
         self._memory = {name: [torch.zeros_like(p) for p in parameters] for name in names}
         self._parameters = [each.detach() for each in parameters]
         self._count = torch.zeros((), device=compute.device)
         self._is_native = compute.is_native and all(p.dtype == torch.float32 for p in parameters)
-        is_plain_adam = settings.update_rule == "adam" and not settings.momentum
+        is_plain_adam = isinstance(settings.rule, Adam) and not settings.momentum
         # The native Adam applies the decay in the same pass.
         self._fused_decay = settings.weight_decay if self._is_native and is_plain_adam else 0.0
         # Each one's axes in the order of memory: convolutions' weights are stored channels last.
@@ -115,13 +115,13 @@ class _BuiltInRule:
         if velocities := self._memory.get("velocity"):
             torch._foreach_mul_(velocities, self._settings.momentum)
         targets = velocities or self._parameters
-        match self._settings.update_rule:
-            case "sgd":
-                torch._foreach_sub_(targets, torch._foreach_mul(gradients, learning_rate))
-            case "adam":
-                self._add_adam_step(targets, gradients, learning_rate)
+        match self._settings.rule:
+            case Adam() as rule:
+                self._add_adam_step(targets, gradients, learning_rate, rule.adam_epsilon)
+            case RmsProp() as rule:
+                self._add_rmsprop_step(targets, gradients, learning_rate, rule)
             case _:
-                self._add_rmsprop_step(targets, gradients, learning_rate)
+                torch._foreach_sub_(targets, torch._foreach_mul(gradients, learning_rate))
         if velocities:
             torch._foreach_add_(self._parameters, velocities)
 
@@ -142,13 +142,13 @@ class _BuiltInRule:
                 tensor.copy_(torch.tensor(array))
 
     def _add_rmsprop_step(
-        self, targets: list[Tensor], gradients: list[Tensor], rate: float | Tensor
+        self, targets: list[Tensor], gradients: list[Tensor], rate: float | Tensor, rule: RmsProp
     ) -> None:
         """Δ = −lr·g / √(v + ε), or √(v − m² + ε) for DeepMind's. Unlike torch's, ε is inside."""
-        decay, mean_squares = self._settings.rms_decay, self._memory["mean_square"]
+        decay, mean_squares = rule.rms_decay, self._memory["mean_square"]
         torch._foreach_mul_(mean_squares, decay)
         torch._foreach_addcmul_(mean_squares, gradients, gradients, 1 - decay)
-        scales = torch._foreach_add(mean_squares, self._settings.rms_epsilon)
+        scales = torch._foreach_add(mean_squares, rule.rms_epsilon)
         if means := self._memory.get("mean"):
             torch._foreach_lerp_(means, gradients, 1 - decay)
             torch._foreach_addcmul_(scales, means, means, -1)
@@ -157,9 +157,8 @@ class _BuiltInRule:
         torch._foreach_addcdiv_(targets, gradients, scales, -1)
 
     def _add_adam_step(
-        self, targets: list[Tensor], gradients: list[Tensor], rate: float | Tensor
+        self, targets: list[Tensor], gradients: list[Tensor], rate: float | Tensor, epsilon: float
     ) -> None:
-        epsilon = self._settings.adam_epsilon
         if self._is_native:
             tensors = targets, gradients, self._memory["mean"], self._memory["mean_square"]
             parameters, slopes, means, mean_squares = (
@@ -194,18 +193,20 @@ class _BuiltInRule:
 
 
 class _TorchRule:
-    """`--update-rule` as a SPEC: `Name(parameters, lr=..., **arguments)`."""
+    """`--update-rule` as an import path: `Name(parameters, lr=..., **arguments)`."""
 
-    def __init__(self, parameters: Sequence[Tensor], settings: LearnerSettings, part: Part) -> None:
+    def __init__(
+        self, parameters: Sequence[Tensor], settings: OptimizerSettings, part: Part
+    ) -> None:
         self._parameters, self._part, self._decay = parameters, part, settings.weight_decay
         if part.keywords(parameters, lr=None)["lr"] is not None:
             raise BadInputError("--optimizer-arg takes no lr; use --learning-rate")
         if settings.momentum:
             raise BadInputError(f"--momentum is not passed on to {part}; use --optimizer-arg")
-        self._optimizer = part.build(list(parameters), lr=max(settings.learning_rates().values))
+        self._optimizer = part.build(list(parameters), lr=max(settings.learning_rate.values))
         if not isinstance(self._optimizer, torch.optim.Optimizer):
             raise BadInputError(f"{part} gave {self._optimizer!r:.60}, not a torch optimizer")
-        self._first_state = self.get_state() if settings.reset_interval else {}
+        self._first_state = self.get_state()
 
     def apply(self, gradients: list[Tensor], learning_rate: float | Tensor, seed: int) -> None:
         for parameter, gradient in zip(self._parameters, gradients, strict=True):

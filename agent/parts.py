@@ -1,4 +1,4 @@
-"""Users' own parts of an agent: loading them from a SPEC or an object, and running their code."""
+"""Users' own parts of an agent: loading them from a path or an object, and running their code."""
 
 import contextlib
 import copy
@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from glueq.agent.config import PARTS, AgentConfig
+from glueq.agent.config import PARTS, AgentSettings, user_parts_in
 from glueq.agent.torch_defaults import torch_defaults
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
@@ -79,17 +79,17 @@ class UserParts:
     update_rule: Part | None = None
 
     @classmethod
-    def load(cls, sources: Mapping[str, Any], config: AgentConfig, role: str = "agent") -> Self:
+    def load(cls, sources: Mapping[str, Any], config: AgentSettings, role: str = "agent") -> Self:
         """`sources` are from this process's own command line. The run must record just those."""
-        recorded, parts = config.user_parts(), {}
+        settings, parts = config.flat(), {}
+        recorded = user_parts_in(settings)
         for setting, arguments_setting in PARTS.items():
             if (setting in sources) != (setting in recorded):
                 raise BadInputError(
                     f"{flag(setting)} must be given to both the experiment and the {role}"
                 )
             if setting in sources:
-                arguments = getattr(config.parts, arguments_setting)
-                parts[setting] = Part.load(setting, sources[setting], arguments)
+                parts[setting] = Part.load(setting, sources[setting], settings[arguments_setting])
         return cls(**parts)
 
     @property

@@ -155,7 +155,7 @@ class NetworkPlayer(Player):
 
     def set_state(self, state: State) -> None:
         self._stacker.set_state(state["stacker"])
-        self._streaks = dict(state.get("streaks", ()))
+        self._streaks = dict(state["streaks"])
         self._generators.set_state(state["generators"])
 
 

@@ -5,28 +5,24 @@ from statistics import mode
 
 from msgspec import inspect as types
 
-from glueq.agent.config import PARTS
-from glueq.agent.registry import AGENTS, DEFAULT
+from glueq.agent.registry import DEFAULT, readers_of
 from glueq.common.settings import flag
 from glueq.config import presets
-from glueq.config.options import GROUPS, OPTIONS, Option
+from glueq.config.options import OPTIONS, SCHEDULE_FLAGS, Option
 from glueq.config.resolve import preset_values
+from glueq.config.schema import TOPICS, RunConfig
 
 PAGE = Path(__file__).with_name("settings.md")
 FIRST_HEADING = "## Values that differ between presets"
-PRESETS = {name: preset_values(name) for name in presets.NAMES}
-PRESET_AGENTS = {name: values.pop("agent", DEFAULT) for name, values in PRESETS.items()}
+PRESETS = {
+    name: RunConfig.from_settings(preset_values(name)).to_settings() for name in presets.NAMES
+}
+PRESET_AGENTS = {name: preset_values(name).get("agent", DEFAULT) for name in presets.NAMES}
 
 
 def readers(name: str) -> list[str]:
-    """The built-in agents that read a setting; none if it is not specific to some."""
-    if name == "trace_decay":  # DQN reads it, but takes only 0
-        return [agent for agent, entry in AGENTS.items() if entry.has_traces]
-    return [
-        agent
-        for agent, entry in AGENTS.items()
-        if name in {*entry.settings, *entry.user_parts, *map(PARTS.get, entry.user_parts)}
-    ]
+    """The built-in agents that have a setting; none if it is not specific to some."""
+    return readers_of(SCHEDULE_FLAGS.get(name, name))
 
 
 def shown(value: object) -> str:
@@ -38,13 +34,11 @@ def shown(value: object) -> str:
 
 
 def defaults(option: Option) -> dict[str, str]:
-    """Its value in each preset whose agent reads it."""
-    agents = readers(option.name) or AGENTS
-    return {
-        preset: shown(values.get(option.name, option.default))
-        for preset, values in PRESETS.items()
-        if PRESET_AGENTS[preset] in agents
-    }
+    """Its value in each preset in which it is in force."""
+    name = option.name
+    if name in ("agent", "preset"):
+        return {}
+    return {preset: shown(values[name]) for preset, values in PRESETS.items() if name in values}
 
 
 def table(*rows: list[str]) -> str:
@@ -65,7 +59,7 @@ def preset_table(presets: list[str]) -> str:
 
 
 def flag_row(option: Option, usual_readers: list[str]) -> list[str]:
-    default, *others = set(defaults(option).values())
+    default, *others = set(defaults(option).values()) or [shown(option.default)]
     meaning = option.description.replace("|", "\\|")
     if isinstance(option.kind, types.LiteralType) and option.name != "preset":
         meaning += ": " + ", ".join(map(str, option.kind.values))
@@ -86,7 +80,7 @@ def flag_table(options: list[Option]) -> str:
 def page() -> str:
     parts = [
         FIRST_HEADING,
-        "An empty cell means the usual value, and a dot that the agent does not read the setting.",
+        "An empty cell means the usual value, and a dot that the setting is not in force.",
         "### DQN's presets",
         preset_table([name for name, agent in PRESET_AGENTS.items() if agent == DEFAULT]),
         "### The other agents' presets",
@@ -94,9 +88,9 @@ def page() -> str:
         "## Every setting",
         "[deep_q_rl's other spellings](deep_q_rl.md#flags) work too.",
     ]
-    for group in GROUPS:
-        options = [option for option in OPTIONS.values() if option.group is group]
-        parts += [f"### {group.__doc__}", flag_table(options)]
+    for heading in TOPICS.values():
+        options = [option for option in OPTIONS.values() if option.heading == heading]
+        parts += [f"### {heading}", flag_table(options)]
     return PAGE.read_text("utf-8").partition(FIRST_HEADING)[0] + "\n\n".join(parts) + "\n"
 
 

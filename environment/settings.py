@@ -20,22 +20,29 @@ _SETTING_BY_KEYWORD = {
 _OBSERVATION_BY_TYPE = {"rgb": "screen", "grayscale": "screen", "ram": "ram"}
 
 
-class AtariSettings(Settings, frozen=True):
-    """Atari"""
+FrameSkip = Annotated[
+    int,
+    about("frames for which an action is held; outside Atari, 1 by default", ge=1, le=1000),
+]
+
+
+class EnvironmentSettings(Settings, frozen=True):
+    """What applies to every environment."""
+
+    frame_skip: FrameSkip = 1
+
+
+class AtariSettings(EnvironmentSettings, frozen=True):
+    """How a game is played and shown."""
+
+    topic = "atari"
 
     rom: Annotated[str, about("a bundled game's name, or the path of a ROM")] = "pong"
     game_mode: (
         Annotated[int, about("the game's variation, as the emulator numbers them", ge=0)] | None
     ) = None
     difficulty: Annotated[int, about("the console's difficulty switches", ge=0)] | None = None
-    frame_skip: Annotated[
-        int,
-        about(
-            "frames for which an action is held; in any other environment, 1 by default",
-            ge=1,
-            le=1000,
-        ),
-    ] = 4
+    frame_skip: FrameSkip = 4
     atari_observation: Annotated[
         Literal["screen", "ram", "both"], about("the screen, the console's 128 bytes, or both")
     ] = "screen"
@@ -55,9 +62,6 @@ class AtariSettings(Settings, frozen=True):
     action_set: Annotated[
         str, about("minimal, full, or joystick codes or names such as 0,1,3 or NOOP,FIRE,RIGHT")
     ] = "minimal"
-
-
-GROUPS = (AtariSettings,)
 
 
 class AtariId(NamedTuple):

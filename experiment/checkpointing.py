@@ -5,7 +5,7 @@ import contextlib
 from glueq.common.notices import logger
 from glueq.glue.machine import Glue
 from glueq.glue.messages import Chunk, State
-from glueq.storage.checkpoints import DamagedCheckpointError, Manifest
+from glueq.storage.checkpoints import Checkpoint, DamagedCheckpointError
 from glueq.storage.files import WriteError
 from glueq.storage.run_folder import RunFolder, RunStore
 
@@ -24,6 +24,7 @@ def save_checkpoint(
         "glue": glue.get_state(),
         "environment": environment_state,
         "agent": agent.state,
+        "architecture": agent.architecture,
     }
 
     def write() -> None:
@@ -41,29 +42,30 @@ def save_checkpoint(
     write()
 
 
-def newest_sound_checkpoint(folder: RunFolder) -> Manifest | None:
+def newest_sound_checkpoint(folder: RunFolder) -> Checkpoint | None:
     """The newest undamaged checkpoint. None if the run never saved; raises if all are damaged."""
     problems: list[str] = []
     assert folder.checkpoints is not None
     for path in folder.checkpoints.manifest_paths():
         try:
-            manifest = folder.checkpoints.open(path)
+            checkpoint = folder.checkpoints.open(path)
         except DamagedCheckpointError as damage:
             problems.append(str(damage))
             continue
         if problems:
             logger.warning(f"{problems[0]}, so the checkpoint before it is used")
-        return manifest
+        return checkpoint
     if problems:
         raise DamagedCheckpointError("; ".join(dict.fromkeys(problems)))
     return None
 
 
-def restore_checkpoint(glue: Glue, run: RunStore, manifest: Manifest) -> State:
+def restore_checkpoint(glue: Glue, run: RunStore, checkpoint: Checkpoint) -> State:
     """Put the peers, the glue and the logs back. Returns the experiment's own state."""
     store = run.checkpoints
     assert store is not None
-    states = {name: store.read(location) for name, location in manifest.states.items()}
+    states = dict(checkpoint.states)
+    checkpoint.states.clear()  # they may be large, and the caller keeps the checkpoint
     glue.set_state(states["glue"])
     for role, name in ((glue.environment, "environment"), (glue.agent, "agent")):
         restored = role.restore(states[name])
@@ -71,7 +73,7 @@ def restore_checkpoint(glue: Glue, run: RunStore, manifest: Manifest) -> State:
             glue.restart(env_id)
         for text in restored.notices:
             logger.warning(text)
-    for name, location in manifest.chunks.items():
+    for name, location in checkpoint.chunks.items():
         glue.agent.restore_chunk(Chunk(name, store.read(location)))
     run.rewind_logs(states["logs"])
     return states["experiment"]

@@ -6,7 +6,7 @@ import time
 from glueq.common.errors import GlueqError
 from glueq.experiment.metrics import EpisodeLog, EpochRecords, EpochSnapshot, summarise
 from glueq.experiment.progress import PROGRESS_SECONDS, EvaluationStatus, Observer, Position, Status
-from glueq.experiment.settings import ScheduleSettings
+from glueq.experiment.settings import EpochOfSteps, EvaluationOfSteps, ScheduleSettings
 from glueq.glue.classic.wire import Callee, Op
 from glueq.glue.machine import Episode, VectorStep
 from glueq.glue.roles import BatchAgent
@@ -24,6 +24,10 @@ class ClassicExperiment:
     def __init__(
         self, glue: Callee, settings: ScheduleSettings, frames_per_step: int, observer: Observer
     ) -> None:
+        assert isinstance(settings.epoch, EpochOfSteps)
+        assert isinstance(settings.evaluation, EvaluationOfSteps)
+        self._epoch_steps = settings.epoch.steps_per_epoch
+        self._evaluation_steps = settings.evaluation.test_length
         self._glue = glue
         self._settings = settings
         self._frames_per_step = frames_per_step
@@ -37,7 +41,7 @@ class ClassicExperiment:
             self._position.epoch = epoch
             self._train()
             self._tell_agent(f"finish_epoch {epoch}")
-            if self._settings.test_length:
+            if self._evaluation_steps:
                 score = self._evaluate()
                 if target is not None and score >= target:
                     return
@@ -45,7 +49,7 @@ class ClassicExperiment:
     def _train(self) -> None:
         position, settings = self._position, self._settings
         cap = self._steps_in(settings.frame_cap) if settings.frame_cap else _MAX_STEP_LIMIT
-        while (steps_left := position.epoch * settings.steps_per_epoch - position.step) > 0:
+        while (steps_left := position.epoch * self._epoch_steps - position.step) > 0:
             episode = self._play(min(steps_left, cap))
             position.step += episode.steps
             position.frames += episode.frames
@@ -55,7 +59,7 @@ class ClassicExperiment:
         """As in a run of ours, every episode that begins is played to its end or to the cap."""
         position, episodes, steps = self._position, [], 0
         self._tell_agent("start_testing")
-        while steps < self._settings.test_length:
+        while steps < self._evaluation_steps:
             episodes.append(self._play(self._steps_in(self._settings.test_frame_cap)))
             steps += episodes[-1].steps
             self._report(None, EvaluationStatus(position.epoch, steps, len(episodes), True))
@@ -83,7 +87,7 @@ class ClassicExperiment:
     def _report(self, score: float | None, evaluation: EvaluationStatus | None = None) -> None:
         if time.monotonic() - self._reported_at >= PROGRESS_SECONDS:
             self._reported_at, at = time.monotonic(), self._position
-            last_step = self._settings.epochs * self._settings.steps_per_epoch
+            last_step = self._settings.epochs * self._epoch_steps
             self._observer.progress(
                 Status(at.epoch, at.step, last_step, at.frames, score, evaluation=evaluation)
             )

@@ -24,7 +24,7 @@ from glueq.experiment.wrappers import SharedWrappers
 from glueq.glue.machine import Glue
 from glueq.glue.messages import State, Task, WrapperUpdate
 from glueq.glue.roles import Stateful
-from glueq.storage.checkpoints import Manifest
+from glueq.storage.checkpoints import Checkpoint
 from glueq.storage.files import WriteError
 from glueq.storage.logs import EpochRow
 from glueq.storage.run_folder import RunStore
@@ -92,9 +92,9 @@ class Experiment:
         has_epochs = self.position.epoch <= self._settings.epochs
         return not has_epochs or self.reached_target or bool(self.limit_reached)
 
-    def restore(self, manifest: Manifest) -> None:
+    def restore(self, checkpoint: Checkpoint) -> None:
         """Put every role, the logs and the loop's own state back to a checkpoint."""
-        state = checkpointing.restore_checkpoint(self._glue, self._store, manifest)
+        state = checkpointing.restore_checkpoint(self._glue, self._store, checkpoint)
         state = _upgraded(state, self._glue.agent.metrics().get("mean_q"))
         self.position = Position(**state["position"])
         for name, part in self._stateful_parts().items():

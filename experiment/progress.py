@@ -4,7 +4,13 @@ import dataclasses
 import itertools
 import math
 
-from glueq.experiment.settings import LimitSettings, ScheduleSettings
+from glueq.experiment.settings import (
+    EpochOfEpisodes,
+    EpochOfSteps,
+    EvaluationOfEpisodes,
+    LimitSettings,
+    ScheduleSettings,
+)
 from glueq.storage.logs import EpochRow
 
 PROGRESS_SECONDS = 0.2
@@ -51,13 +57,13 @@ class Plan:
 
     @property
     def evaluates(self) -> bool:
-        return bool(self.schedule.test_length)
+        return self.schedule.evaluates
 
     def evaluation_budget(self) -> tuple[float, float]:
         """The steps and the episodes after which an evaluation starts no episode."""
-        if episodes := self.schedule.test_episodes:
-            return math.inf, episodes
-        return self.schedule.test_length, math.inf
+        if isinstance(evaluation := self.schedule.evaluation, EvaluationOfEpisodes):
+            return math.inf, evaluation.test_episodes
+        return evaluation.test_length, math.inf
 
     def environment_groups(self) -> list[list[int]]:
         """The env_ids of each group of training environments."""
@@ -67,10 +73,11 @@ class Plan:
 
     def epoch_ends_at(self, position: Position) -> tuple[float, float]:
         """The step and the count of episodes that end this epoch. One of them is infinite."""
-        if episodes := self.schedule.episodes_per_epoch:
+        if isinstance(epoch := self.schedule.epoch, EpochOfEpisodes):
+            episodes = epoch.episodes_per_epoch
             # Several episodes can end in one vector step. No epoch is empty, and none drifts.
             return math.inf, (position.episodes_before_epoch // episodes + 1) * episodes
-        return position.first_step + position.epoch * self.schedule.steps_per_epoch, math.inf
+        return position.first_step + position.epoch * epoch.steps_per_epoch, math.inf
 
     def run_ends_at(self, position: Position) -> tuple[float, float]:
         """The step and the count of episodes that end the run. Either may be infinite."""
@@ -89,12 +96,13 @@ class Plan:
         """The step at which the run will end, and whether that is only an estimate."""
         schedule, limits = self.schedule, self.limits
         steps, estimate = position.step - position.first_step, math.inf
-        by_epochs = (
-            math.inf if schedule.episodes_per_epoch else schedule.epochs * schedule.steps_per_epoch
-        )
+        if isinstance(epoch := schedule.epoch, EpochOfSteps):
+            by_epochs, epochs_episodes = float(schedule.epochs * epoch.steps_per_epoch), 0
+        else:
+            by_epochs, epochs_episodes = math.inf, schedule.epochs * epoch.episodes_per_epoch
         certain = min(by_epochs, limits.max_steps or math.inf)
         for done, most in (
-            (position.episodes, schedule.epochs * schedule.episodes_per_epoch),
+            (position.episodes, epochs_episodes),
             (position.episodes, limits.max_episodes),
             (position.seconds, 60 * limits.max_minutes),
         ):

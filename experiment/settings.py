@@ -8,25 +8,57 @@ from glueq.common.settings import Settings, about, flag
 MAX_EPOCHS = 10**9
 
 
-class ScheduleSettings(Settings, frozen=True):
-    """Schedule"""
+class EpochOfSteps(Settings, frozen=True):
+    """An epoch that ends after a number of steps."""
 
-    epochs: Annotated[
-        int, about("periods of training, each followed by an evaluation", ge=1, le=MAX_EPOCHS)
-    ] = 200
+    asked_for_by = ("steps_per_epoch",)
+
     steps_per_epoch: Annotated[int, about("training steps in each epoch", ge=1, le=10**12)] = (
         250_000
     )
+
+
+class EpochOfEpisodes(Settings, frozen=True):
+    """An epoch that ends after a number of episodes."""
+
+    switches = {"episodes_per_epoch": bool}
+
     episodes_per_epoch: Annotated[
         int, about("above 0, training episodes in an epoch, in place of steps", ge=0, le=10**9)
     ] = 0
+
+
+class EvaluationOfSteps(Settings, frozen=True):
+    """An evaluation that starts episodes for a number of steps, or none at all."""
+
+    asked_for_by = ("test_length",)
+
     test_length: Annotated[
         int,
         about("steps after which an evaluation starts no episode; 0 skips it", ge=0, le=10**12),
     ] = 125_000
+
+
+class EvaluationOfEpisodes(Settings, frozen=True):
+    """An evaluation of a number of episodes."""
+
+    switches = {"test_episodes": bool}
+
     test_episodes: Annotated[
         int, about("above 0, episodes in an evaluation, in place of its length", ge=0, le=100_000)
     ] = 0
+
+
+class ScheduleSettings(Settings, frozen=True):
+    """When a run trains, evaluates and saves."""
+
+    topic = "schedule"
+
+    epochs: Annotated[
+        int, about("periods of training, each followed by an evaluation", ge=1, le=MAX_EPOCHS)
+    ] = 200
+    epoch: EpochOfSteps | EpochOfEpisodes = EpochOfSteps()
+    evaluation: EvaluationOfSteps | EvaluationOfEpisodes = EvaluationOfSteps()
     test_every: Annotated[int, about("evaluate after every so many epochs", ge=1)] = 1
     test_after: Annotated[int, about("first epochs that have no evaluation", ge=0)] = 0
     save_every: Annotated[
@@ -59,8 +91,12 @@ class ScheduleSettings(Settings, frozen=True):
         float, about("time between checkpoints, beside those after epochs", gt=0)
     ] = 5.0
 
+    @property
+    def evaluates(self) -> bool:
+        return self.evaluation != EvaluationOfSteps(test_length=0)
+
     def __post_init__(self) -> None:
-        if self.target_score is not None and not self.test_length:
+        if self.target_score is not None and not self.evaluates:
             raise BadInputError("--target-score needs evaluations, but --test-length is 0")
         last_due = self.epochs - self.epochs % self.test_every
         if self.target_score is not None and last_due <= self.test_after:
@@ -71,7 +107,9 @@ class ScheduleSettings(Settings, frozen=True):
 
 
 class LimitSettings(Settings, frozen=True):
-    """Limits (0 for none); without --epochs, a run goes on until it reaches one"""
+    """What ends a run in the middle of an epoch."""
+
+    topic = "limit"
 
     max_steps: Annotated[int, about("stop after this many training steps", ge=0, le=10**15)] = 0
     max_episodes: Annotated[
@@ -83,7 +121,9 @@ class LimitSettings(Settings, frozen=True):
 
 
 class OutputSettings(Settings, frozen=True):
-    """Output"""
+    """What a run writes and shows."""
+
+    topic = "output"
 
     write: Annotated[
         Literal["all", "logs", "nothing"], about("logs leaves out networks and checkpoints")
@@ -102,6 +142,3 @@ class OutputSettings(Settings, frozen=True):
         for name in ("tensorboard", "wandb", "mlflow", "keep_video"):
             if getattr(self, name) and self.write == "nothing":
                 raise BadInputError(f"{flag(name)} writes files, but --write is nothing")
-
-
-GROUPS = ScheduleSettings, LimitSettings, OutputSettings

@@ -33,7 +33,7 @@ class Filled(Sign):
 
 
 class Mixed(Sign):
-    """A part of each kind that `--preprocessing-version` treats differently."""
+    """A part of each kind that the first release preprocessed differently."""
 
     observation_space = spaces.Dict(
         camera=spaces.Box(0, 1, (36, 40, 3), np.float32),

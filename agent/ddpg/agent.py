@@ -8,7 +8,6 @@ import numpy as np
 
 from glueq.agent.actor_critic_agent import ActorCriticAgent
 from glueq.agent.compute import Compute
-from glueq.agent.config import AgentConfig
 from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ddpg.learner import DdpgLearner
 from glueq.agent.ddpg.policy import DeterministicPolicy
@@ -16,8 +15,8 @@ from glueq.agent.network_agent import LEAST_STATISTICS_STEPS
 from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
 from glueq.agent.player import NetworkPlayer
 from glueq.agent.replay.buffer import ReplayBuffer, sample_for_user
+from glueq.agent.replay.config import Horizon
 from glueq.agent.replay.frame_buffer import Records
-from glueq.common.errors import BadInputError
 from glueq.glue.messages import (
     Actions,
     AgentCalls,
@@ -32,6 +31,7 @@ from glueq.glue.messages import (
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
 from glueq.storage.action_layout import DDPG
+from glueq.storage.architecture import Architecture
 from glueq.storage.network_file import NetworkFile
 
 _PULL = 0.15  # the share of the way back to 0 that Ornstein-Uhlenbeck noise goes in a step
@@ -67,30 +67,33 @@ class ActionNoise:
         self._latest[:] = state["latest"]
 
 
-class DdpgAgent(ActorCriticAgent):
+class DdpgAgent(ActorCriticAgent[DdpgSettings]):
     """Deep deterministic policy gradients (Lillicrap et al. 2016)."""
 
     name = DDPG
 
-    def configure(self, setup: AgentSetup) -> AgentConfig:
-        self._own = DdpgSettings.take_from(setup.settings)
-        return super().configure(setup)
+    def configure(self, setup: AgentSetup) -> DdpgSettings:
+        return DdpgSettings.take_from(setup.settings)
 
-    def untrained_file(self) -> NetworkFile:
-        critics = 1 + self._own.twin_critics
-        return untrained_file(DDPG, self.setup, self.config.network, critics, self.parts.encoder)
+    def untrained_file(self, plain: Architecture) -> NetworkFile:
+        settings, critics = self.config.network, 1 + self.config.twin_critics
+        return untrained_file(DDPG, self.setup, plain, settings, critics, self.parts.encoder)
 
     def build(self, compute: Compute) -> None:
-        setup, config, own = self.setup, self.config, self._own
-        if not config.learner.target_tau:
-            raise BadInputError("--agent ddpg has soft targets, so --target-tau must be above 0")
-        num_envs, architecture = setup.training_copies, self.first.architecture
-        self._replay = ReplayBuffer(architecture, config, num_envs, setup.seed, real_actions=True)
+        setup, config = self.setup, self.config
+        num_envs, most_n_step = setup.training_copies, config.updates.most_n_step
+        self._replay = ReplayBuffer(
+            self.first.architecture,
+            config.replay,
+            most_n_step,
+            num_envs,
+            setup.seed,
+            continuous_actions=True,
+        )
         super().build(compute)
         targets = ActorCritic(self.first, compute, self.parts.encoder)
-        self._learner = DdpgLearner(self.networks, targets, own, config, setup.seed, self.parts)
-        self._noise = ActionNoise(own.action_noise, num_envs, self.layout.continuous)
-        self._noise_scales = own.noise_scales()
+        self._learner = DdpgLearner(self.networks, targets, config, setup.seed, self.parts)
+        self._noise = ActionNoise(config.action_noise, num_envs, self.layout.continuous)
         self._policy = DeterministicPolicy(self.networks.actor, self.networks.critics, self.layout)
         greedy = DeterministicPolicy(
             self.networks.actor.in_fp32(), self.networks.critics, self.layout
@@ -107,7 +110,7 @@ class DdpgAgent(ActorCriticAgent):
             actions = np.array([each.uniform(-1, 1, self.layout.continuous) for each in generators])
         else:
             starts = [call == Call.START for call in batch.calls]
-            scale = self._noise_scales(self.progress.step)
+            scale = self.config.noise_scale(self.progress.step)
             noise = self._noise.draw(batch.copies, starts, generators, scale)
             actions = (self._policy.actions(stacks) + noise).clip(-1, 1)
         if not math.isfinite(actions.sum()):
@@ -116,7 +119,7 @@ class DdpgAgent(ActorCriticAgent):
         return Actions(columns, stop_reason=self._replay.reason_to_stop()), (batch, frames, actions)
 
     def learn(self, batch: AgentCalls, frames: Columns, actions: np.ndarray) -> None:
-        progress, learning = self.progress, self.config.learner
+        progress, learning = self.progress, self.config.updates
         waiting_steps = self.config.replay.replay_start_size
         self.observe_inputs(frames, progress.steps >= max(waiting_steps, LEAST_STATISTICS_STEPS))
         starts, rewards, terminal = self.count_step(batch)
@@ -146,7 +149,9 @@ class DdpgAgent(ActorCriticAgent):
         return sample_for_user(history, query, architecture, observations, to_actions)
 
     def save(self) -> Snapshot:
-        return Snapshot(super().save().state, self._replay.chunk_names())
+        snapshot = super().save()
+        snapshot.chunks = self._replay.chunk_names()
+        return snapshot
 
     def save_chunk(self, name: str) -> State:
         return self._replay.dump_chunk(name)
@@ -163,9 +168,10 @@ class DdpgAgent(ActorCriticAgent):
         return super().stateful_parts() | own
 
     def _update(self) -> None:
-        step = self.progress.step
-        if draw := self._replay.draw(self.config.learner.batch_size, 1, step):
-            batch = self._replay.transitions(draw, self.progress.reward_scale)
+        step, updates = self.progress.step, self.config.updates
+        if draw := self._replay.draw(updates.batch_size, 1, step):
+            horizon = Horizon(round(updates.n_step(step)), self.config.discount(step))
+            batch = self._replay.transitions(draw, horizon, self.progress.reward_scale)
             errors = self._learner.update(batch, self.learning_rates(step))
             if errors is None:
                 raise self.diverged("the loss is")

@@ -1,20 +1,28 @@
-"""DDPG's own settings. It shares the network's, the optimizer's and replay's with Q-learning."""
+"""DDPG's section."""
 
 from typing import Annotated, Literal
 
-from glueq.agent.schedules import Schedule, read_schedule
-from glueq.common.settings import Settings, about
+from glueq.agent.config import NetworkAgentSettings, TargetTau
+from glueq.agent.replay.config import ReplaySettings, UpdateSettings
+from glueq.common.errors import BadInputError
+from glueq.common.schedules import Schedule
+from glueq.common.settings import about
 
 
-class DdpgSettings(Settings, frozen=True):
-    """DDPG"""
+class DdpgSettings(NetworkAgentSettings, frozen=True):
+    """DDPG, with TD3's three changes as switches."""
 
+    topic = "ddpg"
+
+    replay: ReplaySettings = ReplaySettings()
+    updates: UpdateSettings = UpdateSettings()
+    target_tau: TargetTau = 0.0
     action_noise: Annotated[
         Literal["gaussian", "ornstein-uhlenbeck"], about("what is added to actions in training")
     ] = "gaussian"
     noise_scale: Annotated[
-        str, about("the action noise's σ, where actions span −1 to 1: a schedule")
-    ] = "0.1"
+        Schedule, about("the action noise's σ, where actions span −1 to 1", ge=0, le=10)
+    ] = Schedule.constant(0.1)
     twin_critics: Annotated[bool, about("targets take the lesser of two critics (TD3)")] = False
     actor_delay: Annotated[
         int, about("critic updates for each of the actor and the targets (TD3: 2)", ge=1)
@@ -24,7 +32,5 @@ class DdpgSettings(Settings, frozen=True):
     ] = 0.0
 
     def __post_init__(self) -> None:
-        self.noise_scales()
-
-    def noise_scales(self) -> Schedule:
-        return read_schedule(self.noise_scale, "--noise-scale", 10)
+        if not self.target_tau:
+            raise BadInputError("--agent ddpg has soft targets, so --target-tau must be above 0")

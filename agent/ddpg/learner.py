@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.config import AgentConfig
+from glueq.agent.config import OptimizerSettings
 from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ddpg.policy import critic_values
 from glueq.agent.networks.actor_critic import ActorCritic, gradients_of
@@ -25,11 +25,15 @@ _MOST_TARGET_NOISE = 2.5  # in its own deviations: TD3 clips a σ of 0.2 at 0.5
 class _Trained:
     """Networks that one loss trains."""
 
-    def __init__(self, networks: Sequence[Network], config: AgentConfig, parts: UserParts) -> None:
+    def __init__(
+        self, networks: Sequence[Network], settings: OptimizerSettings, parts: UserParts
+    ) -> None:
         self._parameters: list[Tensor] = [
             p for n in networks for p in n.parameters() if p.requires_grad
         ]
-        self.optimizer = Optimizer(self._parameters, config, networks[0].compute, parts.update_rule)
+        self.optimizer = Optimizer(
+            self._parameters, settings, networks[0].compute, parts.update_rule
+        )
 
     def descend(self, loss: Tensor, learning_rate: float) -> None:
         self.optimizer.step(gradients_of(loss, self._parameters), learning_rate)
@@ -42,15 +46,13 @@ class DdpgLearner:
         self,
         networks: ActorCritic,
         targets: ActorCritic,
-        own: DdpgSettings,
-        config: AgentConfig,
+        config: DdpgSettings,
         seed: int,
         parts: UserParts = NO_PARTS,
     ) -> None:
-        self._networks, self._targets, self._own = networks, targets, own
-        self._tau = config.learner.target_tau
-        self._actor = _Trained([networks.actor], config, parts)
-        self._critics = _Trained(networks.critics, config, parts)
+        self._networks, self._targets, self._config = networks, targets, config
+        self._actor = _Trained([networks.actor], config.optimizer, parts)
+        self._critics = _Trained(networks.critics, config.optimizer, parts)
         self._random = generator(seed, "target noise")
         self.updates, self.loss_total = 0, 0.0
 
@@ -68,7 +70,7 @@ class DdpgLearner:
         self._critics.descend(loss, learning_rate)
         self.updates += 1
         self.loss_total += math.sqrt(size)
-        if self.updates % self._own.actor_delay == 0:
+        if self.updates % self._config.actor_delay == 0:
             self._improve_actor(inputs, learning_rate)
         return errors[0].numpy(force=True)
 
@@ -78,9 +80,9 @@ class DdpgLearner:
         assert isinstance(batch.next_stacks, dict)
         inputs = self._targets.actor.inputs(batch.next_stacks)
         actions = self._targets.actor.forward(inputs).tanh()
-        if self._own.target_noise:
+        if self._config.target_noise:
             noise = self._random.standard_normal(tuple(actions.shape), np.float32)
-            noise = self._own.target_noise * noise.clip(-_MOST_TARGET_NOISE, _MOST_TARGET_NOISE)
+            noise = self._config.target_noise * noise.clip(-_MOST_TARGET_NOISE, _MOST_TARGET_NOISE)
             actions = (actions + self._tensor(noise)).clamp(-1, 1)
         least = functools.reduce(
             torch.minimum, critic_values(self._targets.critics, inputs, actions)
@@ -108,7 +110,7 @@ class DdpgLearner:
         actions = self._networks.actor.forward(inputs).tanh()
         (values,) = critic_values(self._networks.critics[:1], inputs, actions)
         self._actor.descend(-values.mean(), learning_rate)
-        self._targets.move_towards(self._networks, self._tau)
+        self._targets.move_towards(self._networks, self._config.target_tau)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._networks.compute.device)

@@ -1,8 +1,21 @@
-"""The policy server's settings. Nothing here is heavy."""
+"""The settings with which a stored network is played and served. Nothing here is heavy."""
 
 from typing import Annotated
 
+from glueq.agent.config import AgentSettings, DeathEndsEpisode, OwnEncoder, TestEpsilon
+from glueq.agent.dqn.config import OwnModule
+from glueq.agent.tabular.config import TablePolicy
 from glueq.common.settings import Settings, about
+
+
+class FrozenSettings(AgentSettings, frozen=True):
+    """The section of the agent that plays a network file, as in `glueq eval`."""
+
+    test_epsilon: TestEpsilon = 0.05
+    death_ends_episode: DeathEndsEpisode = True  # it changes no play, but it names the protocol
+    policy: TablePolicy = TablePolicy()
+    own_encoder: OwnEncoder | None = None
+    own_module: OwnModule | None = None
 
 
 class ServerSettings(Settings, frozen=True):

@@ -10,13 +10,13 @@ import torch
 
 from glueq.agent import registry
 from glueq.agent.compute import Compute, choose_compute, choose_device
-from glueq.agent.config import ComputeSettings, ExplorationSettings
+from glueq.agent.config import ComputeSettings
+from glueq.agent.deploy.config import FrozenSettings
 from glueq.agent.networks import compatibility
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.parts import Part
 from glueq.agent.player import BatchPolicy, NetworkPlayer, Player
-from glueq.agent.tabular.config import TabularSettings
 from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.common.errors import BadInputError
 from glueq.common.notices import collected_notices, logger
@@ -106,7 +106,7 @@ class FrozenAgent(BatchAgent):
         self._resources = contextlib.ExitStack()
 
     def describe(self) -> AgentDescription:
-        return AgentDescription("frozen")
+        return AgentDescription(registry.FROZEN)
 
     def init(self, setup: AgentSetup) -> AgentReport:
         with collected_notices() as notices:
@@ -114,11 +114,12 @@ class FrozenAgent(BatchAgent):
 
     def _open(self, setup: AgentSetup) -> Compute:
         stored, task = NetworkFile.from_state(setup.network), setup.task
-        self._epsilon = ExplorationSettings.take_from(setup.settings).test_epsilon
+        settings = FrozenSettings.take_from(setup.settings)
+        self._epsilon = settings.test_epsilon
         compute = compute_for_playing(ComputeSettings.take_from(setup.settings), stored)
         self._resources.enter_context(compute.applied())
         part = Part.of_network(stored.architecture, self._module)
-        beta = TabularSettings.take_from(setup.settings).test_beta
+        beta = settings.policy.test_beta
         self._player = open_player(stored, compute, setup.seed, part, task, beta)
         known, offered = stored.task.action_codes if stored.task else (), task.action_codes
         if known and offered and len(known) != len(offered):

@@ -9,14 +9,15 @@ from glueq.agent.backends.eager import EagerBackend
 from glueq.agent.backends.queued import QueuedBackend, StagedActing
 from glueq.agent.compute import Compute
 from glueq.agent.deploy.stored import PolicyContext
+from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.dqn.guide import Guide
 from glueq.agent.dqn.learner import QLearner
 from glueq.agent.dqn.replay import QReplayBuffer
 from glueq.agent.network_agent import LEAST_STATISTICS_STEPS, NetworkAgent
-from glueq.agent.networks import layouts, transfer
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.networks.transfer import chosen_layers, log_cautions, transferred_weights
 from glueq.agent.networks.user_modules import with_module
 from glueq.agent.player import GreedyPolicy, NetworkPlayer, Player, legal_actions
 from glueq.agent.replay.buffer import sample_for_user
@@ -29,6 +30,7 @@ from glueq.glue.messages import (
     RELEASE_NETWORK,
     Actions,
     AgentCalls,
+    AgentSetup,
     Call,
     Chunk,
     ReplayColumns,
@@ -39,28 +41,29 @@ from glueq.glue.messages import (
 )
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns, NumberedActions
+from glueq.storage.architecture import Architecture
 from glueq.storage.network_file import NetworkFile
 
 
-class QAgent(NetworkAgent):
+class QAgent(NetworkAgent[DqnSettings]):
     """DQN (Mnih et al. 2015), with the switches that make its family."""
 
     name = "dqn"
     learner_class: Callable[..., QLearner] = QLearner
 
-    def untrained_file(self) -> NetworkFile:
+    def configure(self, setup: AgentSetup) -> DqnSettings:
+        return DqnSettings.take_from(setup.settings)
+
+    def untrained_file(self, plain: Architecture) -> NetworkFile:
         """Fresh weights, but for the layers that `--transfer-from` gives."""
-        setup, settings = self.setup, self.config.network
-        actions = NumberedActions(setup.task.actions).count
-        architecture = layouts.plan_architecture(setup.task.observations, actions, settings)
-        weights: dict[str, np.ndarray] = {}
-        if self.parts.module:
-            architecture, weights = with_module(architecture, self.parts.module, setup.seed)
-        weights |= initial_weights(architecture, settings, generator(setup.seed, "weights"))
-        if setup.donor is not None:
+        setup, settings, module = self.setup, self.config.network, self.parts.module
+        architecture, weights = with_module(plain, module, setup.seed) if module else (plain, {})
+        random = generator(setup.seed, "weights")
+        weights |= initial_weights(architecture, settings, random, settings.noisy)
+        if settings.transfer and setup.donor is not None:
             donor = NetworkFile.from_state(setup.donor)
-            weights |= transfer.transferred_weights(architecture, donor, settings)
-            transfer.log_cautions(architecture, donor, settings)
+            weights |= transferred_weights(architecture, donor, settings.transfer, settings)
+            log_cautions(architecture, donor, settings.transfer, settings)
         return NetworkFile(
             architecture=architecture, weights=weights, task=setup.task, step=0, test_epsilon=0.0
         )
@@ -68,23 +71,23 @@ class QAgent(NetworkAgent):
     def build(self, compute: Compute) -> None:
         setup, config, architecture = self.setup, self.config, self.first.architecture
         exploration, start_steps = config.exploration, config.replay.replay_start_size
+        self._epsilons = exploration.epsilon.schedule(start_steps)
         if self.first.step is None:  # such a file has done its exploring
-            self.progress.earlier_steps = start_steps + exploration.epsilon_decay
-        self._epsilons = exploration.epsilons(start_steps)
+            self.progress.earlier_steps = max(start_steps, int(self._epsilons.steps[-1]))
         self.actions = NumberedActions(setup.task.actions)
 
         network = Network(architecture, self.first.weights, compute, self.parts.module)
         frozen = []
-        if config.network.freeze_transferred and not self.stored:
-            layers = transfer.chosen_layers(architecture, config.network.transfer_layers)
+        if (
+            (transfer := config.network.transfer)
+            and transfer.freeze_transferred
+            and not self.stored
+        ):
+            layers = chosen_layers(architecture, transfer.transfer_layers)
             frozen = [layer.name for layer in layers.values()]
         self.learner = learner = self.learner_class(network, config, setup.seed, self.parts, frozen)
 
-        mixer = (
-            DemonstrationMixer(setup, config, architecture)
-            if config.replay.demonstrations
-            else None
-        )
+        mixer = DemonstrationMixer(setup, config, architecture) if config.demonstrations else None
         self.replay = QReplayBuffer(learner, setup.training_copies, setup.seed, mixer)
         self._backend: EagerBackend | QueuedBackend = EagerBackend(learner)
         if compute.queues_updates:
@@ -164,7 +167,7 @@ class QAgent(NetworkAgent):
 
     def train(self, calls: AgentCalls, records: Records) -> None:
         """Do the updates that are due, unless there is no whole transition to learn from yet."""
-        updates, batch_size = self._take_updates_due(), self.config.learner.batch_size
+        updates, batch_size = self._take_updates_due(), self.config.updates.batch_size
         while updates > 0:
             self._synchronize()
             count = min(updates, self._backend.most_updates)
@@ -199,7 +202,7 @@ class QAgent(NetworkAgent):
             "epsilon": self.epsilon,
             "replay_bytes": self.replay.frame_buffer.size_bytes,
         }
-        if self.config.learner.learning_rate_schedule:
+        if not self.config.optimizer.learning_rate.is_constant:
             metrics["learning_rate"] = self.learner.learning_rate
         return metrics
 
@@ -211,16 +214,18 @@ class QAgent(NetworkAgent):
     def stateful_parts(self) -> dict[str, Stateful]:
         own: dict[str, Stateful] = {
             "learner": self.learner,
-            "experience": self.replay,
-            "trainer": self.explorer,
+            "replay": self.replay,
+            "explorer": self.explorer,
         }
         return super().stateful_parts() | own
 
     def save(self) -> Snapshot:
         self._synchronize()
-        state = super().save().state | {"acting_noise": generator_state(self._acting_noise)}
-        state["held"] = self._held.get_weights() if self._held else None
-        return Snapshot(state, [*self.replay.chunk_names(), *self._whole_chunks])
+        snapshot = super().save()
+        snapshot.state["acting_noise"] = generator_state(self._acting_noise)
+        snapshot.state["held"] = self._held.get_weights() if self._held else None
+        snapshot.chunks = [*self.replay.chunk_names(), *self._whole_chunks]
+        return snapshot
 
     def save_chunk(self, name: str) -> State:
         if name in self._whole_chunks:
@@ -229,7 +234,7 @@ class QAgent(NetworkAgent):
 
     def restore(self, state: State) -> Restored:
         set_generator_state(self._acting_noise, state["acting_noise"])
-        self._hold(state.get("held"))
+        self._hold(state["held"])
         return super().restore(state)
 
     def restore_chunk(self, chunk: Chunk) -> None:
@@ -246,10 +251,11 @@ class QAgent(NetworkAgent):
         slowly to leave a losing habit, whereas the latest weights explore by changing their
         greedy actions with every update (Schaul et al. 2022, "The Phenomenon of Policy Churn").
         """
-        exploration, period_steps = self.config.exploration, self.config.learner.average_steps
-        if not (exploration.act_with_average and period_steps):
+        average = self.config.average
+        if not (average and average.acting):
             return False
-        return self.progress.step % period_steps >= exploration.latest_share * period_steps
+        period_steps = average.average_steps
+        return self.progress.step % period_steps >= average.acting.latest_share * period_steps
 
     def _hold(self, weights: Mapping[str, np.ndarray] | None) -> None:
         architecture, compute = self.first.architecture, self.compute.in_fp32()
@@ -257,10 +263,10 @@ class QAgent(NetworkAgent):
 
     def _take_updates_due(self) -> int:
         """They depend on the counts of steps and episodes alone."""
-        progress, settings = self.progress, self.config.learner
+        progress, settings = self.progress, self.config.updates
         due = (progress.steps - self.config.replay.replay_start_size) // settings.update_frequency
-        if settings.update_episodes:
-            due = progress.learning_episodes // settings.update_episodes
+        if self.config.update_episodes:
+            due = progress.learning_episodes // self.config.update_episodes
         owed = max(due - progress.trainings_done, 0)
         progress.trainings_done += owed
         return owed * settings.updates_per_training

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from glueq.agent.backends import eager
-from glueq.agent.config import AgentConfig, NetworkSettings
+from glueq.agent.config import NetworkSettings
 from glueq.agent.dqn.batch import Batch, StepInputs
+from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.dqn.learner import QLearner
 from glueq.agent.dqn.objectives import (
     LossOutput,
@@ -20,8 +21,8 @@ from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.normalization import InputStatistics
+from glueq.agent.replay.config import Horizon
 from glueq.agent.replay.demonstrations import Demonstrations
-from glueq.agent.schedules import Horizon
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.common.seeding import generator
@@ -68,11 +69,11 @@ def fit_classifier(
     recipe = {
         "update_rule": "adam",
         "adam_epsilon": 1e-8,
-        "learning_rate_schedule": f"linear(0.001, 0, {updates})",
+        "learning_rate": f"linear(0.001, 0, {updates})",
         "batch_accumulator": "mean",
         "freeze_interval": -1,
     }
-    learner = QLearner(network, AgentConfig.from_settings(recipe), seed)
+    learner = QLearner(network, DqnSettings.take_from(recipe), seed)
     learner.objective = _cross_entropy
     for learner.step in range(updates):
         eager.train(learner, shown.sample(_BATCH_SIZE, random, _ONE_STEP))
@@ -137,11 +138,12 @@ def listed_classifier(
 class Guide:
     """It reads the stacks that `q_network` does. A resumed run gets it from a chunk, by `load`."""
 
-    def __init__(self, setup: AgentSetup, config: AgentConfig, q_network: Network) -> None:
-        settings = config.exploration
+    def __init__(self, setup: AgentSetup, config: DqnSettings, q_network: Network) -> None:
+        settings = config.exploration.guide
+        assert settings is not None
         self._compute, self._part = q_network.compute, q_network.part
         self._actions = q_network.architecture.actions
-        self.random_share = settings.least_epsilon()
+        self.random_share = config.exploration.epsilon.least
         if "guide" not in setup.files:
             return
         content, source = setup.files["guide"].tobytes(), settings.guide
@@ -155,7 +157,7 @@ class Guide:
                 shown, q_network, settings.guide_updates, setup.seed
             )
             self._class_actions = np.arange(self._actions)
-            logger.warning(
+            logger.info(
                 f"the guide picks the demonstrated action in {agreement:.0%} of the steps that it "
                 "was fitted to"
             )

@@ -11,8 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from glueq.agent.augmentations import Augmentation
-from glueq.agent.config import AgentConfig
 from glueq.agent.dqn.batch import Batch, StepInputs
+from glueq.agent.dqn.config import (
+    DqnSettings,
+    SoftTarget,
+    TargetByEpisodes,
+    TargetBySteps,
+    Tightening,
+)
 from glueq.agent.dqn.objectives import AuxiliaryLoss, NetworkView, choose_objective
 from glueq.agent.networks.jitter import draw_jitters
 from glueq.agent.networks.listed_layers import read_layers
@@ -44,16 +50,16 @@ class QLearner:
     def __init__(
         self,
         network: Network,
-        config: AgentConfig,
+        config: DqnSettings,
         seed: int = 0,
         parts: UserParts = NO_PARTS,
         frozen_layers: Collection[str] = (),
     ) -> None:
         self.network, self.config, self.frozen_layers = network, config, frozen_layers
-        settings, architecture, compute = config.learner, network.architecture, network.compute
+        architecture, compute = network.architecture, network.compute
         # Either is the online network itself where the settings ask for none.
-        self.target_network = network.frozen_copy() if settings.has_target else network
-        self.ema_network = network.frozen_copy() if settings.average_steps else network
+        self.target_network = network.frozen_copy() if config.has_target else network
+        self.ema_network = network.frozen_copy() if config.average else network
         self.objective = choose_objective(config, architecture, parts.loss)
         self.runs_users_code = bool(parts or architecture.module)
         self.user_modules = nn.ModuleDict()  # those outside the network
@@ -70,7 +76,9 @@ class QLearner:
         trained = {name: each for name, each in named if each.requires_grad}
         self.parameters: list[Tensor] = list(trained.values())
         penalties = _penalties(list(trained), config)
-        self.optimizer = Optimizer(self.parameters, config, compute, parts.update_rule, penalties)
+        self.optimizer = Optimizer(
+            self.parameters, config.optimizer, compute, parts.update_rule, penalties
+        )
         # With several ranks, the distributed backend puts its own function here.
         self.gradients = self.compute_gradients
 
@@ -82,12 +90,8 @@ class QLearner:
         self._last_reset: tuple[int, int] | None = None  # its number, and `updates` at the time
         # A shift leaves at least a row and a column of every image.
         sides = [min(b.frame_shape[:2]) for b in architecture.branches if b.kind == "picture"]
-        self._shift_pixels = min(config.augmentation.random_shift, min(sides, default=1) - 1)
-        self._augments = bool(
-            sides and (self._shift_pixels or config.augmentation.random_intensity)
-        )
-        self._learning_rates = settings.learning_rates()
-        self._tightening_weights = config.tightening.weights()
+        self._shift_pixels = min(config.jitter.random_shift, min(sides, default=1) - 1)
+        self._augments = bool(sides and (self._shift_pixels or config.jitter.random_intensity))
         self._random = generator(seed, "update noise")
 
     def update(
@@ -136,26 +140,25 @@ class QLearner:
         self, batch: Batch[np.ndarray], moves_target: bool = True
     ) -> tuple[Batch[np.ndarray], StepInputs, int]:
         """Count an update, reset or copy whatever is due, and draw the update's arguments."""
-        settings, network, random = self.config.learner, self.network, self._random
+        config, network, random = self.config, self.network, self._random
         updates_since_reset = self.updates - self._reset_if_due()
         if moves_target:
             self._copy_target_if_due()
         self.updates += 1
-        averaged_updates = min(self._updates_in(settings.average_steps), updates_since_reset + 1)
         online_noise = network.draw_noise(random)
         batch = batch._replace(dropout_masks=network.draw_dropout(random, len(batch.actions)))
         if self._augments:
             batch = self._with_jitters(batch)
         inputs = StepInputs(
-            self.learning_rate,
-            target_tau=settings.target_tau if settings.target_tau and moves_target else None,
-            # At first the moving average is a plain mean.
-            ema_tau=1 / max(averaged_updates, 1) if settings.average_steps else None,
-            online_noise=online_noise,
-            target_noise=network.draw_noise(random),
+            self.learning_rate, online_noise=online_noise, target_noise=network.draw_noise(random)
         )
-        if (tightening := self.config.tightening).tightening != "off":
-            weights = self._tightening_weights
+        if isinstance(config.target_network, SoftTarget) and moves_target:
+            inputs = inputs._replace(target_tau=config.target_network.target_tau)
+        if config.average:  # at first the moving average is a plain mean
+            updates = min(self._updates_in(config.average.average_steps), updates_since_reset + 1)
+            inputs = inputs._replace(ema_tau=1 / max(updates, 1))
+        if isinstance(tightening := config.targets, Tightening):
+            weights = tightening.tightening_weight
             is_early = tightening.tightening_late and self.step < weights.steps[-1]
             inputs = inputs._replace(
                 tightening_weight=weights(self.step), uses_upper_bounds=float(not is_early)
@@ -176,11 +179,11 @@ class QLearner:
 
     @property
     def learning_rate(self) -> float:
-        return self._learning_rates(self.step)
+        return self.config.optimizer.learning_rate(self.step)
 
     @property
     def sums_losses(self) -> bool:
-        return self.config.learner.batch_accumulator == "sum"
+        return self.config.batch_accumulator == "sum"
 
     @property
     def future_steps(self) -> int:
@@ -208,7 +211,7 @@ class QLearner:
         modules = self.user_modules.state_dict()
         return {
             "weights": {name: self.finite_weights(each) for name, each in self._networks().items()},
-            "update_rule": self.optimizer.get_state(),
+            "optimizer": self.optimizer.get_state(),
             "user_modules": {name: np.array(x.numpy(force=True)) for name, x in modules.items()},
             "counts": [self.updates, self.step, self.episodes, self._target_period],
             "last_reset": self._last_reset and list(self._last_reset),
@@ -219,11 +222,11 @@ class QLearner:
     def set_state(self, state: State) -> None:
         for name, network in self._networks().items():
             network.set_weights(state["weights"][name])
-        self.optimizer.set_state(state["update_rule"])
-        modules = state.get("user_modules", {})
+        self.optimizer.set_state(state["optimizer"])
+        modules = state["user_modules"]
         self.user_modules.load_state_dict({name: torch.tensor(x) for name, x in modules.items()})
         self.updates, self.step, self.episodes, self._target_period = state["counts"]
-        self._last_reset = state.get("last_reset") and tuple(state["last_reset"])
+        self._last_reset = state["last_reset"] and tuple(state["last_reset"])
         self.totals = dict(state["totals"])
         set_generator_state(self._random, state["generator"])
 
@@ -231,13 +234,13 @@ class QLearner:
         """The online and the target network."""
         jitters = (batch.states, batch.jitters), (batch.next_states, batch.next_jitters)
         view, selector = functools.partial(NetworkView, jitters=jitters), None
-        if self.config.learner.double_q:
+        if self.config.double_q:
             selector = view(self.network, inputs.target_noise, False, None)
         online = view(self.network, inputs.online_noise | batch.dropout_masks, True, None)
         return online, view(self.target_network, inputs.target_noise, False, selector)
 
     def _with_jitters(self, batch: Batch[np.ndarray]) -> Batch[np.ndarray]:
-        settings = self.config.augmentation
+        settings = self.config.jitter
         sizes = self._shift_pixels, settings.random_intensity, settings.shifted_share
         draw = functools.partial(draw_jitters, self._random, len(batch.actions), *sizes)
         return batch._replace(
@@ -246,12 +249,15 @@ class QLearner:
 
     def _reset_if_due(self) -> int:
         """Nikishin et al. 2022. Returns the count of updates at the latest reset, or 0."""
-        due = self.config.learner.resets_by(self.step)
+        if (resets := self.config.resets) is None:
+            return 0
+        due = resets.due_by(self.step)
         done, updates = self._last_reset = self._last_reset or (due, 0)
         if due == done:
             return updates
         self._last_reset = due, self.updates
-        self.network.set_weights(reset_weights(self.network, self.config, self._random))
+        fresh = reset_weights(self.network, self.config.network, resets.reset_keep, self._random)
+        self.network.set_weights(fresh)
         self.optimizer.reset()
         if self.target_network is not self.network:
             self.target_network.move_towards(self.network)
@@ -271,44 +277,44 @@ class QLearner:
         return batch.map_states(augmented) if "augmentation" in self.user_modules else batch
 
     def _copy_target_if_due(self) -> None:
-        settings = self.config.learner
-        if settings.freeze_episodes:
-            period = self.episodes // settings.freeze_episodes
-        elif settings.target_tau or settings.freeze_interval <= 0:
-            return
-        elif settings.update_episodes:
-            period = self.step // settings.freeze_interval
-        else:  # in whole updates, as deep_q_rl counts
-            period = self.updates // max(int(self._updates_in(settings.freeze_interval)), 1)
+        match self.config.target_network:
+            case TargetByEpisodes(freeze_episodes=episodes):
+                period = self.episodes // episodes
+            case TargetBySteps(freeze_interval=steps) if steps > 0 and self.config.update_episodes:
+                period = self.step // steps
+            case TargetBySteps(freeze_interval=steps) if steps > 0:
+                # It counts in whole updates, as deep_q_rl does.
+                period = self.updates // max(int(self._updates_in(steps)), 1)
+            case _:
+                return
         if period != self._target_period:
             self._target_period = period
             self.target_network.move_towards(self.network)
 
     def _updates_in(self, steps: int) -> float:
-        settings = self.config.learner
+        settings = self.config.updates
         return steps * settings.updates_per_training / settings.update_frequency
 
     def _networks(self) -> dict[str, Network]:
         """The distinct ones, by their names in a checkpoint."""
-        others = {"target": self.target_network, "test": self.ema_network}
+        others = {"target": self.target_network, "average": self.ema_network}
         distinct = {name: each for name, each in others.items() if each is not self.network}
         return {"online": self.network} | distinct
 
 
-def _penalties(names: Sequence[str], config: AgentConfig) -> list[tuple[float, float]]:
+def _penalties(names: Sequence[str], config: DqnSettings) -> list[tuple[float, float]]:
     """Each parameter's L1 and L2. Noise scales have none."""
-    common = config.learner
     by_layer = {
         f"dense{number}": (
-            common.l1 if layer.l1 is None else layer.l1,
-            common.l2 if layer.l2 is None else layer.l2,
+            config.l1 if layer.l1 is None else layer.l1,
+            config.l2 if layer.l2 is None else layer.l2,
         )
         for number, layer in enumerate(read_layers(config.network.layer), 1)
     }
     return [
         (0.0, 0.0)
         if name.endswith("_noise")
-        else by_layer.get(name.partition(".")[0], (common.l1, common.l2))
+        else by_layer.get(name.partition(".")[0], (config.l1, config.l2))
         for name in names
     ]
 

@@ -10,9 +10,17 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from glueq.agent.config import AgentConfig
 from glueq.agent.dqn import losses
 from glueq.agent.dqn.batch import Batch, Bounds, StepInputs
+from glueq.agent.dqn.config import (
+    C51Head,
+    DqnSettings,
+    HlGaussHead,
+    Munchausen,
+    QuantileHead,
+    ScalarHead,
+    Tightening,
+)
 from glueq.agent.networks.network import Network, Noise, States
 from glueq.agent.networks.user_modules import describe
 from glueq.agent.parts import Part
@@ -105,22 +113,28 @@ Objective: TypeAlias = Callable[[Batch[Tensor], NetworkView, NetworkView, StepIn
 
 
 def choose_objective(
-    config: AgentConfig, architecture: Architecture, own: Part | None
+    config: DqnSettings, architecture: Architecture, own: Part | None
 ) -> Objective:
-    """The user's `--loss` if there is one, or else what the head and the settings call for."""
+    """The user's `--loss` if there is one, or else what the head and the targets call for."""
     if own:
         return UserLoss(own)
-    if config.tightening.tightening != "off":
-        return Tightened(config)
-    settings = config.learner
+    head, targets = config.head, config.targets
+    if isinstance(targets, Tightening):
+        assert isinstance(head, ScalarHead)
+        return Tightened(targets, head.clip_delta)
     rule: TargetRule = greedy_targets
-    if settings.munchausen:
-        rule = MunchausenTargets(settings.munchausen, settings.munchausen_temperature)
-    if architecture.support and settings.hl_gauss:
-        return HlGauss(architecture.support, settings.hl_gauss, rule)
-    if architecture.support:
-        return Categorical(rule)
-    return (Quantile if architecture.quantiles else TemporalDifference)(settings.clip_delta, rule)
+    if isinstance(targets, Munchausen):
+        rule = MunchausenTargets(targets.munchausen, targets.munchausen_temperature)
+    match head:
+        case ScalarHead():
+            return TemporalDifference(head.clip_delta, rule)
+        case QuantileHead():
+            return Quantile(head.clip_delta, rule)
+        case C51Head():
+            return Categorical(rule)
+        case HlGaussHead():
+            assert architecture.support is not None
+            return HlGauss(architecture.support, head.hl_gauss, rule)
 
 
 TargetRule: TypeAlias = Callable[[Batch[Tensor], Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -254,8 +268,8 @@ class HlGauss:
 class Tightened:
     """Optimality tightening (He, Liu, Schwing and Peng 2017)."""
 
-    def __init__(self, config: AgentConfig) -> None:
-        self._settings, self._clip_delta = config.tightening, config.learner.clip_delta
+    def __init__(self, settings: Tightening, clip_delta: float) -> None:
+        self._settings, self._clip_delta = settings, clip_delta
 
     def __call__(
         self, batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs

@@ -11,6 +11,7 @@ import numpy as np
 
 from glueq.agent.backends import eager
 from glueq.agent.dqn.agent import QAgent
+from glueq.agent.dqn.config import Tightening
 from glueq.agent.dqn.learner import UpdateResult
 from glueq.agent.dqn.user_batches import Translation
 from glueq.agent.networks.network import Network
@@ -105,12 +106,12 @@ class OwnLoopLearner:
         Returns None while the replay buffer has nothing to give. Without `update_target`, the
         target network stays as it is, even if it is due to move.
         """
-        learning, scale, draw = self._agent.config.learner, self._progress.reward_scale, None
+        config, scale, draw = self._agent.config, self._progress.reward_scale, None
         if batch is None:
-            draw, transitions = self._replay.sample(learning.batch_size, 1, scale)
+            draw, transitions = self._replay.sample(config.updates.batch_size, 1, scale)
             if transitions is None:
                 return None
-        elif self._agent.config.tightening.tightening != "off":
+        elif isinstance(config.targets, Tightening):
             raise BadInputError("tightening needs the steps around each one, so it takes no batch")
         elif self._learner.future_steps:
             raise BadInputError(
@@ -118,7 +119,7 @@ class OwnLoopLearner:
             )
         else:
             transitions = self._translation.from_user(batch, self._replay.horizon.discount)
-            limit = 1 if learning.rewards == "clip" and "discounts" not in batch else math.inf
+            limit = 1 if config.rewards == "clip" and "discounts" not in batch else math.inf
             transitions.returns = transitions.returns.clip(-limit, limit) / np.float32(scale)
         with self._exact():
             self._latest = eager.train(self._learner, transitions, update_target)

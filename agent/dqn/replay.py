@@ -3,13 +3,13 @@
 import numpy as np
 
 from glueq.agent.backends.frame_mirror import FrameMirror, mirror_if_it_fits
-from glueq.agent.config import TighteningSettings
+from glueq.agent.dqn.config import Tightening
 from glueq.agent.dqn.learner import QLearner
 from glueq.agent.replay.buffer import ReplayBuffer
+from glueq.agent.replay.config import Horizon
 from glueq.agent.replay.demonstrations import DemonstrationMixer, mixed
 from glueq.agent.replay.frame_buffer import FrameBuffer, Neighbours, Records, Transitions
 from glueq.agent.replay.samplers import Draw
-from glueq.agent.schedules import Horizon
 from glueq.common.notices import logger
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import State
@@ -22,7 +22,7 @@ class BoundSampler:
     def __init__(
         self,
         frame_buffer: FrameBuffer,
-        settings: TighteningSettings,
+        settings: Tightening,
         discount: float,
         random: np.random.Generator,
     ) -> None:
@@ -104,17 +104,18 @@ class QReplayBuffer(ReplayBuffer):
         self, learner: QLearner, num_envs: int, seed: int, mixer: DemonstrationMixer | None = None
     ) -> None:
         config = learner.config
-        super().__init__(learner.network.architecture, config, num_envs, seed)
+        architecture, most_n_step = learner.network.architecture, config.updates.most_n_step
+        super().__init__(architecture, config.replay, most_n_step, num_envs, seed)
         self._learner, self._mixer = learner, mixer
         self._bounds = None
-        if config.tightening.tightening != "off":
-            random, discount = generator(seed, "bounds"), config.learner.discount
-            self._bounds = BoundSampler(self.frame_buffer, config.tightening, discount, random)
+        if isinstance(config.targets, Tightening):
+            random, discount = generator(seed, "bounds"), config.discount.last
+            self._bounds = BoundSampler(self.frame_buffer, config.targets, discount, random)
 
     @property
     def horizon(self) -> Horizon:
-        learner = self._learner
-        return self._horizons(learner.config.learner.steps_since_reset(learner.step))
+        """That of the transitions which the learner needs now."""
+        return self._learner.config.horizon_at(self._learner.step)
 
     def append(self, records: Records) -> None:
         super().append(records)
@@ -133,7 +134,7 @@ class QReplayBuffer(ReplayBuffer):
         draw = self.draw(size - shown, batches, step)
         if draw is None:
             return None, None
-        own = self.transitions(draw, reward_scale, ahead)
+        own = self.transitions(draw, self.horizon, reward_scale, ahead)
         if mixer and shown:
             return draw, mixed(
                 own, mixer.sample(shown * batches, self.horizon, reward_scale, ahead), batches
@@ -145,8 +146,10 @@ class QReplayBuffer(ReplayBuffer):
             own = errors.reshape(batches, -1)[:, : len(draw.env_ids) // batches]
             self.sampler.update_priorities(draw, own.ravel())
 
-    def transitions(self, draw: Draw, reward_scale: float, future_steps: int = 0) -> Transitions:
-        transitions = super().transitions(draw, reward_scale, future_steps)
+    def transitions(
+        self, draw: Draw, horizon: Horizon, reward_scale: float, future_steps: int = 0
+    ) -> Transitions:
+        transitions = super().transitions(draw, horizon, reward_scale, future_steps)
         if self._bounds:
             transitions.neighbours = self._bounds.around(draw.env_ids, draw.positions, reward_scale)
         return transitions

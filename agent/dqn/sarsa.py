@@ -1,5 +1,6 @@
 """Deep SARSA(λ): the Q-learning agent's parts, trained on each step once, as it is taken."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,10 +10,10 @@ import torch
 from torch import Tensor
 
 from glueq.agent.backends import eager
-from glueq.agent.config import AgentConfig
 from glueq.agent.dqn import losses
 from glueq.agent.dqn.agent import QAgent
 from glueq.agent.dqn.batch import Batch, StepInputs
+from glueq.agent.dqn.config import DqnSettings, SarsaSettings
 from glueq.agent.dqn.learner import QLearner, UpdateResult
 from glueq.agent.dqn.objectives import LossOutput, NetworkView, TemporalDifference
 from glueq.agent.replay.buffer import HOLD_OUT_STATES
@@ -27,27 +28,31 @@ class SarsaAgent(QAgent):
 
     name = "sarsa"
 
-    def configure(self, setup: AgentSetup) -> AgentConfig:
+    def configure(self, setup: AgentSetup) -> DqnSettings:
+        """Return the settings with which Q-learning's parts do SARSA's work."""
+        own = SarsaSettings.take_from(setup.settings)
+        if own.trace_decay:
+            self.learner_class = functools.partial(TracedLearner, own)
+        else:
+            self.learner_class = QLearner
         fixed = {
             # The replay buffer only remembers the latest stacks, and is the source of `mean_q`'s.
             "max_history": HOLD_OUT_STATES,
             "replay_start_size": 0,
-            "updates": "direct",
             # The target's and the average's intervals are counted by this.
             "update_frequency": max(
                 setup.training_copies // setup.settings.get("copy_groups", 1), 1
             ),
         }
-        config = AgentConfig.from_settings(setup.settings | fixed)
-        self.learner_class = TracedLearner if config.learner.trace_decay else QLearner
-        return config
+        return DqnSettings.take_from(own.flat() | fixed)
 
     def train(self, calls: AgentCalls, records: Records) -> None:
         learner, stepped = self.learner, ~records.starts
         if stepped.any():
             env_ids = records.env_ids[stepped]
             latest = Draw(env_ids, self.replay.frame_buffer.written[env_ids] - 2)
-            transitions = self.replay.transitions(latest, self.progress.reward_scale)
+            horizon, scale = self.replay.horizon, self.progress.reward_scale
+            transitions = self.replay.transitions(latest, horizon, scale)
             # Where the chosen action is the only legal one, Q-learning's target is SARSA's.
             # After a truncation none was chosen, so there the best stands in.
             chosen = records.actions[stepped, None] == np.arange(self.actions.count)
@@ -67,8 +72,9 @@ class TracedLearner(QLearner):
     For each sample, e ← γλe + ∇Q(s, a) on its environment's trace; the gradient is then −δe.
     """
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, settings: SarsaSettings, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self._settings = settings
         self.objective = _value_of_action
         self.env_ids: Sequence[int] = ()  # whose samples the next batch holds, in its order
         self._traces: dict[int, list[Tensor]] = {}
@@ -80,10 +86,11 @@ class TracedLearner(QLearner):
     def compute_gradients(
         self, batch: Batch[Tensor], inputs: StepInputs, seed: int
     ) -> tuple[UpdateResult, list[Tensor]]:
-        settings, errors = self.config.learner, []
+        clip_delta, errors = self._settings.head.clip_delta, []
         total = [torch.zeros_like(each) for each in self.parameters]
         share = 1 if self.sums_losses else 1 / len(self.env_ids)
-        decay, limit = settings.discount * settings.trace_decay, settings.clip_delta or math.inf
+        decay = self._settings.discount(self.step) * self._settings.trace_decay
+        limit = clip_delta or math.inf
         for row, env_id in enumerate(self.env_ids):
             sample = slice_rows(batch, row, row + 1)
             result, trace = super().compute_gradients(sample, inputs, seed + row)
@@ -93,7 +100,7 @@ class TracedLearner(QLearner):
             errors.append(result.priorities)
             slope = float(np.clip(errors[-1].item(), -limit, limit))  # of Huber's loss
             torch._foreach_add_(total, trace, alpha=-slope * share)
-        loss = losses.td_loss(torch.cat(errors), settings.clip_delta).sum() * share
+        loss = losses.td_loss(torch.cat(errors), clip_delta).sum() * share
         return UpdateResult(loss, torch.cat(errors), {}, None), total
 
     def get_state(self) -> State:

@@ -13,7 +13,6 @@ from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.user_modules import with_module
 from glueq.agent.parts import Part
-from glueq.agent.sizing import plan_actor
 from glueq.common.seeding import generator
 from glueq.glue.messages import AgentSetup
 from glueq.storage.action_layout import (
@@ -82,11 +81,15 @@ class ActorCritic:
 
 
 def untrained_file(
-    agent: str, setup: AgentSetup, settings: NetworkSettings, critics: int, encoder: Part | None
+    agent: str,
+    setup: AgentSetup,
+    plain: Architecture,
+    settings: NetworkSettings,
+    critics: int,
+    encoder: Part | None,
 ) -> NetworkFile:
-    """An actor that prefers nothing, and its critics."""
+    """Return an actor that prefers nothing, and its critics. `plain` has no user's encoder."""
     layout, random = ActionLayout(setup.task.actions), generator(setup.seed, "weights")
-    plain, critics = plan_actor(agent, setup.task, settings, critics)
 
     def with_encoder(number: int) -> tuple[Architecture, dict[str, np.ndarray]]:
         return with_module(plain, encoder, setup.seed + number) if encoder else (plain, {})

@@ -18,9 +18,15 @@ _TORCH_RULE = "default", "default"
 
 
 def initial_weights(
-    architecture: Architecture, settings: NetworkSettings, random: np.random.Generator
+    architecture: Architecture,
+    settings: NetworkSettings,
+    random: np.random.Generator,
+    noise_deviation: float = 0.0,
 ) -> dict[str, np.ndarray]:
-    """Every array of the architecture but a user's module's, by the network type's rule."""
+    """Every array of the architecture but a user's module's, by the network type's rule.
+
+    `noise_deviation` is σ₀, for noisy layers.
+    """
     listed = {f"dense{n}": each for n, each in enumerate(read_layers(settings.layer), 1)}
     # Zeros suit a lone linear layer, but would leave hidden ones without a gradient.
     is_deep_linear = settings.network_type == "linear" and listed
@@ -34,7 +40,7 @@ def initial_weights(
         elif layer == "module":
             continue
         elif part.endswith("_noise"):
-            values = np.full(shape, settings.noisy / math.sqrt(weight_shape[1]))
+            values = np.full(shape, noise_deviation / math.sqrt(weight_shape[1]))
         else:
             own = listed.get(layer)
             given = "default" if own is None else own.bias if part == "bias" else own.weights

@@ -1,7 +1,7 @@
 """The named networks, fitted to an observation space."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,6 +10,7 @@ from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.common.errors import BadInputError
 from glueq.common.frames import FRAME_SIZE
+from glueq.glue.messages import Task
 from glueq.glue.spaces import (
     LONGEST_KEPT_SIDE,
     MIN_LARGE_SIDE,
@@ -19,10 +20,10 @@ from glueq.glue.spaces import (
     Space,
     as_image,
     describe,
-    image_layout,
     leaves,
 )
-from glueq.storage.architecture import Architecture, Branch, Convolution, Dense, Support
+from glueq.storage.action_layout import PPO, ActionLayout, actor_outputs
+from glueq.storage.architecture import Architecture, Branch, Convolution, Dense
 
 _LONGEST_TABLE_SIDE = 256  # with only two axes, anything up to this may be a table or a map
 _MIN_FULL_STRIDE_SIDE = 60  # below it, the named networks' strides would leave too few features
@@ -34,15 +35,15 @@ class ImagePlan(NamedTuple):
     rows: int
     columns: int
     convolutions: tuple[Convolution, ...]
-    block: tuple[int, int] | None  # as in `Branch`
+    block: tuple[int, int]  # as in `Branch`
 
 
-def plan_image(leaf: Box, picture: ImageLayout, convolutions: tuple[Convolution, ...]) -> ImagePlan:
+def plan_image(leaf: Box, image: ImageLayout, convolutions: tuple[Convolution, ...]) -> ImagePlan:
     """Pixel for pixel, or shrunk by whole blocks. `convolutions` are those for 84×84."""
-    block = _block(leaf, picture)
-    rows, columns = math.ceil(picture.rows / block[0]), math.ceil(picture.columns / block[1])
+    block = _block(leaf, image)
+    rows, columns = math.ceil(image.rows / block[0]), math.ceil(image.columns / block[1])
     if convolutions and min(rows, columns) < MIN_LARGE_SIDE:
-        convolutions = _small_convolutions(picture, convolutions[0].layer_norm)
+        convolutions = _small_convolutions(image, convolutions[0].layer_norm)
     elif convolutions and min(rows, columns) < _MIN_FULL_STRIDE_SIDE:
         first, *later = convolutions
         halved = msgspec.structs.replace(first, kernel=first.kernel // 2, stride=first.stride // 2)
@@ -51,22 +52,13 @@ def plan_image(leaf: Box, picture: ImageLayout, convolutions: tuple[Convolution,
     return ImagePlan(rows, columns, convolutions, block)
 
 
-def plan_resized_image(picture: ImageLayout, convolutions: tuple[Convolution, ...]) -> ImagePlan:
-    """As `--preprocessing-version 1` has it."""
-    if picture.is_large:
-        return ImagePlan(FRAME_SIZE, FRAME_SIZE, convolutions, None)
-    if convolutions:
-        convolutions = _small_convolutions(picture, convolutions[0].layer_norm)
-    return ImagePlan(picture.rows, picture.columns, convolutions, None)
-
-
-def _block(leaf: Box, picture: ImageLayout) -> tuple[int, int]:
+def _block(leaf: Box, image: ImageLayout) -> tuple[int, int]:
     """Small integers are codes or flags, which mean nothing once they are mixed."""
-    is_brightness = picture.brightest == 255 or np.dtype(leaf.dtype).kind == "f"
+    is_brightness = image.brightest == 255 or np.dtype(leaf.dtype).kind == "f"
     longest_kept = _LONGEST_TABLE_SIDE if len(leaf.shape) == 2 else LONGEST_KEPT_SIDE
-    if not is_brightness or min(picture.rows, picture.columns) <= longest_kept:
+    if not is_brightness or min(image.rows, image.columns) <= longest_kept:
         return 1, 1
-    return math.ceil(picture.rows / FRAME_SIZE), math.ceil(picture.columns / FRAME_SIZE)
+    return math.ceil(image.rows / FRAME_SIZE), math.ceil(image.columns / FRAME_SIZE)
 
 
 def _covered_side(side: int, convolutions: tuple[Convolution, ...]) -> int:
@@ -78,8 +70,8 @@ def _covered_side(side: int, convolutions: tuple[Convolution, ...]) -> int:
     return side
 
 
-def _small_convolutions(picture: ImageLayout, layer_norm: bool) -> tuple[Convolution, ...]:
-    if min(picture.rows, picture.columns) <= 12:
+def _small_convolutions(image: ImageLayout, layer_norm: bool) -> tuple[Convolution, ...]:
+    if min(image.rows, image.columns) <= 12:
         return (Convolution(16, 3, 1, layer_norm),)
     return Convolution(16, 4, 2, layer_norm), Convolution(32, 3, 1, layer_norm)
 
@@ -120,8 +112,13 @@ LAYOUTS = {
 }
 
 
-def plan_architecture(observations: Space, actions: int, settings: NetworkSettings) -> Architecture:
-    """The network for these observations and this many outputs. Raises if it is too large."""
+def plan_architecture(
+    observations: Space, actions: int, settings: NetworkSettings, **switches: Any
+) -> Architecture:
+    """Return the network for these observations and this many outputs, unless it is too large.
+
+    `switches` are further fields of the `Architecture`, such as those of a Q-network's head.
+    """
     layout = LAYOUTS[settings.network_type]
     branches = tuple(
         _plan_branch(name, leaf, layout, settings) for name, leaf in leaves(observations).items()
@@ -131,19 +128,14 @@ def plan_architecture(observations: Space, actions: int, settings: NetworkSettin
             f"each part of an observation must give 1 to {MAX_INPUTS:,} inputs, but the "
             f"observation space is {describe(observations)}"
         )
-    values = settings.atoms, settings.value_min, settings.value_max, settings.atom_spacing
     architecture = Architecture(
         branches,
         settings.phi_length,
         tuple(each.dense for each in read_layers(settings.layer)) or layout.hidden,
         actions,
-        settings.dueling,
         output_bias=settings.network_type != "linear" or bool(settings.layer),
-        support=Support(*values) if settings.atoms else None,
-        action_input=settings.action_input,
-        noisy=bool(settings.noisy),
         dropout=layout.dropout,
-        quantiles=settings.quantiles,
+        **switches,
     )
     if (weights := sum(map(math.prod, architecture.weight_shapes().values()))) > MAX_WEIGHTS:
         raise BadInputError(
@@ -151,6 +143,20 @@ def plan_architecture(observations: Space, actions: int, settings: NetworkSettin
             "choose smaller layers, or a shorter --phi-length"
         )
     return architecture
+
+
+def plan_actor(agent: str, task: Task, settings: NetworkSettings) -> Architecture:
+    """Return PPO's or DDPG's actor.
+
+    Where there are convolutions, PPO's actor also gives the state's value, to save a second pass.
+    """
+    bare = plan_architecture(task.observations, 1, settings)
+    if bare.dropout or any(layer.l1 or layer.l2 for layer in read_layers(settings.layer)):
+        what = "--network-type ram_dropout" if bare.dropout else "l1 or l2 in a --layer"
+        raise BadInputError(f"{what} and --agent {agent} cannot combine")
+    critics = 0 if agent == PPO and any(branch.convolutions for branch in bare.branches) else 1
+    outputs = actor_outputs(agent, ActionLayout(task.actions), critics)
+    return plan_architecture(task.observations, outputs, settings)
 
 
 def summarise(architecture: Architecture) -> str:
@@ -168,30 +174,24 @@ def summarise(architecture: Architecture) -> str:
 def _plan_branch(name: str, leaf: Leaf, layout: Layout, settings: NetworkSettings) -> Branch:
     if not isinstance(leaf, Box):
         return Branch(name, "one_hot", (len(leaf.counts),), leaf.counts)
-    if settings.preprocessing_version == 1:
-        picture = image_layout(leaf) if len(leaf.shape) < 4 else None
-    else:
-        picture = as_image(leaf)
-    if picture is None:
+    image = as_image(leaf)
+    if image is None:
         return _plan_vector_branch(name, leaf, layout, settings)
 
     is_float = np.dtype(leaf.dtype).kind == "f"
-    if settings.preprocessing_version == 1:
-        plan = plan_resized_image(picture, layout.convolutions)
-    else:
-        plan = plan_image(leaf, picture, layout.convolutions)
-    is_greyed = picture.is_colour and picture.is_large and not settings.keep_colour
-    channels = picture.frames * (1 if is_greyed else picture.channels)
+    plan = plan_image(leaf, image, layout.convolutions)
+    is_greyed = image.is_colour and image.is_large and not settings.keep_colour
+    channels = image.frames * (1 if is_greyed else image.channels)
     return Branch(
         name,
         "picture",
         plan[:2] if channels == 1 else (*plan[:2], channels),
-        divisor=255.0 if is_float and not plan.block else float(picture.brightest),
+        divisor=float(image.brightest),
         normalised=settings.normalise_observations,
         convolutions=plan.convolutions,
         hidden=layout.screen_hidden,
-        block=None if plan[:2] == picture[:2] else plan.block,
-        dtype="float32" if is_float and plan.block else None,
+        block=None if plan[:2] == image[:2] else plan.block,
+        dtype="float32" if is_float else None,
     )
 
 
@@ -199,7 +199,7 @@ def _plan_vector_branch(name: str, leaf: Box, layout: Layout, settings: NetworkS
     is_binary = np.dtype(leaf.dtype).kind != "f" and min(leaf.low) == 0 and max(leaf.high) == 1
     is_bytes = leaf.dtype == "uint8" and max(leaf.high) == 255
     normalised = settings.normalise_observations and not is_binary
-    is_wide = normalised and settings.preprocessing_version > 1 and _outgrows_float32(leaf)
+    is_wide = normalised and _outgrows_float32(leaf)
     return Branch(
         name,
         "vector",

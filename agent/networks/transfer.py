@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from glueq.agent.config import NetworkSettings
+from glueq.agent.dqn.config import QNetworkSettings, Transfer
 from glueq.agent.networks.layouts import LAYOUTS
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
@@ -31,11 +31,11 @@ def chosen_layers(architecture: Architecture, transfer_layers: str) -> dict[int,
 
 
 def transferred_weights(
-    architecture: Architecture, donor: NetworkFile, settings: NetworkSettings
+    architecture: Architecture, donor: NetworkFile, transfer: Transfer, settings: QNetworkSettings
 ) -> dict[str, np.ndarray]:
     """The donor's arrays for the layers that `--transfer-layers` names."""
-    layers = chosen_layers(architecture, settings.transfer_layers)
-    if settings.rotate_kernels and not (1 in layers and layers[1].stride):
+    layers = chosen_layers(architecture, transfer.transfer_layers)
+    if transfer.rotate_kernels and not (1 in layers and layers[1].stride):
         raise BadInputError("--rotate-kernels needs a convolution as layer 1 in --transfer-layers")
     donor_layers, weights = donor.architecture.layers()[:-1], {}
     for number, layer in layers.items():
@@ -48,15 +48,17 @@ def transferred_weights(
         weight = donor.weights[f"{source.name}.weight"]
         if number == 1:
             weight = weight * _unit_ratio(architecture, donor.architecture)
-        if number == 1 and settings.rotate_kernels:
-            weight = np.rot90(weight, -settings.rotate_kernels, axes=(2, 3)).copy()
+        if number == 1 and transfer.rotate_kernels:
+            weight = np.rot90(weight, -transfer.rotate_kernels, axes=(2, 3)).copy()
         weights[f"{layer.name}.weight"] = weight
         if layer.has_bias:
             weights[f"{layer.name}.bias"] = donor.weights[f"{source.name}.bias"]
     return weights
 
 
-def log_cautions(architecture: Architecture, donor: NetworkFile, settings: NetworkSettings) -> None:
+def log_cautions(
+    architecture: Architecture, donor: NetworkFile, transfer: Transfer, settings: QNetworkSettings
+) -> None:
     """Say why the same weights will not compute here what they did in the donor."""
     theirs = donor.architecture
     ours_norm, their_norm = (
@@ -68,7 +70,7 @@ def log_cautions(architecture: Architecture, donor: NetworkFile, settings: Netwo
             f"LayerNorm, unlike this network's, so their features change{_advice(donor, settings)}"
         )
     normalised = theirs.branches[0].normalised
-    takes_first = 1 in chosen_layers(architecture, settings.transfer_layers)
+    takes_first = 1 in chosen_layers(architecture, transfer.transfer_layers)
     if takes_first and architecture.branches[0].normalised != normalised:
         logger.warning(
             "the transferred first layer was trained with --normalise-observations "
@@ -93,7 +95,7 @@ def _describe(layer: Layer | None) -> str:
     return f"a convolution ({outputs} filters of {size}, stride {layer.stride})"
 
 
-def _advice(donor: NetworkFile, settings: NetworkSettings) -> str:
+def _advice(donor: NetworkFile, settings: QNetworkSettings) -> str:
     network_type, frames = donor.settings.get("network_type"), donor.architecture.history_frames
     flags = []
     if network_type in list(LAYOUTS) and network_type != settings.network_type:

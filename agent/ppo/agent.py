@@ -14,11 +14,12 @@ from glueq.agent.player import NetworkPlayer, legal_actions
 from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.ppo.learner import METRICS, PpoLearner
 from glueq.agent.ppo.policy import Distribution, LikeliestPolicy
-from glueq.agent.ppo.sizing import check_rollout_fits
-from glueq.glue.messages import Actions, AgentCalls, State
+from glueq.agent.ppo.sizing import check_memory
+from glueq.glue.messages import Actions, AgentCalls, AgentSetup, State
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
-from glueq.storage.action_layout import LOG_DEVIATION, PPO
+from glueq.storage.action_layout import LOG_DEVIATION, PPO, ActionLayout, actor_outputs
+from glueq.storage.architecture import Architecture
 from glueq.storage.network_file import NetworkFile
 
 _FRAMES = "frames/"
@@ -68,22 +69,26 @@ class Rollout:
 _FRAMES_FOLLOWED = 256  # at once, since their statistics are worked out in doubles
 
 
-class PpoAgent(ActorCriticAgent):
+class PpoAgent(ActorCriticAgent[PpoSettings]):
     """Proximal policy optimisation (Schulman et al. 2017)."""
 
     name = PPO
 
-    def untrained_file(self) -> NetworkFile:
-        return untrained_file(PPO, self.setup, self.config.network, 1, self.parts.encoder)
+    def configure(self, setup: AgentSetup) -> PpoSettings:
+        return PpoSettings.take_from(setup.settings)
+
+    def untrained_file(self, plain: Architecture) -> NetworkFile:
+        gives_value = plain.actions > actor_outputs(PPO, ActionLayout(self.setup.task.actions), 1)
+        settings, critics = self.config.network, 0 if gives_value else 1
+        return untrained_file(PPO, self.setup, plain, settings, critics, self.parts.encoder)
 
     def build(self, compute: Compute) -> None:
-        setup, architecture = self.setup, self.first.architecture
-        self._own = PpoSettings.take_from(setup.settings)
-        check_rollout_fits(architecture, self._own.rollout_steps)
+        setup = self.setup
+        check_memory(self.first.architecture, self.config)
         super().build(compute)
         self._distribution = Distribution(self.layout, compute.device)
         self._learner = PpoLearner(
-            self.networks, self._distribution, self._own, self.config, setup.seed, self.parts
+            self.networks, self._distribution, self.config, setup.seed, self.parts
         )
         self._rollout = Rollout()
         policy = LikeliestPolicy(self.networks.actor.in_fp32(), self.layout)
@@ -120,7 +125,7 @@ class PpoAgent(ActorCriticAgent):
         self.observe_rewards(batch)
         outcome = {"starts": starts, "rewards": rewards, "terminal": terminal}
         self._rollout.append(stacks, legal, copies=np.array(batch.copies), **outcome, **drawn)
-        if self.progress.steps - self.progress.steps_learnt >= self._own.rollout_steps:
+        if self.progress.steps - self.progress.steps_learnt >= self.config.rollout_steps:
             with self.seeded_for_users_code():
                 self._train()
 
@@ -142,7 +147,8 @@ class PpoAgent(ActorCriticAgent):
         for start in range(0, len(records["copies"]), _FRAMES_FOLLOWED):
             newest = {leaf: s[-1, start : start + _FRAMES_FOLLOWED] for leaf, s in stacks.items()}
             self.observe_inputs(newest, progress.steps_learnt >= LEAST_STATISTICS_STEPS)
-        samples = self._learner.samples(stacks, records, progress.reward_scale)
+        discount = self.config.discount(progress.step)
+        samples = self._learner.samples(stacks, records, progress.reward_scale, discount)
         if not self._learner.learn(samples, self.learning_rates(progress.step)):
             raise self.diverged("the loss is")
         progress.steps_learnt = progress.steps

@@ -1,13 +1,17 @@
-"""PPO's own settings. It shares the network's and the optimizer's with Q-learning."""
+"""PPO's section."""
 
 from typing import Annotated
 
-from glueq.common.settings import Settings, about
+from glueq.agent.config import BatchSize, NetworkAgentSettings
+from glueq.common.settings import about
 
 
-class PpoSettings(Settings, frozen=True):
-    """PPO"""
+class PpoSettings(NetworkAgentSettings, frozen=True):
+    """Proximal policy optimisation."""
 
+    topic = "ppo"
+
+    batch_size: BatchSize = 32
     rollout_steps: Annotated[
         int, about("steps gathered before each update phase", ge=1, le=10**7)
     ] = 1024

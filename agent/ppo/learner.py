@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.config import AgentConfig
 from glueq.agent.networks.actor_critic import ActorCritic, gradients_of
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.optimizers import Optimizer
@@ -38,22 +37,25 @@ class PpoLearner:
         self,
         networks: ActorCritic,
         distribution: Distribution,
-        own: PpoSettings,
-        config: AgentConfig,
+        config: PpoSettings,
         seed: int,
         parts: UserParts = NO_PARTS,
     ) -> None:
         self.networks, self._distribution = networks, distribution
-        self._own, self._learning = own, config.learner
+        self._config = config
         self.parameters = [each for each in networks.tensors.values() if each.requires_grad]
-        self._optimizer = Optimizer(self.parameters, config, networks.compute, parts.update_rule)
+        self._optimizer = Optimizer(
+            self.parameters, config.optimizer, networks.compute, parts.update_rule
+        )
         self._random = generator(seed, "batches")
         self.updates = 0
         self.totals = dict.fromkeys(("root_value_loss", *METRICS), 0.0)
         # With several ranks, the distributed backend puts its own function here.
         self.gradients = self.compute_gradients
 
-    def samples(self, stacks: Stacks, records: Columns, reward_scale: float) -> Batch:
+    def samples(
+        self, stacks: Stacks, records: Columns, reward_scale: float, discount: float
+    ) -> Batch:
         """A sample for each record whose action's outcome is known."""
         device = self.networks.compute.device
         batch = {f"input{i}": each for i, each in enumerate(self.networks.actor.inputs(stacks))}
@@ -66,8 +68,8 @@ class PpoLearner:
             (records["rewards"] / reward_scale).tolist(),
             records["terminal"].tolist(),
             batch["old_values"].tolist(),
-            self._learning.discount,
-            self._own.gae_lambda,
+            discount,
+            self._config.gae_lambda,
         )
         for name in ("outputs", "log_deviations", "choices", "reals", "legal"):
             if name in records:
@@ -82,12 +84,12 @@ class PpoLearner:
     def learn(self, samples: Batch, learning_rate: float) -> bool:
         """False, with that batch not applied, if a loss is not finite."""
         count = len(samples["targets"])
-        batches = max(round(count / self._learning.batch_size), 1)
-        for _ in range(self._own.rollout_passes):
+        batches = max(round(count / self._config.batch_size), 1)
+        for _ in range(self._config.rollout_passes):
             order = torch.from_numpy(self._random.permutation(count))
             for rows in order.to(self.networks.compute.device).tensor_split(batches):
                 batch = _rows(samples, rows)
-                if self._own.standardise_advantages and len(rows) > 1:
+                if self._config.standardise_advantages and len(rows) > 1:
                     deviation, mean = torch.std_mean(batch["advantages"])
                     batch["advantages"] = (batch["advantages"] - mean) / (deviation + 1e-8)
                 gradients, metrics = self.gradients(batch)
@@ -98,16 +100,16 @@ class PpoLearner:
 
     def compute_gradients(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
         """The gradient of the mean loss for each of `parameters`, and the `METRICS`."""
-        own, networks = self._own, self.networks
+        config, networks = self._config, self.networks
         inputs = [tensor for name, tensor in batch.items() if name.startswith("input")]
         outputs = networks.actor.forward(inputs)
         values = self._values(inputs) if networks.critics else outputs[:, -1]
         logs, entropies = self._evaluate(outputs, networks.tensors.get(LOG_DEVIATION), batch)
         log_ratios = (logs - batch["old_logs"]).clamp(max=_MOST_LOG_RATIO)
         ratios, entropy = log_ratios.exp(), entropies.mean()
-        objective = losses.clipped_objective(ratios, batch["advantages"], own.clip_ratio)
-        error = losses.value_loss(values, batch["old_values"], batch["targets"], own.clip_value)
-        loss = own.value_weight * error - objective - own.entropy_bonus * entropy
+        objective = losses.clipped_objective(ratios, batch["advantages"], config.clip_ratio)
+        error = losses.value_loss(values, batch["old_values"], batch["targets"], config.clip_value)
+        loss = config.value_weight * error - objective - config.entropy_bonus * entropy
         gradients = gradients_of(loss, self.parameters)
         with torch.no_grad():
             metrics = torch.stack([-objective, error, entropy, (ratios - 1 - log_ratios).mean()])
@@ -120,17 +122,17 @@ class PpoLearner:
 
     def get_state(self) -> State:
         return {
-            "rule": self._optimizer.get_state(),
+            "optimizer": self._optimizer.get_state(),
             "generator": generator_state(self._random),
             "updates": self.updates,
             "totals": dict(self.totals),
         }
 
     def set_state(self, state: State) -> None:
-        self._optimizer.set_state(state["rule"])
+        self._optimizer.set_state(state["optimizer"])
         set_generator_state(self._random, state["generator"])
         self.updates = state["updates"]
-        self.totals |= state["totals"]
+        self.totals = dict(state["totals"])
 
     def _values(self, inputs: list[Tensor]) -> Tensor:
         (network,) = self.networks.critics or [self.networks.actor]

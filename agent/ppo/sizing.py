@@ -1,13 +1,10 @@
 """PPO's network for a task, and whether its rollout fits into memory. It needs no torch."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 from glueq.agent import resources
-from glueq.agent.config import NetworkSettings
+from glueq.agent.networks.layouts import plan_actor
 from glueq.agent.ppo.config import PpoSettings
-from glueq.agent.sizing import plan_actor
 from glueq.common.errors import BadInputError
 from glueq.glue.messages import Task
 from glueq.storage.action_layout import PPO
@@ -16,15 +13,14 @@ from glueq.storage.architecture import Architecture
 _COPIES_OF_A_ROLLOUT = 4  # as it is joined, laid out for the network, and sampled
 
 
-def plan(task: Task, settings: Mapping[str, Any]) -> Architecture:
-    """The actor of a new run. Raises what the agent's init would."""
-    architecture, _ = plan_actor(PPO, task, NetworkSettings.take_from(settings), critics=1)
-    check_rollout_fits(architecture, PpoSettings.take_from(settings).rollout_steps)
-    return architecture
+def plan(task: Task, settings: PpoSettings) -> Architecture:
+    """Return the actor of a new run."""
+    return plan_actor(PPO, task, settings.network)
 
 
-def check_rollout_fits(architecture: Architecture, steps: int) -> None:
+def check_memory(architecture: Architecture, settings: PpoSettings) -> None:
     """Refuse a rollout that the free memory cannot hold."""
+    steps = settings.rollout_steps
     frame_bytes = sum(
         math.prod(branch.frame_shape) * branch.frame_dtype.itemsize
         for branch in architecture.branches

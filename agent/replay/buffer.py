@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from glueq.agent.config import AgentConfig
 from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.replay.config import Horizon, PrioritisedReplay, ReplaySettings
 from glueq.agent.replay.frame_buffer import FrameBuffer, Records, Transitions
 from glueq.agent.replay.memory import frame_fields, replay_budget
 from glueq.agent.replay.samplers import Draw, PrioritisedSampler, UniformSampler
 from glueq.agent.replay.storage import Field, make_store
-from glueq.agent.schedules import Horizon
 from glueq.common.seeding import generator
 from glueq.glue.messages import ReplayColumns, ReplayQuery, State
 from glueq.glue.roles import Stateful
@@ -104,7 +103,7 @@ class HoldOut:
     def set_state(self, state: State) -> None:
         self.drawn, self._legal = state["drawn"], state["legal"]
         if self.drawn:
-            self._make_room(state.get("states", HOLD_OUT_STATES))
+            self._make_room(state["states"])
         for leaf, store in self._stores.items():
             store.set_state(state["stores"][leaf])
 
@@ -123,27 +122,28 @@ class HoldOut:
 
 
 class ReplayBuffer:
-    """Actions are kept as numbers or, with `real_actions`, as a real for each of the outputs."""
+    """Actions are kept as indices or, with `continuous_actions`, as a float for each output."""
 
     def __init__(
         self,
         architecture: Architecture,
-        config: AgentConfig,
+        settings: ReplaySettings,
+        most_n_step: int,
         num_envs: int,
         seed: int,
-        real_actions: bool = False,
+        continuous_actions: bool = False,
     ) -> None:
-        own, self._horizons, self._seed = config.replay, config.learner.horizons(), seed
-        self._fields = fields = frame_fields(architecture, own)
-        action_reals = architecture.actions if real_actions else 0
-        self._budget = replay_budget(architecture, own, real_actions)
-        sizes = num_envs, own.max_history, architecture.history_frames, self._horizons.most_n_step
+        self._sampling, self._seed = settings.sampling, seed
+        self._fields = fields = frame_fields(architecture, settings)
+        action_reals = architecture.actions if continuous_actions else 0
+        self._budget = replay_budget(architecture, settings, continuous_actions)
+        sizes = num_envs, settings.max_history, architecture.history_frames, most_n_step
         self.frame_buffer = FrameBuffer(fields, *sizes, action_reals)
         random = generator(seed, "replay")
         self.sampler = UniformSampler(self.frame_buffer, random)
-        if own.replay == "prioritised":
-            self.sampler = PrioritisedSampler(self.frame_buffer, random, own.priority_exponent)
-        self._importance_exponents = own.importance_exponents()
+        if isinstance(self._sampling, PrioritisedReplay):
+            exponent = self._sampling.priority_exponent
+            self.sampler = PrioritisedSampler(self.frame_buffer, random, exponent)
         self._hold_out = HoldOut(fields, architecture.history_frames)
 
     def append(self, records: Records) -> None:
@@ -152,15 +152,14 @@ class ReplayBuffer:
 
     def draw(self, samples: int, batches: int, step: int) -> Draw | None:
         """Batches end to end, or None while there is no whole transition."""
-        return self.sampler.draw(samples, batches, self._importance_exponents(step))
+        if isinstance(self._sampling, PrioritisedReplay):
+            return self.sampler.draw(samples, batches, self._sampling.importance_exponent(step))
+        return self.sampler.draw(samples, batches)
 
-    @property
-    def horizon(self) -> Horizon:
-        """That of the transitions which it gives now."""
-        return self._horizons(0)
-
-    def transitions(self, draw: Draw, reward_scale: float, future_steps: int = 0) -> Transitions:
-        transitions = self.frame_buffer.transitions(draw.env_ids, draw.positions, self.horizon)
+    def transitions(
+        self, draw: Draw, horizon: Horizon, reward_scale: float, future_steps: int = 0
+    ) -> Transitions:
+        transitions = self.frame_buffer.transitions(draw.env_ids, draw.positions, horizon)
         transitions.weights = draw.weights
         if future_steps:
             transitions.future = self.frame_buffer.steps_ahead(*draw[:2], future_steps)

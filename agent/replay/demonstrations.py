@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 
-from glueq.agent.config import AgentConfig
+from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
+from glueq.agent.replay.config import Horizon
 from glueq.agent.replay.frame_buffer import FrameBuffer, Records, StepsAhead, Transitions
 from glueq.agent.replay.memory import MemoryBudget, frame_fields
-from glueq.agent.schedules import Horizon
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.common.seeding import generator, generator_state, set_generator_state
@@ -29,10 +29,10 @@ class Demonstrations:
         content: bytes,
         source: str,
         setup: AgentSetup,
-        config: AgentConfig,
+        config: DqnSettings,
         architecture: Architecture,
     ) -> None:
-        task, learning = setup.task, config.learner
+        task = setup.task
         file = DemonstrationFile(content, source)
         check_fits(file.header, source, task, setup.settings.get("frame_skip", 1))
         fields = frame_fields(architecture, config.replay)
@@ -44,12 +44,12 @@ class Demonstrations:
         )
         # With room to spare, so that the records after the last read as those of a new episode.
         self.frame_buffer = FrameBuffer(
-            fields, 1, file.rows + 1, architecture.history_frames, learning.horizons().most_n_step
+            fields, 1, file.rows + 1, architecture.history_frames, config.updates.most_n_step
         )
         make_frames = Preprocessor(task.observations, architecture)
         for block in file.blocks(task):
-            rewards = block.rewards.clip(-1, 1) if learning.rewards == "clip" else block.rewards
-            terminal = (block.calls == Call.END) | (block.life_lost & learning.death_ends_episode)
+            rewards = block.rewards.clip(-1, 1) if config.rewards == "clip" else block.rewards
+            terminal = (block.calls == Call.END) | (block.life_lost & config.death_ends_episode)
             legal = block.legal
             if legal is not None:  # a last row may allow nothing, but its best value must be finite
                 legal = legal | ~legal.any(axis=1, keepdims=True)
@@ -126,13 +126,13 @@ def mixed(own: Transitions, shown: Transitions, batches: int) -> Transitions:
 class DemonstrationMixer:
     """A checkpoint keeps the file's bytes as one chunk, which a resumed run `load`s."""
 
-    def __init__(self, setup: AgentSetup, config: AgentConfig, architecture: Architecture) -> None:
-        replay = config.replay
-        self._shares = replay.demonstration_shares()
+    def __init__(self, setup: AgentSetup, config: DqnSettings, architecture: Architecture) -> None:
+        assert config.demonstrations is not None
+        self._shares = config.demonstrations.demonstration_share
         self._random = generator(setup.seed, "demonstrations")
         self._open = functools.partial(
             Demonstrations,
-            source=replay.demonstrations,
+            source=config.demonstrations.demonstrations,
             setup=setup,
             config=config,
             architecture=architecture,

@@ -13,8 +13,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.replay.config import Horizon
 from glueq.agent.replay.storage import Field, RawStore, Store, make_store
-from glueq.agent.schedules import Horizon
 from glueq.glue.messages import State
 from glueq.glue.spaces import Columns
 

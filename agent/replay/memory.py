@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from glueq.agent import resources
-from glueq.agent.config import ReplaySettings
+from glueq.agent.replay.config import PrioritisedReplay, ReplaySettings
 from glueq.agent.replay.frame_buffer import FrameBuffer
 from glueq.agent.replay.samplers import PrioritisedSampler
 from glueq.agent.replay.storage import COMPRESSION_ESTIMATE, Field
@@ -32,7 +32,8 @@ def transition_bytes(
     fields: Mapping[str, Field], settings: ReplaySettings, action_reals: int
 ) -> int:
     """The memory that one transition is expected to take."""
-    priority_bytes = PrioritisedSampler.bytes_per_record if settings.replay == "prioritised" else 0
+    has_priorities = isinstance(settings.sampling, PrioritisedReplay)
+    priority_bytes = PrioritisedSampler.bytes_per_record if has_priorities else 0
     return FrameBuffer.estimated_record_bytes(fields, action_reals) + priority_bytes
 
 
@@ -68,13 +69,13 @@ class MemoryBudget:
 
 
 def replay_budget(
-    architecture: Architecture, settings: ReplaySettings, real_actions: bool
+    architecture: Architecture, settings: ReplaySettings, continuous_actions: bool
 ) -> MemoryBudget:
     """The budget of a run's replay buffer."""
     fields = frame_fields(architecture, settings)
     return MemoryBudget(
         settings.max_history,
-        transition_bytes(fields, settings, architecture.actions if real_actions else 0),
+        transition_bytes(fields, settings, architecture.actions if continuous_actions else 0),
         compressed=any(field.compressed for field in fields.values()),
     )
 

@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 
 from glueq.agent.base import BuiltInAgent
-from glueq.agent.config import ExplorationSettings, LearnerSettings
 from glueq.agent.networks import compatibility
 from glueq.agent.tabular.config import PLAY_POLICY, RETURN_METRIC, TabularSettings
 from glueq.agent.tabular.controller import Controller
@@ -137,44 +136,43 @@ class TabularAgent(BuiltInAgent):
     def init(self, setup: AgentSetup) -> AgentReport:
         self.cleanup()
         self._own = own = TabularSettings.take_from(setup.settings)
-        learning = LearnerSettings.take_from(setup.settings)
-        exploration = ExplorationSettings.take_from(setup.settings)
-        if learning.learning_rate > 1:
-            raise BadInputError("--learning-rate is the tabular agent's first α, so at most 1")
         first = compatibility.starting_network(setup) or _empty_table(setup, own.memory_length)
         self._file = msgspec.structs.replace(
-            first, task=setup.task, settings=setup.settings, test_epsilon=exploration.test_epsilon
+            first, task=setup.task, settings=setup.settings, test_epsilon=own.test_epsilon
         )
         self._table = first.weights[TABLE].astype(np.float64)
         spaces = setup.task.observations, setup.task.actions
         self._learner = TableLearner(
             Controller(self._table, *spaces, setup.seed, "explore"),
-            Rates(
-                learning.learning_rate, exploration.epsilon_start, own.decay_rate, learning.discount
-            ),
+            Rates(own.learning_rate, own.epsilon_start, own.decay_rate, own.discount),
             Totals(first.step or 0, first.episodes),
         )
-        self._tester = Controller(self._table, *spaces, setup.seed)
-        self._test_epsilon, self._tester.beta = exploration.test_epsilon, own.test_beta
+        self._evaluator = Controller(self._table, *spaces, setup.seed)
+        self._test_epsilon, self._evaluator.beta = own.test_epsilon, own.policy.test_beta
         return AgentReport({"table": "×".join(map(str, self._table.shape))})
 
     def step(self, batch: AgentCalls) -> Actions:
         if self.testing or not self.learns:
             epsilon = self._test_epsilon if self.testing else self._learner.epsilon
-            return Actions(self._tester.play(batch, epsilon * self.explores).actions)
+            return Actions(self._evaluator.play(batch, epsilon * self.explores).actions)
         return self._learner.step(batch, self.explores)
 
     def message(self, text: str) -> str:
         match text.split():
             case [verb, "final" | "behaviour" as policy] if verb == PLAY_POLICY:
                 self.testing, self._test_epsilon = True, 0.0
-                self._tester.beta = self._own.softmax_beta if policy == "behaviour" else None
+                self._evaluator.beta = (
+                    self._own.policy.softmax_beta if policy == "behaviour" else None
+                )
                 return ""
         return super().message(text)
 
     def finish_testing(self) -> None:
         if self.testing:
-            self._test_epsilon, self._tester.beta = self._file.test_epsilon, self._own.test_beta
+            self._test_epsilon, self._evaluator.beta = (
+                self._file.test_epsilon,
+                self._own.policy.test_beta,
+            )
 
     def metrics(self) -> dict[str, float]:
         totals = self._learner.totals
@@ -193,7 +191,7 @@ class TabularAgent(BuiltInAgent):
         ).to_state()
 
     def stateful_parts(self) -> dict[str, Stateful]:
-        return {"learner": self._learner, "tester": self._tester}
+        return {"learner": self._learner, "evaluator": self._evaluator}
 
 
 def _empty_table(setup: AgentSetup, memory_length: int) -> NetworkFile:

@@ -1,7 +1,9 @@
-"""The tabular agent's own settings. The defaults are Simão, Suilen and Jansen's (2023)."""
+"""The tabular agent's section. Its own defaults are Simão, Suilen and Jansen's (2023)."""
 
 from typing import Annotated, Literal
 
+from glueq.agent.config import AgentSettings, TestEpsilon
+from glueq.common.errors import BadInputError
 from glueq.common.settings import Settings, about
 
 PLAY_POLICY = "play_policy"
@@ -10,15 +12,11 @@ PLAY_POLICY = "play_policy"
 RETURN_METRIC = "discounted_return"
 
 
-class TabularSettings(Settings, frozen=True):
-    """Tabular agent"""
+class TablePolicy(Settings, frozen=True):
+    """The policy by which a table is played."""
 
-    memory_length: Annotated[
-        int, about("observations remembered, beside the current one", ge=0, le=16)
-    ] = 1
-    decay_rate: Annotated[
-        float, about("α and ε are their first values × exp(−this × episodes)", ge=0)
-    ] = 0.002
+    topic = "tabular"
+
     softmax_beta: Annotated[
         float, about("the behaviour policy is proportional to exp(this × Q)", ge=0)
     ] = 0.002
@@ -26,12 +24,34 @@ class TabularSettings(Settings, frozen=True):
         Literal["final", "behaviour"],
         about("what evaluation plays: the greedy policy, or that softmax"),
     ] = "final"
-    evaluation_episodes: Annotated[
-        int, about("episodes that score each exported policy", ge=1, le=10**7)
-    ] = 10_000
-    average_window: Annotated[int, about("episodes in the figure's moving average", ge=1)] = 250
 
     @property
     def test_beta(self) -> float | None:
         """None where evaluation is greedy."""
         return self.softmax_beta if self.test_policy == "behaviour" else None
+
+
+class TabularSettings(AgentSettings, frozen=True):
+    """Q-learning in a finite-state controller."""
+
+    topic = "tabular"
+
+    discount: float = 0.99
+    learning_rate: float = 2.5e-4
+    epsilon_start: float = 1.0
+    test_epsilon: TestEpsilon = 0.05
+    memory_length: Annotated[
+        int, about("observations remembered, beside the current one", ge=0, le=16)
+    ] = 1
+    decay_rate: Annotated[
+        float, about("α and ε are their first values × exp(−this × episodes)", ge=0)
+    ] = 0.002
+    policy: TablePolicy = TablePolicy()
+    evaluation_episodes: Annotated[
+        int, about("episodes that score each exported policy", ge=1, le=10**7)
+    ] = 10_000
+    average_window: Annotated[int, about("episodes in the figure's moving average", ge=1)] = 250
+
+    def __post_init__(self) -> None:
+        if self.learning_rate > 1:
+            raise BadInputError("--learning-rate is the tabular agent's first α, so at most 1")

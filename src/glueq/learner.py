@@ -4,13 +4,15 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from glueq.agent import config as agent
+from glueq.agent.config import ComputeSettings, user_parts_in
+from glueq.agent.dqn.config import DqnSettings, Transfer
 from glueq.agent.dqn.own_loop import OwnLoopLearner
 from glueq.agent.registry import AGENTS, AUTO, DEFAULT, has_image
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
+from glueq.common.settings import names_in
 from glueq.config import inheritance
-from glueq.config.options import names_in, pick, read_settings
+from glueq.config.options import fold_schedules, pick, read_settings
 from glueq.config.resolve import resolve
 from glueq.config.schema import RunConfig
 from glueq.glue.gymnasium_spaces import from_gymnasium, unreadable_parts
@@ -27,12 +29,12 @@ _FIXED = {
     "updates": "direct",
 }
 _TAKEN = {
-    *names_in(*agent.GROUPS),
+    *names_in(DqnSettings, ComputeSettings),
     *("seed", "nn_file"),
 } - {
     *_FIXED,
     *("update_episodes", "updates_per_training", "average_steps", "death_ends_episode"),
-    *("transfer_layers", "freeze_transferred", "rotate_kernels", "trace_decay"),
+    *names_in(Transfer),
     *("demonstrations", "demonstration_share", "guide", "guide_actions", "guide_updates"),
     *("exploration_streak", "act_with_average", "latest_share"),
     *("threads", "learners", "cuda_graphs"),
@@ -78,13 +80,13 @@ class Learner(OwnLoopLearner):
         )
         if task.left_out:
             warnings.warn(task.left_out_notice(), stacklevel=2)
-        code = agent.user_parts_in(settings)
+        code = user_parts_in(settings)
         names = {n: user_code.external(x) for n, x in code.items() if not isinstance(x, str)}
-        given = read_settings(settings | names, "glueq.Learner()")
+        given = fold_schedules(read_settings(settings | names, "glueq.Learner()"))
         for name in given.keys() - _TAKEN:
             raise BadInputError(f"{name} is a setting of glueq.train(), but not of a Learner")
         code = {name: given[name] if isinstance(x, str) else x for name, x in code.items()}
-        code = agent.user_parts_in(code)
+        code = user_parts_in(code)
         stored = _starting_network(given["nn_file"]) if given.get("nn_file") else None
         config = _resolve(given, task, stored)
         taken = pick(config.to_settings(), sorted({*_TAKEN, *_FIXED}))
@@ -106,4 +108,6 @@ def _resolve(given: Mapping[str, Any], task: Task, stored: NetworkFile | None) -
     if stored is not None:  # its shape, but not its recipe, whose intervals count other things
         inherited = pick(inheritance.inherited_settings(stored, {**given, "preset": AUTO}), _TAKEN)
     defaults = _DEFAULTS | {"network_type": "fast" if has_image(task) else "dense"}
-    return resolve({**given, **_FIXED}, inherited, task, AgentDescription(DEFAULT), defaults)
+    return resolve(
+        {**given, **_FIXED}, inherited, task, AgentDescription(DEFAULT), defaults=defaults
+    )

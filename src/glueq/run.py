@@ -61,6 +61,18 @@ class Run:
         return os.fspath(self.path)
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that were in force, by their flat names. `train(**run.settings)` takes them.
+
+        A setting that followed a schedule holds the schedule's text.
+        """
+        from glueq.config.files import saved_settings
+        from glueq.config.schema import RunConfig
+
+        stored = self._record()["settings"] if self.path is None else saved_settings(self.path)
+        return RunConfig.from_settings(stored).to_settings()
+
+    @property
     def results(self) -> list[dict[str, Any]]:
         """A dictionary for each evaluation, with the columns of `results.csv`."""
         rows = self._rows("results.csv")

@@ -7,11 +7,11 @@ from other_tasks import Darts
 
 import glueq
 from glueq.agent.compute import Compute
-from glueq.agent.config import AgentConfig
 from glueq.agent.ddpg.agent import ActionNoise
 from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ddpg.learner import DdpgLearner
 from glueq.agent.ddpg.policy import critic_values
+from glueq.agent.ddpg.sizing import plan
 from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
 from glueq.agent.replay.frame_buffer import Transitions
 from glueq.glue.messages import Q_VALUES, AgentSetup, Task
@@ -33,10 +33,12 @@ def batch(**changes):
 def make_learner(**own):
     task = Task("gymnasium", "", Box((3,), "float32"), Box((2,), "float32", (-1.0,), (1.0,)))
     settings = {"network_type": "dense", "phi_length": 1, "update_rule": "sgd", "target_tau": 0.25}
-    setup, config = AgentSetup(settings, 0, task, 1), AgentConfig.from_settings(settings)
-    stored = untrained_file("ddpg", setup, config.network, 1 + own.get("twin_critics", False), None)
+    setup, config = AgentSetup(settings, 0, task, 1), DdpgSettings.take_from(settings | own)
+    stored = untrained_file(
+        "ddpg", setup, plan(task, config), config.network, 1 + config.twin_critics, None
+    )
     networks, targets = (ActorCritic(stored, Compute(torch.device("cpu"))) for _ in range(2))
-    return DdpgLearner(networks, targets, DdpgSettings(**own), config, 0), networks, targets
+    return DdpgLearner(networks, targets, config, 0), networks, targets
 
 
 def test_the_target_takes_the_lesser_critic_and_ends_at_a_terminal():

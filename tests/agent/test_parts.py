@@ -203,7 +203,7 @@ def plain_loss(batch, online, target):
         ({"update_rule": "torch.optim:SGD", "optimizer_arg": "lr=1"}, "use --learning-rate"),
         ({"update_rule": "torch.optim:SGD", "momentum": 0.5}, "use --optimizer-arg"),
         ({"update_rule": lambda parameters, lr: 0}, "not a torch optimizer"),
-        ({"optimizer_arg": "eps=1"}, "needs a SPEC as --update-rule"),
+        ({"optimizer_arg": "eps=1"}, "needs an import path as --update-rule"),
     ],
 )
 def test_a_faulty_part_is_named(settings, message):

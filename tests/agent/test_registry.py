@@ -58,8 +58,12 @@ def test_a_flag_a_preset_or_the_peer_names_the_agent(how):
     [
         (BOUNDED, {"agent": "dqn"}, "needs discrete actions, .*; use --agent ddpg"),
         (BOUNDED, {"preset": "nature"}, "needs discrete actions, .*; use --agent ddpg"),
-        (Discrete(2), {"agent": "ddpg"}, "needs real actions with bounds, .*; use --agent dqn"),
-        (VECTOR, {"agent": "ddpg"}, "needs real actions with bounds, .*; use --agent ppo"),
+        (
+            Discrete(2),
+            {"agent": "ddpg"},
+            "needs continuous actions with bounds, .*; use --agent dqn",
+        ),
+        (VECTOR, {"agent": "ddpg"}, "needs continuous actions with bounds, .*; use --agent ppo"),
         (Discrete(2), {"agent": "tabular"}, "needs discrete observations, .*; use --agent dqn"),
         (Box((2000,), "float32"), {}, "1,024 elements, .*; make the space smaller"),
         (Discrete(2), {"agent": "ppo", "preset": "fast"}, "fast is for --agent dqn, not for ppo"),
@@ -82,7 +86,7 @@ def test_a_misfit_is_refused_with_the_way_out(actions, given, complaint):
         ("--agent tabular --env Taxi-v4 --learning-rate 2", "at most 1"),
         ("--env Pendulum-v1 --target-tau 0", "--target-tau must be above 0"),
         ("--env Pendulum-v1 --layer 8,l2=1", "l1 or l2 in a --layer and --agent ddpg"),
-        ("--env Pendulum-v1 --loss math:sqrt", "--loss and --agent ddpg cannot combine"),
+        ("--env Pendulum-v1 --loss math:sqrt", "--loss means nothing to --agent ddpg"),
         ("--agent ppo --rom pong --rollout-steps 1e7", "GB of memory is free"),
     ],
 )

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glueq.agent.replay.buffer import HoldOut
+from glueq.agent.replay.config import Horizon
 from glueq.agent.replay.frame_buffer import FrameBuffer, Records
 from glueq.agent.replay.samplers import PrioritisedSampler, SumTree, UniformSampler
 from glueq.agent.replay.storage import CompressedStore, Field
-from glueq.agent.schedules import Horizon
 
 DISCOUNT = 0.5
 EVENTS = ["step"] * 5 + ["terminal", "cut off", "life lost", "abandoned"]

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glueq.agent.networks.listed_layers import ListedLayer, read_layers
-from glueq.agent.schedules import read_schedule
 from glueq.common.errors import BadInputError
+from glueq.common.schedules import read_schedule
 from glueq.config.options import read_settings
 
 SIZES = st.floats(0, 10)

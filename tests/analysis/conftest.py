@@ -9,7 +9,6 @@ from glueq.storage.config_file import write_config
 from support import CATCH, train_in_process
 
 STEPS_PER_EPOCH = 250_000
-NO_SCHEDULES = {"n_step": 7} | {n: "" for n in preset_values("fast") if n.endswith("_schedule")}
 RESULTS_HEADER = "epoch,num_episodes,reward_per_epoch,mean_q,step,frames,standard_error,seconds\n"
 
 
@@ -18,7 +17,7 @@ def write_run(
 ):
     folder = Path(folder)
     folder.mkdir(parents=True)
-    settings = preset_values("fast") | {"preset": "fast", "seed": 0} | NO_SCHEDULES | settings
+    settings = preset_values("fast") | {"preset": "fast", "seed": 0, "n_step": 7} | settings
     settings |= {} if "env" in settings else {"rom": rom}
     game = settings.get("env") or rom
     write_config(folder / "config.toml", settings)

@@ -38,14 +38,19 @@ def test_labels_are_brief_as_long_as_they_still_differ(made_up_run):
     made_up_run("a", [1], learning_rate=1 / 3000, discount=0.99000001, nn_file="/x/y/run/best.pkl")
     made_up_run("b", [1], learning_rate=0.001, discount=0.99)
     assert list(labels("a", "b")) == [
-        "nn_file=…/run/best.pkl, learning_rate=0.000333, discount=0.99000001",
-        "nn_file=none, learning_rate=0.001, discount=0.99",
+        "nn_file=…/run/best.pkl, discount=0.99000001, learning_rate=0.000333",
+        "nn_file=none, discount=0.99, learning_rate=0.001",
     ]
 
 
 def test_a_label_leaves_out_what_most_arms_share(made_up_run):
     runs = [made_up_run("base", [1]), made_up_run("b", [1], atoms=51), made_up_run("c", [1], l2=1)]
     assert list(labels(*runs)) == ["base", "atoms=51", "l2=1.0"]
+
+
+def test_a_label_gives_a_schedule_as_the_settings_value(made_up_run):
+    runs = made_up_run("a", [1], n_step="linear(9, 3, 99)"), made_up_run("b", [1], n_step=5)
+    assert list(labels(*runs)) == ["n_step=linear(9, 3, 99)", "n_step=5"]
 
 
 def test_a_preset_stands_for_its_many_differences(made_up_run):

@@ -67,7 +67,7 @@ def test_what_the_atari_path_cannot_take_is_left_to_gymnasium_and_said():
     for extra in ({"env_arg": ["continuous=true"]}, {"wrapper": ["wrappers:Grey"]}):
         request = make_request({"env": "ALE/Pong-v5", **extra})
         assert request.given["env"] == "ALE/Pong-v5"
-        assert "without glueq's Atari preprocessing" in request.notices[0]
+        assert "without glueq's Atari preprocessing" in request.notices[0].getMessage()
 
 
 def test_an_environment_started_by_hand_holds_the_experiment_to_its_id(monkeypatch):

@@ -31,7 +31,7 @@ CASES = {
     "train --preset natrue": "did you mean nature?",
     "train --device gpu": "--device must be auto, cpu, cuda or cuda:N",
     "train --action-set 0,18": "not '18'",
-    "train --max-history 100": "--replay-start-size 2000 is more than the replay holds",
+    "train --max-history 100": "--replay-start-size 2000 is more than the replay buffer holds",
     "train --target-score 1 -t 0": "--target-score needs evaluations",
     "train --env CartPole-v1 --action-set full": "--action-set is for Atari",
     "train --max-history 1e11": "100,000,000,000 transitions needs 108,100.00 GB",

@@ -9,7 +9,7 @@ import pytest
 import glueq
 from glueq.cli import main
 from glueq.common.settings import flag
-from glueq.config import options
+from glueq.config import foreign_names
 from glueq.config.options import OPTIONS
 
 
@@ -37,8 +37,8 @@ def test_the_help_fits_a_screen_and_its_topics_hold_every_flag(printed):
 
 
 def test_other_libraries_names_are_answered_with_ours(printed):
-    assert {name for name, _ in options._FOREIGN_NAMES.values()} <= OPTIONS.keys()
-    assert not options._FOREIGN_NAMES.keys() & OPTIONS.keys()
+    assert {name for name, _ in foreign_names._FOREIGN_NAMES.values()} <= OPTIONS.keys()
+    assert not foreign_names._FOREIGN_NAMES.keys() & OPTIONS.keys()
     assert "glueq calls it --learning-rate" in printed("--lr", "1e-3", status=2)
     assert "glueq calls it --max-history" in printed("--buffer-size=10", status=2)
     with pytest.raises(ValueError, match=r"glueq calls it epsilon_decay \(in steps"):

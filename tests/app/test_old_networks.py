@@ -1,6 +1,7 @@
 """Training and scoring from deep_q_rl's files."""
 
 import json
+import re
 import shlex
 import tomllib
 from pathlib import Path
@@ -104,7 +105,7 @@ def test_flags_and_a_named_preset_override_what_the_file_records():
     assert make_request(given).inherited["discount"] == 0.75
     request = make_request(given | {"preset": "fast", "resize_method": "scale"})
     assert "discount" not in request.inherited
-    assert not any("resize" in notice or "preset" in notice for notice in request.notices)
+    assert not any(re.search("resize|preset", each.getMessage()) for each in request.notices)
     assert not request.inherited["dueling"] and not request.inherited["normalise_observations"]
 
 

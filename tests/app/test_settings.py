@@ -12,20 +12,17 @@ from glueq.common.errors import BadInputError
 from glueq.common.settings import flag
 from glueq.config.options import OPTIONS
 from glueq.config.protocols import protocol_name
-from glueq.config.resolve import resolve
-from glueq.glue.messages import AgentDescription, Task
+from glueq.glue.messages import Task
 from glueq.glue.spaces import FRAME_SPACE, Discrete
 from glueq.launch.request import make_request
-from glueq.storage.config_file import write_config
+from glueq.storage.stored_config import write_stored_config
 
 from support import ROOT
 
 
 def settings_for(command_line):
     request = make_request(Parser("train", "", OPTIONS).read(command_line.split()))
-    return resolve(
-        request.given, {}, Task("atari", "", FRAME_SPACE, Discrete(18)), AgentDescription("dqn")
-    ).to_settings()
+    return request.resolve(Task("atari", "", FRAME_SPACE, Discrete(18))).to_settings()
 
 
 def test_every_flag_of_deep_q_rl():
@@ -34,7 +31,7 @@ def test_every_flag_of_deep_q_rl():
         "--frame-skip 2 --merge --display-screen --repeat-action-probability .25 "
         "--death-ends-episode False --max-start-nullops 7 --image-resize crop "
         "--update-rule rmsprop --batch-accumulator sum --learning-rate .01 --rms-decay .9 "
-        "--rms-epsilon 1e-3 --momentum .5 --clip-delta 2 --discount .8 --batch-size 16 "
+        "--rms-epsilon 1e-3 --momentum .5 --atoms 0 --clip-delta 2 --discount .8 --batch-size 16 "
         "--freeze-interval -1 --update-frequency 3 --network-type nips_dnn --phi-length 2 "
         "--max-history 9000 --replay-start-size 8 --epsilon-start .7 --epsilon-min .2 "
         "--epsilon-decay 1e6 --deterministic true --cudnn_deterministic false"
@@ -59,8 +56,8 @@ def test_every_flag_of_deep_q_rl():
         ("network_type", "nips", "nature", "nature"),
         ("update_rule", "rmsprop", "deepmind_rmsprop", "adam"),
         ("learning_rate", 2e-4, 2.5e-4, 1e-4),
-        ("rms_decay", 0.99, 0.95, 0.95),
-        ("rms_epsilon", 1e-6, 0.01, 0.01),
+        ("rms_decay", 0.99, 0.95, None),
+        ("rms_epsilon", 1e-6, 0.01, None),
         ("momentum", 0, 0, 0),
         ("discount", 0.95, 0.99, 0.99),
         ("batch_size", 32, 32, 32),
@@ -90,7 +87,7 @@ def test_every_flag_of_deep_q_rl():
     ],
 )
 def test_the_fixed_presets_never_change(name, nips, nature, dqn):
-    values = [settings_for(f"--preset {preset}")[name] for preset in ("nips", "nature", "dqn")]
+    values = [settings_for(f"--preset {preset}").get(name) for preset in ("nips", "nature", "dqn")]
     assert values == [nips, nature, dqn]
 
 
@@ -111,11 +108,11 @@ def test_protocols(protocol, values):
 
 def test_a_flag_is_not_hidden_by_what_the_config_has():
     run = settings_for("--episodes-per-epoch 5")
-    write_config(Path("c.toml"), run)
+    write_stored_config(Path("c.toml"), run)
     assert settings_for("--config c.toml") == run
     changed = settings_for("--config c.toml --learning-rate 0.01 -s 1000 --max-steps 1M")
-    names = "learning_rate_schedule", "episodes_per_epoch", "epochs"
-    assert [changed[name] for name in names] == ["", 0, 1000]
+    names = "learning_rate", "episodes_per_epoch", "epochs"
+    assert [changed[name] for name in names] == [0.01, 0, 1000]
 
 
 def test_later_overrides_earlier():

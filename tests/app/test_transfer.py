@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from glueq.agent.config import NetworkSettings
+from glueq.agent.dqn.config import QNetworkSettings, Transfer
 from glueq.agent.networks import layouts, transfer
 from glueq.agent.networks.initialization import initial_weights
 from glueq.cli import main
@@ -19,6 +20,7 @@ from support import CATCH, TINY_ATARI, flags, outcome, train_in_process
 
 ATARI = TINY_ATARI | {"epochs": 1, "steps_per_epoch": 48, "replay_start_size": 24}
 ATARI |= {"test_length": 0, "num_envs": 1, "precision": "fp32"}
+FIRST_LAYER = Transfer(transfer_layers="1")
 SHORT_CATCH = CATCH | {"steps_per_epoch": 100, "test_length": 0, "threads": 1}
 
 
@@ -38,9 +40,9 @@ def untrained(observations=FRAME_SPACE, **settings):
 
 
 def taken_from(donor, **settings):
-    chosen = NetworkSettings(**{"network_type": "nips"} | settings)
+    chosen = QNetworkSettings.take_from({"network_type": "nips"} | settings)
     architecture = layouts.plan_architecture(FRAME_SPACE, 6, chosen)
-    return transfer.transferred_weights(architecture, donor, chosen)
+    return transfer.transferred_weights(architecture, donor, Transfer.take_from(settings), chosen)
 
 
 def equal_layers(first, second):
@@ -101,9 +103,11 @@ def test_a_layer_that_read_divided_ram_computes_the_same_from_raw_bytes():
     make = old.Builder()
     hidden = make.dense(make.input(128), 128)
     Path("ram.pkl").write_bytes(old.dumps(old.learner(make.output(hidden, 18))))
-    settings = NetworkSettings(network_type="dense", phi_length=1, transfer_layers="1")
+    settings = QNetworkSettings(network_type="dense", phi_length=1)
     architecture = layouts.plan_architecture(Box((128,), "float32"), 4, settings)
-    weights = transfer.transferred_weights(architecture, read_network("ram.pkl"), settings)
+    weights = transfer.transferred_weights(
+        architecture, read_network("ram.pkl"), FIRST_LAYER, settings
+    )
     np.testing.assert_equal(weights["dense1.weight"], hidden.weights.T / 256)
 
 
@@ -146,13 +150,11 @@ def test_layers_stay_frozen_across_a_resume_that_has_no_donor():
 
 
 def test_a_flag_that_changes_the_first_layers_input_is_obeyed_with_a_notice(nips):
-    settings = NetworkSettings(
-        network_type="nips", normalise_observations=True, transfer_layers="1"
-    )
+    settings = QNetworkSettings(network_type="nips", normalise_observations=True)
     architecture = layouts.plan_architecture(FRAME_SPACE, 4, settings)
     with collected_notices() as notices:
-        transfer.log_cautions(nips.architecture, nips, settings)
+        transfer.log_cautions(nips.architecture, nips, FIRST_LAYER, settings)
         assert not notices
-        transfer.log_cautions(architecture, nips, settings)
+        transfer.log_cautions(architecture, nips, FIRST_LAYER, settings)
     (notice,) = notices
     assert "--normalise-observations false" in notice

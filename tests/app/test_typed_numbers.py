@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glueq.agent.networks.listed_layers import read_layers
-from glueq.agent.schedules import read_schedule
 from glueq.cli import main
 from glueq.cli.flags import Parser
 from glueq.common.errors import BadInputError
+from glueq.common.schedules import read_schedule
 from glueq.common.user_arguments import parse_argument
 from glueq.config.options import OPTIONS, read_settings
 from glueq.launch.request import make_request

@@ -3,13 +3,14 @@
 import errno
 import json
 import os
+import re
 import shlex
 import shutil
-import tomllib
 from pathlib import Path
 
 import pytest
 
+import glueq
 from glueq.cli import main
 from glueq.common.errors import BadInputError, GlueqError
 from glueq.experiment.loop import Experiment
@@ -100,16 +101,14 @@ def test_an_edit_of_the_config_counts_as_the_flag_would(is_of_version_1):
     else:
         train_in_process(**CATCH | {"steps_per_epoch": 16}, run_dir="run")
     config = Path("run/config.toml")
-    text = config.read_text()
+    text, before = config.read_text(), glueq.Run("run").settings
     config.write_text(text.replace("discount = 0.99", "discount = 0.5"))
     with pytest.raises(BadInputError, match=r"discount = 0.5 in run/config.toml .* is 0.99; put"):
         train_in_process(resume="run", epochs=3)
     edited = text.replace("discount = 0.99", "# no discount").replace("epochs = 2", "epochs = 3")
     config.write_text(edited.replace("learning_rate = ", "# learning_rate = "), newline="\r\n")
     assert len(train_in_process(resume="run").results) == 3
-    assert (
-        tomllib.loads(config.read_text()).items() >= (tomllib.loads(text) | {"epochs": 3}).items()
-    )
+    assert glueq.Run("run").settings == before | {"epochs": 3}
 
 
 def test_another_game_conflicts_but_another_spelling_does_not():
@@ -219,13 +218,12 @@ def test_a_newer_format_is_refused_by_name():
     train_in_process(**CATCH, run_dir="run")
     for path, what in [
         ("run/checkpoint/000002.json", "checkpoint"),
+        ("run/config.toml", "config"),
         ("run/run.json", "run folder"),
     ]:
         text = Path(path).read_text()
-        Path(path).write_text(
-            text.replace('"version":1', '"version":2').replace('"version": 1', '"version": 2')
-        )
-        with pytest.raises(BadInputError, match=f"{what} version 2"):
+        Path(path).write_text(re.sub(r'(version"?\s*[:=]\s*)2', r"\g<1>3", text, count=1))
+        with pytest.raises(BadInputError, match=f"{what} version 3"):
             train_in_process(resume="run", epochs=3)
 
 

@@ -41,13 +41,16 @@ def test_the_stored_sample_of_version_1_gives_its_q_values():
     expected = [[1.30965, -5.02306, 1.30083], [3.13966, -3.18317, 2.2065]]  # by NumPy
     np.testing.assert_allclose(glueq.load_network(SAMPLE).q_values(batch), expected, atol=1e-4)
     network = read_network(SAMPLE)
-    assert (network.version, network.step, network.task.name) == (1, 1234, "glueq/Catch-v0")
+    assert (network.version, network.step, network.task.name) == (2, 1234, "glueq/Catch-v0")
 
 
 def test_round_trip():
     write_network(PATH, read_network(SAMPLE))
     assert_is_sample(read_network(PATH))
-    np.testing.assert_equal(pickle.loads(PATH.read_bytes()), sample_state())
+    written, sample = pickle.loads(PATH.read_bytes()), sample_state()
+    assert written["version"] == 2
+    for name in sample.keys() - {"version", "architecture", "task"}:
+        np.testing.assert_equal(written[name], sample[name])
 
 
 def test_plain_pickle_opens_a_file_without_glueq():
@@ -175,8 +178,8 @@ def test_an_array_of_objects_is_refused():
 
 
 def test_a_newer_version_is_refused_by_name():
-    message = refusal({"format": "glueq-network", "version": 2, "architecture": "all new"})
-    assert "network file version 2" in message and "up to version 1" in message
+    message = refusal({"format": "glueq-network", "version": 3, "architecture": "all new"})
+    assert "network file version 3" in message and "up to version 2" in message
 
 
 @pytest.mark.parametrize(

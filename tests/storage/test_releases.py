@@ -17,7 +17,7 @@ import yaml
 import glueq
 
 from recorded import EXACT, REPEATABLE, answers, assert_run, read_logs, record_run, train
-from support import ROOT, run_glueq
+from support import ROOT, logged, run_glueq
 
 LAST_RELEASE = "adce6e4"
 ARCHIVES = {
@@ -117,33 +117,37 @@ def test_a_run_that_was_saved_again_still_resumes_so(stored, release, name):
     assert_resumes(folder, expected, release)
 
 
+def assert_repeats(run, folder, release):
+    """A limit ended the stored run, and its release did not evaluate the last network."""
+    record = record_run(folder)
+    assert len(run.results) == len(record["logs"]["results.csv"]) + 1
+    for name in record["logs"].keys() & {"results.csv", "info.csv"}:
+        lines = (run.path / name).read_text().splitlines(keepends=True)
+        (run.path / name).write_text("".join(lines[: 1 + len(record["logs"][name])]))
+    if record["networks"].pop("network_best.pkl", None):
+        (run.path / "network_best.pkl").unlink()
+    assert_run(run, record, is_exact(release))
+
+
 @each_release
 @pytest.mark.parametrize("name", ["dqn", "sarsa", "ppo", "ddpg", "random", "c51", "demonstrations"])
 def test_a_config_that_was_copied_elsewhere_repeats_its_run(stored, release, name):
     folder = stored / "runs" / name
     inputs = {"demonstrations": stored / "cartpole.demo"} if name == "demonstrations" else {}
     run = train(config=shutil.copy(folder / "config.toml", "repeat.toml"), run_dir="run", **inputs)
-    assert_run(run, record_run(folder), is_exact(release))
-
-
-LOSES_ITS_PREPROCESSING = pytest.mark.xfail(
-    reason="outside its folder, a config of the first release gets today's preprocessing"
-)
+    assert_repeats(run, folder, release)
 
 
 @pytest.mark.parametrize(
-    ("release", "name"),
-    [
-        ("adce6e4", "doubles"),
-        ("adce6e4", "doubles_version_1"),
-        pytest.param("e1411e1", "doubles", marks=LOSES_ITS_PREPROCESSING),
-    ],
+    ("release", "name"), [("adce6e4", "doubles"), ("adce6e4", "doubles_version_1")]
 )
-def test_a_config_that_was_copied_elsewhere_keeps_its_preprocessing(stored, release, name):
+def test_a_new_run_warns_that_it_lacks_an_old_preprocessing(stored, release, name):
     folder = stored / "runs" / name
     config = shutil.copy(folder / "config.toml", "repeat.toml")
-    run = train(config=config, env=f"{folder}/code/env/user_tasks.py:Doubles", run_dir="run")
-    assert_run(run, record_run(folder), is_exact(release))
+    with logged() as said:
+        run = train(config=config, env=f"{folder}/code/env/user_tasks.py:Doubles", run_dir="run")
+    assert_repeats(run, stored / "runs/doubles", release)
+    assert any("preprocessing_version 1" in each for each in said) == (name != "doubles")
 
 
 @each_of("from_networks")

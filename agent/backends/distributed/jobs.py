@@ -10,8 +10,8 @@ from torch import Tensor
 from glueq.agent.backends.distributed.collectives import FlatBuffer
 from glueq.agent.backends.distributed.messages import Order, RankSetup, Report, as_arrays
 from glueq.agent.compute import Compute
-from glueq.agent.config import AgentConfig
 from glueq.agent.dqn.batch import Batch, StepInputs
+from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.dqn.learner import QLearner
 from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.networks.network import Network
@@ -107,17 +107,16 @@ class PpoJob(Job):
 
 
 def make_job(setup: RankSetup, compute: Compute, sources: Mapping[str, str]) -> Job:
-    """`sources` has the SPECs on this rank's own command line."""
+    """`sources` has the import paths on this rank's own command line."""
     stored = NetworkFile.from_state(setup.network)
-    config = AgentConfig.from_settings(setup.settings | _NO_UPDATE_STATE)
+    section = PpoSettings if stored.agent == PPO else DqnSettings
+    config = section.take_from(setup.settings | _NO_UPDATE_STATE)
     own = {name: spec for name, spec in sources.items() if name != "update_rule"}
     parts = UserParts.load(own, config, "learner")
-    if stored.agent == PPO:
+    if isinstance(config, PpoSettings):
         assert stored.task is not None
         networks = ActorCritic(stored, compute, parts.encoder)
         distribution = Distribution(ActionLayout(stored.task.actions), compute.device)
-        return PpoJob(
-            PpoLearner(networks, distribution, PpoSettings.take_from(setup.settings), config, 0)
-        )
+        return PpoJob(PpoLearner(networks, distribution, config, 0))
     network = Network(stored.architecture, stored.weights, compute, parts.module)
     return QJob(QLearner(network, config, 0, parts, setup.frozen_layers))

@@ -3,12 +3,14 @@
 import functools
 import importlib
 import importlib.util
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from glueq.common.errors import BadInputError
 
 if TYPE_CHECKING:
-    from glueq.agent.backends.native._kernels import Kernels as Kernels
+    from glueq.agent.backends.native import _kernels
+
+    Kernels: TypeAlias = _kernels.Kernels
 
 TORCH = "torch"  # in place of an instruction set: no native kernels
 BF16 = "avx512-bf16"

@@ -18,6 +18,7 @@ from glueq.common.stopping import StopRequest
 from glueq.common.terminal import say
 from glueq.common.user_code import EXTERNAL
 from glueq.config.commands import NETWORK_HELP
+from glueq.config.files import saved_settings
 from glueq.config.inheritance import check_module, check_wrappers
 from glueq.config.options import options_of, pick
 from glueq.glue.spaces import describe
@@ -99,10 +100,10 @@ class Source:
 
 
 def _module_of_run(named: Path, setting: str) -> str:
-    """The user named this folder, so its SPEC may be loaded. A file's never is."""
+    """The user named this folder, so its import path may be loaded. A file's never is."""
     if not named.is_dir() or not run_folder.holds_run(named):
         return ""
-    own = pick(resume.saved_settings(named), [setting])
+    own = pick(saved_settings(named), [setting])
     spec = resume.with_kept_code(named, own).get(setting, "")
     return "" if spec.startswith(EXTERNAL) else spec
 

@@ -11,7 +11,8 @@ from msgspec import inspect as types
 
 from glueq.common.errors import BadInputError, did_you_mean
 from glueq.common.settings import flag
-from glueq.config.options import OPTIONS, Option, our_name_for
+from glueq.config.foreign_names import our_name_for
+from glueq.config.options import OPTIONS, Option
 
 # deep_q_rl's spellings.
 _OTHER_FLAGS = {
@@ -68,7 +69,7 @@ class Parser(argparse.ArgumentParser):
         # argparse knows -5 and -.5 for values, but takes -1e2, -1k and -1,000 for flags.
         self._negative_number_matcher = re.compile(r"-\.?\d")
         self._options: dict[str, Option] = {}
-        self._sections: dict[str | None, Any] = {}
+        self._sections: dict[str, Any] = {}
         self.add_settings(names)
 
     def add_settings(self, names: Iterable[str]) -> None:
@@ -77,7 +78,7 @@ class Parser(argparse.ArgumentParser):
 
     def add_option(self, option: Option) -> None:
         self._options[option.name] = option
-        title = option.group.__doc__
+        title = option.heading
         if title not in self._sections:
             self._sections[title] = self.add_argument_group(title)
         details: dict[str, Any] = {"dest": option.name, "help": option.description}

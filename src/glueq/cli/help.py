@@ -1,10 +1,9 @@
 """`glueq train --help`, short or by topic, and the table of `glueq train --show-settings`."""
 
 import itertools
-import re
 import shutil
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import tomli_w
@@ -13,8 +12,9 @@ from glueq.cli.flags import metavar_of
 from glueq.common.errors import BadInputError, did_you_mean
 from glueq.common.settings import flag
 from glueq.config import presets
-from glueq.config.options import GROUPS, OPTIONS, Option, names_in
+from glueq.config.options import OPTIONS, Option
 from glueq.config.protocols import PROTOCOLS
+from glueq.config.schema import TOPICS
 
 _INTRODUCTION = """usage: glueq train [flags]
 
@@ -30,10 +30,6 @@ _COMMON = (
     *("target_score", "num_envs", "learning_rate", "discount", "batch_size", "max_history"),
     *("device", "run_dir", "resume", "config", "tensorboard"),
 )
-_TOPICS = {
-    re.sub(r"(?<=.)([A-Z])", r"-\1", group.__name__.removesuffix("Settings")).lower(): group
-    for group in GROUPS
-}
 _FLAG_COLUMNS = 26
 _SHOW_SETTINGS = "print the settings that the run would use, and their sources"
 
@@ -46,13 +42,13 @@ def train_help(topic: str) -> str:
         rows.append(_row("--show-settings", _SHOW_SETTINGS))
         more = f"--help all lists every flag with its default, and --help TOPIC some: {_topics()}."
         return "\n\n".join([_INTRODUCTION, "\n".join(rows), textwrap.fill(more, _width())])
-    if topic != "all" and topic not in _TOPICS:
-        hint = did_you_mean(topic, _TOPICS) or f"; choose from all, {_topics()}"
+    if topic != "all" and topic not in TOPICS:
+        hint = did_you_mean(topic, TOPICS) or f"; choose from all, {_topics()}"
         raise BadInputError(f"--help has no topic {topic!r}{hint}")
     varying = _set_by_presets()
     return "\n\n".join(
-        "\n".join([f"{group.__doc__}:", *_rows(names_in(group), varying)])
-        for name, group in _TOPICS.items()
+        "\n".join([f"{heading}:", *_rows(heading, varying)])
+        for name, heading in TOPICS.items()
         if topic in ("all", name)
     )
 
@@ -60,22 +56,23 @@ def train_help(topic: str) -> str:
 def settings_table(settings: Mapping[str, Any], sources: Mapping[str, str]) -> str:
     """The settings as TOML that `--config` accepts, with each one's source as a comment."""
     lines = []
-    for group, names in itertools.groupby(settings, lambda name: OPTIONS[name].group):
-        lines.append(f"\n# {group.__doc__}")
+    present = [name for name in OPTIONS if settings.get(name) is not None]
+    for heading, names in itertools.groupby(present, lambda name: OPTIONS[name].heading):
+        lines.append(f"\n# {heading}")
         for name in names:
-            if settings[name] is not None:
-                line = tomli_w.dumps({name: settings[name]}).strip()
-                lines.append(f"{line:<44}  # {sources[name]}")
+            line = tomli_w.dumps({name: settings[name]}).strip()
+            lines.append(f"{line:<44}  # {sources.get(name, 'default')}")
     return "\n".join(lines).lstrip()
 
 
-def _rows(names: Iterable[str], varying: set[str]) -> list[str]:
+def _rows(heading: str, varying: set[str]) -> list[str]:
     return [
         _row(
-            f"{flag(name)} {metavar_of(OPTIONS[name])}".rstrip(),
-            OPTIONS[name].description + _default_of(OPTIONS[name], name in varying),
+            f"{flag(name)} {metavar_of(option)}".rstrip(),
+            option.description + _default_of(option, name in varying),
         )
-        for name in names
+        for name, option in OPTIONS.items()
+        if option.heading == heading
     ]
 
 
@@ -102,7 +99,7 @@ def _set_by_presets() -> set[str]:
 
 
 def _topics() -> str:
-    return ", ".join(_TOPICS)
+    return ", ".join(TOPICS)
 
 
 def _width() -> int:

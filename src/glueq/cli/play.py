@@ -14,7 +14,7 @@ import msgspec
 from glueq.cli.flags import Parser
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
-from glueq.common.settings import Settings
+from glueq.common.settings import Settings, names_in
 from glueq.common.terminal import say
 from glueq.config.commands import (
     NETWORK_HELP,
@@ -23,7 +23,7 @@ from glueq.config.commands import (
     RecordSettings,
     WatchSettings,
 )
-from glueq.config.options import names_in, options_of, pick
+from glueq.config.options import options_of, pick
 from glueq.config.schema import ProcessSettings
 
 if TYPE_CHECKING:

@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from glueq.agent.config import GROUPS, PARTS, UPDATE_RULES
-from glueq.agent.registry import OWN_GROUPS
+from glueq.agent.config import UPDATE_RULES, ComputeSettings
+from glueq.agent.registry import AGENTS
 from glueq.cli.flags import CLASSIC_PLACE, Parser, read_role_flags
 from glueq.common.errors import BadInputError, GlueqError, PeerLostError, RoleFailedError
+from glueq.common.settings import names_in
 from glueq.common.stopping import StopRequest
 from glueq.common.terminal import say
-from glueq.config.options import OPTIONS, names_in, pick
+from glueq.config.options import OPTIONS, SCHEDULE_FLAGS, pick
 from glueq.config.schema import AGENT_CODE, PlaceSettings, RunSettings, TaskSettings
 from glueq.environment.settings import AtariSettings
 from glueq.glue.classic.connection import listening_address
@@ -26,9 +27,9 @@ from glueq.storage.files import with_home
 
 _AGENT_FLAGS = ("address", "keys", *AGENT_CODE, "agent_arg")
 _CLASSIC_AGENT_FLAGS = (
-    *(*CLASSIC_PLACE, "run_dir", "frame_skip", "resize_method", *PARTS.values()),
-    "checkpoint_minutes",
-    *names_in(RunSettings, *GROUPS, *OWN_GROUPS),
+    *(*CLASSIC_PLACE, "run_dir", "frame_skip", "resize_method", "checkpoint_minutes"),
+    *SCHEDULE_FLAGS,
+    *names_in(RunSettings, ComputeSettings, *(entry.settings for entry in AGENTS.values())),
 )
 
 

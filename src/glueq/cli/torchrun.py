@@ -11,11 +11,11 @@ from glueq.agent.config import MODULE_SETTINGS, user_parts_in
 from glueq.cli.flags import Parser
 from glueq.common.errors import BadInputError
 from glueq.common.stopping import StopRequest
-from glueq.config.options import OPTIONS, pick, read_settings
+from glueq.config.files import read_settings_file, saved_settings
+from glueq.config.options import OPTIONS, pick
 from glueq.config.schema import PlaceSettings
 from glueq.launch import resume
 from glueq.storage import run_folder
-from glueq.storage.config_file import read_config
 
 
 def run(name: str, command: Callable[[Sequence[str]], int], arguments: Sequence[str]) -> int:
@@ -25,7 +25,7 @@ def run(name: str, command: Callable[[Sequence[str]], int], arguments: Sequence[
     torchrun.join()
     flags = Parser(name, "", OPTIONS).read([each for each in arguments if each != "--classic"])
     if config := flags.get("config"):
-        flags = read_settings(read_config(Path(config)), config) | flags
+        flags = read_settings_file(config).settings | flags
     if flags.get("max_restarts"):
         raise BadInputError(
             "under torchrun, give --max-restarts to torchrun, and --run-dir DIR --resume auto "
@@ -56,7 +56,7 @@ def _be_learner(rank: int, flags: Mapping[str, Any]) -> None:
 
 
 def _own_code(flags: Mapping[str, Any]) -> dict[str, str]:
-    """The SPECs in the flags, or in a run folder that they name and that this host can see."""
+    """The code named in the flags, or in a run folder that they name and that this host can see."""
     saved: dict[str, Any] = {}
     with contextlib.suppress(BadInputError):  # rank 0 reports what matters of it
         if resumed := resume.resume_target(PlaceSettings.take_from(flags)):
@@ -69,4 +69,4 @@ def _own_code(flags: Mapping[str, Any]) -> dict[str, str]:
 def _settings_in(path: Path) -> dict[str, Any]:
     if not run_folder.holds_run(path):
         return {}
-    return resume.with_kept_code(path, resume.saved_settings(path))
+    return resume.with_kept_code(path, saved_settings(path))

@@ -9,7 +9,7 @@ from glueq.cli.flags import Parser
 from glueq.cli.help import settings_table, train_help
 from glueq.common.errors import BadInputError, RoleFailedError
 from glueq.common.lifeline import watch_parent
-from glueq.common.notices import logger
+from glueq.common.notices import deferred_notices, logger
 from glueq.common.stopping import StopRequest
 from glueq.common.terminal import counted, say
 from glueq.config.options import OPTIONS
@@ -52,27 +52,27 @@ def train_command(arguments: Sequence[str]) -> int:
 
 
 def _show_settings(flags: Mapping[str, Any]) -> None:
-    from glueq.config.resolve import sources_of
     from glueq.launch.peers import classic_peers, describe_environment
     from glueq.launch.request import make_request
 
     request = make_request(flags)
     if classic_peers(request):
         raise BadInputError("--show-settings cannot ask a classic client what it is")
-    config = request.resolve(describe_environment(request))
-    for text in request.notices:
-        logger.warning(text)
-    say(settings_table(config.to_settings(), sources_of(config, request.given, request.inherited)))
+    with deferred_notices() as changes:
+        config = request.resolve(describe_environment(request))
+    for record in (*request.notices, *changes):
+        logger.handle(record)
+    say(settings_table(config.to_settings(), config.sources))
 
 
 def check_env_command(arguments: Sequence[str]) -> int:
     """`glueq check-env`: print the findings on an environment."""
     description = "Play an environment at random, and say what to change before training on it."
-    parser = Parser("check-env", description, _CHECK_FLAGS, usage="SPEC ")
-    parser.add_argument("env", metavar="SPEC", help="a Gymnasium id, file.py:Name or module:Name")
+    parser = Parser("check-env", description, _CHECK_FLAGS, usage="ENV ")
+    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, file.py:Name or module:Name")
     flags = parser.read(arguments)
     if not flags["env"]:
-        raise BadInputError("check-env needs a SPEC, such as CartPole-v1 or file.py:Name")
+        raise BadInputError("check-env needs an environment, such as CartPole-v1 or file.py:Name")
 
     from glueq.launch.env_check import check_environment
     from glueq.launch.request import make_request

@@ -6,26 +6,40 @@ import contextvars
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from glueq.common.terminal import say
 
 logger = logging.getLogger("glueq")
 
-_collected: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("kept", default=None)
+_keep = contextvars.ContextVar[Callable[[logging.LogRecord], None] | None]("keep", default=None)
 logger.propagate = False
 logger.setLevel(logging.INFO)
 
 
 @contextlib.contextmanager
+def deferred_notices() -> Iterator[list[logging.LogRecord]]:
+    """What this thread logs meanwhile goes into the list, for `logger.handle` to show later."""
+    records: list[logging.LogRecord] = []
+    with _kept_by(records.append):
+        yield records
+
+
+@contextlib.contextmanager
 def collected_notices() -> Iterator[list[str]]:
-    """What this thread logs meanwhile goes into the list, and to no handler."""
+    """Likewise, but the list gets only the texts, which can travel in a message."""
     notices: list[str] = []
-    token = _collected.set(notices)
-    try:
+    with _kept_by(lambda record: notices.append(record.getMessage())):
         yield notices
+
+
+@contextlib.contextmanager
+def _kept_by(keep: Callable[[logging.LogRecord], None]) -> Iterator[None]:
+    token = _keep.set(keep)
+    try:
+        yield
     finally:
-        _collected.reset(token)
+        _keep.reset(token)
 
 
 @contextlib.contextmanager
@@ -38,9 +52,9 @@ def notices_as_warnings() -> Iterator[None]:
 
 
 def _is_for_handlers(record: logging.LogRecord) -> bool:
-    if (notices := _collected.get()) is not None:
-        notices.append(record.getMessage())
-    return notices is None
+    if keep := _keep.get():
+        keep(record)
+    return keep is None
 
 
 class _ToStandardError(logging.Handler):

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
@@ -47,3 +48,9 @@ def duration(seconds: float) -> str:
 def counted(count: int, noun: str) -> str:
     """A count with its noun, as `1 run` or `2 runs`."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def and_list(items: Iterable[str]) -> str:
+    """Return the items as `a, b and c`."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last

@@ -3,8 +3,8 @@
 from typing import Annotated, Literal
 
 from glueq.agent.config import ComputeSettings
-from glueq.common.settings import Settings, about
-from glueq.config.options import OPTIONS, names_in, options_of, pick
+from glueq.common.settings import Settings, about, names_in
+from glueq.config.options import OPTIONS, options_of, pick
 from glueq.environment.settings import AtariSettings
 
 NETWORK_HELP = "a network file, a run folder (its best), or pong (the one that comes with glueq)"

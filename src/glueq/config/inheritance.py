@@ -10,67 +10,59 @@ from typing import Any
 
 import msgspec
 
-from glueq.agent import config as agent
-from glueq.agent import registry
-from glueq.agent.registry import AGENTS, AUTO, OWN_GROUPS
+from glueq.agent.config import MODULE_SETTINGS, PARTS
+from glueq.agent.dqn.config import Transfer
+from glueq.agent.registry import AGENTS, AUTO
+from glueq.agent.tabular.config import TablePolicy
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
-from glueq.common.settings import flag
+from glueq.common.settings import flag, names_in
 from glueq.common.user_code import EXTERNAL, names_code, split_spec
-from glueq.config.options import OPTIONS, is_a_runs_config, names_in, pick, read_settings
+from glueq.config.options import OPTIONS, pick, read_settings
+from glueq.config.schema import SHAPE_SETTINGS
 from glueq.environment.settings import AtariSettings
-from glueq.experiment.settings import ScheduleSettings
+from glueq.experiment.settings import MAX_EPOCHS, ScheduleSettings
 from glueq.glue.messages import NORMALISER, AtariPreprocessing, Task
 from glueq.glue.spaces import Discrete
 from glueq.storage.network_file import NetworkFile, implied_observations, read_network
 
-_SHAPE = (
-    *(
-        "network_type",
-        "layer",
-        "phi_length",
-        "dueling",
-        "action_input",
-        "network_arg",
-        "encoder_arg",
-    ),
-    *("atoms", "value_min", "value_max", "noisy", "normalise_observations", "keep_colour"),
-    *("preprocessing_version", "atom_spacing", "quantiles", "subtract_background"),
-    *(name for entry in AGENTS.values() for name in entry.shape_settings),
-)
 _VIEW = (
     *("rom", "game_mode", "difficulty", "action_set"),
     *("frame_skip", "frame_pooling", "resize_method", "atari_observation"),
 )
-_RECIPE = {
-    "preset",
-    *names_in(AtariSettings, ScheduleSettings),
-    *names_in(agent.LearnerSettings, agent.ReplaySettings, agent.ExplorationSettings),
-    *names_in(agent.AugmentationSettings, agent.TighteningSettings, *OWN_GROUPS),
-} - {"demonstrations", "guide", "guide_actions", "display_screen", "pause", "target_score"}
+_OF_AGENTS = set(names_in(*(entry.settings for entry in AGENTS.values())))
+# The files and code that a network was trained with are the user's to name again.
+_RECIPE = {"preset", *_OF_AGENTS, *names_in(AtariSettings, ScheduleSettings)} - {
+    *names_in(Transfer),
+    *({*PARTS, *PARTS.values()} - {"update_rule"}),
+    *("demonstrations", "guide", "guide_actions", "pause", "target_score"),
+}
 
 
 def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, Any]:
     """The network's shape and preprocessing and, unless a preset is named, how it was trained."""
-    names = {*_SHAPE, *_VIEW} | (set() if "preset" in given else _RECIPE)
+    names = {*SHAPE_SETTINGS, *_VIEW} | (set() if "preset" in given else _RECIPE)
     inherited = read_settings(
         pick(network.settings, sorted(names)), "the network file", stored=True
     )
-    if is_a_runs_config(network.settings):  # so it lacks only the settings added since
-        added = names.intersection(names_in(*agent.GROUPS)) - inherited.keys()
-        inherited |= {name: OPTIONS[name].default for name in added}
+    if network.has_whole_recipe:  # so the preset, which may have been retuned, must add nothing
+        inherited |= {name: OPTIONS[name].default for name in names & _OF_AGENTS - {*inherited}}
+    if inherited.get("epochs") == MAX_EPOCHS:  # that was for the limits of the file's own run
+        del inherited["epochs"]
+    architecture, support = network.architecture, network.architecture.support
     inherited |= {
-        "quantiles": network.architecture.quantiles,
-        "phi_length": network.architecture.history_frames,
-        "dueling": network.architecture.dueling,
+        "atoms": support.atoms if support else 0,
+        "quantiles": architecture.quantiles,
+        "phi_length": architecture.history_frames,
+        "dueling": architecture.dueling,
     }
     inherited["agent"] = _agent_for(network, given.get("agent", AUTO))
     inherited |= AGENTS[network.agent].settings_of_file(network)
-    if names_code(inherited.get("update_rule", "")):  # a file's SPEC is never loaded
+    if names_code(inherited.get("update_rule", "")):  # a file's import path is never loaded
         del inherited["update_rule"]
     if "preset" not in given:
         inherited["test_epsilon"] = network.test_epsilon
-    for name in _SHAPE:
+    for name in SHAPE_SETTINGS:
         if name in given and given[name] != inherited.get(name, given[name]):
             raise BadInputError(
                 f"{flag(name)} {given[name]} conflicts with the network file, "
@@ -97,7 +89,7 @@ def behaviour_beta(network: NetworkFile, test_policy: Any, softmax_beta: Any) ->
     given = {"test_policy": test_policy, "softmax_beta": softmax_beta}
     asked = policy_to_play(network, read_settings(given, "glueq.load_policy()"))
     own = read_settings(pick(network.settings, ["softmax_beta"]), "the network file", stored=True)
-    return registry.softmax_beta(own | asked)
+    return TablePolicy.take_from(own | asked).test_beta
 
 
 def settings_for_transfer(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,7 +106,7 @@ def settings_for_transfer(given: Mapping[str, Any]) -> dict[str, Any]:
     if first_branch.kind == "one_hot":
         return {}
     value = first_branch.normalised
-    logger.warning(
+    logger.info(
         f"--normalise-observations is {str(value).lower()}, as the transferred layer 1 expects"
     )
     return {"normalise_observations": value}
@@ -125,7 +117,7 @@ def check_module(network: NetworkFile, given: Mapping[str, Any], where: str) -> 
     module = network.architecture.module
     if module and not given.get(module.setting):
         raise module.not_supplied()
-    for name in filter(given.get, agent.MODULE_SETTINGS):
+    for name in filter(given.get, MODULE_SETTINGS):
         if not module or name != module.setting:
             raise BadInputError(f"{flag(name)} conflicts with {where}, which has no such module")
 
@@ -219,7 +211,7 @@ def completed(network: NetworkFile, given: Mapping[str, Any]) -> NetworkFile:
             "had; check --rom, or list its actions with --action-set"
         )
     if actions.setting != "minimal":
-        logger.warning(
+        logger.info(
             f"the network's {outputs} outputs fit {actions.description}, so they are read as "
             f"--action-set {actions.setting}"
         )

@@ -1,217 +1,66 @@
-"""Every setting by its flat name, and the parsing of a value as people type it.
+"""The table of every setting by its flat name, and the parsing of a value as people type it."""
 
-Texts are rewritten into the plain form that the roles read, so a stored setting has one meaning.
-"""
-
-import contextlib
 import dataclasses
-import decimal
 import math
 import os
 import re
-from collections.abc import Callable, Container, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import inspect as types
 
-from glueq.agent import config as agent
-from glueq.agent.registry import OWN_GROUPS
 from glueq.common.errors import BadInputError, did_you_mean
-from glueq.common.settings import Settings, flag
-from glueq.common.user_arguments import parse_argument, spell_arguments
+from glueq.common.notices import logger
+from glueq.common.schedules import read_schedule
+from glueq.common.settings import Leaf, Settings, about, flag, leaves_of, structs_under
+from glueq.common.user_arguments import spell_arguments
 from glueq.common.user_code import names_code
-from glueq.config.schema import PlaceSettings, ProcessSettings, RunSettings, TaskSettings
-from glueq.environment import settings as environment
-from glueq.experiment import settings as experiment
-from glueq.storage.config_file import WrittenFloat
-from glueq.storage.files import plain_signs, with_home
-
-_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([,. '\u2019])\d{3}(?:\2\d{3})*)([.,]\d+)?")
-_MULTIPLIERS = {"k": 10**3, "K": 10**3, "M": 10**6}
-
-
-class AmbiguousError(ValueError):
-    """The message gives the readings, and how to write each."""
-
-
-def read_number(text: str, whole: bool, highest: float = math.inf) -> decimal.Decimal:
-    """Parse a number such as 1e6, 50k or 1,000, exactly. `highest` may rule out thousands."""
-    text = plain_signs(text).strip()
-    # Where a fraction is allowed, m may be meant for minutes or thousandths.
-    multiplier = (_MULTIPLIERS | {"m": 10**6} if whole else _MULTIPLIERS).get(text[-1:], 1)
-    digits = text[:-1].rstrip() if multiplier > 1 else text
-    if grouped := _GROUPED.fullmatch(digits):
-        thousands, mark, fraction = grouped.groups("")
-        number = decimal.Decimal(thousands.replace(mark, "") + fraction.replace(",", "."))
-        may_be_fraction = mark in ".," and digits.count(mark) == 1 and not fraction
-        if fraction.startswith(mark):
-            raise ValueError(text)
-        if not may_be_fraction or (mark == "," and multiplier == 1):
-            return number * multiplier
-        # No program prints 18.375 for 18,375, and few people type 18.370 for 18.37.
-        if (whole or mark == "," or digits.endswith("0")) and abs(number * multiplier) <= highest:
-            small, large = (f"{(number * multiplier / by).normalize():f}" for by in (1000, 1))
-            raise AmbiguousError(f"{text} may be {small} or {large}; write one of those")
-    elif not whole or multiplier > 1:
-        digits = re.sub(r"^([+-]?\d+),(?=\d)", r"\1.", digits)  # a decimal comma
-    try:
-        return decimal.Decimal(digits) * multiplier if multiplier > 1 else decimal.Decimal(digits)
-    except ArithmeticError:
-        raise ValueError(text) from None
-
-
-def plain_schedule(text: str) -> str:
-    """The schedule with its numbers as Python writes them. Other text is left unchanged."""
-    call = re.fullmatch(r"(?s)\s*([a-zA-Z]+)\s*\((.*)\)\s*", text)
-    kind, arguments = call.groups() if call else ("", text)
-    # Where commas part too much, only a semicolon or a comma and a space does.
-    for separator in ("[,;]", r";|,\s"):
-        parts = [part.split(":") for part in re.split(separator, arguments)]
-        match kind.lower(), [len(part) for part in parts]:
-            case ("" | "constant", [1]):
-                are_steps = [[False]]
-            case ("linear" | "exponential", [1, 1, 1]):
-                are_steps = [[False], [False], [True]]
-            case "piecewise", sizes if set(sizes) == {2}:
-                are_steps = [[True, False]] * len(parts)
-            case _:
-                continue
-        plain = [list(map(_plain_number, *each)) for each in zip(parts, are_steps, strict=True)]
-        if plain == parts:
-            return text
-        joined = ", ".join(": ".join(word.strip() for word in part) for part in plain)
-        return f"{kind}({joined})" if call else joined
-    return text
-
-
-def plain_layer(text: str) -> str:
-    """A `--layer` with its number of units as Python writes it."""
-    units = r"(?i)(?:^\s*|units['\"]?\s*=\s*)(\d(?:[\w.]|,(?=\d{3}\b))*)"
-    return re.sub(
-        units,
-        lambda match: match[0].removesuffix(match[1]) + _plain_number(match[1], True),
-        plain_signs(text),
-    )
-
-
-def plain_argument(argument: str) -> str:
-    """KEY=VALUE, with quotes around a text that Python would take for something else."""
-    key, separator, text = (part.strip() for part in argument.partition("="))
-    if not separator or not key.isidentifier() or re.search("['\"]", text):
-        return argument
-    is_name = re.fullmatch(r"[\d_]+", text) and not re.fullmatch(r"\d+|[1-9]\d?\d?(_\d{3})+", text)
-    plain = plain_signs(text)
-    if isinstance(parse_argument(f"{key}={plain}")[1], str):
-        return argument
-    if is_name or "#" in text or re.fullmatch(r"00+|\d+[jJ]", text):
-        return f"{key}={text!r}"
-    as_text = f"\"{key}='{text}'\" for the text"
-    if re.fullmatch(r"[+-]?\d+\.\d+0", plain):
-        raise AmbiguousError(
-            f"{argument} would lose its last zero; write {key}={float(plain)} for that number, "
-            f"or {as_text}"
-        )
-    if re.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", plain) or re.search(r"\d,00+\b", plain):
-        raise AmbiguousError(
-            f"the comma in {argument:.60} may mark thousands or part values; leave it out of a "
-            f"number, put a space after it between values, or write {as_text:.80}"
-        )
-    return argument if plain == text else f"{key}={plain}"
-
-
-def stored_argument(argument: str) -> str:
-    """A stored KEY=VALUE is a Python literal. This spells it so that it may be typed again."""
-    with contextlib.suppress(AmbiguousError):
-        if plain_argument(argument) == argument:
-            return argument
-    key, value = parse_argument(argument)
-    return f"{key}={value!r}"
-
-
-def _plain_number(word: str, whole: bool) -> str:
-    """The word itself if Python reads it rightly, or if it is no number."""
-    try:
-        number = read_number(word, whole, math.inf if whole else 1)
-    except AmbiguousError:
-        raise
-    except ValueError:
-        return word
-    with contextlib.suppress(ValueError):
-        float(word)
-        return word
-    return f"{number.normalize():f}" if abs(number.adjusted()) < 30 else str(number)
-
-
-GROUPS: tuple[type[Settings], ...] = (
-    RunSettings,
-    PlaceSettings,
-    *experiment.GROUPS,
-    *environment.GROUPS,
-    TaskSettings,
-    *agent.GROUPS,
-    *OWN_GROUPS,
-    ProcessSettings,
+from glueq.config.foreign_names import our_name_for
+from glueq.config.schema import ALL_SECTIONS, TOPICS
+from glueq.config.typed_numbers import (
+    AmbiguousError,
+    plain_argument,
+    plain_layer,
+    plain_schedule,
+    read_number,
+    stored_argument,
 )
+from glueq.storage.config_file import WrittenFloat
+from glueq.storage.files import with_home
+
+SCHEDULE_FLAGS = {
+    "learning_rate_schedule": "learning_rate",
+    "discount_schedule": "discount",
+    "n_step_schedule": "n_step",
+    "importance_schedule": "importance_exponent",
+}
+"""The flags that put a schedule into another flag's field. Any other flag has its field's name."""
 
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
-_SCHEDULE_ENDINGS = ("_schedule", "_share", "_weight", "_scale")
 _OTHER_SPELLINGS = {
     # deep_q_rl's suffixes only chose a Theano back end.
-    **{f"{name}-{end}": name for name in ("nips", "nature") for end in ("cuda", "dnn")},
+    **{f"{name}-{end}": name for name in ("nips", "nature") for end in ("cuda", "dnn", "cudnn")},
     "prioritized": "prioritised",
     **dict.fromkeys(("behavior", "baseline", "softmax"), "behaviour"),
     "ou": "ornstein-uhlenbeck",
 }
 
 
-# Stable-Baselines3's and CleanRL's names: our setting, and how its meaning differs.
-_FOREIGN_NAMES = {
-    "lr": ("learning_rate", ""),
-    "env_id": ("env", ""),
-    "n_envs": ("num_envs", ""),
-    "total_timesteps": ("max_steps", ""),
-    "gamma": ("discount", ""),
-    "buffer_size": ("max_history", ""),
-    "learning_starts": ("replay_start_size", ""),
-    "train_freq": ("update_frequency", "in steps, so multiplied by the number of environments"),
-    "train_frequency": ("update_frequency", ""),
-    "gradient_steps": ("updates_per_training", ""),
-    "target_update_interval": ("freeze_interval", "in steps"),
-    "target_network_frequency": ("freeze_interval", "in steps"),
-    "tau": ("target_tau", "applied after every update"),
-    "exploration_initial_eps": ("epsilon_start", ""),
-    "start_e": ("epsilon_start", ""),
-    "exploration_final_eps": ("epsilon_min", ""),
-    "end_e": ("epsilon_min", ""),
-    "exploration_fraction": ("epsilon_decay", "in steps from when learning starts"),
-    "max_grad_norm": ("clip_gradient_norm", ""),
-    "net_arch": ("layer", "one for each hidden layer"),
-    "optimizer_class": ("update_rule", ""),
-    "n_steps": ("rollout_steps", "over all environments; for DQN's returns it is n_step"),
-    "num_steps": ("rollout_steps", "over all environments"),
-    "n_epochs": ("rollout_passes", ""),
-    "update_epochs": ("rollout_passes", ""),
-    "clip_range": ("clip_ratio", ""),
-    "clip_coef": ("clip_ratio", ""),
-    "clip_range_vf": ("clip_value", ""),
-    "ent_coef": ("entropy_bonus", ""),
-    "vf_coef": ("value_weight", ""),
-}
-
-
 @dataclasses.dataclass(frozen=True)
 class Option:
-    """One setting: its group, type, default and help, and how a value for it is parsed."""
+    """One setting: the struct that holds it, its type, default and help, and how it is parsed."""
 
     name: str
     group: type[Settings]
+    heading: str  # of its section in the help
     annotation: Any
     default: Any
     kind: types.Type
     description: str
+    is_scheduled: bool  # it takes a schedule's text as well as a number
 
     def read(self, value: Any, label: str) -> Any:
         """The value in its proper type. `label` names the setting as the user gave it."""
@@ -225,12 +74,16 @@ class Option:
         if isinstance(self.kind, types.ListType) and isinstance(value, Mapping):
             value, stored = spell_arguments(value, label), True
         try:
+            if self.is_scheduled and isinstance(value, str) and "(" in value:
+                return self._checked_schedule(value if stored else plain_schedule(value), label)
             converted = msgspec.convert(self._tidy(value), self.annotation)
             converted = self._with_plain_numbers(converted, stored)
             if isinstance(converted, int | float) and not (
                 math.isfinite(converted) and abs(converted) < 2**63
             ):
                 raise ValueError
+        except BadInputError:
+            raise
         except AmbiguousError as error:
             raise BadInputError(f"{label} must be unambiguous, but {error}") from None
         except (ValueError, TypeError, LookupError, ArithmeticError, SyntaxError):
@@ -244,6 +97,11 @@ class Option:
                 + did_you_mean(str(value).lower(), choices)
             ) from None
         return converted
+
+    def _checked_schedule(self, text: str, label: str) -> str:
+        assert isinstance(self.kind, types.IntType | types.FloatType)
+        read_schedule(text, label, self.kind.le or math.inf, self.kind.ge or 0)
+        return text
 
     def _is_too_large(self, value: Any) -> bool:
         """Whether it is beyond the limit on all numbers, and the setting has no lower one."""
@@ -302,7 +160,7 @@ class Option:
                 return value.strip().lower().replace("-", "_")
             case types.StrType(), str() | os.PathLike():
                 return with_home(value)
-            case types.StrType(), int() | float() if self.name.endswith(_SCHEDULE_ENDINGS):
+            case types.StrType(), int() | float() if self.name.endswith("_schedule"):
                 return str(value)
             case types.StrType(), list() | tuple() | int() if self.name in (
                 "action_set",
@@ -324,31 +182,54 @@ class Option:
             return list(map(plain, value))
         if self.name == "layer" and not stored:
             return list(map(plain_layer, value))
-        if self.name.endswith(_SCHEDULE_ENDINGS) and isinstance(value, str) and not stored:
+        if self.name.endswith("_schedule") and isinstance(value, str) and not stored:
             return plain_schedule(value)
         return value
 
 
-def options_of(group: type[Settings]) -> dict[str, Option]:
-    """The group's settings, by name."""
-    options = {}
-    for field in msgspec.structs.fields(group):
-        info = types.type_info(field.type)
-        info = info.types[0] if isinstance(info, types.UnionType) else info
-        assert isinstance(info, types.Metadata)
-        assert info.extra_json_schema is not None
-        default = field.default_factory() if callable(field.default_factory) else field.default
-        description = info.extra_json_schema["description"]
-        options[field.name] = Option(field.name, group, field.type, default, info.type, description)
+def options_of(*groups: type[Settings]) -> dict[str, Option]:
+    """Return the settings of those structs and of all inside them. The first of a name counts."""
+    options: dict[str, Option] = {}
+    for group in groups:
+        for struct, topic in structs_under(group):
+            heading = TOPICS[topic] if topic else str(group.__doc__)
+            for name, leaf in leaves_of(struct).items():
+                if name not in options:
+                    options[name] = _option(leaf, struct, heading)
     return options
 
 
-OPTIONS = {name: option for group in GROUPS for name, option in options_of(group).items()}
+def _option(leaf: Leaf, group: type[Settings], heading: str) -> Option:
+    annotation = leaf.plain_annotation
+    info = types.type_info(annotation)
+    info = info.types[0] if isinstance(info, types.UnionType) else info
+    assert isinstance(info, types.Metadata)
+    assert info.extra_json_schema is not None
+    description = info.extra_json_schema["description"]
+    description += "; a number or a schedule" * leaf.is_scheduled
+    return Option(
+        leaf.name,
+        group,
+        heading,
+        annotation,
+        leaf.default,
+        info.type,
+        description,
+        leaf.is_scheduled,
+    )
 
 
-def names_in(*groups: type[Settings]) -> list[str]:
-    """The names of those groups' settings."""
-    return [name for group in groups for name in group.__struct_fields__]
+def _table() -> dict[str, Option]:
+    options = options_of(*ALL_SECTIONS)
+    for name, field in SCHEDULE_FLAGS.items():
+        text = Annotated[str, about(f"the same as a schedule given to {flag(field)}")]
+        options[name] = _option(Leaf(name, text, ""), options[field].group, options[field].heading)
+    headings = list(TOPICS.values())
+    return dict(sorted(options.items(), key=lambda item: headings.index(item[1].heading)))
+
+
+OPTIONS = _table()
+"""Every flag of a run, in the order of the help."""
 
 
 def pick(values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -356,27 +237,14 @@ def pick(values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: values[name] for name in names if name in values}
 
 
-def our_name_for(word: str, known: Container[str], spell: Callable[[str], str] = str) -> str:
-    """The tail of an error message for another library's name of a `known` setting, or nothing."""
-    name, difference = _FOREIGN_NAMES.get(word.lstrip("-").replace("-", "_").lower(), ("", ""))
-    if name not in known:
-        return ""
-    return f"; glueq calls it {spell(name)}" + (f" ({difference})" if difference else "")
-
-
-def is_a_runs_config(values: Mapping[str, Any]) -> bool:
-    """Whether glueq wrote the file: only a run's `config.toml` lists all of these together."""
-    return values.keys() >= {"waive_wrappers", "single_instance", "agent_arg", "process_per_copy"}
-
-
 def read_settings(
     values: Mapping[str, Any], source: str = "", stored: bool = False
 ) -> dict[str, Any]:
     """Check names and values. `source` says where they are from, if not from flags.
 
-    `stored` is for values that glueq wrote, as it did a run's whole config.
+    `stored` is for values that glueq wrote.
     """
-    settings, stored = {}, stored or is_a_runs_config(values)
+    settings = {}
     for name, value in values.items():
         if name not in OPTIONS:
             is_table = isinstance(value, dict)
@@ -389,3 +257,16 @@ def read_settings(
             read = OPTIONS[name].read_stored if stored else OPTIONS[name].read
             settings[name] = read(value, f"{name} in {source}" if source else flag(name))
     return settings
+
+
+def fold_schedules(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return checked settings with each of `SCHEDULE_FLAGS` moved into the field that it sets."""
+    folded = dict(settings)
+    for name, field in SCHEDULE_FLAGS.items():
+        if schedule := folded.pop(name, None):
+            if field in folded:
+                logger.warning(f"{flag(field)} has no effect with {flag(name)}")
+            folded[field] = OPTIONS[field].read(schedule, flag(name))
+        elif schedule == "" and field not in folded:
+            raise BadInputError(f"{flag(name)} is empty; for a constant, give it to {flag(field)}")
+    return folded

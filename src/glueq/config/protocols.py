@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from glueq.agent.registry import FROZEN
 from glueq.common.settings import flag
-from glueq.config.schema import FROZEN
 
 _NATURE = {
     "repeat_action_probability": 0.0,

@@ -1,99 +1,46 @@
-"""The one resolver: from what the user gave, and what the roles say they are, to a `RunConfig`."""
+"""The one resolver: from what the user gave, and what the roles say they are, to a `RunConfig`.
 
+A setting changes its own field. Every other change goes through `Layers.change`, which logs it.
+"""
+
+import dataclasses
 import math
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from glueq.agent import registry
-from glueq.agent.config import GROUPS as AGENT_GROUPS
-from glueq.agent.config import PARTS, UPDATE_RULES
-from glueq.agent.registry import AGENTS, AUTO, DEFAULT
-from glueq.agent.schedules import read_schedule
+from glueq.agent.config import PARTS
+from glueq.agent.dqn.config import DqnSettings, HlGaussHead
+from glueq.agent.registry import AGENTS, AUTO, DEFAULT, FROZEN
 from glueq.common.errors import BadInputError
-from glueq.common.settings import flag
+from glueq.common.notices import logger
+from glueq.common.settings import flag, names_in
+from glueq.common.terminal import and_list
 from glueq.common.user_code import EXTERNAL, names_code
-from glueq.config.options import GROUPS, OPTIONS, is_a_runs_config, names_in, read_settings
+from glueq.config.choices import check_unused, settle_choices
+from glueq.config.clashes import settle_clashes
+from glueq.config.layers import Layers, Rank
+from glueq.config.options import OPTIONS, pick, read_settings
 from glueq.config.presets import read_preset
 from glueq.config.protocols import ATARI_100K, PROTOCOLS, atari_100k_history, protocol_values
-from glueq.config.schema import FROZEN, PlaceSettings, RunConfig
-from glueq.environment.settings import AtariSettings
+from glueq.config.schema import SHAPE_SETTINGS, PlaceSettings, RunConfig, sections_of
+from glueq.environment.settings import AtariSettings, EnvironmentSettings
 from glueq.experiment.settings import MAX_EPOCHS, LimitSettings
+from glueq.glue.classic.views import CLASSIC
 from glueq.glue.messages import AgentDescription, Task
 
-_ATARI_ONLY = ("protocol", *(name for name in names_in(AtariSettings) if name != "frame_skip"))
+_OF_A_CONFIG = OPTIONS.keys() - names_in(PlaceSettings)
+_ATARI_ONLY = {"protocol", *names_in(AtariSettings)} - {*names_in(EnvironmentSettings)}
 
 _RAM_OBSERVATIONS = {
     **dict.fromkeys(("just_ram", "big_ram", "ram_dropout"), "ram"),
     **dict.fromkeys(("mixed_ram", "big_mixed_ram"), "both"),
 }
 
-# Where the first is on, the others are turned off, unless the user gave them: then it is refused.
-_EXCLUDES = {
-    "target_tau": ("freeze_interval", "freeze_episodes"),
-    "freeze_episodes": ("freeze_interval",),
-    "network_module": (
-        "layer",
-        "dueling",
-        "action_input",
-        "atoms",
-        "quantiles",
-        "noisy",
-        "transfer_from",
-        "encoder",
-    ),
-    "encoder": ("transfer_from",),
-    "action_input": ("dueling",),
-    "atoms": ("quantiles",),
-    "quantiles": ("atoms",),
-    "loss": ("tightening", "munchausen", "hl_gauss"),
-    "tightening": (
-        *("atoms", "quantiles", "munchausen", "demonstrations"),
-        *("n_step_schedule", "discount_schedule"),
-    ),
-    "transfer_from": ("nn_file",),
-}
-# Likewise, but the user may give them: a loss of one's own must be written for them.
-_OFF_UNLESS_GIVEN = {
-    "loss": ("atoms", "quantiles", "double_q"),
-    "augmentation": ("random_shift", "random_intensity"),
-}
-# The second, where it is on, is used in place of the first.
-_HIDDEN_BY = {
-    "steps_per_epoch": "episodes_per_epoch",
-    "test_length": "test_episodes",
-    "learning_rate": "learning_rate_schedule",
-    "n_step": "n_step_schedule",
-    "discount": "discount_schedule",
-    "importance_exponent": "importance_schedule",
-    **dict.fromkeys(("epsilon_start", "epsilon_min", "epsilon_decay"), "epsilon_schedule"),
-}
-_NEEDS = {
-    **{arguments: part for part, arguments in PARTS.items() if part != "update_rule"},
-    "hl_gauss": "atoms",
-    "reset_count": "reset_interval",
-    "reset_keep": "reset_interval",
-    "latest_share": "act_with_average",
-    "guide_actions": "guide",
-    "guide_updates": "guide",
-    "demonstration_share": "demonstrations",
-    "transfer_layers": "transfer_from",
-    "freeze_transferred": "transfer_from",
-    "rotate_kernels": "transfer_from",
-    "transfer_from": "transfer_layers",
-    **{name: "tightening" for name in OPTIONS if name.startswith("tightening_")},
-}
-# A network file or a preset may have these without what they need.
-_OFF_WHEN_UNNEEDED = (
-    *("guide_updates", "demonstration_share", "reset_count", "reset_keep"),
-    *("hl_gauss", "latest_share"),
-)
-_SUPPORT = "atoms", "value_min", "value_max", "atom_spacing", "hl_gauss"
-_MOST_DISCOUNT_OF_A_SUPPORT = 0.999  # beyond it, the atoms would be too far apart
-
 
 def preset_values(name: str) -> dict[str, Any]:
-    """The preset's settings, with those of its protocol."""
+    """Return the preset's settings, with those of its protocol."""
     values = read_settings(read_preset(name), f"the preset {name}")
     return PROTOCOLS.get(values.pop("protocol", ""), {}) | values
 
@@ -102,115 +49,89 @@ def resolve(
     given: Mapping[str, Any],
     inherited: Mapping[str, Any],
     task: Task,
-    agent: AgentDescription,
+    peer: AgentDescription,
+    *,
+    from_file: Collection[str] = (),
     defaults: Mapping[str, Any] | None = None,
 ) -> RunConfig:
     """Settle and check every setting, for the command line, `glueq.train` and `glueq.Learner`.
 
     Later overrides earlier: the preset (or `defaults` in its place), what is `inherited` from a
-    network file, the protocol, and what the user has `given`. Neither mapping is changed.
+    network file, the protocol, those of `given` that are `from_file`, and the rest of `given`.
     """
+    given = {name: value for name, value in given.items() if name in _OF_A_CONFIG}
     preset = {**inherited, **given}.get("preset", AUTO)
     named = given.get("agent", AUTO)
-    name = _agent_name(
-        inherited.get("agent", AUTO) if named == AUTO else named, preset, task, agent
+    agent = _agent_name(
+        inherited.get("agent", AUTO) if named == AUTO else named, preset, task, peer
     )
-    preset = registry.suitable_preset(name, task) if preset == AUTO else preset
-    settings = {
-        name: each.default for name, each in OPTIONS.items() if each.group is not PlaceSettings
-    }
-    settings |= {
-        **(_preset_layer(preset, given) if defaults is None else defaults),
-        **inherited,
-        **protocol_values(given),
-    }
-    settings |= {name: value for name, value in given.items() if name in settings}
-    settings |= {"preset": preset, "agent": name}
+    preset = registry.suitable_preset(agent, task) if preset == AUTO else preset
+    sections = sections_of(agent, task.kind == "atari")
+    names = set(names_in(*sections))
+    _refuse_foreign(given, names, agent, task)
 
-    if not settings["deterministic"] and "seed" not in given:
-        settings["seed"] = secrets.randbelow(2**31)
-    _fit_to_task(settings, given, task)
-    if task.kind != "atari":  # the presets' and protocols' frame skip is Atari's
-        settings["frame_skip"] = {**inherited, **given}.get("frame_skip", 1)
-    if task.single_instance or agent.single_copy:
-        _use_one_environment(settings, given, task.name if task.single_instance else agent.name)
-    if "atoms" not in inherited:
-        _fit_support(settings, given)
-    _apply_implications(settings, given)
-    if "epochs" not in given:
-        is_open_ended = settings["epochs"] == MAX_EPOCHS  # a network file's, for its run's limits
-        usual = preset_epochs(preset) if is_open_ended else settings["epochs"]
-        settings["epochs"] = epochs_for_limits(settings, usual)
-    if name != FROZEN:
-        registry.refuse_ignored(name, given, task)
-    for group in GROUPS:
-        group.take_from(settings)
-    _check_conflicts(settings)
-    if name != FROZEN:
-        _settle_schedule(settings, given)
-    if given.get("protocol") == ATARI_100K and "max_history" not in given:
-        settings["max_history"] = atari_100k_history(settings)
-    # What the agent does not read stays out of config.toml, which would else be refused.
-    ignored = () if name == FROZEN else registry.ignored_settings(name)
-    return RunConfig.from_settings({k: v for k, v in settings.items() if k not in ignored})
-
-
-def sources_of(
-    config: RunConfig, given: Mapping[str, Any], inherited: Mapping[str, Any]
-) -> dict[str, str]:
-    """For each setting, the layer of `resolve` that its value came from, in words."""
-    layers: dict[str, Mapping[str, Any]] = {
-        "given": given,
-        f"protocol {config.run.protocol}": protocol_values(given),
-        "the network file or the Atari id": inherited,
-        f"preset {config.run.preset}": _preset_layer(config.run.preset, given),
-        "default": {name: option.default for name, option in OPTIONS.items()},
+    of_preset = dict(preset_values(preset) if defaults is None else defaults)
+    if task.kind != "atari":
+        of_preset.pop("frame_skip", None)  # it is a protocol's
+    # The agent's process has loaded the user's parts, and a network file's shape is what it is.
+    layers = Layers(fixed={"nn_file", *PARTS, *pick(inherited, SHAPE_SETTINGS)})
+    layers.lay(Rank.PRESET, f"preset {preset}", of_preset)
+    layers.lay(Rank.INHERITED, "the network file or the Atari id", inherited)
+    layers.lay(Rank.PROTOCOL, f"protocol {given.get('protocol')}", protocol_values(given))
+    layers.lay(Rank.FILE, "--config", pick(given, from_file))
+    layers.lay(Rank.FLAG, "given", {name: given[name] for name in given if name not in from_file})
+    found = {"preset": preset, "agent": agent} | _named_by_task(layers, task)
+    layers.values |= found
+    layers.sources |= {
+        n: "follows from the environment" for n in found if given.get(n, AUTO) == AUTO
     }
-    sources = {}
-    for name, value in config.to_settings().items():
-        source = next(source for source, layer in layers.items() if name in layer)
-        is_kept = layers[source][name] == value
-        sources[name] = source if is_kept else "follows from the environment or other settings"
-    return sources
+
+    _announce_protocol(layers, names)
+    settle_clashes(layers, names)
+    for section in sections:
+        settle_choices(section, layers)
+    if not layers["deterministic"] and not layers.is_given("seed"):
+        seed = {"seed": secrets.randbelow(2**31)}
+        layers.change("deterministic", "--deterministic false draws a seed", seed)
+    if task.single_instance or peer.single_copy:
+        _use_one_environment(layers, task.name if task.single_instance else peer.name)
+    if "network_type" in names:
+        _read_ram_if_needed(layers, names)
+    if agent != FROZEN:
+        _fit_schedule(layers)
+        _check_learners(layers)
+    if agent in AGENTS and AGENTS[agent].settings is DqnSettings:
+        _fit_support(layers)
+    if "max_history" in names:
+        _fit_history(layers)
+
+    config = RunConfig.of_sections(sections, layers.values)
+    check_unused(sections, layers, config.to_settings())
+    return dataclasses.replace(config, sources=layers.sources)
 
 
 def preset_epochs(name: str) -> int:
-    """How many epochs the preset trains for."""
+    """Return the number of epochs for which the preset trains."""
     return int(preset_values(name).get("epochs", OPTIONS["epochs"].default))
 
 
 def epochs_for_limits(settings: Mapping[str, Any], epochs: int) -> int:
-    """`epochs`, or more where those could end the run before any of its limits."""
+    """Return `epochs`, or more where those could end the run before any of its limits."""
     limits = LimitSettings.take_from(settings)
     if not (limits.max_steps or limits.max_episodes or limits.max_minutes):
         return epochs
-    limit, per_epoch = limits.max_steps, settings["steps_per_epoch"]
-    if settings["episodes_per_epoch"]:
-        limit, per_epoch = limits.max_episodes, settings["episodes_per_epoch"]
+    limit, per_epoch = limits.max_episodes, settings.get("episodes_per_epoch")
+    if not per_epoch:
+        limit = limits.max_steps
+        per_epoch = settings.get("steps_per_epoch", OPTIONS["steps_per_epoch"].default)
     return min(max(epochs, math.ceil(limit / per_epoch)), MAX_EPOCHS) if limit else MAX_EPOCHS
-
-
-def _preset_layer(preset: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's config lacks only the settings added since, which must stay at their defaults."""
-    listed = names_in(*AGENT_GROUPS) if is_a_runs_config(given) else ()
-    return {name: value for name, value in preset_values(preset).items() if name not in listed}
-
-
-def _settle_schedule(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
-    groups, num_envs = settings["copy_groups"], settings["num_envs"]
-    if groups > num_envs and "copy_groups" in given:
-        raise BadInputError(
-            f"--copy-groups {groups} needs as many environments, but --num-envs is {num_envs}"
-        )
-    settings["copy_groups"] = min(groups, num_envs)  # a preset's groups give way to fewer
-    for name in ("test_episodes", "keep_video"):
-        if settings[name] and not settings["test_length"]:
-            raise BadInputError(f"{flag(name)} needs evaluation, but --test-length is 0")
 
 
 def _agent_name(named: str, preset: str, task: Task, peer: AgentDescription) -> str:
     """A peer that was started as a certain agent is that agent, whatever the settings say."""
     if named != AUTO and named not in AGENTS:
+        if named not in (FROZEN, CLASSIC) and not names_code(named):
+            raise registry.unknown_agent(named)
         name = named
     elif peer.name in AGENTS or peer.name == AUTO:
         if AUTO not in (named, peer.name) and named != peer.name:
@@ -224,7 +145,7 @@ def _agent_name(named: str, preset: str, task: Task, peer: AgentDescription) -> 
         name = owner or registry.suitable_agent(task)
     if name in AGENTS:
         registry.check_suits(name, task)
-    takes_any = name == FROZEN or not registry.entry_of(name).settings
+    takes_any = name == FROZEN or not names_in(registry.settings_of(name))
     if (
         owner
         and not takes_any
@@ -234,139 +155,132 @@ def _agent_name(named: str, preset: str, task: Task, peer: AgentDescription) -> 
     return name
 
 
-def _fit_to_task(settings: dict[str, Any], given: Mapping[str, Any], task: Task) -> None:
-    if task.kind == "atari":
-        if task.name and "rom" not in given and not settings["env"]:
-            settings["rom"] = task.name
-        return
-    for name in _ATARI_ONLY:
-        if name in given:
+def _refuse_foreign(
+    given: Mapping[str, Any], names: Collection[str], agent: str, task: Task
+) -> None:
+    """Refuse a setting of Atari's or of another agent's, unless it only switches something off."""
+    for name, value in given.items():
+        if name in _ATARI_ONLY and task.kind != "atari":
             raise BadInputError(f"{flag(name)} is for Atari, but the environment is {task.name}")
-        del settings[name]
-    if not settings["env"]:
-        # A peer's SPEC must not reach config.toml, from where it would be imported.
-        name = task.name.removeprefix(EXTERNAL)
-        settings["env"] = EXTERNAL + name if names_code(task.name) or task.wrappers else name
-        settings["env_arg"] = list(task.arguments)
-
-
-def _use_one_environment(settings: dict[str, Any], given: Mapping[str, Any], reason: str) -> None:
-    for name in ("num_envs", "test_envs", "env_processes"):
-        if given.get(name, 1) > 1:
+        if name not in names and (value or OPTIONS[name].default):
+            chosen = "" if given.get("agent") == agent else f", which was chosen for {task.name}"
             raise BadInputError(
-                f"{flag(name)} {given[name]} cannot be: {reason} is for one environment only"
+                f"{flag(name)} means nothing to --agent {agent}{chosen}; "
+                f"it is a setting of {and_list(registry.readers_of(name))}"
             )
-        settings[name] = 1
 
 
-def _fit_support(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
-    """A preset's HL-Gauss must hold every return that there can be, or else it is left out.
-
-    So it is for a `--clip-delta`, which asks for the Huber or the squared loss.
-    """
-    if not settings["hl_gauss"]:
-        return
-    own = {name: OPTIONS[name].default for name in _SUPPORT if name not in given}
-    if "atoms" in given:  # which, alone, means C51
-        settings |= own
-    elif len(own) == len(_SUPPORT):
-        schedule = settings["discount_schedule"] if "discount" not in given else ""
-        schedule = given.get("discount_schedule", schedule) or repr(settings["discount"])
-        discount = max(read_schedule(schedule, "--discount-schedule", 1).values)
-        is_unbounded = settings["rewards"] == "raw" or discount > _MOST_DISCOUNT_OF_A_SUPPORT
-        if is_unbounded or "clip_delta" in given:
-            settings |= own
-        elif (most := round(1 / (1 - discount))) > settings["value_max"]:
-            settings |= {"value_min": -float(most), "value_max": float(most)}
+def _named_by_task(layers: Layers, task: Task) -> dict[str, Any]:
+    """Return the settings that name the environment, where only its own process knew them."""
+    if layers["env"]:
+        return {}
+    if task.kind == "atari":
+        return {"rom": task.name} if task.name and not layers.is_given("rom") else {}
+    # A peer's import path must not reach config.toml, from where it would be imported.
+    name = task.name.removeprefix(EXTERNAL)
+    is_code = names_code(task.name) or task.wrappers
+    return {"env": EXTERNAL + name if is_code else name, "env_arg": list(task.arguments)}
 
 
-def hiding(given: Mapping[str, Any]) -> set[str]:
-    """The settings that would hide those given, if a preset or a config had them on."""
-    return {other for name, other in _HIDDEN_BY.items() if name in given}
+def _announce_protocol(layers: Layers, names: Collection[str]) -> None:
+    earlier = layers.below(Rank.PROTOCOL)
+    changed = [
+        name
+        for name in layers.values
+        if name in names
+        and layers.rank(name) == Rank.PROTOCOL
+        and layers[name] != earlier.get(name, OPTIONS[name].default)
+    ]
+    if changed:
+        logger.info(f"{layers.shown('protocol')} sets {layers.shown(*changed)}")
 
 
-def _apply_implications(settings: dict[str, Any], given: Mapping[str, Any]) -> None:
-    implied: dict[str, Any] = {}
-    rules = (*_EXCLUDES.items(), *_OFF_UNLESS_GIVEN.items())
-    for name, others in sorted(rules, key=lambda rule: rule[0] not in given):
-        if _is_on(settings, name) and (name in given or name not in implied):
-            implied |= {other: _off(other) for other in others}
-    implied |= {name: _off(name) for name in hiding(given)}
-    observation = _RAM_OBSERVATIONS.get(settings["network_type"])
-    if observation and "atari_observation" in settings:
-        implied["atari_observation"] = observation
-    if observation == "ram":
-        implied["phi_length"] = 1
-    for name in _OFF_WHEN_UNNEEDED:
-        if not _is_on({**settings, **implied, **given}, _NEEDS[name]):
-            implied[name] = _off(name)
-    if given.get("update_rule", "adam") != "adam":  # a preset's decay suits Adam's learning rates
-        implied["weight_decay"] = 0.0
-    if not registry.entry_of(settings["agent"]).has_traces:
-        implied["trace_decay"] = 0.0
-    if settings["replay"] != "prioritised":
-        implied["importance_schedule"] = ""
-    settings |= {name: value for name, value in implied.items() if name not in given}
+def _use_one_environment(layers: Layers, subject: str) -> None:
+    reason = f"{subject} is for one environment only"
+    for name in ("num_envs", "test_envs", "env_processes"):
+        if layers.is_given(name) and layers[name] > 1:
+            raise BadInputError(f"{layers.shown(name)} cannot be: {reason}")
+    cause = "agent"
+    if layers["single_instance"]:
+        cause, reason = "single_instance", "--single-instance allows one environment only"
+    layers.change(cause, reason, {"num_envs": 1, "test_envs": 1})
 
 
-def _check_conflicts(settings: Mapping[str, Any]) -> None:
-    for name, others in _EXCLUDES.items():
-        for other in others:
-            if _is_on(settings, name) and _is_on(settings, other):
-                raise _clash(_shown(settings, name), _shown(settings, other))
-    for name, needed in _NEEDS.items():
-        if _is_on(settings, name) and not _is_on(settings, needed):
-            raise BadInputError(f"{flag(name)} needs {flag(needed)}")
-
-    if settings["optimizer_arg"] and settings["update_rule"] in UPDATE_RULES:
-        raise BadInputError(
-            "--optimizer-arg needs a SPEC as --update-rule, such as torch.optim:AdamW"
-        )
-
-    if settings["learners"] > 1:
-        learners = _shown(settings, "learners")
-        if settings["agent"] not in (
-            able := [n for n, each in AGENTS.items() if each.shares_batches]
-        ):
-            raise _clash(
-                learners, _shown(settings, "agent"), f": only {' and '.join(able)} share batches"
-            )
-        if settings["learners"] > settings["batch_size"]:
-            raise _clash(learners, _shown(settings, "batch_size"), ": each needs a sample")
-
-    network = _shown(settings, "network_type")
-    wanted = _RAM_OBSERVATIONS.get(settings["network_type"])
-    if wanted and settings.get("atari_observation", wanted) != wanted:
-        raise _clash(network, _shown(settings, "atari_observation"))
-    if settings["network_type"] == "ram_dropout":
+def _read_ram_if_needed(layers: Layers, names: Collection[str]) -> None:
+    """The networks of Sygnowski and Michalewski (2016) each read a certain kind of observation."""
+    kind = _RAM_OBSERVATIONS.get(layers["network_type"])
+    needed: dict[str, Any] = {}
+    if kind and "atari_observation" in names:
+        if layers.is_given("atari_observation") and layers["atari_observation"] != kind:
+            raise layers.conflict(["network_type"], ["atari_observation"])
+        needed["atari_observation"] = kind
+    if kind == "ram" and not layers.is_given("phi_length"):
+        needed["phi_length"] = 1
+    layers.change("network_type", f"{layers.shown('network_type')} reads the console's RAM", needed)
+    if layers["network_type"] == "ram_dropout":
         for name in ("action_input", "tightening"):
-            if _is_on(settings, name):
-                raise _clash(network, _shown(settings, name))
-    has_target = any(_is_on(settings, name) for name in _EXCLUDES["target_tau"] + ("target_tau",))
-    if settings["double_q"] and not has_target:
-        raise _clash(
-            "--double-q", _shown(settings, "freeze_interval"), ": it needs a target network"
-        )
-    if settings["trace_decay"] and not registry.entry_of(settings["agent"]).has_traces:
-        able = [name for name, each in AGENTS.items() if each.has_traces]
-        reason = f": traces are --agent {' and '.join(able)}'s"
-        raise _clash("--trace-decay", _shown(settings, "agent"), reason)
-    if settings["importance_schedule"] and settings["replay"] != "prioritised":
-        raise _clash("--importance-schedule", _shown(settings, "replay"))
+            if layers[name] != OPTIONS[name].default:
+                raise layers.conflict(["network_type"], [name])
 
 
-def _off(name: str) -> Any:
-    return -1 if name == "freeze_interval" else OPTIONS[name].default
+def _fit_schedule(layers: Layers) -> None:
+    if not layers.is_given("epochs"):
+        for limit in filter(layers.values.get, names_in(LimitSettings)):
+            epochs = {"epochs": epochs_for_limits(layers.values, layers["epochs"])}
+            layers.change(limit, f"the run goes on until {layers.shown(limit)}", epochs)
+    groups, num_envs = layers["copy_groups"], layers["num_envs"]
+    if groups > num_envs:
+        if layers.rank("copy_groups") >= max(layers.rank("num_envs"), Rank.FILE):
+            raise BadInputError(
+                f"--copy-groups {groups} needs as many environments, but --num-envs is {num_envs}"
+            )
+        reason = f"{layers.shown('num_envs')} leaves a group empty"
+        layers.change("num_envs", reason, {"copy_groups": num_envs})
+    for name in ("test_episodes", "keep_video"):
+        is_replaced = name == "keep_video" and layers["test_episodes"]
+        if layers[name] and not layers["test_length"] and not is_replaced:
+            raise BadInputError(f"{flag(name)} needs evaluation, but --test-length is 0")
 
 
-def _is_on(settings: Mapping[str, Any], name: str) -> bool:
-    return settings[name] > 0 if name == "freeze_interval" else settings[name] != _off(name)
+def _check_learners(layers: Layers) -> None:
+    if layers["learners"] == 1:
+        return
+    able = [name for name, entry in AGENTS.items() if entry.shares_batches]
+    if layers["agent"] not in able:
+        raise layers.conflict(["learners"], ["agent"], f"only {and_list(able)} share batches")
+    if layers["learners"] > layers["batch_size"]:
+        raise layers.conflict(["learners"], ["batch_size"], "each learner needs a sample")
 
 
-def _shown(settings: Mapping[str, Any], name: str) -> str:
-    value = settings[name]
-    return flag(name) if isinstance(value, bool | list) else f"{flag(name)} {value}"
+def _fit_support(layers: Layers) -> None:
+    """HL-Gauss learns no return beyond its atoms, so a preset's range follows a higher discount."""
+    settings = DqnSettings.take_from(layers.values)
+    if not isinstance(settings.head, HlGaussHead):
+        return
+    ends = ("value_min", "value_max")
+    discount, atoms = max(settings.discount.values), layers.shown("atoms")
+    cause = "rewards" if settings.rewards == "raw" else "discount"
+    if not layers.is_given(cause):
+        return
+    free = [n for n in ends if layers.rank(n) < layers.rank(cause) and n not in layers.fixed]
+    if settings.rewards == "raw" or discount == 1:
+        if len(free) == len(ends):
+            logger.warning(
+                f"{layers.shown(cause)} puts no bound on returns, but {atoms} learns them only "
+                f"between {layers.shown(*ends)}; widen that range if need be, or pass --atoms 0"
+            )
+        return
+    most = float(round(1 / (1 - discount)))
+    widest = {
+        "value_min": min(layers["value_min"], -most),
+        "value_max": max(layers["value_max"], most),
+    }
+    reason = f"{layers.shown(cause)} allows returns of ±{most:g}, which {atoms} must span"
+    layers.change(cause, reason, pick(widest, free))
 
 
-def _clash(first: str, second: str, reason: str = "") -> BadInputError:
-    return BadInputError(f"{first} and {second} cannot combine{reason}")
+def _fit_history(layers: Layers) -> None:
+    if layers["protocol"] == ATARI_100K and not layers.is_given("max_history"):
+        settings = {name: layers[name] for name in OPTIONS}
+        reason = f"{layers.shown('protocol')} cannot fill a larger replay buffer"
+        layers.change("protocol", reason, {"max_history": atari_100k_history(settings)})

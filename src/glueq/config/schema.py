@@ -1,19 +1,49 @@
-"""`RunConfig`, and the groups of settings that belong to no one role."""
+"""`RunConfig`, the tree of a run's settings, and the sections that belong to no one role."""
 
-import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from glueq.agent.config import PARTS, AgentConfig
-from glueq.agent.registry import AGENTS, AUTO
+import msgspec
+
+from glueq.agent.config import PARTS, AgentSettings, ComputeSettings
+from glueq.agent.registry import AGENTS, AUTO, DEFAULT, settings_of
 from glueq.common.settings import Settings, about
 from glueq.config import presets
-from glueq.environment.settings import AtariSettings
+from glueq.environment.settings import AtariSettings, EnvironmentSettings
 from glueq.experiment.settings import LimitSettings, OutputSettings, ScheduleSettings
 
-FROZEN = "frozen"
-"""The agent that plays a network file, as in `glueq eval`."""
+TOPICS = {
+    "run": "Run",
+    "place": "Files and addresses (not recorded in config.toml)",
+    "schedule": "Schedule",
+    "limit": "Limits (0 for none); without --epochs, a run goes on until it reaches one",
+    "output": "Output",
+    "atari": "Atari",
+    "task": "Your own code",
+    "network": "Network",
+    "learner": "Learner",
+    "augmentation": "Image augmentation",
+    "tightening": "Optimality tightening",
+    "replay": "Replay buffer",
+    "exploration": "Exploration",
+    "compute": "Hardware",
+    "part": "Your own parts of an agent",
+    "ppo": "PPO",
+    "ddpg": "DDPG",
+    "tabular": "Tabular agent",
+    "process": "Processes",
+}
+"""The heading of each topic of `glueq train --help`."""
+
+SHAPE_SETTINGS = (
+    *("network_type", "layer", "phi_length", "dueling", "action_input", "noisy"),
+    *("atoms", "value_min", "value_max", "atom_spacing", "quantiles"),
+    *("normalise_observations", "subtract_background", "keep_colour"),
+    *("network_arg", "encoder_arg"),
+    *(name for entry in AGENTS.values() for name in entry.shape_settings),
+)
+"""The settings that a network file fixes."""
 
 if TYPE_CHECKING:
     from glueq.glue.messages import EnvironmentSetup
@@ -24,7 +54,9 @@ else:
 
 
 class TaskSettings(Settings, frozen=True):
-    """Your own code"""
+    """The environment and the agent that a run joins."""
+
+    topic = "task"
 
     env: Annotated[
         str, about("in place of Atari: a Gymnasium id, file.py:Name, module:Name or classic")
@@ -47,11 +79,13 @@ class TaskSettings(Settings, frozen=True):
 
 
 AGENT_CODE = ("agent", *PARTS)
-"""The settings whose SPECs the agent's process loads."""
+"""The settings whose import paths the agent's process loads."""
 
 
 class RunSettings(Settings, frozen=True):
-    """Run"""
+    """Where a run's other settings and its first weights come from."""
+
+    topic = "run"
 
     preset: Annotated[
         PresetName,
@@ -67,14 +101,15 @@ class RunSettings(Settings, frozen=True):
     seed: Annotated[int, about("fixes the whole run", ge=0)] = 0
     deterministic: Annotated[bool, about("false draws a seed, unless --seed gives one")] = True
     nn_file: Annotated[str, about("go on from this network file, or a run's best")] = ""
-    transfer_from: Annotated[str, about("start from some layers of this network file")] = ""
     experiment_prefix: Annotated[
         str, about("begins the run folder's name; the game's by default")
     ] = ""
 
 
 class ProcessSettings(Settings, frozen=True):
-    """Processes"""
+    """How the roles are spread over processes."""
+
+    topic = "process"
 
     transport: Annotated[
         Literal["zeromq", "in-process"], about("three processes, or all roles in one")
@@ -91,14 +126,16 @@ class ProcessSettings(Settings, frozen=True):
 
 
 class PlaceSettings(Settings, frozen=True):
-    """Files and addresses (not recorded in config.toml)"""
+    """Where a run happens. These are no part of its configuration."""
+
+    topic = "place"
 
     config: Annotated[str, about("a TOML file of settings, which flags override")] = ""
     run_dir: Annotated[str, about("the run's folder; by default a new one under results/")] = ""
     resume: Annotated[
         str, about("a run folder; auto, to start or go on in --run-dir; or a network file")
     ] = ""
-    accept_changed_code: Annotated[bool, about("resume although a SPEC's file changed")] = False
+    accept_changed_code: Annotated[bool, about("resume although your code has changed")] = False
     max_restarts: Annotated[int, about("times to resume when a role dies", ge=0)] = 0
     address: Annotated[str, about("the experiment's tcp://HOST:PORT or ipc://PATH")] = ""
     keys: Annotated[str, about("the folder of keys that an address beyond loopback needs")] = ""
@@ -115,48 +152,66 @@ class PlaceSettings(Settings, frozen=True):
     quiet: Annotated[bool, about("print no progress")] = False
 
 
+def sections_of(agent: str, is_atari: bool) -> tuple[type[Settings], ...]:
+    """Return the types of a `RunConfig`'s fields, in their order."""
+    return (
+        RunSettings,
+        ScheduleSettings,
+        LimitSettings,
+        OutputSettings,
+        AtariSettings if is_atari else EnvironmentSettings,
+        TaskSettings,
+        settings_of(agent),
+        ComputeSettings,
+        ProcessSettings,
+    )
+
+
+ALL_SECTIONS: tuple[type[Settings], ...] = (
+    *sections_of(DEFAULT, is_atari=True),
+    *(entry.settings for entry in AGENTS.values()),
+    PlaceSettings,
+)
+
+
 @dataclasses.dataclass(frozen=True)
 class RunConfig:
-    """Every setting of a run, as `resolve` settled it.
-
-    A setting that does not apply, being Atari's or another agent's, has its default here and is
-    left out of the flat form.
-    """
+    """Every setting that is in force in a run."""
 
     run: RunSettings
-    task: TaskSettings
     schedule: ScheduleSettings
     limits: LimitSettings
     output: OutputSettings
-    atari: AtariSettings  # in any other environment, only `frame_skip` applies
-    agent: AgentConfig
+    environment: EnvironmentSettings
+    task: TaskSettings
+    agent: AgentSettings
+    compute: ComputeSettings
     processes: ProcessSettings
-    _settings: Mapping[str, Any] = dataclasses.field(repr=False)
+    # Where each flat setting came from, in words. One that is missing has its default.
+    sources: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+
+    @classmethod
+    def of_sections(cls, sections: Sequence[type[Settings]], settings: Mapping[str, Any]) -> Self:
+        built: list[Any] = [section.take_from(settings) for section in sections]
+        return cls(*built)
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
-        """From the flat form."""
-        return cls(
-            RunSettings.take_from(settings),
-            TaskSettings.take_from(settings),
-            ScheduleSettings.take_from(settings),
-            LimitSettings.take_from(settings),
-            OutputSettings.take_from(settings),
-            AtariSettings.take_from(settings),
-            AgentConfig.from_settings(settings),
-            ProcessSettings.take_from(settings),
-            copy.deepcopy(dict(settings)),
-        )
+        """Build it from the flat form."""
+        is_atari = "resize_method" in settings or not settings.get("env")
+        return cls.of_sections(sections_of(settings.get("agent", DEFAULT), is_atari), settings)
 
     def to_settings(self) -> dict[str, Any]:
-        """The flat form, which `config.toml` stores and the roles are sent."""
-        return copy.deepcopy(dict(self._settings))
+        """Return the flat form, which `config.toml` stores and the roles are sent."""
+        sections = (each for each in vars(self).values() if isinstance(each, Settings))
+        return {name: value for section in sections for name, value in section.flat().items()}
 
-    def with_rom(self, rom: str | None) -> Self:
-        """With the game as the emulator names it, or with none."""
-        if rom is None:
-            return self.from_settings({k: v for k, v in self._settings.items() if k != "rom"})
-        return self.from_settings({**self._settings, "rom": rom})
+    def with_rom(self, rom: str) -> Self:
+        """Return a copy that names the game as the emulator does, if this is Atari."""
+        if not isinstance(self.environment, AtariSettings):
+            return self
+        environment = msgspec.structs.replace(self.environment, rom=rom)
+        return dataclasses.replace(self, environment=environment)
 
     def environment_setup(
         self, env_ids: list[int], renders: bool = False, verbatim: bool = False

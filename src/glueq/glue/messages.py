@@ -12,7 +12,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 import numpy as np
 
-from glueq.common.settings import Settings
+from glueq.common.schedules import Schedule
+from glueq.common.settings import Settings, about
 from glueq.glue.spaces import Columns, Space
 
 State: TypeAlias = dict[str, Any]
@@ -83,7 +84,7 @@ class TaskSettings(Settings, frozen=True):
     frame_skip: int = 1
     resize_method: str = "scale"
     action_set: str = "minimal"
-    discount: float = 1.0
+    discount: Annotated[Schedule, about("for a task spec", ge=0, le=1)] = Schedule.constant(1.0)
     num_envs: int = 0  # in training
     renders: bool = False
 
@@ -108,6 +109,7 @@ class AgentSetup(msgspec.Struct):
     donor: State | None = None  # the same, to take the settings' `transfer_layers` from
     files: Columns = {}  # the bytes of those that `demonstrations` and `guide` name
     earlier_facts: dict[str, str | int] = {}  # the agent's report in the run being resumed
+    architecture: State = {}  # that of the checkpoint which is about to be restored
 
 
 class AgentReport(msgspec.Struct):
@@ -190,6 +192,7 @@ class Snapshot(msgspec.Struct):
 
     state: State
     chunks: list[str] = []
+    architecture: State = {}  # of the agent's network, which its next `init` is given back
 
 
 class Chunk(msgspec.Struct):

@@ -44,8 +44,8 @@ def opening(
             f"{facts.get('kernels', 'torch')} kernels, "
             f"{facts['threads']} thread{'s' * (facts['threads'] != 1)}"
         )
-        if config.agent.compute.learners > 1:
-            lines["Device"] += f" among {config.agent.compute.learners} learners"
+        if config.compute.learners > 1:
+            lines["Device"] += f" among {config.compute.learners} learners"
     else:
         lines["Agent"] = f"{config.task.agent}, seed {config.run.seed}"
     going_on = f", going on from step {position.step:,}" if position.step else ""

@@ -11,11 +11,11 @@ import msgspec
 
 from glueq.cli.flags import CLASSIC_PLACE
 from glueq.common.errors import BadInputError, DivergedError
-from glueq.common.notices import logger
-from glueq.common.settings import flag
+from glueq.common.notices import deferred_notices, logger
+from glueq.common.settings import flag, names_in
 from glueq.common.stopping import StopRequest
 from glueq.common.user_code import names_code
-from glueq.config.options import OPTIONS, names_in, read_settings
+from glueq.config.options import OPTIONS
 from glueq.config.schema import PlaceSettings
 from glueq.experiment.classic import ClassicExperiment, ClassicRecords
 from glueq.experiment.progress import Position
@@ -36,12 +36,11 @@ from glueq.launch.startup import start
 from glueq.launch.training import check_outputs, create_store
 from glueq.progress import Display, TrainingProgress, open_display
 from glueq.storage.agent_files import read_agent_files
-from glueq.storage.config_file import read_config
 from glueq.storage.files import WriteError, writing
 from glueq.storage.network_file import NetworkFile, read_network, write_network
 
 _FAR_AGENT = AgentDescription(CLASSIC, single_copy=True, classic=True)
-_COPY_SETTINGS = ("num_envs", "copy_groups", "test_envs", "env_processes", "process_per_copy")
+_PARALLEL_SETTINGS = ("num_envs", "copy_groups", "test_envs", "env_processes", "process_per_copy")
 _ENVIRONMENT_SETTINGS = ("rom", "env_arg", "wrapper")
 _NATIVE_SCHEDULE = (
     *("episodes_per_epoch", "test_episodes", "test_every", "test_after"),
@@ -60,21 +59,17 @@ def join(role: str, place: PlaceSettings, stop: StopRequest) -> Iterator[Connect
         raise BadInputError("--address and --keys are for glueq's own glue, not for --classic")
     address = dialling_address(place.glue_host, place.glue_port)
     if not place.quiet:
-        logger.warning(f"the {role} is connecting to the classic glue on {address}")
+        logger.info(f"the {role} is connecting to the classic glue on {address}")
     with contextlib.closing(dial(address, role, stop)) as connection:
         yield connection
 
 
 def classic_request(flags: Mapping[str, Any], has_environment: bool = False) -> Request:
     """A role's request. A `--config` may be any run's: what cannot apply to it is ignored."""
-    given = dict(flags)
-    if config := given.pop("config", ""):
-        ignored = _COPY_SETTINGS + (() if has_environment else _ENVIRONMENT_SETTINGS)
-        saved = read_settings(read_config(Path(config)), config)
-        given = {name: value for name, value in saved.items() if name not in ignored} | given
-    if given.get("resume"):
+    if flags.get("resume"):
         raise BadInputError("under someone else's glue there are no checkpoints to --resume")
-    return make_request(given if has_environment else given | {"env": CLASSIC})
+    ignored = ("resume", *_PARALLEL_SETTINGS, *(() if has_environment else _ENVIRONMENT_SETTINGS))
+    return make_request(flags if has_environment else {**flags, "env": CLASSIC}, ignored=ignored)
 
 
 def run_environment(flags: Mapping[str, Any], stop: StopRequest) -> None:
@@ -90,7 +85,8 @@ def run_environment(flags: Mapping[str, Any], stop: StopRequest) -> None:
 
     try:
         # So that a mistake shows here and now, not when the other two roles have come.
-        request.resolve(environment.describe(), _FAR_AGENT)
+        with deferred_notices():
+            request.resolve(environment.describe(), _FAR_AGENT)
         with (
             open_screen(request.output, environment) as screen,
             join("environment", request.place, stop) as connection,
@@ -120,8 +116,9 @@ def run_experiment(flags: Mapping[str, Any], stop: StopRequest) -> None:
         open_display(request.place.quiet) as display,
     ):
         task = views.first_look(*glue.call(Op.RL_INIT))
-        config = request.resolve(task, _FAR_AGENT)
-        frames_per_step = config.atari.frame_skip
+        in_steps = request.with_settings(episodes_per_epoch=0, test_episodes=0)
+        config = in_steps.resolve(task, _FAR_AGENT)
+        frames_per_step = config.environment.frame_skip
         ClassicExperiment(glue, config.schedule, frames_per_step, TrainingProgress(display)).run()
         glue.call(Op.RL_CLEANUP)
 

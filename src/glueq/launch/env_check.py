@@ -7,6 +7,7 @@ from glueq.agent import registry
 from glueq.agent.networks import layouts
 from glueq.agent.registry import AUTO
 from glueq.common.errors import BadInputError
+from glueq.common.notices import deferred_notices
 from glueq.common.terminal import counted
 from glueq.config.schema import RunConfig
 from glueq.environment import checker
@@ -36,7 +37,8 @@ def check_environment(request: Request) -> Iterator[Finding]:
     environment = UserEnvironment(factory, named.single_instance)
     with contextlib.ExitStack() as resources:
         resources.callback(environment.cleanup)
-        config = request.resolve(environment.describe(), AgentDescription(AUTO))
+        with deferred_notices():  # they are about a run
+            config = request.resolve(environment.describe(), AgentDescription(AUTO))
         task = environment.init(config.environment_setup([0]))
         spaces = f"observations {describe(task.observations)}; actions {describe(task.actions)}"
         yield Finding("ok", "task", f"{task.name}; {spaces}")
@@ -50,10 +52,10 @@ def check_environment(request: Request) -> Iterator[Finding]:
 
 
 def _agent(task: Task, config: RunConfig) -> Iterator[Finding]:
+    entry = registry.entry_of(config.task.agent)
     try:
-        architecture = registry.load(registry.entry_of(config.task.agent).plan)(
-            task, config.to_settings()
-        )
+        architecture = registry.load(entry.plan)(task, config.agent)
+        registry.load(entry.check_memory)(architecture, config.agent)
     except BadInputError as error:
         text, _, change = str(error).partition("; ")
         yield Finding("problem", "agent", text, change or "make the space smaller (--wrapper)")
@@ -61,9 +63,7 @@ def _agent(task: Task, config: RunConfig) -> Iterator[Finding]:
     agent = config.task.agent
     text = f"{agent}, preset {config.run.preset}, network {layouts.summarise(architecture)}"
     actions = (
-        f", {counted(architecture.actions, 'action')}"
-        if registry.entry_of(agent).family == registry.DEFAULT
-        else ""
+        f", {counted(architecture.actions, 'action')}" if entry.family == registry.DEFAULT else ""
     )
     yield Finding("ok", "agent", text + actions)
     parts = leaves(task.observations)

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from glueq.agent.registry import entry_of
 from glueq.agent.tabular.config import PLAY_POLICY, RETURN_METRIC, TabularSettings
 from glueq.common.stopping import StopRequest
 from glueq.experiment.evaluation import EvaluationPhase, standard_error
@@ -28,17 +27,16 @@ def export_if_tabular(
     glue: Glue, started: Started, folder: Path | None, stop: StopRequest, say: Callable[[str], None]
 ) -> None:
     """Score a table's two policies and write them. A run stopped here repeats it on resuming."""
-    config = started.config
-    if not entry_of(config.task.agent).is_tabular or folder is None:
+    own = started.config.agent
+    if not isinstance(own, TabularSettings) or folder is None:
         return
-    settings = config.to_settings()
-    own, means = TabularSettings.take_from(settings), {}
+    settings, means = started.config.to_settings(), {}
     scores: dict[str, float | None] = {}
     episodes = f"{own.evaluation_episodes:,} episode{'s' * (own.evaluation_episodes != 1)}"
     say(f"Scoring each policy by its discounted return over {episodes}")
     for policy, key in _KEYS.items():
         glue.agent.message(f"{PLAY_POLICY} {policy}")
-        returns = _discounted_returns(glue, started, own.evaluation_episodes, stop, say)
+        returns = _discounted_returns(glue, started, own, stop, say)
         mean, error = statistics.fmean(returns), standard_error(returns)
         scores |= {f"{key}_performance": mean, f"{key}_standard_error": error}
         means[f"{policy} policy"] = mean
@@ -65,16 +63,22 @@ def export_if_tabular(
 
 
 def _discounted_returns(
-    glue: Glue, started: Started, episodes: int, stop: StopRequest, say: Callable[[str], None]
+    glue: Glue,
+    started: Started,
+    own: TabularSettings,
+    stop: StopRequest,
+    say: Callable[[str], None],
 ) -> list[float]:
-    config, discount = started.config, started.config.agent.learner.discount
+    config, discount = started.config, own.discount
     frame_cap = config.schedule.test_frame_cap
     if discount < 1:
         steps = math.log(_NEGLIGIBLE_WEIGHT) / math.log(discount) if discount else 1
-        frame_cap = min(frame_cap, math.ceil(steps) * config.atari.frame_skip)
+        frame_cap = min(frame_cap, math.ceil(steps) * config.environment.frame_skip)
     for env_id in started.test_env_ids:
         glue.abandon(env_id)  # a limit may have ended the run in the middle of a game
-    phase = EvaluationPhase(glue, started.test_env_ids, frame_cap, episode_budget=episodes)
+    phase = EvaluationPhase(
+        glue, started.test_env_ids, frame_cap, episode_budget=own.evaluation_episodes
+    )
     returns: list[float] = []
     totals, weights = collections.defaultdict[int, float](float), dict[int, float]()
     reported_at = time.monotonic()

@@ -6,23 +6,24 @@ resume. `Request.resolve` is the second, once the roles have said what they are.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, ParamSpec, Self
 
-from glueq.agent.registry import AUTO, likely_preset
+from glueq.agent.registry import AUTO, FROZEN, likely_preset
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
-from glueq.common.notices import collected_notices, logger
-from glueq.common.settings import flag
+from glueq.common.notices import deferred_notices, logger
+from glueq.common.settings import flag, names_in
 from glueq.config import inheritance
+from glueq.config.files import read_settings_file, saved_settings
 from glueq.config.inheritance import completed
-from glueq.config.options import is_a_runs_config, names_in, pick, read_settings
-from glueq.config.resolve import hiding, preset_values, resolve
+from glueq.config.options import fold_schedules, pick, read_settings
+from glueq.config.resolve import preset_values, resolve
 from glueq.config.schema import (
     AGENT_CODE,
-    FROZEN,
     PlaceSettings,
     ProcessSettings,
     RunConfig,
@@ -35,11 +36,9 @@ from glueq.glue.messages import AgentDescription, Task
 from glueq.launch import resume
 from glueq.launch.roles import registration_as_json
 from glueq.storage import agent_files, run_folder
-from glueq.storage.config_file import read_config
 from glueq.storage.network_file import NetworkFile, or_shipped, read_network, resolve_network_path
 
 _P = ParamSpec("_P")
-_TRANSFER = ("transfer_from", "transfer_layers", "freeze_transferred", "rotate_kernels")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +51,9 @@ class Request:
     place: PlaceSettings
     network: NetworkFile | None = None
     resumed: resume.Resumption | None = None
-    notices: tuple[str, ...] = ()  # logged once the roles have started: an error stands alone
+    from_file: frozenset[str] = frozenset()  # those of `given` that no flag overrides
+    # They are logged once the roles have started, so that an error stands alone.
+    notices: tuple[logging.LogRecord, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("given", "inherited", "objects"):
@@ -86,7 +87,7 @@ class Request:
 
     @property
     def agent_code(self) -> dict[str, Any]:
-        """What `make_agent` needs: SPECs or Python objects, and the agent's arguments."""
+        """What `make_agent` needs: import paths or Python objects, and the agent's arguments."""
         return pick({**self.given, **self.objects}, (*AGENT_CODE, "agent_arg"))
 
     def leaves_open(self, name: str) -> bool:
@@ -104,11 +105,12 @@ class Request:
         """The run's config for those roles. Without `agent`, for the one that it would start."""
         name = self.task.agent
         agent = agent or AgentDescription(name, single_copy=user_code.names_code(name))
-        return resolve(self.given, self.inherited, task, agent)
+        return resolve(self.given, self.inherited, task, agent, from_file=self.from_file)
 
     def with_settings(self, **settings: Any) -> Self:
         """A request in which those settings were given too."""
-        return dataclasses.replace(self, given={**self.given, **settings})
+        given, from_file = {**self.given, **settings}, self.from_file.difference(settings)
+        return dataclasses.replace(self, given=given, from_file=from_file)
 
 
 class Counts(NamedTuple):
@@ -122,7 +124,7 @@ class Counts(NamedTuple):
 def _keeping_notices(make: Callable[_P, Request]) -> Callable[_P, Request]:
     @functools.wraps(make)
     def make_quietly(*arguments: _P.args, **keywords: _P.kwargs) -> Request:
-        with collected_notices() as notices:
+        with deferred_notices() as notices:
             request = make(*arguments, **keywords)
         return dataclasses.replace(request, notices=tuple(notices))
 
@@ -130,17 +132,21 @@ def _keeping_notices(make: Callable[_P, Request]) -> Callable[_P, Request]:
 
 
 @_keeping_notices
-def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = None) -> Request:
-    """From checked flags. A Python caller passes `objects`, even if it has none."""
-    given, saved = dict(flags), {}
-    if config := given.get("config"):
-        saved = read_settings(read_config(Path(config)), config)
-        replaced = hiding(flags)
-        if flags.get("nn_file"):  # in place of the config's way to get first weights
-            replaced |= set(_TRANSFER)
-        if flags.get("max_steps") and is_a_runs_config(saved):  # which lists epochs in any case
-            replaced.add("epochs")
-        given = {name: value for name, value in saved.items() if name not in replaced} | given
+def make_request(
+    flags: Mapping[str, Any],
+    objects: Mapping[str, Any] | None = None,
+    ignored: Collection[str] = (),
+) -> Request:
+    """From checked flags. A Python caller passes `objects`, even if it has none.
+
+    Whatever a `--config` says of the settings in `ignored` is left out.
+    """
+    flags, path = fold_schedules(flags), flags.get("config")
+    saved, is_stored = read_settings_file(path) if path else ({}, False)
+    if is_stored and any(map(flags.get, names_in(LimitSettings))):
+        ignored = {*ignored, "epochs"}  # it lists them even if nobody chose them
+    saved = {name: value for name, value in saved.items() if name not in ignored}
+    given = saved | flags
     place = PlaceSettings.take_from(given)
     given = {name: value for name, value in given.items() if name not in names_in(PlaceSettings)}
     given = with_absolute_paths(given)
@@ -149,7 +155,7 @@ def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = N
 
     target = resume.resume_target(place)
     if target is not None and target.is_dir():
-        if run_folder.holds_run(target) and not resume.saved_settings(target).get("env"):
+        if run_folder.holds_run(target) and not saved_settings(target).get("env"):
             _take_atari_id(given)
         resumed = resume.plan(target, given, place.accept_changed_code)
         given, network = dict(resumed.settings), resumed.first_network
@@ -164,12 +170,13 @@ def make_request(flags: Mapping[str, Any], objects: Mapping[str, Any] | None = N
             network, inherited = _start_from_network(given, Path(given["nn_file"]))
         else:
             # A run's own config.toml has an Atari id only if Gymnasium played it.
-            if not (is_a_runs_config(saved) and flags.keys().isdisjoint(("env", "rom"))):
+            if not (is_stored and flags.keys().isdisjoint(("env", "rom"))):
                 inherited = _take_atari_id(given)
             if given.get("transfer_from"):
                 inherited |= inheritance.settings_for_transfer(given)
     objects = {} if objects is None else _only_here(given) | dict(objects)
-    return _checked(Request(given, inherited, objects, place, network, resumed))
+    from_file = frozenset(given if resumed else saved.keys() - flags.keys())
+    return _checked(Request(given, inherited, objects, place, network, resumed, from_file))
 
 
 @_keeping_notices
@@ -185,7 +192,7 @@ def request_to_play(path: Path, flags: Mapping[str, Any], test_envs: int) -> Req
 
 
 def _only_here(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings whose SPECs no other process can load, so that their role must run in this."""
+    """The settings whose code no other process can load, so that their role must run in this."""
     found = {}
     for name in ("env", "wrapper", *AGENT_CODE):
         given = settings.get(name) or []
@@ -204,15 +211,15 @@ def _start_from_network(given: dict[str, Any], path: Path) -> tuple[NetworkFile,
     task = network.task
     implied = _take_atari_id(given) if task is None or task.kind == "atari" else {}
     if path.is_dir() and run_folder.holds_run(path) and not {"env", "rom"} & given.keys():
-        # The user named this folder, so its SPECs may be loaded.
-        own = pick(resume.saved_settings(path), ("env", "wrapper", "single_instance"))
+        # The user named this folder, so its import paths may be loaded.
+        own = pick(saved_settings(path), ("env", "wrapper", "single_instance"))
         if given.get("waive_wrappers"):
             own.pop("wrapper", None)
         if own.get("env") and not own["env"].startswith(user_code.EXTERNAL):
             given |= resume.with_kept_code(path, own) | given
     module = network.architecture.module
     if module and path.is_dir() and run_folder.holds_run(path):
-        own = pick(resume.saved_settings(path), [module.setting])
+        own = pick(saved_settings(path), [module.setting])
         if not own[module.setting].startswith(user_code.EXTERNAL):
             given |= resume.with_kept_code(path, own) | given
     given |= inheritance.environment_of(network, given)
@@ -247,20 +254,22 @@ def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _checked(request: Request) -> Request:
     given, task = request.given, request.task
-    if task.env and "rom" in given and not request.resumed:
+    if task.env and given.get("rom") and not request.resumed:
         raise BadInputError("--rom and --env both name the environment; choose one")
     if not task.env and (task.env_arg or task.wrapper) and not request.place.address:
         raise BadInputError("--env-arg and --wrapper need --env")
-    is_one_copy = task.single_instance or user_code.names_code(task.agent)
-    if request.processes.process_per_copy and not is_one_copy:
+    has_one_env = task.single_instance or user_code.names_code(task.agent)
+    if request.processes.process_per_copy and not has_one_env:
         num_envs, test_envs, _ = request.likely_counts()
+        if request.processes.env_processes != (processes := num_envs + test_envs):
+            logger.info(f"--process-per-copy makes --env-processes {processes}")
         request = request.with_settings(
-            num_envs=num_envs, test_envs=test_envs, env_processes=num_envs + test_envs
+            num_envs=num_envs, test_envs=test_envs, env_processes=processes
         )
     in_process = request.processes.transport == "in-process" or "env" in request.objects
     if request.processes.env_processes > 1 and in_process:
         raise BadInputError(
-            "several environment processes need --transport zeromq, and a SPEC in place of "
+            "several environment processes need --transport zeromq, and an import path in place of "
             "a Python object"
         )
     if request.place.glue_port is not None and CLASSIC not in (task.env, task.agent):
@@ -298,7 +307,7 @@ def _take_atari_id(given: dict[str, Any]) -> dict[str, Any]:
     for name, value in read_settings(settings, "--env-arg").items():
         if given.setdefault(name, value) != value:
             raise BadInputError(f"{flag(name)} is {given[name]}, but --env-arg makes it {value}")
-    logger.warning(
+    logger.info(
         f"{given.pop('env')} is played as --rom {named.game}, with glueq's Atari preprocessing"
     )
     given.pop("env_arg", None)

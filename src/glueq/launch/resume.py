@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from glueq.agent.config import ComputeSettings
+from glueq.agent.registry import settings_of
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
-from glueq.common.settings import flag
+from glueq.common.settings import flag, names_in
 from glueq.common.terminal import command_line
 from glueq.common.user_code import Source, source_file, source_of
+from glueq.config.files import checked_stored, saved_settings, with_whole_recipe
 from glueq.config.inheritance import game_of_folder
-from glueq.config.options import OPTIONS, names_in, pick, read_settings
+from glueq.config.options import OPTIONS, pick
 from glueq.config.resolve import epochs_for_limits, preset_epochs
 from glueq.config.schema import AGENT_CODE, PlaceSettings, ProcessSettings
-from glueq.experiment.settings import LimitSettings
+from glueq.experiment.settings import LimitSettings, ScheduleSettings
 from glueq.storage import run_folder
 from glueq.storage.network_file import NetworkFile, read_network
 
@@ -30,7 +32,7 @@ CHANGEABLE = {
     *names_in(ComputeSettings, ProcessSettings),
     "rom",  # it has many spellings, so the environment's answer is compared instead
 }
-_SPEC_SETTINGS = ("env", "wrapper", *AGENT_CODE)
+_CODE_SETTINGS = ("env", "wrapper", *AGENT_CODE)
 
 
 @dataclasses.dataclass
@@ -62,24 +64,23 @@ def resume_target(place: PlaceSettings) -> Path | None:
     return path
 
 
-def saved_settings(path: Path) -> dict[str, Any]:
-    """The checked settings of a run folder's `config.toml`."""
-    return read_settings(run_folder.read_settings(path), str(path / run_folder.CONFIG_NAME))
-
-
 def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Resumption:
     """Check `given` and the user's code against the run at `path`. Nothing is written."""
     if not run_folder.holds_run(path):
         raise _not_resumable(path, given)
     record, config = run_folder.read_record(path), saved_settings(path)
-    saved = _used_settings(path) or config
+    saved = with_whole_recipe(_used_settings(path) or config)
     given = _edits(path, config, saved) | dict(given)
     settings = {
         name: each for name, each in saved.items() if name in config or name not in CHANGEABLE
     }
+    possible = names_in(ScheduleSettings, settings_of(saved["agent"]))
     for name, value in given.items():
         if _may_change(name, value, saved):
             settings[name] = value
+        elif name not in saved and (name in possible or not value):
+            if value:  # the command that began the run may have had it too
+                logger.warning(f"{flag(name)} has no effect in the run in {path}")
         elif not _agrees(name, value, saved.get(name)):
             raise BadInputError(
                 f"{flag(name)} {value!s:.200} conflicts with the run in {path}, whose {name} is "
@@ -90,7 +91,7 @@ def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Res
     finished = bool(record.get("finished")) and all(
         settings.get(name) == saved.get(name) for name in _ENDINGS
     )
-    specs = pick(settings, _SPEC_SETTINGS)
+    specs = pick(settings, _CODE_SETTINGS)
     if not finished:
         if saved.get("write") == "logs":
             raise BadInputError(f"--resume needs a checkpoint, but {path} had --write logs")
@@ -104,7 +105,7 @@ def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Res
             )
         copies = path.resolve() / run_folder.CODE_FOLDER_NAME
         if any(source.file.is_relative_to(copies) for source in sources.values()):
-            logger.warning("a SPEC's file is gone, so the run folder's copy of it is used")
+            logger.warning("a file of your code is gone, so the run folder's copy of it is used")
         settings = located
     first = path / run_folder.FIRST_NETWORK_NAME
     first_network = read_network(first) if settings.get("nn_file") and not finished else None
@@ -112,13 +113,13 @@ def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Res
 
 
 def source_files(settings: Mapping[str, Any]) -> dict[str, Source]:
-    """The files behind each SPEC, by the name under which a run folder keeps their copies."""
+    """The files behind each import path, by the name under which a run folder keeps them."""
     found = ((label, source_of(spec)) for label, spec in _specs(settings).items())
     return {label: source for label, source in found if source is not None}
 
 
 def with_kept_code(path: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings, with each SPEC whose file is gone pointing at where it now is, or its copy."""
+    """The settings, with each file of code that is gone replaced by its new place or its copy."""
     specs = _specs(settings)
     for label, spec in specs.items():
         kept = run_folder.kept_file(path, label)
@@ -152,8 +153,8 @@ def _moved_file(run: Path, place: str, kept: Path) -> Path | None:
 
 
 def _used_settings(path: Path) -> dict[str, Any]:
-    used = pick(run_folder.read_used_settings(path) or {}, OPTIONS)
-    return read_settings(used, str(path / run_folder.RECORD_NAME), stored=True)
+    used = pick(run_folder.read_used_settings(path), OPTIONS)
+    return checked_stored(used, str(path / run_folder.RECORD_NAME))
 
 
 def _edits(path: Path, config: Mapping[str, Any], used: Mapping[str, Any]) -> dict[str, Any]:
@@ -172,7 +173,7 @@ def _edits(path: Path, config: Mapping[str, Any], used: Mapping[str, Any]) -> di
 
 
 def _may_change(name: str, value: Any, saved: Mapping[str, Any]) -> bool:
-    return name in CHANGEABLE or (name in _SPEC_SETTINGS and _same_code(value, saved.get(name)))
+    return name in CHANGEABLE or (name in _CODE_SETTINGS and _same_code(value, saved.get(name)))
 
 
 def _epochs_for_new_limits(

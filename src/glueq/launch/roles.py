@@ -9,14 +9,14 @@ from typing import Any
 
 from glueq.agent.config import user_parts_in
 from glueq.agent.factory import make_built_in
-from glueq.agent.registry import AUTO
+from glueq.agent.registry import AUTO, FROZEN
 from glueq.common.errors import BadInputError, PeerLostError, StoppedError
 from glueq.common.isolation import shielded_subprocesses
 from glueq.common.notices import logger
 from glueq.common.settings import flag
 from glueq.common.stopping import StopRequest
 from glueq.common.user_code import names_code
-from glueq.config.schema import FROZEN, PlaceSettings
+from glueq.config.schema import PlaceSettings
 from glueq.glue.classic.views import CLASSIC
 from glueq.glue.messages import RoleName
 from glueq.glue.roles import BatchAgent, BatchEnvironment, Role
@@ -89,7 +89,7 @@ def serve_role(
                 return error.exit_status
     with stop.on_signals(), shielded_subprocesses():
         role = make_role()  # so that a mistake shows here and now
-        logger.warning(f"the {name} is connecting to {place.address}")
+        logger.info(f"the {name} is connecting to {place.address}")
         goodbye = serve(name, lambda: role, place.address, stop, place.keys)
     if goodbye.reason:
         logger.warning(f"{goodbye.reason}")

@@ -1,9 +1,11 @@
 """RL_init: ask the peers what they are, settle the settings, and initialise both."""
 
 import dataclasses
+import functools
 
+from glueq.agent.registry import AGENTS, load
 from glueq.common.errors import BadInputError
-from glueq.common.notices import logger
+from glueq.common.notices import deferred_notices, logger
 from glueq.config.protocols import ATARI_100K, departure_from_atari_100k, protocol_name
 from glueq.config.schema import RunConfig
 from glueq.glue.machine import Glue
@@ -17,6 +19,8 @@ from glueq.glue.messages import (
 )
 from glueq.launch.request import Request
 from glueq.storage.agent_files import read_agent_files
+from glueq.storage.checkpoints import Checkpoint
+from glueq.storage.migrations import Planner, architecture_of
 from glueq.storage.network_file import read_network
 
 
@@ -34,14 +38,16 @@ class Started:
 def start(
     request: Request,
     glue: Glue,
-    from_checkpoint: bool = False,
+    checkpoint: Checkpoint | None = None,
     training: bool = True,
     renders: bool = False,
 ) -> Started:
     """Resolve the config and initialise both roles. With `renders`, the environment can draw."""
     raw_task, agent = glue.environment.describe(), glue.agent.describe()
-    config = request.resolve(raw_task, agent)
-    if agent.single_copy and (config.run.nn_file or config.run.transfer_from):
+    with deferred_notices() as changes:
+        config = request.resolve(raw_task, agent)
+    donor_path = config.to_settings().get("transfer_from")
+    if agent.single_copy and (config.run.nn_file or donor_path):
         raise BadInputError(f"the agent {agent.name} cannot start from a network file")
 
     training_envs = config.schedule.num_envs if training else 0
@@ -50,7 +56,7 @@ def start(
     env_ids = sorted({*range(training_envs), *test_env_ids})
     renders = renders or (training and config.output.keep_video)
     task = glue.init_environment(config.environment_setup(env_ids, renders, agent.classic))
-    config = config.with_rom(task.name if task.action_codes else None)  # the old ALE names no game
+    config = config.with_rom(task.name if task.action_codes else "")  # the old ALE names no game
 
     earlier = request.resumed.record if request.resumed else {}
     if task.action_codes and earlier.get("environment", task.name) != task.name:
@@ -58,7 +64,9 @@ def start(
             f"--rom {task.name} conflicts with the run, whose rom is {earlier['environment']}"
         )
     settings = config.to_settings()
-    needs_donor = config.run.transfer_from and not from_checkpoint
+    architecture = {}
+    if checkpoint and not request.network:
+        architecture = architecture_of(checkpoint.states, earlier, task, _planner(config))
     report = glue.init_agent(
         AgentSetup(
             settings,
@@ -66,15 +74,18 @@ def start(
             task,
             training_envs,
             network=request.network.to_state() if request.network else None,
-            donor=read_network(config.run.transfer_from).to_state() if needs_donor else None,
-            files={} if from_checkpoint else read_agent_files(settings, task),
-            earlier_facts=earlier.get("agent", {}) if from_checkpoint else {},
+            donor=read_network(donor_path).to_state() if donor_path and not checkpoint else None,
+            files={} if checkpoint else read_agent_files(settings, task),
+            earlier_facts=earlier.get("agent", {}) if checkpoint else {},
+            architecture=architecture,
         )
     )
-    if request.network and not from_checkpoint:
+    if request.network and not checkpoint:
         played = range(training_envs) if training else test_env_ids
         _restore_wrappers(request, glue, task, list(played), training)
-    for text in (*request.notices, *report.notices):
+    for record in (*request.notices, *changes):
+        logger.handle(record)
+    for text in report.notices:
         logger.warning(text)
     if training and task.left_out:
         logger.warning(task.left_out_notice())
@@ -88,6 +99,14 @@ def start(
         reason = departure_from_atari_100k(settings)
         logger.warning(f"the run's score will be no Atari-100k score, since {reason}")
     return Started(config, task, report, test_env_ids, protocol)
+
+
+def _planner(config: RunConfig) -> Planner | None:
+    """Return what plans the agent's network for a task, if the agent has a network."""
+    entry = AGENTS.get(config.task.agent)
+    if entry is None or not entry.plan:
+        return None
+    return functools.partial(load(entry.plan), settings=config.agent)
 
 
 def _restore_wrappers(

@@ -9,7 +9,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from glueq.agent.registry import entry_of
+from glueq.agent.config import AgentSettings, NetworkAgentSettings
+from glueq.agent.tabular.config import TabularSettings
 from glueq.common import user_code
 from glueq.common.errors import BadInputError, GlueqError, StoppedError
 from glueq.common.interfaces import Callback
@@ -36,7 +37,7 @@ from glueq.launch.startup import Started, start
 from glueq.progress import TrainingProgress, open_display
 from glueq.run import Run
 from glueq.storage import run_folder
-from glueq.storage.checkpoints import DamagedCheckpointError, Manifest
+from glueq.storage.checkpoints import Checkpoint, DamagedCheckpointError
 from glueq.storage.log_record import write_waiting_rows
 from glueq.storage.run_folder import RunFolder, RunStore, epoch_networks
 from glueq.trackers.tracking import catch_up, require_extras, trackers_of, tracking
@@ -67,12 +68,19 @@ def create_store(request: Request, started: Started) -> RunStore:
         folder = RunFolder.create(Path(request.place.run_dir))
     else:
         name = re.sub(r"[^\w.-]+", "-", re.split("[:/]", started.task.name)[-1]) or "run"
-        learner, learns = config.agent.learner, entry_of(config.task.agent).settings
-        numbers = (learner.learning_rates()(0), learner.discount_at(0)) if learns else (0, 0)
-        folder = RunFolder.create_named(config.run.experiment_prefix or name, *numbers)
+        folder = RunFolder.create_named(
+            config.run.experiment_prefix or name, *_first_rates(config.agent)
+        )
     if config.output.write == "logs":
         folder.write_logs_only()
     return folder
+
+
+def _first_rates(agent: AgentSettings) -> tuple[float, float]:
+    """Return the first learning rate and discount, which deep_q_rl puts in a folder's name."""
+    if isinstance(agent, NetworkAgentSettings):
+        return agent.optimizer.learning_rate(0), agent.discount_at(0)
+    return (agent.learning_rate, agent.discount) if isinstance(agent, TabularSettings) else (0, 0)
 
 
 def best_episode_video(
@@ -147,7 +155,7 @@ def _run_alone(request: Request, stop: StopRequest) -> None:
         raise BadInputError("glueq experiment needs --address, such as tcp://127.0.0.1:5555")
 
     def listening(address: str) -> None:
-        logger.warning(f"waiting for the other roles on {address}")
+        logger.info(f"waiting for the other roles on {address}")
 
     endpoint = Endpoint(request.place.address, request.place.keys)
     with peers.connect(request, stop, endpoint, listening) as glue:
@@ -181,7 +189,7 @@ def run_experiment(
         if request.resumed:
             folder = resources.enter_context(contextlib.closing(RunFolder(request.resumed.path)))
             checkpoint = _checkpoint_to_resume(folder, request)
-        started = start(request, glue, from_checkpoint=checkpoint is not None)
+        started = start(request, glue, checkpoint)
         stop.raise_if_requested()
         config, task = started.config, started.task
         if folder is not None and config.output.write == "logs":
@@ -235,7 +243,7 @@ def run_experiment(
     return Run(store.path, store if store.checkpoints is None else None)
 
 
-def _checkpoint_to_resume(folder: RunFolder, request: Request) -> Manifest | None:
+def _checkpoint_to_resume(folder: RunFolder, request: Request) -> Checkpoint | None:
     try:
         checkpoint = newest_sound_checkpoint(folder)
     except DamagedCheckpointError as damage:
@@ -264,7 +272,8 @@ def _describe_run(
 ) -> dict[str, Any]:
     """Write what a resume needs. `config.toml` comes last: it makes the folder a run."""
     settings = started.config.to_settings() | (request.resumed.specs if request.resumed else {})
-    record = {
+    earlier = request.resumed.record if request.resumed else {}
+    record = {name: each for name, each in earlier.items() if name != "totals"} | {
         "finished": False,
         "first_step": first_step,
         "environment": started.task.name,

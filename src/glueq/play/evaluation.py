@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from glueq.agent.registry import softmax_beta
+from glueq.agent.deploy.config import FrozenSettings
 from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.config.protocols import plays_the_published_game
@@ -121,6 +121,7 @@ def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluati
                 screen.update(played.env_ids[0])
 
     started, config = play.started, play.started.config
+    assert isinstance(config.agent, FrozenSettings)
     games, compares = (
         play.games,
         started.protocol and plays_the_published_game(config.to_settings()),
@@ -133,8 +134,8 @@ def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluati
         human_normalised=evaluation.human_normalised(started.task.name, mean) if compares else None,
         environment=started.task.name,
         protocol=started.protocol or None,
-        test_epsilon=config.agent.exploration.test_epsilon,
-        softmax_beta=softmax_beta(config.to_settings()),
+        test_epsilon=config.agent.test_epsilon,
+        softmax_beta=config.agent.policy.test_beta,
         seed=config.run.seed,
         episodes=len(games),
         capped_episodes=sum(game.capped for game in games),

@@ -198,7 +198,7 @@ def record(
         else:
             play, keyboard = resources.enter_context(playing(network, flags)), None
         task, config = play.started.task, play.started.config
-        header, steps, episodes = Header(task=task, frame_skip=config.atari.frame_skip), 0, 0
+        header, steps, episodes = Header(task=task, frame_skip=config.environment.frame_skip), 0, 0
         writer: DemonstrationWriter | MinariWriter
         if own.minari:
             player = "a network of glueq's" if network else "the keyboard"

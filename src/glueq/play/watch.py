@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
+from glueq.agent.dqn.config import DqnSettings
 from glueq.analysis.dashboard import Dashboard, Moment, Valuation
 from glueq.analysis.video import VideoWriter
 from glueq.analysis.window import Window
@@ -19,16 +19,14 @@ from glueq.common.errors import BadInputError, StoppedError
 from glueq.common.notices import logger
 from glueq.config.commands import WatchSettings
 from glueq.config.options import pick
+from glueq.config.resolve import preset_values
 from glueq.environment.grid_layout import layout_of
 from glueq.glue.messages import Q_VALUES
 from glueq.glue.spaces import Box, Discrete, NumberedActions, image_layout, leaves
 from glueq.play.evaluation import Evaluator, NetworkEvaluator, playing
 
 _MOVES = {(-1, 0): "up", (1, 0): "down", (0, 1): "right", (0, -1): "left"}
-_VALUATION_SETTINGS = (
-    *("discount", "discount_schedule", "reset_interval", "reset_count"),
-    *("rewards", "death_ends_episode"),
-)
+_VALUATION_SETTINGS = ("discount", "reset_interval", "reset_count", "rewards", "death_ends_episode")
 
 
 def moments(
@@ -71,11 +69,11 @@ def action_names(play: Evaluator) -> list[str]:
 
 def valuation_of(play: NetworkEvaluator) -> Valuation:
     """How the network's training valued rewards. A protocol changes only the play."""
-    # A file from before there were schedules must not get the preset's.
-    trained = {"discount_schedule": ""} | pick(play.network.settings, _VALUATION_SETTINGS)
-    learner = msgspec.structs.replace(play.started.config.agent.learner, **trained)
-    discount = learner.discount_at(play.network.step or 0)
-    return Valuation(discount, learner.rewards == "clip", learner.death_ends_episode)
+    network = play.network
+    settings = preset_values(play.started.config.run.preset) | network.settings
+    trained = DqnSettings.take_from(pick(settings, _VALUATION_SETTINGS))
+    discount = trained.discount_at(network.step or 0)
+    return Valuation(discount, trained.rewards == "clip", trained.death_ends_episode)
 
 
 def _numbered_actions(play: Evaluator) -> NumberedActions | None:
@@ -165,7 +163,7 @@ def natural_rate(play: Evaluator) -> float:
     """The steps in a second at which the environment is best watched."""
     task = play.started.task
     if task.kind == "atari":
-        return _ATARI_FRAMES_PER_SECOND / play.started.config.atari.frame_skip
+        return _ATARI_FRAMES_PER_SECOND / play.started.config.environment.frame_skip
     for leaf in leaves(task.observations).values():
         image = image_layout(leaf)
         if image.is_large if image else isinstance(leaf, Box) and leaf.dtype.startswith("float"):

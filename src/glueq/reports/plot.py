@@ -13,7 +13,7 @@ from glueq.analysis.plots import returns, style
 from glueq.analysis.plots.network import Grid, plot_first_layer, plot_heat_map
 from glueq.common.errors import BadInputError
 from glueq.common.notices import without_repeated_notices
-from glueq.common.settings import flag
+from glueq.common.settings import flag, names_in
 from glueq.config.commands import (
     PLAY_FLAGS,
     ComparisonSettings,
@@ -21,7 +21,7 @@ from glueq.config.commands import (
     FigureSettings,
     PlotSettings,
 )
-from glueq.config.options import names_in, pick
+from glueq.config.options import pick
 from glueq.environment.grid_layout import layout_of
 from glueq.play.evaluation import playing
 from glueq.play.watch import moments, valuation_of

@@ -31,18 +31,20 @@ from glueq.analysis.runs import (
 )
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
+from glueq.common.settings import names_in
 from glueq.config.commands import ComparisonSettings, CurveSettings, FigureSettings
+from glueq.config.files import checked_stored
 from glueq.config.inheritance import game_of_folder
-from glueq.config.options import OPTIONS, names_in, pick
+from glueq.config.options import pick
 from glueq.config.protocols import PROTOCOLS, plays_the_published_game, protocol_name
-from glueq.config.schema import PlaceSettings, ProcessSettings
+from glueq.config.schema import PlaceSettings, ProcessSettings, RunConfig
 from glueq.experiment.evaluation import reference_scores
 from glueq.experiment.settings import OutputSettings
 from glueq.storage import run_folder
-from glueq.storage.config_file import read_config
 from glueq.storage.files import with_home
 from glueq.storage.log_reader import Log, as_log, read_rows, read_table
 from glueq.storage.logs import COLUMNS, metrics_in
+from glueq.storage.stored_config import read_stored_config
 from glueq.sweeps.folder import SweepFolder, arms_by_run
 
 MAX_RUNS = 5000
@@ -283,29 +285,20 @@ def _read_metrics(run: RunData) -> dict[str, Log]:
 
 
 def _add_settings(run: RunData, saved: dict[str, Any], is_atari: bool) -> None:
-    # A setting that is newer than the run had, in effect, its default.
-    config = {name: option.default for name, option in OPTIONS.items()} | saved
+    config = RunConfig.from_settings(saved).to_settings()
     run.seed = config["seed"]
     run.hardware = pick(config, _HARDWARE)
     run.settings = {name: each for name, each in config.items() if name not in _NOT_OF_THE_SETTING}
-    run.rules = pick(config, _RULES)
+    run.rules = pick(config, (*_RULES, "frame_skip"))
     if is_atari:
         run.protocol = run.settings["protocol"] = protocol_name(config)
         run.rules |= pick(config, (*PROTOCOLS["nature"], "game_mode", "difficulty"))
         if not plays_the_published_game(config):
             run.references = {}
-    else:
-        # The skip that applies here by default is 1, not Atari's.
-        run.settings["frame_skip"] = run.rules["frame_skip"] = saved.get("frame_skip", 1)
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
-    """Each value as training reads it. A name from another version of glueq is kept as it is."""
-    settings = read_config(path) if path.exists() else {}
-    return {
-        name: OPTIONS[name].read_stored(value, f"{name} in {path}") if name in OPTIONS else value
-        for name, value in settings.items()
-    }
+    return checked_stored(read_stored_config(path), str(path)) if path.exists() else {}
 
 
 def _old_game(place: Path, assumed: Mapping[str, Any]) -> str:

@@ -4,9 +4,9 @@ Each save appends one pack, holding only the pieces that are new, and then a man
 checkpoint exists once its manifest does. Files that neither of the last two needs are deleted.
 
 The states are `logs` (how far each has got), `experiment` (the schedule, callbacks and any
-evaluation in progress), `glue` (counters and last actions), `environment` and `agent`. The chunk
-`replay/COPY/START/STOP` is a block of one environment's records, and `hold-out/N` is frame N of
-the states behind `mean_q`.
+evaluation in progress), `glue` (counters and last actions), `environment`, `agent` and the
+`architecture` of its network. The chunk `replay/ENV_ID/START/STOP` is a block of one environment's
+records, and `hold-out/N` is frame N of the states behind `mean_q`.
 """
 
 import contextlib
@@ -16,16 +16,16 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, BinaryIO, NamedTuple
 
 import msgspec
 
 from glueq.common.errors import GlueqError
 from glueq.glue.messages import State
-from glueq.storage import inert_pickle
+from glueq.storage import inert_pickle, migrations
 from glueq.storage.files import check_version, sync_folder, write_atomically, writing
 
-VERSION = 1
+VERSION = 2
 
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 _Stamp = tuple[int, int]  # a file's size, and when it last changed
@@ -54,6 +54,13 @@ class Manifest(msgspec.Struct):
 
     def packs(self) -> set[str]:
         return {location.pack for location in (*self.states.values(), *self.chunks.values())}
+
+
+class Checkpoint(NamedTuple):
+    """A whole checkpoint: its states in the present form, and where its chunks lie."""
+
+    states: dict[str, State]
+    chunks: dict[str, Location]
 
 
 class CheckpointStore:
@@ -111,14 +118,15 @@ class CheckpointStore:
             and all(map(self._is_untouched, self._current.packs()))
         )
 
-    def open(self, path: Path) -> Manifest:
+    def open(self, path: Path) -> Checkpoint:
         """Check every byte of a checkpoint, and make it the one that the next save builds on."""
-        manifest = _unseal(path)
-        for location in (*manifest.states.values(), *manifest.chunks.values()):
+        manifest, version = _unseal(path)
+        states = {name: self.read(location) for name, location in manifest.states.items()}
+        for location in manifest.chunks.values():
             self._read_bytes(location)
         self._stamps = {pack: self._stamp(pack) for pack in manifest.packs()}
         self._current = manifest
-        return manifest
+        return Checkpoint(migrations.upgrade_checkpoint(states, version), manifest.chunks)
 
     def read(self, location: Location) -> State:
         try:
@@ -199,7 +207,7 @@ def _seal(manifest: Manifest) -> bytes:
     )
 
 
-def _unseal(path: Path) -> Manifest:
+def _unseal(path: Path) -> tuple[Manifest, int]:
     try:
         sealed = msgspec.json.decode(path.read_bytes(), type=_Sealed)
         if hashlib.sha256(sealed.manifest).hexdigest() != sealed.sha256:
@@ -208,6 +216,6 @@ def _unseal(path: Path) -> Manifest:
         raise DamagedCheckpointError(f"{path} is damaged") from None
     check_version(path, "checkpoint", sealed.version, VERSION)
     try:
-        return msgspec.json.decode(sealed.manifest, type=Manifest)
+        return msgspec.json.decode(sealed.manifest, type=Manifest), sealed.version
     except ValueError:
         raise DamagedCheckpointError(f"{path} is damaged") from None

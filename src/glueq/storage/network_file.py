@@ -21,7 +21,7 @@ from glueq.common.errors import BadInputError
 from glueq.common.user_code import EXTERNAL, split_spec
 from glueq.glue.messages import NORMALISER, State, Task, WrapperState
 from glueq.glue.spaces import FRAME_SPACE, MAX_ACTIONS, Box, Dict, Leaf, Space, image_layout, leaves
-from glueq.storage import action_layout, inert_pickle, user_state
+from glueq.storage import action_layout, inert_pickle, migrations, user_state
 from glueq.storage.action_layout import DDPG, PPO, TABLE, TABULAR, ActionLayout, Shapes
 from glueq.storage.architecture import Architecture, Branch
 from glueq.storage.deep_q_rl.learner import is_learner, network_fields
@@ -36,7 +36,7 @@ _WIDE_DTYPES = {"picture": "float32", "vector": "float64"}
 _NUMERIC = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64|128)")
 
 FORMAT = "glueq-network"
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 2**30  # room for an actor and two critics of the most weights allowed
 BEST_NAME = "network_best.pkl"
 
@@ -218,14 +218,13 @@ class NetworkFile(msgspec.Struct, kw_only=True):
     episodes: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = 0  # behind a table
     wrapper_state: WrapperState | None = None  # what the environment's wrappers learnt
 
+    @property
+    def has_whole_recipe(self) -> bool:
+        """Whether `settings` are a run's. A `Learner`'s and deep_q_rl's files have only some."""
+        return "preset" in self.settings and self.step is not None
+
     def to_state(self) -> State:
         state = msgspec.to_builtins(self._without_arrays())
-        # Most files have none of these.
-        _drop_unset(state, "critics", "episodes", "wrapper_state")
-        _drop_unset(state["task"] or {}, "watched_wrappers", "left_out")
-        _drop_unset(state["architecture"], "quantiles")
-        for branch in state["architecture"]["branches"]:
-            _drop_unset(branch, "block", "dtype")
         if self.wrapper_state is not None:
             state["wrapper_state"] = self.wrapper_state.to_state()
         return state | {"weights": self.weights}
@@ -246,6 +245,7 @@ class NetworkFile(msgspec.Struct, kw_only=True):
             raise BadInputError(f"{source} is not a glueq network file")
         check_version(source, "network file", state.get("version"), VERSION)
         try:
+            state = migrations.upgrade_network(state, state["version"]) | {"version": VERSION}
             network = msgspec.convert(state, cls)
             # It will travel to the agent, so all but its weights must fit into a message.
             msgspec.msgpack.encode(network._without_arrays())
@@ -318,12 +318,6 @@ def _checked(content: bytes) -> bytes:
 
 def _digest(content: bytes | memoryview) -> bytes:
     return hashlib.sha256(content).hexdigest().encode()
-
-
-def _drop_unset(fields: State, *names: str) -> None:
-    for name in names:
-        if name in fields and not fields[name]:
-            del fields[name]
 
 
 def _is_text(value: Any, text: str) -> bool:

@@ -1,7 +1,7 @@
 """A run's folder: its name, its lock, its files and its copies of users' code.
 
-`code/LABEL/file.py` is the file that a SPEC names. If it imports others of its project, they are
-all in `code/LABEL/project/` as well, laid out as they were, under the project's first label.
+`code/LABEL/file.py` is the file that an import path names. If it imports others of its project,
+they are all in `code/LABEL/project/` as well, laid out as they were, under its first label.
 """
 
 import contextlib
@@ -15,20 +15,20 @@ from typing import Any, Self
 
 from glueq.common.errors import BadInputError
 from glueq.common.user_code import Source
-from glueq.storage import logs
+from glueq.storage import logs, migrations
 from glueq.storage.checkpoints import CheckpointStore
-from glueq.storage.config_file import read_config, write_config
 from glueq.storage.files import check_version, write_atomically, writing
 from glueq.storage.locks import LOCK_NAME, Lock
 from glueq.storage.log_record import LogMark, RecordedLog, upgraded_log_mark
 from glueq.storage.logs import CsvLog, LogFile
 from glueq.storage.network_file import BEST_NAME, NetworkFile, read_network, write_network
+from glueq.storage.stored_config import read_stored_config, write_stored_config
 
 CODE_FOLDER_NAME = "code"
 
 _PROJECT = "project"
 
-VERSION = 1
+VERSION = 2
 CONFIG_NAME = "config.toml"
 RECORD_NAME = "run.json"
 FIRST_NETWORK_NAME = "network_start.pkl"
@@ -91,7 +91,7 @@ def keep_code(run: Path, sources: Mapping[str, Source]) -> None:
 
 
 def kept_file(run: Path, label: str) -> Path | None:
-    """The run folder's copy of the file that a SPEC named, if it has one."""
+    """The run folder's copy of the file that an import path named, if it has one."""
     return next((run / CODE_FOLDER_NAME / label).glob("*.py"), None)
 
 
@@ -153,36 +153,32 @@ def epoch_networks(path: Path) -> dict[int, Path]:
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """A run's `run.json`, with its version checked."""
+    """A run's `run.json`, in the present form."""
     try:
         record = json.loads((path / RECORD_NAME).read_bytes())
         version = record["version"]
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         raise BadInputError(f"{path / RECORD_NAME} is missing or damaged") from None
     check_version(path, "run folder", version, VERSION)
-    return record
+    del record["version"]
+    return migrations.upgrade_record(record, version)
 
 
 def read_settings(path: Path) -> dict[str, Any]:
     """The settings in a run's `config.toml`."""
     read_record(path)
-    return _completed(read_config(path / CONFIG_NAME))
+    return read_stored_config(path / CONFIG_NAME)
 
 
-def read_used_settings(path: Path) -> dict[str, Any] | None:
+def read_used_settings(path: Path) -> dict[str, Any]:
     """The settings that the run last ran with, whatever `config.toml` says now, if recorded."""
-    if isinstance(settings := read_record(path).get("settings"), dict):
-        return _completed(settings)
-    for network in reversed(epoch_networks(path).values()):  # 0.1.0 kept them only there
-        with contextlib.suppress(BadInputError):
-            return _completed(read_network(network).settings) or None
-    return None
 
+    def of_networks() -> Iterator[dict[str, Any]]:
+        for network in reversed(epoch_networks(path).values()):
+            with contextlib.suppress(BadInputError):
+                yield read_network(network).settings
 
-def _completed(settings: dict[str, Any]) -> dict[str, Any]:
-    if "keep_colour" in settings:  # its agent has a network, which 0.1.0 knew only one way to feed
-        settings.setdefault("preprocessing_version", 1)
-    return settings
+    return migrations.settings_last_used(read_record(path), of_networks())
 
 
 class RunFolder(RunStore):
@@ -245,7 +241,7 @@ class RunFolder(RunStore):
 
     def write_settings(self, settings: Mapping[str, Any]) -> None:
         """Write `config.toml`, after the other files that describe the run."""
-        write_config(self.path / CONFIG_NAME, settings)
+        write_stored_config(self.path / CONFIG_NAME, settings)
         code = (self.path / CODE_FOLDER_NAME).rglob("*.py")
         paths = [*code, *(self.path / n for n in (FIRST_NETWORK_NAME, RECORD_NAME, CONFIG_NAME))]
         self._descriptions = {path: path.read_bytes() for path in paths if path.exists()}

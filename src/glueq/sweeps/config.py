@@ -40,7 +40,7 @@ class SweepSettings(Settings, frozen=True):
     parallel_trials: Annotated[int, about("the most at once; 0 for all that fit", ge=0)] = 0
     prune: Annotated[bool, about("stop a trial whose evaluations fall below the median")] = True
     accept_changed_code: Annotated[
-        bool, about("keep and resume runs although a SPEC's file changed")
+        bool, about("keep and resume runs although your code has changed")
     ] = False
     quiet: Annotated[bool, about("print no progress")] = False
 
@@ -113,6 +113,7 @@ class SweptOption(Option):
             return value
         # Other texts, such as schedules, have commas of their own. So may a path in a file.
         is_text = isinstance(self.kind, types.StrType) and self.kind.pattern is None
+        is_text = is_text or (self.is_scheduled and "(" in str(value))
         is_name = self.name == "rom" or (self.name in ("env", *AGENT_CODE) and not self.in_file)
         if not isinstance(value, str) or "," not in value or (is_text and not is_name):
             return [value]

@@ -17,7 +17,7 @@ from glueq.storage.locks import LOCK_NAME, Lock, is_held
 from glueq.storage.logs import CsvLog, LogFile, plain_text
 from glueq.storage.run_folder import RECORD_NAME
 
-VERSION = 1
+VERSION = 2
 
 _MARKER_NAME = "sweep.json"
 _EDIT_LOCK_NAME = ".edit.lock"

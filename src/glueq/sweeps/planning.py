@@ -6,22 +6,28 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from glueq.agent import config as agent
 from glueq.agent.config import PARTS, ComputeSettings
-from glueq.agent.registry import AGENTS, AUTO, OWN_GROUPS
+from glueq.agent.registry import AGENTS, AUTO, unknown_agent
 from glueq.common import user_code
 from glueq.common.errors import BadInputError, RoleFailedError
-from glueq.common.settings import flag
+from glueq.common.notices import deferred_notices, without_repeated_notices
+from glueq.common.settings import flag, names_in
 from glueq.common.terminal import short_path
-from glueq.config.options import OPTIONS, names_in, pick, read_settings
+from glueq.config.files import saved_settings
+from glueq.config.options import fold_schedules, pick, read_settings
 from glueq.config.protocols import plays_the_published_game
 from glueq.config.schema import PlaceSettings, ProcessSettings, RunConfig, TaskSettings
-from glueq.experiment import settings as experiment
-from glueq.experiment.settings import MAX_EPOCHS
+from glueq.experiment.settings import (
+    MAX_EPOCHS,
+    EpochOfSteps,
+    LimitSettings,
+    OutputSettings,
+    ScheduleSettings,
+)
 from glueq.glue.messages import Task
 from glueq.launch import peers, resume
 from glueq.launch.request import Request, make_request, with_absolute_paths
-from glueq.storage import run_folder
+from glueq.storage import migrations, run_folder
 from glueq.storage.config_file import read_config
 from glueq.sweeps.config import SweepSettings
 from glueq.sweeps.folder import SweepFolder
@@ -29,8 +35,10 @@ from glueq.sweeps.grid import SweepRun
 from glueq.sweeps.resources import Needs, needs_of
 from glueq.trackers.tracking import require_extras, trackers_of
 
-_KNOWN_WITHOUT_A_TASK = names_in(TaskSettings, ComputeSettings, ProcessSettings, *experiment.GROUPS)
-_OF_A_RECIPE = set(names_in(*agent.GROUPS, *OWN_GROUPS)) - {*names_in(ComputeSettings), *PARTS}
+_KNOWN_WITHOUT_A_TASK = {
+    *names_in(TaskSettings, ScheduleSettings, LimitSettings, OutputSettings),
+    *names_in(ComputeSettings, ProcessSettings),
+} - {"agent"}
 
 Action = Literal["start", "resume", "skip", "redo"]
 
@@ -63,11 +71,13 @@ def plan_runs(
     begun.sort(key=lambda run: -len(_earlier_request(run.name, folder)))
     siblings = {run.arm: run.name for run in begun}
     planned = []
-    for run in runs:
-        try:
-            planned.append(_plan_run(run, folder, sweep, tasks, siblings.get(run.arm, "")))
-        except BadInputError as error:
-            raise BadInputError(f"in the arm {run.arm!r}: {error}" if run.arm else error) from None
+    with without_repeated_notices():
+        for run in runs:
+            try:
+                planned.append(_plan_run(run, folder, sweep, tasks, siblings.get(run.arm, "")))
+            except BadInputError as error:
+                place = f"in the arm {run.arm!r}: " if run.arm else ""
+                raise BadInputError(f"{place}{error}") from None
     return planned
 
 
@@ -75,7 +85,7 @@ def _plan_run(
     run: SweepRun, folder: SweepFolder, sweep: SweepSettings, tasks: Tasks, sibling: str
 ) -> PlannedRun:
     """`sibling` names a run of the same arm that has begun."""
-    given = with_absolute_paths(run.settings)
+    given = with_absolute_paths(fold_schedules(run.settings))
     request = make_request(given)
     if peers.classic_peers(request):
         raise BadInputError("a sweep takes no classic clients: each run starts its own roles")
@@ -83,7 +93,7 @@ def _plan_run(
     require_extras(trackers_of(request.output))
     agent_name = request.task.agent
     if not user_code.names_code(agent_name) and agent_name not in (AUTO, *AGENTS):
-        raise BadInputError(f"--agent takes {', '.join(AGENTS)} or a SPEC, not {agent_name}")
+        raise unknown_agent(agent_name)
 
     key = repr((request.rom, request.task))
     task = tasks[key] = tasks[key] if key in tasks else _describe(request)
@@ -92,8 +102,9 @@ def _plan_run(
         config = RunConfig.from_settings(pick(request.given, _KNOWN_WITHOUT_A_TASK))
     else:
         config = request.resolve(task)
-        if sibling and (retuned := _as_before_retuning(sibling, folder, config, request)):
-            config = request.with_settings(**retuned).resolve(task)
+        if sibling and (retuned := _recipe_of(sibling, folder, config, request)):
+            with deferred_notices():  # no flag of the user's has caused them
+                config = request.with_settings(**retuned).resolve(task)
 
     if config.output.write == "nothing":
         raise BadInputError("a sweep is read from its runs' logs, so --write cannot be nothing")
@@ -116,27 +127,24 @@ def _plan_run(
     return PlannedRun(run, given, needs, _last_step(config), action, changed, config, game)
 
 
-def _as_before_retuning(
+def _recipe_of(
     sibling: str, folder: SweepFolder, config: RunConfig, request: Request
 ) -> dict[str, Any]:
-    """The settings that the preset gave when the arm began, where a later release gives others."""
-    now, saved = config.to_settings(), resume.saved_settings(folder.run(sibling))
+    """Return the settings that the arm began with, where its preset now gives others."""
+    now, saved = config.to_settings(), saved_settings(folder.run(sibling))
     if any(saved.get(name) != now[name] for name in ("preset", "agent")):
         return {}
-    chosen = {*request.given, *request.inherited, *_earlier_request(sibling, folder)}
-    before = {
-        name: saved.get(name, OPTIONS[name].default)
-        for name in _OF_A_RECIPE
-        if name in now and name not in chosen
-    }
-    return {name: value for name, value in before.items() if value != now[name]}
+    chosen = {*request.given, *request.inherited, *_earlier_request(sibling, folder), *PARTS}
+    recipe = type(config.agent).take_from(saved).flat()
+    return {n: value for n, value in recipe.items() if n not in chosen and value != now.get(n)}
 
 
 def _last_step(config: RunConfig) -> int | None:
-    has_steps = not config.schedule.episodes_per_epoch and config.schedule.epochs < MAX_EPOCHS
-    epoch_steps = config.schedule.steps_per_epoch if has_steps else 0
-    limits = config.schedule.epochs * epoch_steps, config.limits.max_steps
-    return min(filter(None, limits), default=None)
+    epochs, epoch = config.schedule.epochs, config.schedule.epoch
+    by_epochs = 0
+    if isinstance(epoch, EpochOfSteps) and epochs < MAX_EPOCHS:
+        by_epochs = epochs * epoch.steps_per_epoch
+    return min(filter(None, (by_epochs, config.limits.max_steps)), default=None)
 
 
 def _how_to_go_on(path: Path, request: Request) -> Action:
@@ -165,7 +173,8 @@ def _describe(request: Request) -> Task | None:
 
 def _earlier_request(name: str, folder: SweepFolder) -> dict[str, Any]:
     path = folder.request(name)
-    return read_settings(read_config(path), str(path), stored=True) if path.exists() else {}
+    table = migrations.upgrade_request(read_config(path)) if path.exists() else {}
+    return fold_schedules(read_settings(table, str(path), stored=True))
 
 
 def _check_same_request(
@@ -173,10 +182,11 @@ def _check_same_request(
 ) -> None:
     """Stricter than resuming one run, where a setting that is left out keeps its value."""
     earlier = _earlier_request(name, folder)
-    saved = resume.saved_settings(folder.run(name))
+    saved = saved_settings(folder.run(name))
     for setting in sorted({*earlier, *given} - {*names_in(PlaceSettings), *retuned}):
         was, now = earlier.get(setting, saved.get(setting)), given.get(setting)
-        may_differ = now is not None and setting in resume.CHANGEABLE
+        # One that the run does not hold had no effect, so it need not be given again.
+        may_differ = setting not in saved if now is None else setting in resume.CHANGEABLE
         if not may_differ and _without_folders(now) != _without_folders(was):
             raise BadInputError(
                 f"{setting} is {'left out' if now is None else now}, but was "
@@ -186,7 +196,7 @@ def _check_same_request(
 
 
 def _without_folders(value: Any) -> Any:
-    """A SPEC's file may move, since its content is compared."""
+    """An import path's file may move, since its content is compared."""
     if isinstance(value, list):
         return [_without_folders(each) for each in value]
     return user_code.short_name(value) if isinstance(value, str) else value

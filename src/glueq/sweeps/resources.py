@@ -5,17 +5,21 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 
-from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.registry import DEFAULT, entry_of
+import msgspec
+
+from glueq.agent.config import MODULE_SETTINGS
+from glueq.agent.ddpg.config import DdpgSettings
+from glueq.agent.dqn.config import DqnSettings, Tightening
+from glueq.agent.registry import entry_of, load
 from glueq.agent.replay import memory
 from glueq.agent.replay.memory import frame_fields, free_bytes_needed
 from glueq.common.errors import BadInputError
 from glueq.common.user_code import names_code
 from glueq.config.schema import RunConfig
 from glueq.environment.atari import Atari
+from glueq.environment.settings import AtariSettings
 from glueq.glue.messages import EnvironmentSetup, Task
-from glueq.glue.spaces import NumberedActions, Space
-from glueq.storage.action_layout import ActionLayout
+from glueq.glue.spaces import Space
 from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS, Architecture
 
 _RAY_FRACTIONS = 10_000  # Ray counts a resource in ten-thousandths
@@ -49,20 +53,21 @@ def gpu_memory(config: RunConfig, architecture: Architecture) -> GpuMemory:
     """An estimate from the network's size, the batch and the replay buffer."""
     weights = sum(map(math.prod, architecture.weight_shapes().values()))
     inputs = sum(each.frame_size * architecture.frames_read(each) for each in architecture.branches)
-    tightening = config.agent.tightening
-    bounds = 0 if tightening.tightening == "off" else tightening.tightening_bounds
-    entry = entry_of(config.task.agent)
-    batch_size = (
-        config.agent.learner.batch_size if entry.has_batch_size else config.schedule.num_envs
-    )
+    agent = config.agent
+    targets = agent.targets if isinstance(agent, DqnSettings) else None
+    bounds = targets.tightening_bounds if isinstance(targets, Tightening) else 0
+    batch_size = agent.flat().get("batch_size", config.schedule.num_envs)  # or else a vector step
     states = batch_size * 2 * (1 + bounds)
     working_bytes = _CONTEXT_BYTES + weights * _BYTES_PER_WEIGHT
     working_bytes += states * inputs * _BYTES_PER_INPUT
 
-    is_queued = entry.queues_updates and config.agent.compute.updates != "direct"
-    if not is_queued or config.agent.replay.demonstrations:
+    if (
+        not isinstance(agent, DqnSettings)
+        or agent.demonstrations
+        or config.compute.updates == "direct"
+    ):
         return GpuMemory(working_bytes, 0)
-    replay = config.agent.replay
+    replay = agent.replay
     fields = frame_fields(architecture, replay)
     return GpuMemory(working_bytes, free_bytes_needed(fields, replay.max_history))
 
@@ -107,7 +112,7 @@ class Needs:
 
 def needs_of(config: RunConfig, task: Task | None, runs_per_gpu: int) -> Needs:
     """A run's resources. Without the `task`, the replay buffer's size is unknown, and left out."""
-    device, learners = config.agent.compute.device, config.agent.compute.learners
+    device, learners = config.compute.device, config.compute.learners
     if device.startswith("cuda:"):
         raise BadInputError(
             f"Ray chooses each run's GPU, so use --device cuda in place of {device}; "
@@ -123,12 +128,10 @@ def needs_of(config: RunConfig, task: Task | None, runs_per_gpu: int) -> Needs:
         learners * _LEARNER_BYTES
         + (config.processes.env_processes + _OTHER_PROCESSES) * _PROCESS_BYTES
         + memory.RESERVE_BYTES
-        + (_replay_bytes(config, task, architecture) if task and architecture else 0)
+        + (_replay_bytes(config, architecture) if architecture else 0)
     )
-    cores = max(config.agent.compute.threads, learners) + busy_environments
-    known = (
-        None if config.agent.parts.encoder or config.agent.parts.network_module else architecture
-    )
+    cores = max(config.compute.threads, learners) + busy_environments
+    known = None if any(map(config.agent.flat().get, MODULE_SETTINGS)) else architecture
     is_small = known is not None and known.multiplications() < LARGE_NETWORK_MULTIPLICATIONS
     is_optional = device == "auto"
     if device == "cpu" or not entry_of(config.task.agent).plan or (is_optional and is_small):
@@ -151,26 +154,21 @@ def least_gpu_share(sharing: Sequence[Needs], nodes: Sequence[Mapping[str, float
 
 
 def _architecture(config: RunConfig, task: Task | None) -> Architecture | None:
-    """That of a built-in agent's Q-network or, but for its last layer, of its actor."""
+    """Return that of a built-in agent's Q-network or actor."""
     if task is None or names_code(agent := config.task.agent) or not entry_of(agent).plan:
         return None
-    observations = task.observations
-    if task.kind == "atari":
-        observations = _atari_observations(config.atari.atari_observation)
-    outputs = NumberedActions(task.actions).count if entry_of(agent).family == DEFAULT else 1
-    return plan_architecture(observations, outputs, config.agent.network)
+    if isinstance(config.environment, AtariSettings):
+        observations = _atari_observations(config.environment.atari_observation)
+        task = msgspec.structs.replace(task, observations=observations)
+    return load(entry_of(agent).plan)(task, config.agent)
 
 
-def _replay_bytes(config: RunConfig, task: Task, architecture: Architecture) -> int:
-    if not entry_of(config.task.agent).has_replay_buffer:
+def _replay_bytes(config: RunConfig, architecture: Architecture) -> int:
+    if not isinstance(config.agent, DqnSettings | DdpgSettings):
         return 0
     replay = config.agent.replay
+    action_reals = architecture.actions if isinstance(config.agent, DdpgSettings) else 0
     fields = memory.frame_fields(architecture, replay)
-    action_reals = (
-        ActionLayout(task.actions).continuous
-        if entry_of(config.task.agent).continuous_actions
-        else 0
-    )
     return replay.max_history * memory.transition_bytes(fields, replay, action_reals)
 
 

@@ -78,7 +78,7 @@ def _checked_examples(
     examples = [plan_runs(runs, unused, sweep, tasks) for runs in listed]
     has_games = len({plan.run.game for plan in examples[0]}) > 1
     for plan in (plan for example in examples for plan in example):
-        if not plan.config.schedule.test_length:
+        if not plan.config.schedule.evaluates:
             raise BadInputError("a search compares evaluations, but --test-length is 0")
         if has_games and evaluation.human_normalised(plan.published_game, 0.0) is None:
             raise BadInputError(

@@ -19,8 +19,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
+from glueq.common.settings import names_in
 from glueq.common.terminal import short_path
-from glueq.config.options import names_in
 from glueq.config.schema import PlaceSettings
 from glueq.experiment import evaluation
 from glueq.sweeps.config import Choices, Range, SweepFile, SweepSettings

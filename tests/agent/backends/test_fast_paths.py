@@ -8,17 +8,16 @@ import glueq
 from glueq.agent.backends import frame_mirror
 from glueq.agent.backends.queued import StagedActing
 from glueq.agent.compute import Compute
-from glueq.agent.config import NetworkSettings, ReplaySettings
-from glueq.agent.networks.initialization import initial_weights
-from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import to_arrays
+from glueq.agent.replay.config import ReplaySettings
 from glueq.agent.replay.memory import frame_fields
 from glueq.config.options import read_settings
 from glueq.glue.spaces import Box, Dict, Discrete
 from glueq.launch.peers import remote_peers
 from glueq.launch.request import make_request
 
+from planned import q_network
 from support import CATCH, train_in_process
 
 MIXED = Dict(
@@ -29,9 +28,7 @@ ONE_A_ROUND = CATCH | {"num_envs": 4, "update_frequency": 4, "epochs": 1, "test_
 
 
 def build(space, compute, **settings):
-    settings = NetworkSettings(**settings)
-    architecture = plan_architecture(space, 3, settings)
-    weights = initial_weights(architecture, settings, np.random.default_rng(0))
+    architecture, weights = q_network(space, 3, **settings)
     return Network(architecture, weights, compute)
 
 

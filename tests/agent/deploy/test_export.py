@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -14,7 +15,10 @@ from glueq.agent.config import NetworkSettings
 from glueq.agent.deploy.onnx_graphs import to_frames
 from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.networks.preprocessing import Preprocessor
-from glueq.glue.spaces import Box, leaves, split
+from glueq.glue.messages import Task
+from glueq.glue.spaces import Box, Discrete, leaves, split
+from glueq.storage.architecture import Architecture
+from glueq.storage.migrations import architecture_of
 from glueq.storage.network_file import read_network, write_network
 
 from plugin_support import command, refusal, train, write
@@ -125,10 +129,14 @@ def test_deep_q_rls_file_agrees():
 def test_the_graph_makes_the_same_frames(rows, columns, axes, kind, version, keep_colour):
     shape = tuple({"r": rows, "c": columns}.get(axis) or int(axis) for axis in axes)
     leaf = Box(shape, kind[0], (0,), (kind[1],))
-    chosen = NetworkSettings(
-        network_type="linear", keep_colour=keep_colour, preprocessing_version=version
+    chosen = NetworkSettings(network_type="linear", keep_colour=keep_colour)
+    stored = architecture_of(
+        {},
+        {"first_preprocessing": version == 1},
+        Task("gymnasium", "", leaf, Discrete(1)),
+        lambda task: plan_architecture(task.observations, 1, chosen),
     )
-    architecture = plan_architecture(leaf, 1, chosen)
+    architecture = msgspec.convert(stored, Architecture)
     pictures = (np.random.default_rng(0).random((2, *leaf.shape)) * kind[1]).astype(kind[0])
     expected = Preprocessor(leaf, architecture)({"": pictures})[""]
     found = to_frames(torch.tensor(pictures)[None], leaf, architecture.branches[0])[0]

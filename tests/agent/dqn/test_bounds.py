@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from glueq.agent.config import TighteningSettings
+from glueq.agent.dqn.config import Tightening
 from glueq.agent.dqn.replay import BoundSampler
 from glueq.agent.replay.frame_buffer import FrameBuffer, Records
 from glueq.agent.replay.storage import Field
@@ -45,7 +45,7 @@ def earlier(log, position, distance, oldest):
 )
 def test_bounds_equal_a_brute_force_model(script, frames, n_step, reach):
     history = FrameBuffer({"": Field((), np.dtype("i4"))}, 2, 20, frames, n_step)
-    chosen = TighteningSettings(tightening_bounds=COUNT, tightening_reach=reach)
+    chosen = Tightening(tightening_bounds=COUNT, tightening_reach=reach)
     sampler = BoundSampler(history, chosen, DISCOUNT, np.random.default_rng(0))
     logs, running = [[], []], [False, False]
     for inserts, (copy, event) in enumerate(script, 1):

@@ -8,8 +8,10 @@ import torch
 
 from glueq.agent.backends import eager
 from glueq.agent.compute import Compute
-from glueq.agent.config import AgentConfig, ExplorationSettings, NetworkSettings
+from glueq.agent.config import NetworkSettings, OptimizerSettings
 from glueq.agent.dqn.batch import StepInputs, to_batch
+from glueq.agent.dqn.config import DqnSettings
+from glueq.agent.dqn.exploration_config import EpsilonDecay
 from glueq.agent.dqn.learner import QLearner
 from glueq.agent.dqn.losses import q_target, td_loss
 from glueq.agent.networks.initialization import initial_weights
@@ -26,7 +28,7 @@ def make_learner(device, space, network, precision="fp32", **settings):
     architecture = plan_architecture(space, 2, network)
     weights = initial_weights(architecture, network, np.random.default_rng(0))
     module = Network(architecture, weights, Compute(torch.device(device), precision))
-    return QLearner(module, AgentConfig.from_settings(settings))
+    return QLearner(module, DqnSettings.take_from(settings))
 
 
 def table_learner(device, **settings):
@@ -89,7 +91,9 @@ def test_three_steps_of_each_rule_match_the_arithmetic(device, rule, momentum, s
         "momentum": momentum,
     }
     update_rule, positions = (
-        Optimizer([parameter], AgentConfig.from_settings(settings), Compute(torch.device(device))),
+        Optimizer(
+            [parameter], OptimizerSettings.take_from(settings), Compute(torch.device(device))
+        ),
         [],
     )
     for gradient in (2.0, -2.0, 4.0):
@@ -185,15 +189,15 @@ def test_a_nan_loss_leaves_the_weights_alone(device):
 
 
 def test_epsilon_falls_in_a_line_from_the_start_of_learning():
-    falling = ExplorationSettings(epsilon_start=0.9, epsilon_min=0.1, epsilon_decay=100)
-    assert [falling.epsilons(7)(7 + step) for step in (-5, 0, 50, 100, 999)] == [
+    falling = EpsilonDecay(epsilon_start=0.9, epsilon_min=0.1, epsilon_decay=100)
+    assert [falling.schedule(7)(7 + step) for step in (-5, 0, 50, 100, 999)] == [
         0.9,
         0.9,
         0.5,
         0.1,
         0.1,
     ]
-    assert ExplorationSettings(epsilon_start=0.7, epsilon_decay=0).epsilons(0)(999) == 0.7
+    assert EpsilonDecay(epsilon_start=0.7, epsilon_decay=0).schedule(0)(999) == 0.7
 
 
 def test_running_moments_equal_those_of_all_the_data():

@@ -9,17 +9,16 @@ import torch
 from glueq.agent import optimizers
 from glueq.agent.backends import eager
 from glueq.agent.compute import Compute
-from glueq.agent.config import AgentConfig, NetworkSettings
 from glueq.agent.dqn import losses
+from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.dqn.learner import QLearner
-from glueq.agent.networks.initialization import initial_weights
-from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.networks.network import Network, atoms_of
 from glueq.agent.parts import Part, UserParts
 from glueq.agent.replay.frame_buffer import Neighbours, Transitions
 from glueq.glue.spaces import Discrete
 from glueq.storage.architecture import Support
 
+from planned import q_network
 from support import ROOT
 
 INF = math.inf
@@ -29,13 +28,11 @@ def learner_of(online, target=None, user_loss=None, **settings):
     """The tables are states × outputs. One SGD update moves an entry by minus its gradient."""
     plain = {"network_type": "linear", "phi_length": 1, "update_rule": "sgd", "learning_rate": 1}
     settings = plain | {"clip_delta": 0} | settings
-    network = NetworkSettings.take_from(settings)
-    architecture = plan_architecture(Discrete(len(online)), 2, network)
-    weights = initial_weights(architecture, network, np.random.default_rng(0))
-    if not network.layer:
+    architecture, weights = q_network(Discrete(len(online)), 2, **settings)
+    if "layer" not in settings:
         weights["output.weight"] = np.float32(online).T
     module = Network(architecture, weights, Compute(torch.device("cpu")))
-    learner = QLearner(module, AgentConfig.from_settings(settings), parts=UserParts(loss=user_loss))
+    learner = QLearner(module, DqnSettings.take_from(settings), parts=UserParts(loss=user_loss))
     if target is not None:
         learner.target_network.set_weights({"output.weight": np.float32(target).T})
     return learner
@@ -294,6 +291,6 @@ def test_when_the_target_follows(settings, expected):
 
 
 def test_the_learning_rate_follows_its_schedule():
-    learner = learner_of([[0, 0]], learning_rate_schedule="linear(1, 0, 100)")
+    learner = learner_of([[0, 0]], learning_rate="linear(1, 0, 100)")
     learner.step = 75
     close(outcome(learner, one(0, 0, 8, 0, 0))[2], [[2, 0]])

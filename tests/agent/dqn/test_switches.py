@@ -180,7 +180,7 @@ def test_a_plain_flag_turns_the_presets_schedule_off():
         train_in_process(**settings, learning_rate=0.01),
     )
     assert set(scheduled.metric("learning_rate").values) == {1e-3}
-    assert 'learning_rate_schedule = ""' in (plain.path / "config.toml").read_text()
+    assert plain.settings["learning_rate"] == 0.01
 
 
 def test_a_users_agent_gets_its_arguments():
@@ -221,14 +221,13 @@ def test_a_faulty_loss_is_named(function, message):
         {"loss": MUNCHAUSEN, "tightening": "blend"},
         {"tightening": "blend", "atoms": 5},
         {"tightening": "blend", "munchausen": 0.9},
-        {"tightening": "blend", "n_step_schedule": "2"},
+        {"tightening": "blend", "n_step": "linear(3, 2, 9)"},
         {"quantiles": 4, "atoms": 5},
         {"hl_gauss": 0.75, "atoms": 0},
         {"loss": MUNCHAUSEN, "munchausen": 0.9},
         {"reset_count": 2, "reset_interval": 0},
         {"latest_share": 0.5, "act_with_average": False},
         {"network_module": MODULE, "noisy": 0.5},
-        {"importance_schedule": "0.5", "replay": "uniform"},
         {"tightening_late": True, "tightening": "off"},
         {"value_min": 2, "value_max": 1},
         {"agent_arg": "a=1", "agent": "dqn"},

@@ -7,11 +7,10 @@ import pytest
 import torch
 
 from glueq.agent.compute import Compute
-from glueq.agent.config import NetworkSettings
-from glueq.agent.networks.initialization import initial_weights
-from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.networks.network import Network
 from glueq.glue.spaces import FRAME_SPACE, Box, Dict
+
+from planned import q_network
 
 RAM = Box((128,), "uint8", (0,), (255,))
 BOTH = Dict({"screen": FRAME_SPACE, "ram": RAM})
@@ -20,9 +19,8 @@ NIPS = [(16, 4, 8, 8), (32, 16, 4, 4), (256, 2592)]
 
 
 def build(space=None, **settings):
-    settings = NetworkSettings(**{"network_type": "dense", "phi_length": 1} | settings)
-    architecture = plan_architecture(space or Box((2,), "float32"), 3, settings)
-    weights = initial_weights(architecture, settings, np.random.default_rng(0))
+    settings = {"network_type": "dense", "phi_length": 1} | settings
+    architecture, weights = q_network(space or Box((2,), "float32"), 3, **settings)
     return Network(architecture, weights, Compute(torch.device("cpu"))), weights
 
 

@@ -6,17 +6,14 @@ import torch
 from torch.nn import functional
 
 from glueq.agent.compute import Compute
-from glueq.agent.config import NetworkSettings
-from glueq.agent.networks.initialization import initial_weights
-from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.networks.network import Network
 from glueq.glue.spaces import FRAME_SPACE
 
+from planned import q_network
+
 
 def build(network_type, **settings):
-    settings = NetworkSettings(network_type=network_type, **settings)
-    architecture = plan_architecture(FRAME_SPACE, 6, settings)
-    return architecture, initial_weights(architecture, settings, np.random.default_rng(0))
+    return q_network(FRAME_SPACE, 6, network_type=network_type, **settings)
 
 
 @pytest.mark.parametrize(

@@ -303,7 +303,7 @@ class TestRunningAgain:
         assert "discount is 0.5, but was 0.99" in refusal(discount=0.5)
         with self.folder.held():
             assert "in use by a sweep" in refusal()
-        Path("out/sweep.json").write_text(json.dumps({"version": 2}))
+        Path("out/sweep.json").write_text(json.dumps({"version": 3}))
         assert "upgrade glueq" in refusal()
 
     def test_a_moved_sweep_is_still_done_and_a_failed_report_keeps_the_summary(

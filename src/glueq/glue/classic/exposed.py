@@ -76,7 +76,7 @@ class ExposedEnvironment:
         task = self._environment.init(setup)
         self._checks = BatchChecks(task.observations, task.actions)
         self._started = False
-        return views.agent_view(task, TaskSettings.take_from(setup.settings).discount)
+        return views.agent_view(task, TaskSettings.take_from(setup.settings).discount.last)
 
     def _play(
         self, view: views.AgentView, call: Call, actions: Columns

@@ -112,7 +112,9 @@ class ClassicAgent(BatchAgent):
         return AgentDescription(self._name, single_copy=True, classic=True)
 
     def init(self, setup: AgentSetup) -> AgentReport:
-        self._view = views.agent_view(setup.task, TaskSettings.take_from(setup.settings).discount)
+        self._view = views.agent_view(
+            setup.task, TaskSettings.take_from(setup.settings).discount.last
+        )
         self._callee.call(Op.AGENT_INIT, self._view.text)
         self._initialised = True
         return AgentReport()

@@ -4,7 +4,6 @@ import gc
 import itertools
 import subprocess
 import sys
-import typing
 
 import pytest
 import torch
@@ -12,13 +11,12 @@ from simulated_gpu import CARTPOLE, CATCH, TAXI
 from simulated_gpu.streams import POOL_SIZE
 
 from glueq.agent.backends.cuda_graph import CudaGraph
-from glueq.agent.config import LearnerSettings
+from glueq.agent.config import UPDATE_RULES
 from glueq.agent.dqn import losses
 from glueq.common.errors import RoleFailedError
 
 from support import TINY_ATARI, outcome, train_in_process
 
-UPDATE_RULES = typing.get_args(typing.get_type_hints(LearnerSettings)["update_rule"])
 FALLING_RATE = {"learning_rate_schedule": "linear(0.01, 0.001, 64)"}
 CASES = {
     **{rule: CARTPOLE | FALLING_RATE | {"update_rule": rule} for rule in UPDATE_RULES},

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import math
 import re
-from typing import NamedTuple
+from typing import Self
 
 from glueq.common.errors import BadInputError
 
@@ -22,6 +22,20 @@ class Schedule:
     steps: tuple[float, ...]
     values: tuple[float, ...]
     exponential: bool = False  # the gap to the last value shrinks by e every `steps[-1]` steps
+    written: float | str = dataclasses.field(default="", compare=False)  # as a user would type it
+
+    @classmethod
+    def constant(cls, value: float) -> Self:
+        return cls((0,), (value,), written=value)
+
+    @property
+    def is_constant(self) -> bool:
+        return len(set(self.values)) == 1
+
+    @property
+    def last(self) -> float:
+        """The value at which the schedule ends."""
+        return self.values[-1]
 
     def __call__(self, step: float) -> float:
         steps, values = self.steps, self.values
@@ -32,36 +46,6 @@ class Schedule:
             return values[min(after, len(steps) - 1)]
         progress = (step - steps[after - 1]) / (steps[after] - steps[after - 1])
         return (1 - progress) * values[after - 1] + progress * values[after]
-
-
-class Horizon(NamedTuple):
-    """How far an update's targets look ahead."""
-
-    n_step: int
-    discount: float
-
-
-class Horizons(NamedTuple):
-    """The schedules of n and of the discount."""
-
-    n_steps: Schedule
-    discounts: Schedule
-
-    def __call__(self, step: float) -> Horizon:
-        return Horizon(round(self.n_steps(step)), self.discounts(step))
-
-    @property
-    def most_n_step(self) -> int:
-        return round(max(self.n_steps.values))
-
-    @property
-    def last_discount(self) -> float:
-        return self.discounts.values[-1]
-
-
-def constant(value: float) -> Schedule:
-    """A schedule that never changes."""
-    return Schedule((0,), (value,))
 
 
 def read_schedule(text: str, flag: str, highest: float = math.inf, lowest: float = 0) -> Schedule:
@@ -78,7 +62,7 @@ def read_schedule(text: str, flag: str, highest: float = math.inf, lowest: float
             f"from {lowest:g} to {highest:g}" if math.isfinite(highest) else f"at least {lowest:g}"
         )
         raise BadInputError(f"{flag} {text}: its values must be {allowed}")
-    return schedule
+    return dataclasses.replace(schedule, written=text)
 
 
 def _parse(text: str) -> Schedule:
@@ -90,7 +74,7 @@ def _parse(text: str) -> Schedule:
         raise ValueError
     match kind, parts:
         case "constant", [[value]]:
-            return constant(value)
+            return Schedule.constant(value)
         case "linear" | "exponential", [[first], [last], [steps]]:
             return Schedule((0, steps), (first, last), kind == "exponential")
         case "piecewise", _:

@@ -1,0 +1,68 @@
+"""The settings of the agents that learn from a replay buffer."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from glueq.agent.config import BatchSize
+from glueq.common.errors import BadInputError
+from glueq.common.schedules import Schedule
+from glueq.common.settings import Settings, about
+
+
+class UniformReplay(Settings, frozen=True):
+    """Every transition is as likely to be drawn as any other."""
+
+
+class PrioritisedReplay(Settings, frozen=True):
+    """Schaul et al. 2016."""
+
+    switches = {"replay": lambda kind: kind == "prioritised"}
+
+    replay: Annotated[
+        Literal["uniform", "prioritised"], about("how the replay buffer is sampled")
+    ] = "uniform"
+    priority_exponent: Annotated[float, about("prioritised replay's α", ge=0, le=4)] = 0.6
+    importance_exponent: Annotated[Schedule, about("prioritised replay's β", ge=0, le=1)] = (
+        Schedule.constant(0.5)
+    )
+
+
+class ReplaySettings(Settings, frozen=True):
+    """The replay buffer."""
+
+    topic = "replay"
+
+    sampling: UniformReplay | PrioritisedReplay = UniformReplay()
+    max_history: Annotated[
+        int, about("the replay buffer's capacity in transitions", ge=2, le=10**12)
+    ] = 1_000_000
+    replay_start_size: Annotated[int, about("steps before learning begins", ge=0)] = 50_000
+    compress_replay: Annotated[bool, about("store images compressed, without loss")] = True
+
+    def __post_init__(self) -> None:
+        if self.replay_start_size > self.max_history:
+            raise BadInputError(
+                f"--replay-start-size {self.replay_start_size} is more than the replay buffer "
+                f"holds (--max-history {self.max_history})"
+            )
+
+
+class Horizon(NamedTuple):
+    """How far an update's targets look ahead."""
+
+    n_step: int
+    discount: float
+
+
+class UpdateSettings(Settings, frozen=True):
+    """When an agent draws on its replay buffer, and for what."""
+
+    batch_size: BatchSize = 32
+    n_step: Annotated[Schedule, about("rewards summed before bootstrapping", ge=1, le=1000)] = (
+        Schedule.constant(1)
+    )
+    update_frequency: Annotated[int, about("steps between update phases", ge=1)] = 4
+    updates_per_training: Annotated[int, about("updates in each update phase", ge=1, le=10**6)] = 1
+
+    @property
+    def most_n_step(self) -> int:
+        return round(max(self.n_step.values))

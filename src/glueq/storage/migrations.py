@@ -1,0 +1,218 @@
+"""Upgrades to the present formats, applied to a file's content as it is read.
+
+No other module knows that an older form existed. Version 1 of each format was written by two
+releases, of which the second added keys, so a key of version 1 may be missing.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec.structs import replace
+
+from glueq.common.notices import logger
+from glueq.glue.messages import State, Task
+from glueq.glue.spaces import FRAME_SPACE, Box, Leaf, Space, image_layout, leaves
+from glueq.storage.architecture import Architecture, Branch, Convolution
+
+Planner: TypeAlias = Callable[[Task], Architecture]
+
+# Settings: in config.toml, run.json, network files and a sweep's requests
+
+_SCHEDULE_TWINS = {
+    "learning_rate_schedule": "learning_rate",
+    "discount_schedule": "discount",
+    "n_step_schedule": "n_step",
+    "importance_schedule": "importance_exponent",
+}
+# Version 1 listed every setting of the agent. Each of these was in force only if its test passed.
+_IN_FORCE_IF: dict[tuple[str, ...], Callable[[Callable[[str], Any]], Any]] = {
+    ("steps_per_epoch",): lambda get: not get("episodes_per_epoch"),
+    ("test_length",): lambda get: not get("test_episodes"),
+    ("value_min", "value_max", "atom_spacing"): lambda get: get("atoms"),
+    ("clip_delta",): lambda get: not get("atoms"),
+    ("rms_decay", "rms_epsilon"): lambda get: get("update_rule") in ("rmsprop", "deepmind_rmsprop"),
+    ("adam_epsilon",): lambda get: get("update_rule") == "adam",
+    ("munchausen_temperature",): lambda get: get("munchausen"),
+    ("freeze_interval",): lambda get: not (get("target_tau") or get("freeze_episodes")),
+    ("act_with_average", "latest_share"): lambda get: get("average_steps"),
+    ("priority_exponent", "importance_exponent"): lambda get: get("replay") == "prioritised",
+    ("epsilon_start", "epsilon_min", "epsilon_decay"): lambda get: not get("epsilon_schedule"),
+}
+
+UNLABELLED_VERSION = 1
+"""A config.toml of this version does not say what it is, but only glueq lists all of these."""
+
+_ALWAYS_LISTED = {
+    *("preset", "agent", "agent_arg", "waive_wrappers", "single_instance", "process_per_copy"),
+    *("network_type", "layer", "phi_length", "normalise_observations", "keep_colour"),
+    *("update_rule", "learning_rate", "learning_rate_schedule", "momentum", "rms_decay"),
+    *("rms_epsilon", "adam_epsilon", "clip_gradient_norm", "clip_gradient_value", "rewards"),
+}
+
+
+def is_unlabelled_config(table: Mapping[str, Any]) -> bool:
+    """Say whether a file without a version is a run's whole config."""
+    return table.keys() >= _ALWAYS_LISTED
+
+
+def warn_of_what_a_new_run_lacks(table: Mapping[str, Any], source: object) -> None:
+    """Warn where a stored config asks for something that only an existing network can have."""
+    if table.get("preprocessing_version") == 1 and table.get("env"):
+        logger.warning(
+            f"{source} has preprocessing_version 1, but a new network reads observations unrounded "
+            "and at their own size; a run that is resumed, or given --nn-file, keeps its own"
+        )
+
+
+def upgrade_settings(settings: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """Return a run's whole settings in the present form."""
+    settings = dict(settings)
+    if version < 2:
+        settings = upgrade_request(settings)
+        for twin, name in _SCHEDULE_TWINS.items():
+            if text := settings.pop(twin, ""):
+                settings[name] = _constant_or_schedule(text, is_whole=name == "n_step")
+        # A damaged file may hold anything. Its reader refuses that, once it knows the setting.
+        plain = {
+            name: each for name, each in settings.items() if isinstance(each, str | int | float)
+        }
+        for names, is_in_force in _IN_FORCE_IF.items():
+            for name in () if is_in_force(plain.get) else names:
+                settings.pop(name, None)
+    return settings
+
+
+def upgrade_request(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the flags that a sweep stored for a run, without those that are gone."""
+    return {name: value for name, value in settings.items() if name != "preprocessing_version"}
+
+
+def _constant_or_schedule(text: Any, is_whole: bool) -> Any:
+    try:
+        return round(float(text)) if is_whole else float(text)
+    except (TypeError, ValueError, OverflowError):
+        return text
+
+
+# Network files
+
+
+def upgrade_network(state: State, version: int) -> State:
+    """Return a network file's content. The keys that it may lack have defaults in its structs."""
+    settings = state.get("settings")
+    return (
+        state | {"settings": upgrade_settings(settings, version)}
+        if type(settings) is dict
+        else state
+    )
+
+
+# Run folders
+
+_FIRST_PREPROCESSING = "first_preprocessing"
+
+
+def upgrade_record(record: dict[str, Any], version: int) -> dict[str, Any]:
+    """Return a `run.json`. A resume carries its keys on, since the checkpoints may still be old."""
+    if version < 2:
+        settings = record.get("settings")
+        if not isinstance(settings, dict):
+            return record | {_FIRST_PREPROCESSING: True}
+        return record | {
+            "settings": upgrade_settings(settings, version),
+            _FIRST_PREPROCESSING: settings.get("preprocessing_version") == 1,
+        }
+    return record
+
+
+def settings_last_used(record: Mapping[str, Any], of_networks: Iterable[State]) -> State:
+    """Return those in the record or, from the first release, those of the newest network file."""
+    settings = record.get("settings")
+    return settings if isinstance(settings, dict) else next(iter(of_networks), {})
+
+
+# Checkpoints
+
+
+def upgrade_checkpoint(states: dict[str, State], version: int) -> dict[str, State]:
+    """Return a checkpoint's states, by their names."""
+    if version < 2 and "testing" in states["agent"]:  # which every built-in agent has
+        _upgrade_agent(states["agent"])
+    return states
+
+
+def _upgrade_agent(agent: State) -> None:
+    _rename(agent, tester="evaluator", trainer="explorer", experience="replay")
+    learner = agent.get("learner", {})
+    _rename(learner, update_rule="optimizer", rule="optimizer")
+    if "explorer" in agent:  # DQN or SARSA
+        _rename(learner["weights"], test="average")
+        _add_missing(agent, held=None)
+        _add_missing(learner, user_modules={}, last_reset=None)
+        _add_missing(agent["explorer"], streaks=[])
+    if "progress" in agent:  # any agent with a network
+        _add_missing(agent["evaluator"], streaks=[])
+    if "replay" in agent:
+        _add_missing(agent["replay"]["hold_out"], states=3200)
+
+
+def _rename(state: State, **new_names: str) -> None:
+    for old, new in new_names.items():
+        if old in state:
+            state[new] = state.pop(old)
+
+
+def _add_missing(state: State, **defaults: Any) -> None:
+    for name, value in defaults.items():
+        state.setdefault(name, value)
+
+
+def architecture_of(
+    states: Mapping[str, State], record: Mapping[str, Any], task: Task, plan: Planner | None
+) -> State:
+    """Return the architecture of a checkpoint's network, which version 1 did not store.
+
+    `plan` gives the architecture that a new run with the same settings would have.
+    """
+    if "architecture" in states or plan is None:
+        return states.get("architecture", {})
+    if not record.get(_FIRST_PREPROCESSING):
+        return msgspec.to_builtins(plan(task))
+
+    def plan_for(observations: Space) -> Architecture:
+        return plan(replace(task, observations=observations))
+
+    branches = tuple(
+        replace(_first_branch(leaf, plan_for), leaf=name, block=None, dtype=None)
+        for name, leaf in leaves(task.observations).items()
+    )
+    return msgspec.to_builtins(replace(plan_for(FRAME_SPACE), branches=branches))
+
+
+def _first_branch(leaf: Leaf, plan_for: Callable[[Space], Architecture]) -> Branch:
+    """The first release rounded images to bytes, and resized the large ones to 84×84."""
+    if not isinstance(leaf, Box):
+        return plan_for(leaf).branches[0]
+    image = image_layout(leaf) if len(leaf.shape) < 4 else None
+    if image is None:
+        return plan_for(replace(leaf, shape=(math.prod(leaf.shape),))).branches[0]
+
+    screen = plan_for(FRAME_SPACE).branches[0]
+    sides, convolutions, channels = screen.frame_shape, screen.convolutions, image.channels
+    if image.is_large and image.is_colour:
+        is_grey = len(plan_for(replace(FRAME_SPACE, shape=(*sides, 3))).branches[0].frame_shape) < 3
+        channels = 1 if is_grey else channels
+    if not image.is_large:
+        sides = image.rows, image.columns
+        sizes = [(16, 3, 1)] if min(sides) <= 12 else [(16, 4, 2), (32, 3, 1)]
+        if convolutions:
+            convolutions = tuple(Convolution(*each, convolutions[0].layer_norm) for each in sizes)
+    channels *= image.frames
+    return replace(
+        screen,
+        frame_shape=sides if channels == 1 else (*sides, channels),
+        divisor=255.0 if leaf.dtype.startswith("float") else float(image.brightest),
+        convolutions=convolutions,
+    )
