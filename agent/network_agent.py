@@ -22,7 +22,7 @@ from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.common.errors import DivergedError
 from glueq.common.notices import collected_notices
 from glueq.common.seeding import generator
-from glueq.glue.messages import Actions, AgentCalls, AgentReport, AgentSetup, Call, Snapshot, State
+from glueq.glue.messages import END, START, Actions, AgentCalls, AgentReport, AgentSetup, Snapshot, State
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
 from glueq.storage.architecture import Architecture
@@ -181,10 +181,9 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
 
     def count_step(self, calls: AgentCalls) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Count a vector step. Returns its starts, the rewards to learn from, and its terminals."""
-        kinds, rewards = np.array(calls.calls), np.array(calls.rewards)
-        starts, terminal = kinds == Call.START.value, kinds == Call.END.value
-        self.progress.steps += len(kinds) - calls.calls.count(Call.START)
-        if self.config.death_ends_episode and any(calls.life_lost):
+        rewards, starts, terminal = calls.rewards, calls.calls == START, calls.calls == END
+        self.progress.steps += int(np.count_nonzero(calls.calls))
+        if self.config.death_ends_episode:
             terminal |= calls.life_lost
         if self.config.rewards == "clip":
             rewards = rewards.clip(-1, 1)
@@ -199,8 +198,9 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
     def observe_rewards(self, calls: AgentCalls) -> None:
         """Update the scale of `--rewards scale`."""
         if self.progress.gathers_statistics and self.config.rewards == "scale":
-            for env_id, call, reward in zip(calls.copies, calls.calls, calls.rewards, strict=True):
-                self._return_scale.observe(env_id, reward, call == Call.START)
+            rows = calls.copies.tolist(), calls.rewards.tolist(), (calls.calls == START).tolist()
+            for env_id, reward, is_start in zip(*rows, strict=True):
+                self._return_scale.observe(env_id, reward, is_start)
             self.progress.reward_scale = self._return_scale.value
 
     def seeded_for_users_code(self) -> contextlib.AbstractContextManager[None]:

@@ -13,7 +13,7 @@ import numpy as np
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
 from glueq.common.errors import BadInputError
 from glueq.common.seeding import generator, generator_state, set_generator_state
-from glueq.glue.messages import ACTION_MASK, Q_VALUES, Actions, AgentCalls, Call, State
+from glueq.glue.messages import ACTION_MASK, Q_VALUES, START, Actions, AgentCalls, State
 from glueq.glue.spaces import Columns, NumberedActions
 
 
@@ -28,8 +28,8 @@ class FrameStacker:
         """Take in a frame for each row, and return each row's stack."""
         depth = self._history_frames
         stacks = {leaf: column[np.newaxis].repeat(depth, 0) for leaf, column in frames.items()}
-        for row, env_id in enumerate(batch.copies if depth > 1 else ()):
-            if batch.calls[row] != Call.START:
+        for row, env_id in enumerate(batch.copies.tolist() if depth > 1 else ()):
+            if batch.calls.item(row) != START:
                 for leaf, past in self._pasts.get(env_id, {}).items():
                     stacks[leaf][:-1, row] = past
             self._pasts[env_id] = {leaf: stack[1:, row].copy() for leaf, stack in stacks.items()}
@@ -129,11 +129,11 @@ class NetworkPlayer(Player):
         legal = legal_actions(batch, self._policy.combinations)
         stacks = self._stacker.push(batch, frames or self._preprocess(batch.observations))
         rows, explorers = batch.acting_rows(), {}
-        if not rows:
+        if not len(rows):
             return Actions({})
-        for index, row in enumerate(rows):
-            env_id = batch.copies[row]
-            if batch.calls[row] == Call.START or env_id not in self._streaks:
+        calls = batch.calls[rows].tolist()
+        for index, env_id in enumerate(batch.copies[rows].tolist()):
+            if calls[index] == START or env_id not in self._streaks:
                 self._streaks[env_id] = []
             streak, random = self._streaks[env_id], self._generators[env_id]
             if (draw := -1.0 if streak else random.random()) < epsilon:
@@ -223,7 +223,7 @@ class GreedyPolicy:
         return streak.pop()
 
 
-def stacks_of(stacks: Stacks, rows: list[int]) -> Stacks:
+def stacks_of(stacks: Stacks, rows: list[int] | np.ndarray) -> Stacks:
     """The stacks of some rows, which must be in order."""
     return {
         leaf: stack if len(rows) == stack.shape[1] else stack.take(rows, axis=1)

@@ -37,7 +37,7 @@ class RandomAgent(BuiltInAgent):
             self._generators["test" if self.testing else "explore"],
             batch.acting_rows(),
         )
-        randoms = [generators[batch.copies[row]] for row in rows]
+        randoms = [generators[env_id] for env_id in batch.copies[rows].tolist()]
         if ACTION_MASK not in batch.info:
             drawn = [{n: _draw(leaf, each) for n, leaf in self._leaves.items()} for each in randoms]
             return Actions(stack_rows(drawn))

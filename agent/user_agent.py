@@ -67,7 +67,7 @@ class UserAgent(BatchAgent):
         return AgentReport()
 
     def step(self, batch: AgentCalls) -> Actions:
-        (call,), (reward,) = batch.calls, batch.rewards
+        (call,), (reward,) = batch.calls.tolist(), batch.rewards.tolist()
         if call == Call.END:
             self._call("end", reward)
             return Actions({})

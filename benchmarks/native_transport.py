@@ -37,8 +37,8 @@ class IdleEnvironment(BatchEnvironment):
 
     def step(self, batch: messages.EnvironmentCalls) -> messages.TimeSteps:
         rows = len(batch.copies)
-        observations, no = {"": np.zeros((rows, 4), np.float32)}, [False] * rows
-        return messages.TimeSteps(observations, [0.0] * rows, [0] * rows, no, no, [1] * rows)
+        observations, no = {"": np.zeros((rows, 4), np.float32)}, np.zeros(rows, bool)
+        return messages.TimeSteps(observations, np.zeros(rows), no, no, no, np.ones(rows, np.int64))
 
 
 class IdleAgent(BatchAgent):

@@ -276,7 +276,7 @@ class RandomPlayer:
         self.time_step = time_step
         observations = stack_rows([time_step.observation])
         self._checks.check_time_steps(
-            TimeSteps(observations, [time_step.reward], [0], [False], [False], [1]), rows=1
+            TimeSteps.single(observations, time_step.reward, 0, False, 1), rows=1
         )
         return Move(choice, fingerprint(time_step))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from glueq.glue.messages import (
     ACTION_MASK,
-    Call,
+    START,
     EnvironmentCalls,
     EnvironmentSetup,
     Restored,
@@ -20,7 +20,7 @@ from glueq.glue.messages import (
     TimeSteps,
 )
 from glueq.glue.roles import BatchEnvironment
-from glueq.glue.spaces import Columns, Row, row_of, stack_rows
+from glueq.glue.spaces import Columns, Row, stack_rows
 
 Info = Mapping[str, float | np.ndarray]
 
@@ -83,25 +83,22 @@ class VectorEnvironment(BatchEnvironment, abc.ABC):
         return self.configure(setup)
 
     def step(self, batch: EnvironmentCalls) -> TimeSteps:
-        time_steps, stepped = [], 0
-        for env_id, call in zip(batch.copies, batch.calls, strict=True):
-            if call == Call.START:
-                time_steps.append(self.simulator(env_id).start())
-            else:
-                time_steps.append(self.simulator(env_id).step(row_of(batch.actions, stepped)))
-                stepped += 1
-        observations, rewards, terminal, truncated, life_lost, frames, infos = zip(
-            *time_steps, strict=True
-        )
-        return TimeSteps(
-            stack_rows(observations),
-            list(rewards),
-            list(map(int, terminal)),
-            list(truncated),
-            list(life_lost),
-            list(frames),
-            _info_columns(infos) if any(infos) else {},
-        )
+        time_steps, stepped, made = [], 0, self._simulators
+        for env_id, call in zip(batch.copies.tolist(), batch.calls.tolist(), strict=True):
+            simulator = made.get(env_id) or self.simulator(env_id)
+            if call == START:
+                time_steps.append(simulator.start())
+                continue
+            action = {}
+            for name, column in batch.actions.items():
+                action[name] = column[stepped, ...]
+            time_steps.append(simulator.step(action))
+            stepped += 1
+        observations, *numbers, infos = zip(*time_steps, strict=True)
+        reply = TimeSteps(stack_rows(observations), *numbers)
+        if any(infos):
+            reply.info = _info_columns(infos)
+        return reply
 
     def message(self, text: str) -> str:
         simulators = list(self._simulators.values()) or [self.simulator(self._first_env_id)]

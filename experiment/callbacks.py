@@ -68,22 +68,22 @@ class UserCallbacks:
         progress, time_steps, task, stepped = self.progress, played.time_steps, self._task, 0
         self._move_to(position)
         progress.step -= played.steps
-        progress.frames -= sum(time_steps.frames)
+        progress.frames -= sum(time_steps.frames.tolist())
         progress.episodes -= len(played.finished)
         ended = {episode.env_id: episode for episode in played.finished}
-        for row, env_id in enumerate(played.env_ids):
-            progress.frames += time_steps.frames[row]
-            if played.asked.calls[row] == Call.START:
+        for row, env_id in enumerate(played.env_ids.tolist()):
+            progress.frames += time_steps.frames.item(row)
+            if played.asked.calls.item(row) == Call.START:
                 self._call("on_episode_start", env_id)
                 continue
             progress.step += 1
             if self._overridden["on_step"]:
                 action = _value(task.actions, played.asked.actions, stepped)
                 observation = _value(task.observations, time_steps.observations, row)
-                terminal = time_steps.terminal[row] == 1
+                terminal = time_steps.terminal.item(row) == 1
                 truncated = env_id in ended and not terminal
                 step = Step(
-                    env_id, action, time_steps.rewards[row], observation, terminal, truncated
+                    env_id, action, time_steps.rewards.item(row), observation, terminal, truncated
                 )
                 self._call("on_step", step)
             stepped += 1
@@ -157,14 +157,14 @@ class Callbacks:
     def on_training_step(self, played: VectorStep, position: Position, is_evaluating: bool) -> None:
         if self.users.follow_steps:
             self.users.call_for_vector_step(played, position)
-        if self.screen is not None and played.env_ids[0] == 0 and not is_evaluating:
+        if self.screen is not None and played.env_ids.item(0) == 0 and not is_evaluating:
             self.screen.update(0)
         if self.video is not None:
-            self.video.check_rendering(played.env_ids[0])
+            self.video.check_rendering(played.env_ids.item(0))
 
     def on_evaluation_step(self, played: VectorStep) -> None:
         if self.screen is not None:
-            self.screen.update(played.env_ids[0])
+            self.screen.update(played.env_ids.item(0))
         if self.video is not None:
             self.video.add(played)
 

@@ -8,7 +8,8 @@ from glueq.experiment.metrics import EpisodeLog, EpochRecords, EpochSnapshot, su
 from glueq.experiment.progress import PROGRESS_SECONDS, EvaluationStatus, Observer, Position, Status
 from glueq.experiment.settings import EpochOfSteps, EvaluationOfSteps, ScheduleSettings
 from glueq.glue.classic.wire import Callee, Op
-from glueq.glue.machine import Episode, VectorStep
+from glueq.glue.counters import Episode
+from glueq.glue.machine import VectorStep
 from glueq.glue.roles import BatchAgent
 from glueq.storage.run_folder import RunStore
 
@@ -125,7 +126,7 @@ class ClassicRecords:
             return
         position = self._position
         position.step += played.steps
-        position.frames += played.steps and sum(played.time_steps.frames)
+        position.frames += played.steps and sum(played.time_steps.frames.tolist())
         self._log.add_training(played, position)
         if position.seconds - self._seconds_saved >= self._save_seconds:  # against a kill
             self._seconds_saved = position.seconds

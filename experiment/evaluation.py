@@ -13,7 +13,10 @@ import time
 from collections.abc import Sequence
 from importlib import resources
 
-from glueq.glue.machine import Episode, Glue, PendingVectorStep, VectorStep
+import numpy as np
+
+from glueq.glue.counters import Episode
+from glueq.glue.machine import Glue, PendingVectorStep, VectorStep
 from glueq.glue.messages import State
 
 _STORED_FIELDS = ("copy", "score", "steps", "frames", "capped")  # an `Episode` in a checkpoint
@@ -40,7 +43,7 @@ class EvaluationPhase:
         target_episodes: int = 1,
     ) -> None:
         self._glue = glue
-        self._env_ids = env_ids
+        self._env_ids = np.array(env_ids)
         self._frame_cap = frame_cap
         self._step_budget, self._episode_budget = step_budget, episode_budget
         self._pause_seconds = pause_seconds
@@ -59,11 +62,13 @@ class EvaluationPhase:
     def send_ahead(self) -> bool:
         """Set the environments stepping, unless they are. False once the last episode has ended."""
         if self.in_flight is None:
-            counters = self._glue.counters
             if not self._episode_of_env and not self._has_budget():
                 self._confirm_target()
-            if env_ids := [i for i in self._env_ids if counters[i].running or self._begin(i)]:
-                self.in_flight = self._glue.begin(env_ids)
+            playing = self._glue.counters.running[self._env_ids]
+            for row in np.flatnonzero(~playing).tolist():
+                playing[row] = self._begin(self._env_ids.item(row))
+            if np.count_nonzero(playing):
+                self.in_flight = self._glue.begin(self._env_ids[playing])
         return self.in_flight is not None
 
     def vector_step(self) -> VectorStep | None:
@@ -94,7 +99,7 @@ class EvaluationPhase:
         self._episodes = [each and _from_stored(each) for each in state["games"]]
         self._episode_of_env = dict(state["game_of_copy"])
         pending = state["in_flight"] and self._glue.restore_pending(state["in_flight"])
-        self.in_flight = pending if pending and pending.asked.copies else None
+        self.in_flight = pending if pending and pending.asked.copies.size else None
 
     def _has_budget(self) -> bool:
         started = len(self._episodes)

@@ -256,7 +256,7 @@ class Experiment:
 
     def _evaluate_last_network(self) -> None:
         position, glue = self.position, self._glue
-        if self._evaluator.shares_an_environment and glue.is_running(0):
+        if self._evaluator.shares_an_environment and glue.counters.running[0]:
             glue.abandon(0)
             glue.agent.message("episode_end")
         if position.epoch_has_begun:
@@ -280,7 +280,7 @@ class Experiment:
         self._stepper.in_flight.clear()
         if self._evaluator.current is not None:
             self._evaluator.current.phase.in_flight = None
-        self._glue.abandon_all()
+        self._glue.counters.running[:] = False
         with contextlib.suppress(Exception):
             self._save(environment_is_lost=True)
             logger.warning("the agent's progress is saved, but a resume will start new episodes")

@@ -12,7 +12,8 @@ from glueq.common.errors import BadInputError
 from glueq.experiment import evaluation
 from glueq.experiment.progress import Observer, Position
 from glueq.experiment.wrappers import SharedWrappers
-from glueq.glue.machine import Episode, VectorStep
+from glueq.glue.counters import Episode
+from glueq.glue.machine import VectorStep
 from glueq.glue.messages import ACTION_MASK, State
 from glueq.glue.roles import BatchAgent
 from glueq.glue.spaces import Discrete, NumberedActions, Space
@@ -213,7 +214,7 @@ class EpisodeLog:
         for name, column in played.time_steps.info.items():
             if name == ACTION_MASK or column.ndim != 1:
                 continue
-            for env_id, value in zip(played.env_ids, column.tolist(), strict=True):
+            for env_id, value in zip(played.env_ids.tolist(), column.tolist(), strict=True):
                 totals = self._info.setdefault(env_id, {})
                 if not math.isnan(value) and (name in totals or len(totals) < _MAX_INFO_NAMES):
                     total, count, _ = totals.get(name, (0.0, 0, 0.0))

@@ -1,8 +1,9 @@
 """Stepping the training environments, up to the end of an epoch or a limit of the run."""
 
 import collections
-import itertools
 import math
+
+import numpy as np
 
 from glueq.experiment.progress import Plan, Position
 from glueq.experiment.wrappers import SharedWrappers
@@ -21,7 +22,7 @@ class VectorStepper:
     def __init__(self, glue: Glue, plan: Plan, wrappers: SharedWrappers | None = None) -> None:
         self._glue, self._plan, self._wrappers = glue, plan, wrappers
         self._frame_cap = plan.training_frame_cap
-        self._groups = plan.environment_groups()
+        self._groups = [np.array(group) for group in plan.environment_groups()]
         self._next_group = 0
         self.in_flight: collections.deque[PendingVectorStep] = collections.deque()
         # When the last episode ends, the other groups may be under way. They always get their turn.
@@ -62,7 +63,7 @@ class VectorStepper:
             if not 0 < rows <= self._step_limit - step:
                 return
             if self._wrappers:
-                self._wrappers.before_vector_step(group)
+                self._wrappers.before_vector_step(group.tolist())
             in_flight.append(self._glue.begin(group[:rows]))
             self._next_group = (self._next_group + 1) % len(groups)
 
@@ -71,7 +72,9 @@ class VectorStepper:
 
         Returns None if the next vector step would pass a limit.
         """
-        while self.in_flight and not self.in_flight[0].asked.copies:  # a resume lost its episodes
+        while (
+            self.in_flight and not self.in_flight[0].asked.copies.size
+        ):  # a resume lost its episodes
             self.in_flight.popleft()
             self.send_ahead(position)
         if not self.in_flight:
@@ -82,11 +85,11 @@ class VectorStepper:
         if fitting_rows < rows:
             if not self._cuts:
                 return None
-            pending = pending.take(range(fitting_rows))
+            pending = pending.take(np.arange(fitting_rows))
             time_steps = self._glue.receive(pending)
         self.in_flight.popleft()
         position.step += pending.steps
-        position.frames += sum(time_steps.frames)
+        position.frames += sum(time_steps.frames.tolist())
         played = self._glue.finish(pending, self._frame_cap, position.step == self._truncation_step)
         if self._vector_steps_owed:
             self._vector_steps_owed -= 1
@@ -120,7 +123,7 @@ class VectorStepper:
         calls = pending.asked.calls
         rows, steps_left = len(calls), self._step_limit - position.step
         if pending.steps > steps_left:
-            rows = list(itertools.accumulate(map(int, calls))).index(int(steps_left)) + 1
+            rows = calls.nonzero()[0].item(int(steps_left) - 1) + 1
         if (episodes_left := self._episode_limit - position.episodes) < rows:
             endings = self._glue.ending_rows(pending, self._frame_cap)
             if len(endings) > episodes_left:

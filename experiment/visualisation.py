@@ -92,7 +92,7 @@ class BestEpisodeVideo:
 
     def add(self, played: VectorStep) -> None:
         scores = {episode.env_id: episode.score for episode in played.finished}
-        for env_id, call in zip(played.env_ids, played.asked.calls, strict=True):
+        for env_id, call in zip(played.env_ids.tolist(), played.asked.calls.tolist(), strict=True):
             if call == Call.START or env_id not in self._clips:
                 self._clips[env_id] = Clip()
             clip = self._clips[env_id]

@@ -18,10 +18,10 @@ from glueq.agent.replay.buffer import ReplayBuffer, sample_for_user
 from glueq.agent.replay.config import Horizon
 from glueq.agent.replay.frame_buffer import Records
 from glueq.glue.messages import (
+    START,
     Actions,
     AgentCalls,
     AgentSetup,
-    Call,
     Chunk,
     ReplayColumns,
     ReplayQuery,
@@ -46,8 +46,8 @@ class ActionNoise:
 
     def draw(
         self,
-        env_ids: list[int],
-        starts: Sequence[bool],
+        env_ids: np.ndarray,
+        starts: np.ndarray,
         generators: Sequence[np.random.Generator],
         scale: float,
     ) -> np.ndarray:
@@ -103,15 +103,14 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings]):
     def explore(self, batch: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
         frames = self.preprocess(batch.observations)
         stacks = self.stacker.push(batch, frames)
-        generators = [self.generators[env_id] for env_id in batch.copies]
+        generators = [self.generators[env_id] for env_id in batch.copies.tolist()]
         if not self.explores:
             actions = self._policy.actions(stacks)
         elif self.progress.step < self.config.replay.replay_start_size:
             actions = np.array([each.uniform(-1, 1, self.layout.continuous) for each in generators])
         else:
-            starts = [call == Call.START for call in batch.calls]
             scale = self.config.noise_scale(self.progress.step)
-            noise = self._noise.draw(batch.copies, starts, generators, scale)
+            noise = self._noise.draw(batch.copies, batch.calls == START, generators, scale)
             actions = (self._policy.actions(stacks) + noise).clip(-1, 1)
         if not math.isfinite(actions.sum()):
             raise self.diverged("the policy is")
@@ -124,8 +123,7 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings]):
         self.observe_inputs(frames, progress.steps >= max(waiting_steps, LEAST_STATISTICS_STEPS))
         starts, rewards, terminal = self.count_step(batch)
         self.observe_rewards(batch)
-        env_ids = np.array(batch.copies)
-        self._replay.append(Records(env_ids, starts, frames, rewards, terminal, actions))
+        self._replay.append(Records(batch.copies, starts, frames, rewards, terminal, actions))
         due = (progress.steps - waiting_steps - progress.steps_learnt) // learning.update_frequency
         if due > 0:
             progress.steps_learnt += due * learning.update_frequency

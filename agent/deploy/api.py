@@ -198,7 +198,7 @@ class Policy:
         observations, info = stack_rows([self._values.observation(observation)]), {}
         if action_mask is not None:
             info = {ACTION_MASK: self._values.mask(action_mask)[np.newaxis]}
-        batch = AgentCalls([0], [self._call], observations, [0.0], [False], info)
+        batch = AgentCalls.single(self._call, observations, info=info)
         with self._compute.exact():
             choices = self._player.play(batch, self._epsilon)
         self._call = Call.STEP

@@ -76,8 +76,10 @@ def _own_outputs(stored: NetworkFile, part: Part | None, stacks: Columns, rows: 
         for age in range(architecture.history_frames)
     ]
     for age, observations in enumerate(by_age):
-        calls = [Call.STEP if age else Call.START] * rows
-        batch = AgentCalls(list(range(rows)), calls, observations, [0.0] * rows, [False] * rows)
+        calls = np.full(rows, Call.STEP if age else Call.START)
+        batch = AgentCalls(
+            np.arange(rows), calls, observations, np.zeros(rows), np.zeros(rows, bool)
+        )
         choices = player.play(batch, 0.0)
     if stored.agent not in (PPO, DDPG):
         return {Q_VALUES: choices.extras[Q_VALUES]}

@@ -99,11 +99,11 @@ class ServedPolicy:
     def _forward(self, rows: Sequence[_Checked]) -> list[Any]:
         masks = [row.mask for row in rows if row.mask is not None]
         batch = AgentCalls(
-            [row.client.number for row in rows],
-            [row.call for row in rows],
+            np.array([row.client.number for row in rows]),
+            np.array([row.call for row in rows]),
             stack_rows([row.observation for row in rows]),
-            [0.0] * len(rows),
-            [False] * len(rows),
+            np.zeros(len(rows)),
+            np.zeros(len(rows), bool),
             {ACTION_MASK: np.array(masks)} if masks else {},
         )
         try:

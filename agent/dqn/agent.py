@@ -28,10 +28,10 @@ from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import (
     HOLD_NETWORK,
     RELEASE_NETWORK,
+    STEP,
     Actions,
     AgentCalls,
     AgentSetup,
-    Call,
     Chunk,
     ReplayColumns,
     ReplayQuery,
@@ -153,14 +153,13 @@ class QAgent(NetworkAgent[DqnSettings]):
         """Count and store a vector step. `actions` has one for each row that starts or goes on."""
         starts, rewards, terminal = self.count_step(calls)
         action_of_row = np.zeros(len(starts), np.int64)
-        action_of_row[np.array(calls.calls) <= Call.STEP] = actions
+        action_of_row[calls.calls <= STEP] = actions
         progress, ended = self.progress, len(starts) - len(actions)
         progress.episodes += ended
         if progress.steps > self.config.replay.replay_start_size:
             progress.learning_episodes += ended
         self.learner.step, self.learner.episodes = progress.step, progress.episodes
-        env_ids = np.array(calls.copies)
-        records = Records(env_ids, starts, frames, rewards, terminal, action_of_row, legal)
+        records = Records(calls.copies, starts, frames, rewards, terminal, action_of_row, legal)
         self._synchronize()
         self.replay.append(records)
         return records

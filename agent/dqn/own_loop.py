@@ -58,7 +58,7 @@ class OwnLoopLearner:
             self._translation.frame(observation, "observation"),
         )
         info = {} if action_mask is None else {ACTION_MASK: actions.flatten_mask(action_mask)[None]}
-        batch = AgentCalls([0], [Call.START], {}, [0.0], [False], info)
+        batch = AgentCalls.single(Call.START, {}, info=info)
         player = self._agent.explorer if explore else self._agent.evaluator
         with self._exact():
             chosen = player.play(batch, self.epsilon * explore, frames).actions
@@ -168,7 +168,7 @@ class OwnLoopLearner:
         return self._learner.target_network if target else self._learner.network
 
     def _append(self, call: Call, frames: Columns, reward: float, legal: np.ndarray | None) -> None:
-        batch = AgentCalls([0], [call], {}, [reward], [False])
+        batch = AgentCalls.single(call, {}, reward)
         self._agent.observe(batch, frames)
         actions = np.zeros(int(call <= Call.STEP), np.int64)  # the next transition will say
         self._agent.remember(batch, frames, legal, actions)

@@ -20,7 +20,7 @@ from glueq.agent.replay.buffer import HOLD_OUT_STATES
 from glueq.agent.replay.frame_buffer import Records
 from glueq.agent.replay.samplers import Draw
 from glueq.agent.trees import slice_rows
-from glueq.glue.messages import AgentCalls, AgentSetup, Call, State
+from glueq.glue.messages import STEP, AgentCalls, AgentSetup, State
 
 
 class SarsaAgent(QAgent):
@@ -57,7 +57,7 @@ class SarsaAgent(QAgent):
             # After a truncation none was chosen, so there the best stands in.
             chosen = records.actions[stepped, None] == np.arange(self.actions.count)
             legal = True if transitions.legal_next is None else transitions.legal_next
-            goes_on = np.array(calls.calls)[stepped, None] == Call.STEP
+            goes_on = calls.calls[stepped, None] == STEP
             transitions.legal_next = np.where(goes_on, chosen, legal)
             if isinstance(learner, TracedLearner):
                 learner.env_ids = env_ids.tolist()

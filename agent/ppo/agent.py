@@ -102,7 +102,7 @@ class PpoAgent(ActorCriticAgent[PpoSettings]):
         """The few rows that end an episode draw an action too, which keeps the records alike."""
         legal = legal_actions(batch, self._distribution.combinations)
         stacks = self.stacker.push(batch, self.preprocess(batch.observations))
-        generators = [self.generators[env_id] for env_id in batch.copies]
+        generators = [self.generators[env_id] for env_id in batch.copies.tolist()]
         outputs = self.networks.actor.q_values(stacks)
         choices = self._distribution.choose(outputs, legal, generators if self.explores else ())
         reals = self._distribution.means(outputs)
@@ -124,7 +124,7 @@ class PpoAgent(ActorCriticAgent[PpoSettings]):
         starts, rewards, terminal = self.count_step(batch)
         self.observe_rewards(batch)
         outcome = {"starts": starts, "rewards": rewards, "terminal": terminal}
-        self._rollout.append(stacks, legal, copies=np.array(batch.copies), **outcome, **drawn)
+        self._rollout.append(stacks, legal, copies=batch.copies, **outcome, **drawn)
         if self.progress.steps - self.progress.steps_learnt >= self.config.rollout_steps:
             with self.seeded_for_users_code():
                 self._train()

@@ -76,8 +76,9 @@ class TableLearner:
     def step(self, batch: AgentCalls, explores: bool = True) -> Actions:
         controller, rates, totals = self._controller, self._rates, self.totals
         actions, returns = [], []
+        rows = batch.copies.tolist(), batch.calls.tolist(), batch.rewards.tolist()
         for env_id, call, reward, state, options in zip(
-            batch.copies, batch.calls, batch.rewards, *controller.observe(batch), strict=True
+            *rows, *controller.observe(batch), strict=True
         ):
             if call == Call.START:
                 episode = self._episodes[env_id] = _Episode(self._decayed(totals.episodes))

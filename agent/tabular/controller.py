@@ -42,8 +42,8 @@ class Controller(Player):
 
     def play(self, batch: AgentCalls, epsilon: float) -> Actions:
         states, options = self.observe(batch)
-        rows = batch.acting_rows()
-        numbers = [self.choose(batch.copies[r], states[r], options[r], epsilon) for r in rows]
+        rows, env_ids = batch.acting_rows().tolist(), batch.copies.tolist()
+        numbers = [self.choose(env_ids[r], states[r], options[r], epsilon) for r in rows]
         q_values = self.rows[[states[row] for row in rows]].astype(np.float32)
         return Actions(self.to_columns(numbers), {Q_VALUES: q_values})
 
@@ -56,7 +56,8 @@ class Controller(Player):
         legal = legal_actions(batch, self.actions.count)
         columns, states, count = batch.observations, [], self._observation_count
         seen = columns[""] if self._sees_numbers else self._observations.to_numbers(columns)
-        for env_id, call, observation in zip(batch.copies, batch.calls, seen.tolist(), strict=True):
+        rows = batch.copies.tolist(), batch.calls.tolist(), seen.tolist()
+        for env_id, call, observation in zip(*rows, strict=True):
             memory = 0 if call == Call.START else self._memories.get(env_id, 0)
             states.append(memory * count + observation)
             self._memories[env_id] = (memory * (count + 1) + observation + 1) % self._memory_count

@@ -37,7 +37,7 @@ def play(glue, steps, groups, copies=5):
         assert glue.environment.message("hello") == "env:hello"  # it must not take a step's reply
         played = turns.finish_vector_step(position)
         rounds.append(
-            (played.env_ids, played.time_steps.observations[""].tolist(), played.finished)
+            (played.env_ids.tolist(), played.time_steps.observations[""].tolist(), played.finished)
         )
     assert (position.step, len(turns.in_flight)) == (steps, 0)
     return rounds

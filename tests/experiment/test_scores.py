@@ -17,7 +17,9 @@ REFERENCE_NETWORK = ROOT / "src/glueq/pong.pkl"
 
 def played(**budget):
     """Copy 7's games take 10 steps, and copy 96's take 99."""
-    trial = EvaluationPhase(initialised(Glue(Enumerator(), Counter())), [96, 7], 10_000, **budget)
+    trial = EvaluationPhase(
+        initialised(Glue(Enumerator(), Counter()), 97), [96, 7], 10_000, **budget
+    )
     while trial.vector_step():
         pass
     return [game.steps for game in trial.episodes]

@@ -11,7 +11,7 @@ from peers import Counter, Enumerator, initialised, over_zeromq
 def play(glue, copies=5, rounds=12):
     initialised(glue, copies)
     return [
-        (played.time_steps.observations[""].tolist(), played.time_steps.rewards, played.finished)
+        (played.time_steps.observations[""].tolist(), [*played.time_steps.rewards], played.finished)
         for played in (glue.advance(range(copies)) for _ in range(rounds))
     ]
 
@@ -51,7 +51,7 @@ def test_a_wrong_outcome_is_named_at_once(field, value, error, words):
     class Faulty(Counter):
         def step(self, batch):
             outcomes = super().step(batch)
-            setattr(outcomes, field, value)
+            setattr(outcomes, field, np.array(value) if field == "rewards" else value)
             return outcomes
 
     with over_zeromq(Enumerator(), Faulty()) as glue, pytest.raises(error, match=words):

@@ -18,7 +18,7 @@ def system(request):
 
 
 def counters(glue):
-    return glue.counters[0].steps, glue.counters[0].total_reward, glue.episodes
+    return glue.counters.steps[0], glue.counters.total_reward[0], glue.counters.episodes
 
 
 def test_the_start_counts_as_a_step_and_the_terminal_step_does_not(system):
@@ -71,5 +71,10 @@ def test_the_frame_cap_cuts_an_episode_off_without_counting_it(system):
     glue = system[0]
     rounds = [glue.advance([0], frame_cap=2) for _ in range(4)]
     (episode,) = rounds[2].finished
-    assert (episode.score, episode.steps, episode.capped, glue.episodes) == (1.5, 2, True, 0)
+    assert (episode.score, episode.steps, episode.capped, glue.counters.episodes) == (
+        1.5,
+        2,
+        True,
+        0,
+    )
     assert [each.steps for each in rounds] == [0, 1, 1, 0]

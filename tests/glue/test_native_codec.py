@@ -53,7 +53,7 @@ def test_damage_gives_a_refusal_or_a_well_typed_message(data):
         header[data.draw(st.integers(0, len(header) - 1))] = data.draw(st.integers(0, 255))
     with contextlib.suppress(ProtocolError):
         outcomes = read([bytes(header), *frames[1:]], TimeSteps)[1]
-        assert all(type(reward) is float for reward in outcomes.rewards)
+        assert (outcomes.rewards.dtype, outcomes.rewards.ndim) == (float, 1)
         assert all(isinstance(column, np.ndarray) for column in outcomes.observations.values())
 
 

@@ -1,17 +1,17 @@
 """The glue: RL-Glue's calls and counters for parallel environments, with no I/O of its own."""
 
-import collections
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from glueq.common.errors import BadInputError, PeerLostError, ProtocolError
+from glueq.glue.counters import Counters, Episode
 from glueq.glue.messages import (
+    END,
+    START,
+    TRUNCATED,
     Actions,
     AgentCalls,
     AgentReport,
@@ -24,10 +24,7 @@ from glueq.glue.messages import (
     TimeSteps,
 )
 from glueq.glue.roles import BatchAgent, BatchEnvironment
-from glueq.glue.spaces import UNDECLARED, Box, Columns, Row, Space, leaves, row_of, stack_rows
-
-# Looking up an enum's member is slow, and the loops below run for each environment at each step.
-_START, _STEP = Call.START, Call.STEP
+from glueq.glue.spaces import UNDECLARED, Box, Columns, Space, leaves, take_rows
 
 
 class BatchChecks:
@@ -48,7 +45,8 @@ class BatchChecks:
         ) or any(column.shape[:1] != (rows,) for column in time_steps.info.values()):
             raise ProtocolError(f"the environment was sent {rows} rows and answered other rows")
         self._observations.check(time_steps.observations, rows)
-        if self._observations.declared and not math.isfinite(total := sum(time_steps.rewards)):
+        total = sum(time_steps.rewards.tolist())
+        if self._observations.declared and not math.isfinite(total):
             raise BadInputError(f"the environment gave a reward of {total}; it must be finite")
 
     def check_actions(self, reply: Actions, rows: int) -> None:
@@ -95,32 +93,10 @@ class _ColumnChecks:
 
 
 @dataclasses.dataclass(slots=True)
-class Counters:
-    """RL-Glue's counters for one environment's current or latest episode."""
-
-    steps: int = 0  # RL-Glue's count: 1 at the start, and not raised by the terminal step
-    total_reward: float = 0.0
-    frames: int = 0
-    running: bool = False
-    last_action: Row = dataclasses.field(default_factory=dict)
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Episode:
-    """An episode that has ended: its environment, its undiscounted score and its length."""
-
-    env_id: int
-    score: float
-    steps: int
-    frames: int
-    capped: bool  # ended by the frame cap, not by the environment
-
-
-@dataclasses.dataclass(slots=True)
 class VectorStep:
     """One call to the environments and the call to the agent that follows it."""
 
-    env_ids: list[int]
+    env_ids: np.ndarray
     steps: int  # starts do not count
     time_steps: TimeSteps
     agent_reply: Actions
@@ -137,25 +113,11 @@ class PendingVectorStep:
     wait: Callable[[], TimeSteps]
     time_steps: TimeSteps | None = None  # once `Glue.receive` has waited for them
 
-    def take(self, rows: Sequence[int]) -> "PendingVectorStep":
+    def take(self, rows: np.ndarray) -> "PendingVectorStep":
         """Some of its rows as a vector step of their own. It must have been received."""
-        asked, given, chosen = self.asked, self.time_steps, list(rows)
-        assert given is not None
-        steps_before = list(itertools.accumulate(map(bool, asked.calls), initial=0))
-        stepped = [steps_before[row] for row in rows if asked.calls[row]]
-        part = EnvironmentCalls(
-            [asked.copies[row] for row in rows],
-            [asked.calls[row] for row in rows],
-            {name: column[stepped] for name, column in asked.actions.items()},
-        )
-        columns: list[Any] = [
-            {name: column[chosen] for name, column in field.items()}
-            if isinstance(field, dict)
-            else field and [field[row] for row in rows]
-            for field in msgspec.structs.astuple(given)
-        ]
-        time_steps = TimeSteps(*columns)
-        return PendingVectorStep(part, len(stepped), lambda: time_steps, time_steps)
+        assert self.time_steps is not None
+        asked, time_steps = self.asked.take(rows), self.time_steps.take(rows)
+        return PendingVectorStep(asked, int(asked.calls.sum()), lambda: time_steps, time_steps)
 
 
 class Glue:
@@ -170,23 +132,23 @@ class Glue:
         self._learns_after_step = learns_after_step
         self.agent = agent
         self.environment = environment
-        self.counters: dict[int, Counters] = collections.defaultdict(Counters)
-        self.episodes = 0  # as in RL-Glue, only those that reached a terminal state
+        self._num_envs = 1
+        self.counters = Counters(self._num_envs)
         self.has_agent_failed = False  # in the middle of a step, so that it cannot be saved
         self._checks = BatchChecks(UNDECLARED, UNDECLARED)
-        self._restarted: set[int] = set()
+        self._restarted: list[int] = []
 
     def init_environment(self, setup: EnvironmentSetup) -> Task:
         """The first half of RL_init."""
         task = self.environment.init(setup)
         self._checks = BatchChecks(task.observations, task.actions)
+        self._num_envs = 1 + max(setup.copies, default=0)
         return task
 
     def init_agent(self, setup: AgentSetup) -> AgentReport:
         """The second half of RL_init."""
         report = self.agent.init(setup)
-        self.counters.clear()
-        self.episodes = 0
+        self.counters = Counters(self._num_envs)
         return report
 
     def cleanup(self) -> None:
@@ -199,19 +161,23 @@ class Glue:
         self, env_ids: Sequence[int], frame_cap: float = math.inf, truncate: bool = False
     ) -> VectorStep:
         """Step each environment that is in an episode, and start each that is not."""
-        return self.finish(self.begin(list(env_ids)), frame_cap, truncate)
+        return self.finish(self.begin(np.array(env_ids)), frame_cap, truncate)
 
-    def play(self, env_ids: list[int], calls: list[Call]) -> VectorStep:
-        """RL_start or RL_step on each environment."""
-        return self.finish(self.begin(env_ids, calls))
+    def play(self, call: Call) -> VectorStep:
+        """RL_start or RL_step, on environment 0."""
+        return self.finish(self.begin(np.zeros(1, np.int64), np.array([call == Call.STEP])))
 
-    def begin(self, env_ids: list[int], calls: list[Call] | None = None) -> PendingVectorStep:
-        """Send the environments their calls. Others may begin or finish before `finish`."""
-        counters = [self.counters[env_id] for env_id in env_ids]
-        calls = calls or [_STEP if each.running else _START for each in counters]
-        actions = [each.last_action for each, call in zip(counters, calls, strict=True) if call]
-        asked = EnvironmentCalls(env_ids, calls, stack_rows(actions))
-        return PendingVectorStep(asked, len(actions), self.environment.begin_step(asked))
+    def begin(self, env_ids: np.ndarray, stepping: np.ndarray | None = None) -> PendingVectorStep:
+        """Send the environments their calls. Others may begin or finish before `finish`.
+
+        `stepping` flags the rows that step. Without it, those that are in an episode do.
+        """
+        if stepping is None:
+            stepping = self.counters.running[env_ids]
+        steps = int(np.count_nonzero(stepping))
+        actions = take_rows(self.counters.last_actions, env_ids[stepping]) if steps else {}
+        asked = EnvironmentCalls(env_ids, stepping, actions)
+        return PendingVectorStep(asked, steps, self.environment.begin_step(asked))
 
     def receive(self, pending: PendingVectorStep) -> TimeSteps:
         """Wait for a vector step's time steps, and check them. Nothing is counted yet."""
@@ -221,19 +187,19 @@ class Glue:
             pending.time_steps = time_steps
         return pending.time_steps
 
-    def ending_rows(self, pending: PendingVectorStep, frame_cap: float = math.inf) -> list[int]:
-        """The rows whose episodes `finish` would end."""
+    def ending_rows(
+        self, pending: PendingVectorStep, frame_cap: float = math.inf, truncate: bool = False
+    ) -> list[int]:
+        """The rows whose episodes `finish` will end."""
         time_steps, asked = self.receive(pending), pending.asked
-        return [
-            row
-            for row, env_id in enumerate(asked.copies)
-            if asked.calls[row] != _START
-            and (
-                time_steps.terminal[row] == 1
-                or time_steps.truncated[row]
-                or self.counters[env_id].frames + time_steps.frames[row] >= frame_cap
-            )
-        ]
+        ends = (time_steps.terminal == 1) | time_steps.truncated
+        if truncate:
+            ends[:] = True
+        elif frame_cap < math.inf:
+            ends |= self.counters.frames[asked.copies] + time_steps.frames >= frame_cap
+        if pending.steps < len(ends):
+            ends &= asked.calls != START
+        return ends.nonzero()[0].tolist()
 
     def finish(
         self, pending: PendingVectorStep, frame_cap: float = math.inf, truncate: bool = False
@@ -242,71 +208,54 @@ class Glue:
 
         A step that reaches `frame_cap` truncates its episode; with `truncate`, every step does.
         """
-        env_ids, calls = pending.asked.copies, pending.asked.calls
-        time_steps = self._count(pending.asked, self.receive(pending))
-
-        agent_calls, finished = list(calls), []
-        for row, env_id in enumerate(env_ids):
-            if calls[row] == _START:
-                continue
-            counters = self.counters[env_id]
-            if time_steps.terminal[row] == 1:
-                agent_calls[row], steps, capped = Call.END, counters.steps, False
-            elif time_steps.truncated[row] or counters.frames >= frame_cap or truncate:
-                agent_calls[row], steps = Call.TRUNCATED, counters.steps - 1
-                capped = counters.frames >= frame_cap
-                counters.running = False
-            else:
-                continue
-            finished.append(Episode(env_id, counters.total_reward, steps, counters.frames, capped))
-
+        asked, counters, finished = pending.asked, self.counters, []
+        ending_rows = self.ending_rows(pending, frame_cap, truncate)
+        time_steps, calls = self.receive(pending), asked.calls.copy()
+        counters.count(asked, time_steps)
+        for row in ending_rows:
+            env_id, is_terminal = asked.copies.item(row), time_steps.terminal.item(row) == 1
+            is_capped = not is_terminal and counters.frames.item(env_id) >= frame_cap
+            calls[row] = END if is_terminal else TRUNCATED
+            finished.append(counters.end_episode(env_id, is_terminal, is_capped))
         reply = self.call_agent(
             AgentCalls(
-                env_ids,
-                agent_calls,
+                asked.copies,
+                calls,
                 time_steps.observations,
                 time_steps.rewards,
                 time_steps.life_lost,
                 time_steps.info,
             )
         )
-        return VectorStep(env_ids, pending.steps, time_steps, reply, finished, pending.asked)
+        return VectorStep(asked.copies, pending.steps, time_steps, reply, finished, asked)
 
-    def episode(self, step_limit: int = 0, env_id: int = 0) -> int:
+    def episode(self, step_limit: int = 0) -> int:
         """RL_episode: play until a terminal flag or `step_limit`, and return the last flag.
 
         As in RL-Glue, the start counts as a step, and the agent is not told of the limit.
         """
-        self.play([env_id], [Call.START])
-        counters, terminal = self.counters[env_id], 0
-        while counters.running and not terminal and not 0 < step_limit <= counters.steps:
-            terminal = self.play([env_id], [Call.STEP]).time_steps.terminal[0]
+        self.play(Call.START)
+        counters, terminal = self.counters, 0
+        while counters.running[0] and not terminal and not 0 < step_limit <= counters.steps[0]:
+            terminal = self.play(Call.STEP).time_steps.terminal.item(0)
         return terminal
 
     def abandon(self, env_id: int) -> Episode:
         """End an episode between vector steps, as a step limit does. The agent is not told."""
-        counters = self.counters[env_id]
-        counters.running = False
-        return Episode(env_id, counters.total_reward, counters.steps - 1, counters.frames, True)
-
-    def abandon_all(self) -> None:
-        for counters in self.counters.values():
-            counters.running = False
-
-    def is_running(self, env_id: int) -> bool:
-        """Whether the environment is in the middle of an episode."""
-        return self.counters[env_id].running
+        return self.counters.end_episode(env_id, is_terminal=False, is_capped=True)
 
     def call_environment(self, batch: EnvironmentCalls) -> TimeSteps:
         """The environment's and the counters' half of a start or step."""
         time_steps = self.environment.step(batch)
         self._checks.check_time_steps(time_steps, len(batch.copies))
-        return self._count(batch, time_steps)
+        self.counters.count(batch, time_steps)
+        return time_steps
 
     def call_agent(self, batch: AgentCalls) -> Actions:
         """The agent's half: its actions become the environments' last actions."""
+        acting = batch.copies[batch.acting_rows()]
         try:
-            reply, acting = self.agent.step(batch), batch.acting_rows()
+            reply = self.agent.step(batch)
             self._checks.check_actions(reply, len(acting))
             if self._learns_after_step:
                 self.agent.learn_pending()
@@ -314,50 +263,29 @@ class Glue:
             # The peer that is lost may be an environment, which was missed during the agent's call.
             self.has_agent_failed = not isinstance(error, PeerLostError)
             raise
-        for index, row in enumerate(acting):
-            self.counters[batch.copies[row]].last_action = row_of(reply.actions, index)
+        if len(acting):
+            self.counters.keep_actions(acting, reply.actions)
         return reply
 
     def restart(self, env_id: int) -> None:
         """Give up an episode that a resume could not bring back."""
-        self.counters[env_id].running = False
-        self._restarted.add(env_id)
+        self.counters.running[env_id] = False
+        self._restarted.append(env_id)
 
     def save_pending(self, pending: PendingVectorStep) -> State:
         """A vector step in flight, which the environments have taken and the agent has not seen."""
-        asked = msgspec.structs.asdict(pending.asked) | {
-            "calls": list(map(int, pending.asked.calls))
-        }
-        return {"asked": asked, "time_steps": msgspec.structs.asdict(self.receive(pending))}
+        time_steps = self.receive(pending)
+        return {"asked": pending.asked.with_lists(), "time_steps": time_steps.with_lists()}
 
     def restore_pending(self, state: State) -> PendingVectorStep:
         """That vector step again, without the rows of the episodes that have been given up."""
         asked, time_steps = EnvironmentCalls(**state["asked"]), TimeSteps(**state["time_steps"])
-        asked.calls = list(map(Call, asked.calls))
-        kept = [row for row, env_id in enumerate(asked.copies) if env_id not in self._restarted]
+        kept = np.flatnonzero(~np.isin(asked.copies, self._restarted))
         return PendingVectorStep(asked, 0, lambda: time_steps, time_steps).take(kept)
 
     def get_state(self) -> State:
-        counters = [[env_id, dataclasses.asdict(each)] for env_id, each in self.counters.items()]
-        return {"episodes": self.episodes, "counters": counters}
+        return self.counters.get_state()
 
     def set_state(self, state: State) -> None:
-        self.episodes = state["episodes"]
-        self.counters.clear()
-        self.counters.update({env_id: Counters(**fields) for env_id, fields in state["counters"]})
-
-    def _count(self, batch: EnvironmentCalls, time_steps: TimeSteps) -> TimeSteps:
-        for row, env_id in enumerate(batch.copies):
-            counters = self.counters[env_id]
-            if batch.calls[row] == _START:
-                counters.steps, counters.total_reward, counters.running = 1, 0.0, True
-                counters.frames = time_steps.frames[row]
-                continue
-            counters.total_reward += time_steps.rewards[row]
-            counters.frames += time_steps.frames[row]
-            if time_steps.terminal[row] == 1:
-                self.episodes += 1
-                counters.running = False
-            else:
-                counters.steps += 1
-        return time_steps
+        self.counters = Counters(self._num_envs)
+        self.counters.set_state(state)

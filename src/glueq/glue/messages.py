@@ -1,20 +1,20 @@
 """The arguments and replies of the glue's calls, the same on every transport.
 
-A batch has one row for each parallel environment that takes part, and its fields are columns:
-lists, or arrays with the rows on the first axis. Field names are the keys on the wire, where an
+A batch has one row for each parallel environment that takes part, and its fields are arrays
+with the rows on the first axis. Field names are the keys on the wire, where an
 env_id is called a `copy`.
 """
 
 import enum
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 import msgspec
 import numpy as np
 
 from glueq.common.schedules import Schedule
 from glueq.common.settings import Settings, about
-from glueq.glue.spaces import Columns, Space
+from glueq.glue.spaces import Columns, Space, take_rows
 
 State: TypeAlias = dict[str, Any]
 """Plain data: dictionaries with string keys, lists, numbers, strings, bytes, None and arrays."""
@@ -38,6 +38,17 @@ class Call(enum.IntEnum):
     STEP = 1
     END = 2  # a terminal state: the future is worth nothing
     TRUNCATED = 3  # a limit ended the episode: the future is unseen, but still worth something
+
+
+# NumPy compares an array with a plain integer several times faster than with an enum's member.
+START, STEP, END, TRUNCATED = map(int, Call)
+
+# A column of one number for each row is an array in memory, and a list on the wire. msgspec checks
+# it as that list, and then its batch's `__post_init__` makes the array.
+if TYPE_CHECKING:
+    Integers = Calls = Floats = Flags = np.ndarray
+else:
+    Integers, Calls, Floats, Flags = list[int], list[Literal[0, 1, 2, 3]], list[float], list[bool]
 
 
 class AtariPreprocessing(msgspec.Struct, frozen=True):
@@ -126,40 +137,101 @@ was at the first, while the others go on training. The first comes straight afte
 `finish_testing N`."""
 
 
-class EnvironmentCalls(msgspec.Struct):
+class Batch(msgspec.Struct):
+    """A message with a row for each of some parallel environments."""
+
+    def with_lists(self) -> State:
+        """Its fields as plain data, in the form that the wire and a checkpoint have."""
+        fields = msgspec.structs.asdict(self)
+        for name, value in fields.items():
+            if isinstance(value, np.ndarray):
+                fields[name] = value.tolist()
+        return fields
+
+
+class EnvironmentCalls(Batch):
     """A batch for the environment: which env_ids start or step, and the steps' actions."""
 
-    copies: list[int]
-    calls: list[Call]  # START or STEP
+    copies: Integers
+    calls: Calls  # START or STEP
     actions: Columns  # a row for each STEP
 
+    def __post_init__(self) -> None:
+        self.copies, self.calls = np.asarray(self.copies, np.int64), np.asarray(self.calls, np.int8)
 
-class TimeSteps(msgspec.Struct):
+    @classmethod
+    def single(cls, call: Call, actions: Columns) -> Self:
+        """A batch for environment 0 alone."""
+        return cls(np.zeros(1, np.int64), np.array([int(call)]), actions)
+
+    def take(self, rows: np.ndarray) -> "EnvironmentCalls":
+        """The batch of the rows that these numbers name."""
+        calls = self.calls[rows]
+        stepped = (self.calls.cumsum() - 1)[rows[calls == STEP]]
+        return EnvironmentCalls(self.copies[rows], calls, take_rows(self.actions, stepped))
+
+
+class TimeSteps(Batch):
     """The environment's reply: each row's observation, reward, endings and emulated frames."""
 
     observations: Columns
-    rewards: list[float]
-    terminal: list[int]  # RL-Glue's flag: only 1 is terminal
-    truncated: list[bool]
-    life_lost: list[bool]
-    frames: list[int]  # start no-ops included
+    rewards: Floats
+    terminal: Integers  # RL-Glue's flag: only 1 is terminal
+    truncated: Flags
+    life_lost: Flags
+    frames: Integers  # start no-ops included
     info: Columns = {}
 
+    def __post_init__(self) -> None:
+        self.rewards = np.asarray(self.rewards, np.float64)
+        self.terminal = np.asarray(self.terminal, np.int64)
+        self.truncated = np.asarray(self.truncated, bool)
+        self.life_lost = np.asarray(self.life_lost, bool)
+        self.frames = np.asarray(self.frames, np.int64)
 
-class AgentCalls(msgspec.Struct):
+    @classmethod
+    def single(
+        cls, observations: Columns, reward: float, terminal: int, truncated: bool, frames: int
+    ) -> Self:
+        """A reply of one row, in which no life is lost."""
+        columns: list[Any] = [[reward], [terminal], [truncated], [False], [frames]]
+        return cls(observations, *columns)
+
+    def take(self, rows: np.ndarray) -> "TimeSteps":
+        """The reply for the rows that these numbers name."""
+        fields: list[Any] = [
+            take_rows(field, rows) if isinstance(field, dict) else field[rows]
+            for field in msgspec.structs.astuple(self)
+        ]
+        return TimeSteps(*fields)
+
+
+class AgentCalls(Batch):
     """A batch for the agent: each row's call, with the observation and reward that came with it."""
 
-    copies: list[int]
-    calls: list[Call]
+    copies: Integers
+    calls: Calls
     observations: Columns
-    rewards: list[float]
-    life_lost: list[bool]
+    rewards: Floats
+    life_lost: Flags
     info: Columns = {}
 
-    def acting_rows(self) -> list[int]:
-        """The rows that need an action."""
-        step = Call.STEP
-        return [row for row, call in enumerate(self.calls) if call <= step]
+    def __post_init__(self) -> None:
+        self.copies, self.calls = np.asarray(self.copies, np.int64), np.asarray(self.calls, np.int8)
+        self.rewards = np.asarray(self.rewards, np.float64)
+        self.life_lost = np.asarray(self.life_lost, bool)
+
+    @classmethod
+    def single(
+        cls, call: Call, observations: Columns, reward: float = 0.0, info: Columns | None = None
+    ) -> Self:
+        """A batch from environment 0 alone, in which no life is lost."""
+        env_ids, calls = np.zeros(1, np.int64), np.array([int(call)])
+        return cls(env_ids, calls, observations, np.array([reward]), np.zeros(1, bool), info or {})
+
+    def acting_rows(self) -> np.ndarray:
+        """The numbers of the rows that need an action."""
+        return (self.calls <= STEP).nonzero()[0]
 
 
 class Actions(msgspec.Struct):

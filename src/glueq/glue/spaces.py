@@ -174,6 +174,11 @@ def row_of(columns: Columns, index: int) -> Row:
     return {name: column[index, ...] for name, column in columns.items()}
 
 
+def take_rows(columns: Columns, rows: np.ndarray) -> Columns:
+    """A copy of some rows of a batch, which `rows` numbers or flags."""
+    return {name: column[rows] for name, column in columns.items()}
+
+
 def describe(space: Space) -> str:
     """The space in a few words, for messages."""
     match space:

@@ -87,8 +87,8 @@ def _discounted_returns(
         if time.monotonic() - reported_at > _PROGRESS_SECONDS:
             reported_at = time.monotonic()
             say(f"  {len(returns):,} episodes played, {phase.steps:,} steps")
-        rows = zip(played.env_ids, played.asked.calls, played.time_steps.rewards, strict=True)
-        for env_id, call, reward in rows:
+        columns = played.env_ids, played.asked.calls, played.time_steps.rewards
+        for env_id, call, reward in zip(*(each.tolist() for each in columns), strict=True):
             if call == Call.START:
                 weights[env_id] = 1.0
             else:

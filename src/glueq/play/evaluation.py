@@ -15,7 +15,8 @@ from glueq.common.stopping import StopRequest
 from glueq.config.protocols import plays_the_published_game
 from glueq.experiment import evaluation
 from glueq.experiment.evaluation import EvaluationPhase
-from glueq.glue.machine import Episode, Glue, VectorStep
+from glueq.glue.counters import Episode
+from glueq.glue.machine import Glue, VectorStep
 from glueq.launch import peers
 from glueq.launch.request import request_to_play
 from glueq.launch.screen import open_screen
@@ -118,7 +119,7 @@ def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluati
     ):
         for played in play.vector_steps(episodes):
             if screen is not None:
-                screen.update(played.env_ids[0])
+                screen.update(played.env_ids.item(0))
 
     started, config = play.started, play.started.config
     assert isinstance(config.agent, FrozenSettings)

@@ -122,10 +122,10 @@ class Keyboard(BatchAgent):
         return AgentReport()
 
     def step(self, batch: AgentCalls) -> Actions:
-        image = self._environment.render(batch.copies[0])
+        image = self._environment.render(batch.copies.item(0))
         if image is None:
             raise BadInputError(f"{self._name} draws no image, so there is nothing to play by")
-        if not batch.acting_rows():
+        if not len(batch.acting_rows()):
             self.has_left = not self._window.show(image)
             return Actions({})
         mask = batch.info.get(ACTION_MASK)
@@ -268,16 +268,16 @@ def _sole_recorder(path: Path, own: RecordSettings) -> Iterator[None]:
 
 
 def _sight(played: VectorStep) -> RecordedStep:
-    outcomes, call = played.time_steps, played.asked.calls[0]
+    outcomes, call = played.time_steps, Call(played.asked.calls.item(0))
     if played.finished:
-        call = Call.END if outcomes.terminal[0] == 1 else Call.TRUNCATED
+        call = Call.END if outcomes.terminal.item(0) == 1 else Call.TRUNCATED
     actions = {} if played.finished else played.agent_reply.actions
     mask = outcomes.info.get(ACTION_MASK)
     return RecordedStep(
         call,
         {leaf: column[0].copy() for leaf, column in outcomes.observations.items()},
-        outcomes.rewards[0] if played.steps else 0.0,
-        outcomes.life_lost[0],
+        outcomes.rewards.item(0) if played.steps else 0.0,
+        outcomes.life_lost.item(0),
         {leaf: column[0].copy() for leaf, column in actions.items()},
         None if mask is None else mask[0].astype(bool),
     )

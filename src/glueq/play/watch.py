@@ -41,12 +41,12 @@ def moments(
         has_q_values = not played.finished and Q_VALUES in choices.extras
         q_values = choices.extras[Q_VALUES][0] if has_q_values else None
         is_one_of_many = actions is not None and q_values is not None and len(q_values) > 1
-        is_terminal = outcomes.terminal[0] == 1
+        is_terminal = outcomes.terminal.item(0) == 1
         yield Moment(
             step,
-            play.glue.counters[env_id].total_reward,
-            outcomes.rewards[0] if step else 0.0,
-            outcomes.life_lost[0],
+            play.glue.counters.total_reward.item(env_id),
+            outcomes.rewards.item(0) if step else 0.0,
+            outcomes.life_lost.item(0),
             None if not played.finished else "terminal" if is_terminal else "truncated",
             q_values,
             int(actions.to_numbers(choices.actions)[0]) if actions and is_one_of_many else 0,

@@ -162,7 +162,7 @@ def chosen_actions(agent, observations, **info):
     calls = AgentCalls(
         [0] * rows, [Call.START] * rows, {"": observations}, [0] * rows, [False] * rows
     )
-    calls.copies, calls.info = list(range(rows)), info
+    calls.copies, calls.info = np.arange(rows), info
     return agent.step(calls).actions[""]
 
 

@@ -81,14 +81,14 @@ class ExposedEnvironment:
     def _play(
         self, view: views.AgentView, call: Call, actions: Columns
     ) -> tuple[int, float, Value]:
-        time_steps = self._environment.step(EnvironmentCalls([0], [call], actions))
+        time_steps = self._environment.step(EnvironmentCalls.single(call, actions))
         self._checks.check_time_steps(time_steps, 1)
         if self._show is not None:
             self._show(0)
-        flag = time_steps.terminal[0] or TRUNCATED_FLAG * time_steps.truncated[0]
+        flag = time_steps.terminal.item(0) or TRUNCATED_FLAG * time_steps.truncated.item(0)
         return (
             flag,
-            time_steps.rewards[0],
+            time_steps.rewards.item(0),
             view.write_observation(row_of(time_steps.observations, 0)),
         )
 
@@ -141,7 +141,7 @@ class ExposedAgent(abc.ABC):
                 return [self.message(*arguments)]
         if not self._initialised:
             raise _out_of_order(op, Op.AGENT_INIT)
-        running = self.glue.counters[0].running
+        running = self.glue.counters.running[0]
         if op is Op.AGENT_END:
             if running:
                 # The terminal observation never comes. It is worth nothing, so any will do.
@@ -162,12 +162,12 @@ class ExposedAgent(abc.ABC):
 
     def _play(self, call: Call, *reply: Any) -> list[Value]:
         self._echo.reply, self._observation = reply, reply[-1]
-        self._latest, self._unreported = self.glue.play([0], [call]), True
-        return [self._environment.view.write_action(self.glue.counters[0].last_action)]
+        self._latest, self._unreported = self.glue.play(call), True
+        return [self._environment.view.write_action(row_of(self.glue.counters.last_actions, 0))]
 
     def truncate(self) -> None:
         """End the episode in progress, if any. Steps that follow begin a new one."""
-        if self._latest is not None and self.glue.counters[0].running:
+        if self._latest is not None and self.glue.counters.running[0]:
             self.played(dataclasses.replace(self._latest, steps=0, finished=[self.glue.abandon(0)]))
 
 

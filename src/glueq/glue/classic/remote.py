@@ -64,7 +64,7 @@ class ClassicEnvironment(BatchEnvironment):
         return _as_single_instance(self.view.task)
 
     def step(self, batch: EnvironmentCalls) -> TimeSteps:
-        (call,), applied = batch.calls, self.view.task.applied
+        (call,), applied = batch.calls.tolist(), self.view.task.applied
         if call == Call.START:
             flag, reward, frames = 0, 0.0, 0
             (observation,) = self._callee.call(Op.ENV_START)
@@ -78,7 +78,7 @@ class ClassicEnvironment(BatchEnvironment):
         # Any other flag stops RL_episode without being terminal, which is a truncation.
         truncated = flag not in (0, 1) and not self._relay
         observations = _columns(self.view.read_observation(observation), self._relay)
-        return TimeSteps(observations, [reward], [flag], [truncated], [False], [frames])
+        return TimeSteps.single(observations, reward, flag, truncated, frames)
 
     def message(self, text: str) -> str:
         (reply,) = self._callee.call(Op.ENV_MESSAGE, text)
@@ -120,7 +120,7 @@ class ClassicAgent(BatchAgent):
         return AgentReport()
 
     def step(self, batch: AgentCalls) -> Actions:
-        (call,), (reward,) = batch.calls, batch.rewards
+        (call,), (reward,) = batch.calls.tolist(), batch.rewards.tolist()
         if call == Call.END:
             self._callee.call(Op.AGENT_END, reward)
             return Actions({})
@@ -177,16 +177,16 @@ class GlueService:
         glue = self._glue
         match op:
             case Op.RL_STEP:
-                time_steps = glue.play([0], [Call.STEP]).time_steps
+                time_steps = glue.play(Call.STEP).time_steps
                 observation = _value(time_steps.observations)
                 return (
-                    time_steps.terminal[0],
-                    time_steps.rewards[0],
+                    time_steps.terminal.item(0),
+                    time_steps.rewards.item(0),
                     observation,
                     self._last_action(),
                 )
             case Op.RL_START:
-                time_steps = glue.play([0], [Call.START]).time_steps
+                time_steps = glue.play(Call.START).time_steps
                 return _value(time_steps.observations), self._last_action()
             case Op.RL_EPISODE:
                 return [glue.episode(*arguments)]
@@ -198,11 +198,11 @@ class GlueService:
                 glue.cleanup()
                 return []
             case Op.RL_RETURN:
-                return [glue.counters[0].total_reward]
+                return [glue.counters.total_reward.item(0)]
             case Op.RL_NUM_STEPS:
-                return [_wrapped(glue.counters[0].steps)]
+                return [_wrapped(glue.counters.steps.item(0))]
             case Op.RL_NUM_EPISODES:
-                return [_wrapped(glue.episodes)]
+                return [_wrapped(glue.counters.episodes)]
             case Op.RL_AGENT_MESSAGE:
                 return [glue.agent.message(*arguments)]
             case Op.RL_ENV_MESSAGE:
@@ -213,14 +213,14 @@ class GlueService:
         """The halves of a start or step, which Java experiments can ask for apart."""
         match op:
             case Op.RL_ENV_START:
-                time_steps = self._glue.call_environment(EnvironmentCalls([0], [Call.START], {}))
+                time_steps = self._glue.call_environment(EnvironmentCalls.single(Call.START, {}))
                 return [_value(time_steps.observations)]
             case Op.RL_ENV_STEP:
-                batch = EnvironmentCalls([0], [Call.STEP], _verbatim_columns(*arguments))
+                batch = EnvironmentCalls.single(Call.STEP, _verbatim_columns(*arguments))
                 time_steps = self._glue.call_environment(batch)
                 return (
-                    time_steps.terminal[0],
-                    time_steps.rewards[0],
+                    time_steps.terminal.item(0),
+                    time_steps.rewards.item(0),
                     _value(time_steps.observations),
                 )
             case Op.RL_AGENT_START:
@@ -233,12 +233,10 @@ class GlueService:
         return [self._last_action()]
 
     def _call_agent(self, call: Call, reward: float, observation: Value) -> None:
-        self._glue.call_agent(
-            AgentCalls([0], [call], _verbatim_columns(observation), [reward], [False])
-        )
+        self._glue.call_agent(AgentCalls.single(call, _verbatim_columns(observation), reward))
 
     def _last_action(self) -> Value:
-        return verbatim_value(self._glue.counters[0].last_action)
+        return _value(self._glue.counters.last_actions)
 
 
 def _value(columns: Columns) -> Value:

@@ -167,6 +167,8 @@ class Codec:
 
     def encode(self, call: str, body: Any = None) -> list[bytes]:
         self._frames = []
+        if isinstance(body, messages.Batch):
+            body = body.with_lists()
         header = self._encoder.encode((call, body))
         _check_sizes(header, self._frames)
         return [header, *self._frames]

@@ -1,7 +1,6 @@
 """Agents and environments in other processes, as the glue sees them."""
 
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -17,7 +16,6 @@ from glueq.glue.messages import (
     AgentDescription,
     AgentReport,
     AgentSetup,
-    Call,
     Chunk,
     EnvironmentCalls,
     EnvironmentSetup,
@@ -35,36 +33,32 @@ from glueq.glue.roles import BatchAgent, BatchEnvironment
 from glueq.glue.spaces import Columns
 from glueq.glue.zmq.hub import Hub, Peer
 
-_LISTS = ("rewards", "terminal", "truncated", "life_lost", "frames")
+_NUMBERS = ("rewards", "terminal", "truncated", "life_lost", "frames")
 
 
 class Shares:
-    """Deals a vector step's rows out to environment processes, and joins their answers.
+    """Scatters a vector step's rows among environment processes, and joins their answers.
 
     Of P processes, number `env_id mod P` plays each environment.
     """
 
     def __init__(self, env_ids: Sequence[int], processes: int) -> None:
-        rows_of: dict[int, list[int]] = {}
-        for row, env_id in enumerate(env_ids):
-            rows_of.setdefault(env_id % processes, []).append(row)
-        self.owners = list(rows_of)
-        self._rows = list(rows_of.values())
+        owner_of_row = np.array(env_ids) % processes
+        self.owners: list[int] = list(dict.fromkeys(owner_of_row.tolist()))
+        self._rows = [np.flatnonzero(owner_of_row == owner) for owner in self.owners]
         self._counts = list(map(len, self._rows))
-        self._copies = [[env_ids[row] for row in rows] for rows in self._rows]
         self._row_indices = [_as_index(rows) for rows in self._rows]
         # Where each row is, once the shares' answers have been laid end to end.
-        self._places: list[int] = np.argsort(np.concatenate(self._rows)).tolist()
+        self._places = np.argsort(np.concatenate(self._rows))
 
     def scatter(self, batch: EnvironmentCalls) -> Iterator[EnvironmentCalls]:
-        """One at a time, so that the first process can begin while the rest are dealt."""
-        calls, taken = batch.calls, self._row_indices
-        if Call.START in calls:  # such a row has no action
-            steps_before = list(itertools.accumulate(map(bool, calls), initial=0))
-            taken = [[steps_before[row] for row in rows if calls[row]] for rows in self._rows]
-        for env_ids, rows, index in zip(self._copies, self._rows, taken, strict=True):
+        """One share at a time, so that the first process can begin while the rest are made."""
+        if np.count_nonzero(batch.calls) < len(batch.calls):  # a start has no action
+            yield from map(batch.take, self._rows)
+            return
+        for index in self._row_indices:
             actions = {name: column[index] for name, column in batch.actions.items()}
-            yield EnvironmentCalls(env_ids, [calls[row] for row in rows], actions)
+            yield EnvironmentCalls(batch.copies[index], batch.calls[index], actions)
 
     def join(self, parts: list[TimeSteps]) -> TimeSteps:
         """The parts' rows, back in the order in which they were asked for."""
@@ -72,20 +66,19 @@ class Shares:
             observations = [part.observations for part in parts]
             if any(each.keys() != observations[0].keys() for each in observations):
                 raise ValueError("its fields are not those asked for")
-            lists: list[Any] = [
-                self._joined_list(list(map(operator.attrgetter(name), parts))) for name in _LISTS
+            numbers: list[Any] = [
+                self._joined(list(map(operator.attrgetter(name), parts))) for name in _NUMBERS
             ]
-            time_steps = TimeSteps(self._joined_columns(observations), *lists)
+            time_steps = TimeSteps(self._joined_columns(observations), *numbers)
             time_steps.info = self._joined_columns([part.info for part in parts], has_gaps=True)
         except (ValueError, IndexError, TypeError) as error:
             raise ProtocolError(f"an environment process answered step wrongly: {error}") from None
         return time_steps
 
-    def _joined_list(self, parts: list[list[Any]]) -> list[Any]:
+    def _joined(self, parts: list[np.ndarray]) -> np.ndarray:
         if list(map(len, parts)) != self._counts:
             raise ValueError("its rows are not those asked for")
-        values = list(itertools.chain.from_iterable(parts))
-        return [values[place] for place in self._places]
+        return np.concatenate(parts)[self._places]
 
     def _joined_columns(self, parts: list[Columns], has_gaps: bool = False) -> Columns:
         columns: Columns = {}
@@ -105,11 +98,10 @@ shares_of = functools.lru_cache(maxsize=1024)(Shares)
 """Cached, since training asks for the same env_ids at each vector step. They must be a tuple."""
 
 
-def _as_index(rows: list[int]) -> slice | list[int]:
+def _as_index(rows: np.ndarray) -> slice | np.ndarray:
     """A slice where the rows are evenly spaced, as in training: NumPy is far quicker with one."""
-    stride = rows[1] - rows[0] if len(rows) > 1 else 1
-    is_even = rows == list(range(rows[0], rows[-1] + 1, stride))
-    return slice(rows[0], rows[-1] + 1, stride) if is_even else rows
+    first, last, strides = rows.item(0), rows.item(-1), set(np.diff(rows).tolist())
+    return rows if len(strides) > 1 else slice(first, last + 1, min(strides, default=1))
 
 
 class RemoteAgent(BatchAgent):
@@ -190,7 +182,7 @@ class RemoteEnvironment(BatchEnvironment):
         hub, peers = self._hub, self._peers
         if len(peers) == 1:
             return functools.partial(hub.receive, hub.send(peers[0], "step", batch))
-        shares = shares_of(tuple(batch.copies), len(peers))
+        shares = shares_of(tuple(batch.copies.tolist()), len(peers))
         sent = [
             hub.send(peers[owner], "step", share)
             for owner, share in zip(shares.owners, shares.scatter(batch), strict=True)
