@@ -13,16 +13,26 @@ from glueq.agent.backends.native.coverage import covered_multiplications
 from glueq.agent.base import BuiltInAgent, Progress
 from glueq.agent.compute import Compute, choose_compute, keeping_floats
 from glueq.agent.config import ComputeSettings, NetworkAgentSettings
+from glueq.agent.deploy.stored import open_player
 from glueq.agent.networks import compatibility, layouts
 from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.normalization import InputStatistics, ReturnScale
 from glueq.agent.parts import UserParts, seeded_torch
-from glueq.agent.player import NetworkPlayer
+from glueq.agent.player import NetworkPlayer, Player
 from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.common.errors import DivergedError
 from glueq.common.notices import collected_notices
 from glueq.common.seeding import generator
-from glueq.glue.messages import END, START, Actions, AgentCalls, AgentReport, AgentSetup, Snapshot, State
+from glueq.glue.messages import (
+    END,
+    START,
+    Actions,
+    AgentCalls,
+    AgentReport,
+    AgentSetup,
+    Snapshot,
+    State,
+)
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
 from glueq.storage.architecture import Architecture
@@ -51,7 +61,8 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
         super().__init__()
         self.sources, self._owns_torch = sources, owns_torch
         self.ranks: Any = None  # with several learners, the `LeadRank`
-        self.holds_networks = self._is_built = False
+        self._is_built = False
+        self._held_player: Player | None = None
         self._pending: tuple[Any, ...] | None = None
 
     @abc.abstractmethod
@@ -122,18 +133,18 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
                 architecture, self.config.network.subtract_background
             )
             self._return_scale = ReturnScale(setup.training_copies, self.config.discount.last)
-            self.ranks = None
+            self.ranks, self._held_player, self.training_envs = None, None, setup.training_copies
             self.build(compute)
             if self.ranks:
                 self.resources.callback(self.ranks.close)
         self._is_built = True
         facts = compute.facts() | {"network": layouts.summarise(architecture)}
-        return AgentReport(facts, notices, self.holds_networks)
+        return AgentReport(facts, notices, holds_networks=True)
 
     def step(self, batch: AgentCalls) -> Actions:
         if self.ranks:
             self.ranks.check_alive()
-        if self.testing:
+        if self.is_evaluated(batch):
             return self.evaluate(batch)
         choices, step = self.explore(batch)
         self._pending = step if step and self.learns else None
@@ -142,7 +153,22 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
     def evaluate(self, calls: AgentCalls) -> Actions:
         """Play as the network file would: in fp32, whatever the precision of training."""
         epsilon = self.config.test_epsilon * self.explores
-        return Actions(self.evaluator.play(calls, epsilon).actions)
+        return Actions(self._evaluating_player.play(calls, epsilon).actions)
+
+    def hold(self, weights: dict[str, np.ndarray] | None) -> None:
+        """A snapshot is played as a network file is, with the evaluator's generators."""
+        super().hold(weights)
+        state, self._held_player = self._evaluating_player.get_state(), None
+        if weights is not None:
+            stored = msgspec.structs.replace(self.first, weights=weights, task=self.setup.task)
+            self._held_player = open_player(
+                stored, self.compute.in_fp32(), self.setup.seed, self.parts.module, self.setup.task
+            )
+        self._evaluating_player.set_state(state)
+
+    @property
+    def _evaluating_player(self) -> Player:
+        return self._held_player or self.evaluator
 
     def finish_testing(self) -> None:
         if self._is_built:
@@ -176,7 +202,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
             "progress": self.progress,
             "input_statistics": self._input_statistics,
             "return_scale": self._return_scale,
-            "evaluator": self.evaluator,
+            "evaluator": self._evaluating_player,
         }
 
     def count_step(self, calls: AgentCalls) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

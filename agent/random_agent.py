@@ -30,13 +30,12 @@ class RandomAgent(BuiltInAgent):
         self._space, self._leaves = setup.task.actions, leaves(setup.task.actions)
         self._numbered: NumberedActions | None = None  # not every space can be
         self._generators = {name: Generators(setup.seed, name) for name in ("explore", "test")}
-        return AgentReport()
+        self.training_envs = setup.training_copies
+        return AgentReport(holds_networks=True)
 
     def step(self, batch: AgentCalls) -> Actions:
-        generators, rows = (
-            self._generators["test" if self.testing else "explore"],
-            batch.acting_rows(),
-        )
+        generators = self._generators["test" if self.is_evaluated(batch) else "explore"]
+        rows = batch.acting_rows()
         randoms = [generators[env_id] for env_id in batch.copies[rows].tolist()]
         if ACTION_MASK not in batch.info:
             drawn = [{n: _draw(leaf, each) for n, leaf in self._leaves.items()} for each in randoms]

@@ -95,7 +95,7 @@ class EvaluationPhase:
         }
 
     def set_state(self, state: State) -> None:
-        self.steps, self._round_ends_at = state["steps"], state.get("round_ends_at", 0)
+        self.steps, self._round_ends_at = state["steps"], state["round_ends_at"]
         self._episodes = [each and _from_stored(each) for each in state["games"]]
         self._episode_of_env = dict(state["game_of_copy"])
         pending = state["in_flight"] and self._glue.restore_pending(state["in_flight"])

@@ -95,7 +95,6 @@ class Experiment:
     def restore(self, checkpoint: Checkpoint) -> None:
         """Put every role, the logs and the loop's own state back to a checkpoint."""
         state = checkpointing.restore_checkpoint(self._glue, self._store, checkpoint)
-        state = _upgraded(state, self._glue.agent.metrics().get("mean_q"))
         self.position = Position(**state["position"])
         for name, part in self._stateful_parts().items():
             if name in state:  # callbacks and videos may join a run when it is resumed
@@ -348,20 +347,3 @@ class Experiment:
             "best_games": self._callbacks.video,
         }
         return {name: part for name, part in parts.items() if part is not None}
-
-
-def _upgraded(state: State, mean_q: float | None) -> State:
-    """The loop's state in a checkpoint of version 1, as version 2 has it."""
-    if "evaluator" in state:
-        return state
-    position, phase, held = state["position"], state.get("trial"), state.get("held")
-    state |= {"evaluator": {}, "best_file": None, "environment_was_lost": False}
-    state["turns"]["in_flight"], state["log"]["waiting_info"] = [], None
-    if phase:
-        snapshot = {name: position[name] for name in ("epoch", "step", "frames")}
-        snapshot = snapshot | {"network": None, "mean_q": mean_q} | (held or {})
-        phase["in_flight"], position["evaluated_step"] = None, snapshot["step"]
-        state["evaluator"] = {"phase": phase, "snapshot": snapshot, "is_held": bool(held)}
-    elif position["best_score"] is not None and not position["epoch_has_begun"]:
-        position["evaluated_step"] = position["step"]
-    return state

@@ -250,7 +250,7 @@ class EpisodeLog:
         self._recent_scores, self._marks = state["recent_scores"], state["marks"]
         self._info, waiting = state["info"], state["waiting_info"]
         self._waiting_info = waiting and [InfoRow(*row) for row in waiting]
-        self._metrics.set_state(state.get("metrics", {}))
+        self._metrics.set_state(state["metrics"])
 
 
 class ActionLog:
@@ -297,4 +297,4 @@ class ActionLog:
         return {"counts": self._counts, "held_counts": self._held_counts}
 
     def set_state(self, state: State) -> None:
-        self._counts, self._held_counts = state["counts"], state.get("held_counts", [])
+        self._counts, self._held_counts = state["counts"], state["held_counts"]

@@ -26,8 +26,6 @@ from glueq.agent.replay.frame_buffer import Records
 from glueq.agent.replay.samplers import Draw
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import (
-    HOLD_NETWORK,
-    RELEASE_NETWORK,
     STEP,
     Actions,
     AgentCalls,
@@ -109,14 +107,9 @@ class QAgent(NetworkAgent[DqnSettings]):
             exploration.exploration_streak,
             guide,
         )
-        self._held: Network | None = None  # evaluated while training goes on
-        current = _q_function(learner.ema_network.in_fp32())
-        greedy = GreedyPolicy(
-            lambda x: (self._held.q_values if self._held else current)(x), self.actions
-        )
+        greedy = GreedyPolicy(_q_function(learner.ema_network.in_fp32()), self.actions)
         self.explorer = NetworkPlayer(exploring, self.preprocess, setup.seed, "explore")
         self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
-        self.holds_networks = not compute.queues_updates  # which leave the emulator no time to fill
         if compute.learners > 1:
             from glueq.agent.backends.distributed.lead import distribute_q_learning
 
@@ -127,8 +120,7 @@ class QAgent(NetworkAgent[DqnSettings]):
         return self._epsilons(self.progress.step)
 
     def explore(self, calls: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
-        is_evaluated = self._held is not None and calls.copies[0] >= self.setup.training_copies
-        if is_evaluated or not (self.learns or self.explores):
+        if not (self.learns or self.explores):
             return self.evaluate(calls), ()
         frames = self.preprocess(calls.observations)
         if self.learns:
@@ -184,12 +176,6 @@ class QAgent(NetworkAgent[DqnSettings]):
         self._synchronize()
         return self.learner.finite_weights(self.learner.ema_network)
 
-    def message(self, text: str) -> str:
-        if text not in (HOLD_NETWORK, RELEASE_NETWORK) or not self.holds_networks:
-            return super().message(text)
-        self._hold(self.weights() if text == HOLD_NETWORK else None)
-        return ""
-
     def hold_out_q(self) -> float | None:
         return self.replay.hold_out_q(self.learner.ema_network.q_values)
 
@@ -222,7 +208,6 @@ class QAgent(NetworkAgent[DqnSettings]):
         self._synchronize()
         snapshot = super().save()
         snapshot.state["acting_noise"] = generator_state(self._acting_noise)
-        snapshot.state["held"] = self._held.get_weights() if self._held else None
         snapshot.chunks = [*self.replay.chunk_names(), *self._whole_chunks]
         return snapshot
 
@@ -233,7 +218,6 @@ class QAgent(NetworkAgent[DqnSettings]):
 
     def restore(self, state: State) -> Restored:
         set_generator_state(self._acting_noise, state["acting_noise"])
-        self._hold(state["held"])
         return super().restore(state)
 
     def restore_chunk(self, chunk: Chunk) -> None:
@@ -255,10 +239,6 @@ class QAgent(NetworkAgent[DqnSettings]):
             return False
         period_steps = average.average_steps
         return self.progress.step % period_steps >= average.acting.latest_share * period_steps
-
-    def _hold(self, weights: Mapping[str, np.ndarray] | None) -> None:
-        architecture, compute = self.first.architecture, self.compute.in_fp32()
-        self._held = Network(architecture, weights, compute, self.parts.module) if weights else None
 
     def _take_updates_due(self) -> int:
         """They depend on the counts of steps and episodes alone."""

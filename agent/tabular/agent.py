@@ -150,11 +150,20 @@ class TabularAgent(BuiltInAgent):
         )
         self._evaluator = Controller(self._table, *spaces, setup.seed)
         self._test_epsilon, self._evaluator.beta = own.test_epsilon, own.policy.test_beta
-        return AgentReport({"table": "×".join(map(str, self._table.shape))})
+        self.training_envs = setup.training_copies
+        return AgentReport({"table": "×".join(map(str, self._table.shape))}, holds_networks=True)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return {TABLE: self._table.copy()}
+
+    def hold(self, weights: dict[str, np.ndarray] | None) -> None:
+        super().hold(weights)
+        table = self._table if weights is None else weights[TABLE]
+        self._evaluator.rows = table.reshape(self._evaluator.rows.shape)
 
     def step(self, batch: AgentCalls) -> Actions:
-        if self.testing or not self.learns:
-            epsilon = self._test_epsilon if self.testing else self._learner.epsilon
+        if (is_evaluated := self.is_evaluated(batch)) or not self.learns:
+            epsilon = self._test_epsilon if is_evaluated else self._learner.epsilon
             return Actions(self._evaluator.play(batch, epsilon * self.explores).actions)
         return self._learner.step(batch, self.explores)
 

@@ -140,16 +140,38 @@ def upgrade_checkpoint(states: dict[str, State], version: int) -> dict[str, Stat
     """Return a checkpoint's states, by their names."""
     if version < 2 and "testing" in states["agent"]:  # which every built-in agent has
         _upgrade_agent(states["agent"])
+    if version < 2:
+        _upgrade_loop(states["experiment"], states["agent"].get("progress", {}))
     return states
+
+
+def _upgrade_loop(loop: State, agents_progress: State) -> None:
+    """Version 1 had a `trial` in mid-evaluation, and a `held` epoch if training had gone on."""
+    position, phase, held = loop["position"], loop.pop("trial", None), loop.pop("held", None)
+    _add_missing(loop, evaluator={}, best_file=None, environment_was_lost=False)
+    _add_missing(loop["turns"], in_flight=[])
+    _add_missing(loop["log"], metrics={}, waiting_info=None)
+    _add_missing(loop["actions"], held_counts=[])
+    if phase:
+        _add_missing(phase, round_ends_at=0, in_flight=None)
+        snapshot = held or {name: position[name] for name in ("epoch", "step", "frames")}
+        mean_q = agents_progress.get("mean_q")
+        _add_missing(
+            snapshot, network=None, mean_q=mean_q and mean_q * agents_progress["reward_scale"]
+        )
+        loop["evaluator"] = {"phase": phase, "snapshot": snapshot, "is_held": bool(held)}
+        position["evaluated_step"] = snapshot["step"]
+    elif position["best_score"] is not None and not position["epoch_has_begun"]:
+        position["evaluated_step"] = position["step"]
 
 
 def _upgrade_agent(agent: State) -> None:
     _rename(agent, tester="evaluator", trainer="explorer", experience="replay")
+    _add_missing(agent, held=None)
     learner = agent.get("learner", {})
     _rename(learner, update_rule="optimizer", rule="optimizer")
     if "explorer" in agent:  # DQN or SARSA
         _rename(learner["weights"], test="average")
-        _add_missing(agent, held=None)
         _add_missing(learner, user_modules={}, last_reset=None)
         _add_missing(agent["explorer"], streaks=[])
     if "progress" in agent:  # any agent with a network
