@@ -4,7 +4,7 @@ import abc
 import contextlib
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -94,6 +94,7 @@ class VectorEnvironment(BatchEnvironment, abc.ABC):
                 action[name] = column[stepped, ...]
             time_steps.append(simulator.step(action))
             stepped += 1
+        numbers: list[Any]
         observations, *numbers, infos = zip(*time_steps, strict=True)
         reply = TimeSteps(stack_rows(observations), *numbers)
         if any(infos):

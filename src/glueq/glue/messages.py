@@ -46,7 +46,10 @@ START, STEP, END, TRUNCATED = map(int, Call)
 # A column of one number for each row is an array in memory, and a list on the wire. msgspec checks
 # it as that list, and then its batch's `__post_init__` makes the array.
 if TYPE_CHECKING:
-    Integers = Calls = Floats = Flags = np.ndarray
+    Integers: TypeAlias = np.ndarray
+    Calls: TypeAlias = np.ndarray
+    Floats: TypeAlias = np.ndarray
+    Flags: TypeAlias = np.ndarray
 else:
     Integers, Calls, Floats, Flags = list[int], list[Literal[0, 1, 2, 3]], list[float], list[bool]
 

@@ -55,6 +55,23 @@ def test_an_agent_trains_resumes_exactly_and_plays(case, gpu, capsys):
     assert len(json.loads(capsys.readouterr().out)["scores"]) == 1
 
 
+@pytest.mark.parametrize("case", ["dqn", "ppo, continuous", "ddpg"])
+def test_an_evaluation_beside_training_gives_what_one_that_is_awaited_does(case, gpu):
+    class Timing(glueq.Callback):
+        def on_evaluation_end(self, progress, result):
+            late_steps.append(progress.step - result["step"])
+
+    class Waiting(Timing):
+        def on_epoch_end(self, progress, result):
+            pass
+
+    settings, late_steps = CASES[case] | {"test_length": 1, "test_frame_cap": 20, "epochs": 2}, []
+    beside, awaited = (train_in_process(**settings, callbacks=each()) for each in (Timing, Waiting))
+    assert outcome(beside) == outcome(awaited)
+    assert [steps > 0 for steps in late_steps] == [True, False, False, False]
+    assert device_of(beside) == "cuda"
+
+
 @pytest.mark.parametrize("agent", WITHOUT_TORCH)
 def test_an_agent_without_a_network_leaves_the_gpu_alone(agent, pretend):
     pretend.fault = "touched"
