@@ -199,25 +199,3 @@ def _stamp_of(path: Path) -> tuple[int, int]:
     except FileNotFoundError:
         return 0, 0
     return status.st_size, status.st_mtime_ns
-
-
-def upgraded_log_mark(log: RecordedLog, stored: int | list[int]) -> LogMark:
-    """Version 1 marked the CSV file itself, at first by its size alone. It logged no sums."""
-    columns = [name for name in log.columns if name != "sum"]
-    if isinstance(stored, list):
-        return LogMark(stored[0], stored[1], stored[2], columns) if stored[0] else LogMark()
-    if not stored:
-        return LogMark()
-    content = log.file.read() or LogFile(log.path).read()
-    kept = content[:stored]
-    if len(kept) == stored and kept.startswith(as_csv([columns])) and kept.endswith(b"\n"):
-        return LogMark(stored, kept.count(b"\n") - 1, zlib.crc32(kept), columns)
-    from glueq.storage.log_reader import read_rows  # it imports pandas, which is slow
-
-    # The file was edited. Its rows count if they began before the mark, as glueq writes them.
-    rows = read_rows(log.path, columns, content)
-    lines = [as_csv([row]) for row in (columns, *(row.values() for row in rows))]
-    is_cut = len(content) < stored and (not content or content.startswith(b"".join(lines)))
-    starts = itertools.accumulate(map(len, lines[:-1]))
-    count = len(lines) if is_cut else sum(start < stored for start in starts)
-    return LogMark(stored, count, zlib.crc32(b"".join(lines[: count + 1])), columns)

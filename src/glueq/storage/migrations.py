@@ -4,7 +4,9 @@ No other module knows that an older form existed. Version 1 of each format was w
 releases, of which the second added keys, so a key of version 1 may be missing.
 """
 
+import itertools
 import math
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -15,6 +17,8 @@ from glueq.common.notices import logger
 from glueq.glue.messages import State, Task
 from glueq.glue.spaces import FRAME_SPACE, Box, Leaf, Space, image_layout, leaves
 from glueq.storage.architecture import Architecture, Branch, Convolution
+from glueq.storage.log_record import LogMark, RecordedLog
+from glueq.storage.logs import LogFile, as_csv
 
 Planner: TypeAlias = Callable[[Task], Architecture]
 
@@ -189,6 +193,36 @@ def _rename(state: State, **new_names: str) -> None:
 def _add_missing(state: State, **defaults: Any) -> None:
     for name, value in defaults.items():
         state.setdefault(name, value)
+
+
+def log_mark(log: RecordedLog, stored: State | list[int] | int) -> LogMark:
+    """Return how far a checkpoint's log had got.
+
+    Version 1 had no records. It marked the CSV file itself, at first by its size alone, and its
+    `info.csv` had no sums.
+    """
+    if isinstance(stored, dict):
+        return LogMark(**stored)
+    size_bytes = stored if isinstance(stored, int) else stored[0]
+    if not size_bytes:
+        return LogMark()
+    columns = [name for name in log.columns if name != "sum"]
+    if isinstance(stored, list):
+        return LogMark(size_bytes, stored[1], stored[2], columns)
+
+    content = log.file.read() or LogFile(log.path).read()
+    kept = content[:size_bytes]
+    if len(kept) == size_bytes and kept.startswith(as_csv([columns])) and kept.endswith(b"\n"):
+        return LogMark(size_bytes, kept.count(b"\n") - 1, zlib.crc32(kept), columns)
+    from glueq.storage.log_reader import read_rows  # it imports pandas, which is slow
+
+    # The file was edited. Its rows count if they begin before the mark, as glueq writes them.
+    rows = read_rows(log.path, columns, content)
+    lines = [as_csv([row]) for row in (columns, *(row.values() for row in rows))]
+    is_cut = len(content) < size_bytes and (not content or content.startswith(b"".join(lines)))
+    starts = itertools.accumulate(map(len, lines[:-1]))
+    count = len(lines) if is_cut else sum(start < size_bytes for start in starts)
+    return LogMark(size_bytes, count, zlib.crc32(b"".join(lines[: count + 1])), columns)
 
 
 def architecture_of(

@@ -19,7 +19,7 @@ from glueq.storage import logs, migrations
 from glueq.storage.checkpoints import CheckpointStore
 from glueq.storage.files import check_version, write_atomically, writing
 from glueq.storage.locks import LOCK_NAME, Lock
-from glueq.storage.log_record import LogMark, RecordedLog, upgraded_log_mark
+from glueq.storage.log_record import RecordedLog
 from glueq.storage.logs import CsvLog, LogFile
 from glueq.storage.network_file import BEST_NAME, NetworkFile, read_network, write_network
 from glueq.storage.stored_config import read_stored_config, write_stored_config
@@ -277,8 +277,7 @@ class RunFolder(RunStore):
 
     def rewind_logs(self, marks: Mapping[str, Any]) -> None:
         for name, log in self._recorded_logs.items():
-            mark = marks.get(name, {})
-            log.rewind(LogMark(**mark) if isinstance(mark, dict) else upgraded_log_mark(log, mark))
+            log.rewind(migrations.log_mark(log, marks.get(name, {})))
         size_bytes = marks.get(EVENTS_NAME, 0)
         # It only repeats the others, so one that has lost its end may begin again.
         self._events.truncate(size_bytes if self._events.size_bytes >= size_bytes else 0)
