@@ -21,14 +21,16 @@ def labels_of(arms: Sequence[Settings], of_protocol: Collection[str]) -> list[st
     names = [
         _shortened(own, arm, of_protocol) for own, arm in zip(_telling(arms), arms, strict=True)
     ]
-    alike = collections.defaultdict(list)
-    for index, (own, arm) in enumerate(zip(names, arms, strict=True)):
-        alike[tuple((name, arm[name]) for name in own)].append(index)
     every_name = dict.fromkeys((name for arm in arms for name in arm), "none")
     whole = [{**every_name, **arm} for arm in arms]
-    for indices in alike.values():  # only the differences that were passed over can part these
-        for index, more in zip(indices, _unusual([whole[i] for i in indices]), strict=True):
-            names[index] += [name for name in more if name != "protocol"] or more
+    # Arms that still look alike get the differences that were passed over, and then absences.
+    for tables in (arms, whole):
+        alike = collections.defaultdict(list)
+        for index, own in enumerate(names):
+            alike[tuple((name, whole[index][name]) for name in own)].append(index)
+        for indices in alike.values():
+            for index, more in zip(indices, _unusual([tables[i] for i in indices]), strict=True):
+                names[index] += [name for name in more if name != "protocol"] or more
     brief = {name: _brief({arm[name] for arm in whole}) for name in every_name}
     return [
         ", ".join(f"{name}={brief[name][arm[name]]}" for name in own)

@@ -3,7 +3,7 @@
 import collections
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ from glueq.analysis.runs import (
 )
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
-from glueq.common.settings import names_in
+from glueq.common.settings import Settings, choices_of, names_in, unmet
 from glueq.config.commands import ComparisonSettings, CurveSettings, FigureSettings
 from glueq.config.files import checked_stored
 from glueq.config.inheritance import game_of_folder
@@ -285,16 +285,31 @@ def _read_metrics(run: RunData) -> dict[str, Log]:
 
 
 def _add_settings(run: RunData, saved: dict[str, Any], is_atari: bool) -> None:
-    config = RunConfig.from_settings(saved).to_settings()
+    tree = RunConfig.from_settings(saved)
+    config = tree.to_settings()
+    left_out = _NOT_OF_THE_SETTING | set(_idle_switches(tree.agent, config))
     run.seed = config["seed"]
     run.hardware = pick(config, _HARDWARE)
-    run.settings = {name: each for name, each in config.items() if name not in _NOT_OF_THE_SETTING}
+    run.settings = {name: each for name, each in config.items() if name not in left_out}
     run.rules = pick(config, (*_RULES, "frame_skip"))
     if is_atari:
         run.protocol = run.settings["protocol"] = protocol_name(config)
         run.rules |= pick(config, (*PROTOCOLS["nature"], "game_mode", "difficulty"))
         if not plays_the_published_game(config):
             run.references = {}
+
+
+def _idle_switches(group: Settings, config: Mapping[str, Any]) -> Iterator[str]:
+    """Switches that are off, and would change nothing alone: `hl_gauss`, if there are no atoms."""
+    for choice in choices_of(type(group)):
+        chosen, rivals = getattr(group, choice.name), choice.alternatives
+        in_use = chosen.switches if chosen else {}
+        if in_use:  # only a later alternative can displace it
+            rivals = rivals[rivals.index(type(chosen)) + 1 :]
+        wanting = [unmet(rival, config) for rival in rivals]
+        yield from (n for n in choice.switches_off() if n not in in_use and [n] not in wanting)
+        if chosen:
+            yield from _idle_switches(chosen, config)
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
