@@ -12,10 +12,11 @@ import gymnasium
 from glueq.common.errors import BadInputError
 
 _GROUP, _NO_NAMESPACE = "gymnasium.envs", "__root__"
+_NEVER_IMPORTED = {"glueq", "__main__", "test", "tests", "examples", "scripts", "benchmarks"}
 
 
 def load_plugins_until(is_registered: Callable[[], object], name: str) -> None:
-    """Try the entry points, and then the packages whose `__init__.py` registers that id.
+    """Try the entry points, and then the installed modules that seem to register that id.
 
     A plug-in that fails is passed over, unless no other has the id.
     """
@@ -65,14 +66,33 @@ def _load(point: metadata.EntryPoint) -> None:
 
 
 def _modules_that_register(name: str) -> Iterator[str]:
-    """Among the packages that depend on Gymnasium. Their source is only read."""
-    stem = re.escape(re.sub(r"(?i)-v\d+$", "", name.strip()))
-    quoted_id = re.compile(rf"""(?i)["']{stem}-v\d+["']""".encode())
+    """Among the packages that depend on Gymnasium. Their source is only read.
+
+    A module may put its ids together, as in `f"mobile-{size}-v0"`. So last come those of a package
+    whose name has the id's first word.
+    """
+    stem = re.sub(r"(?i)-v\d+$", "", name.strip())
+    quoted = rf"""["']{re.escape(stem)}(-v\d+)?["']"""
+    first_word = re.split(r"[-/_]|(?<=[a-z])(?=[A-Z])", stem)[0].lower()
+    namesakes = []
+    for module, is_package, source in _registering_modules():
+        if re.search(quoted if is_package else rf"register\(\s*(id\s*=\s*)?{quoted}", source, re.I):
+            yield module
+        elif first_word in module.partition(".")[0].lower().split("_"):
+            namesakes.append(module)
+    yield from namesakes
+
+
+def _registering_modules() -> Iterator[tuple[str, bool, str]]:
+    """Each module that calls a `register`, the outermost first: name, if a package, and source."""
     for distribution in metadata.distributions():
         if not any(re.match(r"(?i)gymnasium\b", each) for each in distribution.requires or ()):
             continue
-        for file in distribution.files or ():
-            if file.name == "__init__.py" and all(map(str.isidentifier, file.parent.parts)):
-                source = file.read_binary()
-                if b"register(" in source and quoted_id.search(source):
-                    yield ".".join(file.parent.parts)
+        for file in sorted(distribution.files or (), key=lambda file: len(file.parts)):
+            is_package = file.stem == "__init__"
+            parts = file.parent.parts if is_package else (*file.parent.parts, file.stem)
+            is_module = file.suffix == ".py" and all(map(str.isidentifier, parts))
+            if is_module and _NEVER_IMPORTED.isdisjoint(parts):
+                with contextlib.suppress(OSError):
+                    if b"register(" in (source := file.read_binary()):
+                        yield ".".join(parts), is_package, source.decode(errors="replace")

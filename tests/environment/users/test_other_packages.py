@@ -52,6 +52,26 @@ def test_an_installed_package_is_found_by_its_id_and_no_other_is_imported(name, 
     assert [each.stem for each in Path().glob("*.imported")] == [imported]
 
 
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("blocks/Falling", REGISTER.format("blocks/Falling")),
+        (
+            "cells-small-v0",
+            "for size in ['small']:\n    " + REGISTER.replace("{!r}", 'f"cells-{size}-v0"'),
+        ),
+    ],
+)
+def test_an_id_is_found_without_a_version_or_put_together_in_any_module(name, source):
+    install("cells_env", "")
+    Path("site/cells_env/registry.py").write_text("import gymnasium\n" + source)
+    Path("site/cells_env-1.dist-info/RECORD").write_text("cells_env/registry.py,,\n")
+    install("grids", REGISTER.format("Grid-Door-v0"))
+    finished = check(name)
+    assert finished.returncode == 0, finished.stderr
+    assert [each.stem for each in Path().glob("*.imported")] == ["cells_env"]
+
+
 def test_a_broken_plug_in_is_named_only_if_the_id_is_not_found():
     install("roads", "import no_such_module", "[gymnasium.envs]\nroads = roads:register")
     install("grids", REGISTER.format("roads-v0"))
