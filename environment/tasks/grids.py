@@ -1,5 +1,6 @@
 """Grid worlds with RLgraph's rules, a maze with gym-maze's, and McCallum's cheese maze."""
 
+import contextlib
 import itertools
 import random
 import re
@@ -142,7 +143,7 @@ class GridWorld(Grid):
 
     def __init__(
         self,
-        rows: str,
+        rows: str | Sequence[str],
         step_reward: float = -0.1,
         fire: bool = False,
         render_mode: str | None = None,
@@ -169,8 +170,13 @@ class GridWorld(Grid):
         self.observation_space = gymnasium.spaces.Discrete(len(lines) * len(lines[0]))
 
 
-def _map_lines(rows: str) -> list[str]:
-    lines = re.findall(r"[^\s/,]+", rows.upper()) if isinstance(rows, str) else []
+def _map_lines(rows: Any) -> list[str]:
+    """From text, or from a list of rows, each of which is text or a list of letters."""
+    text = rows
+    if isinstance(rows, list | tuple | np.ndarray):
+        with contextlib.suppress(TypeError, ValueError):
+            text = "/".join("".join(np.ravel(row).astype(str)) for row in rows)
+    lines = re.findall(r"[^\s/,\ufeff]+", text.upper()) if isinstance(text, str) else []
     letters = set("".join(lines))
     if (
         not {"S"} <= letters <= set("SGHFW.")

@@ -150,3 +150,11 @@ def test_the_random_task_takes_any_spaces_and_watches_the_actions():
 def test_a_bad_argument_is_named(name, argument):
     with pytest.raises(BadInputError, match=f"the task's {argument.partition('=')[0]} must be"):
         Factory(f"glueq/{name}-v0", [argument])()
+
+
+@pytest.mark.parametrize(
+    "rows", [["SH", ".G"], ("sh", ".g"), [["S", "H"], [".", "G"]], "\ufeffSH\r\n.G\r\n"]
+)
+def test_a_map_may_be_a_list_of_rows_or_the_text_of_a_file(rows):
+    found, usual = (make("GridWorld-2x2", **each).unwrapped for each in ({"rows": rows}, {}))
+    assert found.layout() == usual.layout()
