@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from glueq.common.errors import BadInputError
 from glueq.common.interfaces import Environment
 from glueq.common.user_code import call_user, hook
+from glueq.environment.scores import RewardMeter
 from glueq.environment.vector import unknown_message
 from glueq.glue.classic import views
 from glueq.glue.classic.python_codec import CodecObject
@@ -28,6 +29,8 @@ class Step(NamedTuple):
     terminal: Any = False
     truncated: Any = False
     info: Any = None
+    life_lost: bool = False
+    frames: int | None = None  # those that an emulator played
 
 
 def layers_of(instance: Any) -> list[Any]:
@@ -45,6 +48,8 @@ class Adapter(abc.ABC):
 
     def __init__(self, instance: Any) -> None:
         self.instance = instance
+        self.meter: RewardMeter | None = None  # inside the wrappers, if they may change rewards
+        self.training_layers = 0  # the outermost, which evaluation goes without
 
     def task(self, name: str, setup: EnvironmentSetup | None) -> Task:
         """The raw spaces, or with a `setup` the final ones."""
@@ -64,6 +69,11 @@ class Adapter(abc.ABC):
     def step(self, action: Any) -> Step: ...
 
     def close(self) -> None:
+        if self.meter is not None:
+            self.meter.remove()  # the instance may be the user's own, and live on
+        self._close()
+
+    def _close(self) -> None:
         self.call_if_present("close")
 
     def message(self, text: str) -> str:
@@ -168,7 +178,7 @@ class GlueqAdapter(Adapter):
             )
         return Step(result[1], result[0], result[2])
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self.call_if_present("cleanup")
 
 
@@ -196,7 +206,7 @@ class ClassicAdapter(Adapter):
         flag, reward, observation = self._callee.call(Op.ENV_STEP, value)
         return Step(self._observation(observation), reward, flag == 1, flag not in (0, 1))
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self._callee.call(Op.ENV_CLEANUP)
 
     def message(self, text: str) -> str:
@@ -220,6 +230,11 @@ def is_environment(value: Any) -> bool:
 
 def adapter_for(instance: Any, name: str) -> Adapter:
     """The adapter for the interface that the instance's methods show it was written for."""
+    if hasattr(instance, "possible_agents") and callable(getattr(instance, "action_space", None)):
+        raise BadInputError(
+            f"{name} is a multi-agent environment, as PettingZoo's are, and glueq trains one "
+            "agent; wrap it as a gymnasium.Env in which your own code plays the other agents"
+        )
     if isinstance(instance, Environment):  # whatever its other methods are called
         return GlueqAdapter(instance)
     for method, adapter in _ADAPTER_BY_METHOD.items():

@@ -14,6 +14,7 @@ import numpy as np
 
 from glueq.common import frames
 from glueq.common.errors import BadInputError, did_you_mean
+from glueq.common.notices import logger
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.common.settings import flag
 from glueq.environment.roms import Rom, find_rom
@@ -144,35 +145,36 @@ class Atari(VectorEnvironment):
         game = self._own_rom.game if self._own_rom else ""
         return Task("atari", game, screen, Discrete(len(_JOYSTICK)))
 
-    def configure(self, setup: EnvironmentSetup) -> Task:
-        settings = self._settings = AtariSettings.take_from(setup.settings)
+    def choose_game(self, setup: EnvironmentSetup) -> tuple[Rom, AtariSettings]:
+        settings = AtariSettings.take_from(setup.settings)
         for name, value in self._required.items():
             if setup.settings.get(name) != value:
                 raise BadInputError(
                     f"the environment's --env means {flag(name)} {value}, but the experiment has "
                     f"{setup.settings.get(name)}; give it that --env too, or the environment --rom"
                 )
+        rom = find_rom(settings.rom)
+        if self._own_rom is not None and self._own_rom.game != rom.game:
+            raise BadInputError(
+                f"the environment was started with --rom {self._own_rom.game}, "
+                f"but the experiment with --rom {settings.rom}"
+            )
+        rom = self._own_rom or rom
+        if not rom.is_standard and 0 in setup.copies:
+            logger.warning(
+                f"{rom.path} is played as {rom.game}, but its checksum is not the standard ROM's, "
+                "so its scores may not compare with published ones"
+            )
+        return rom, settings
+
+    def configure(self, setup: EnvironmentSetup) -> Task:
         self._seed = setup.seed
-        self._rom = find_rom(settings.rom)
-        if self._own_rom is not None:
-            if self._own_rom.game != self._rom.game:
-                raise BadInputError(
-                    f"the environment was started with --rom {self._own_rom.game}, "
-                    f"but the experiment with --rom {settings.rom}"
-                )
-            self._rom = self._own_rom
+        self._rom, self._settings = self.choose_game(setup)
         first = self.simulator(min(setup.copies, default=0))
         assert isinstance(first, AtariGame)
         count = TaskSettings.take_from(setup.settings).num_envs
         self._training_env_ids = [env_id for env_id in setup.copies if env_id < count]
-        return Task(
-            "atari",
-            self._rom.game,
-            _OBSERVATIONS[settings.atari_observation],
-            Discrete(len(first.action_codes)),
-            AtariPreprocessing(settings.frame_skip, settings.frame_pooling, settings.resize_method),
-            first.action_codes,
-        )
+        return first.task
 
     def work_ahead(self) -> None:
         for env_id in self._training_env_ids:
@@ -195,12 +197,25 @@ class AtariGame(Simulator):
         self.ale.loadROM(rom.path)
         _choose_variation(self.ale, rom.game, settings)
         self.action_codes = _action_codes(settings.action_set, self.ale)
+        self.task = Task(
+            "atari",
+            rom.game,
+            _OBSERVATIONS[settings.atari_observation],
+            Discrete(len(self.action_codes)),
+            AtariPreprocessing(settings.frame_skip, settings.frame_pooling, settings.resize_method),
+            self.action_codes,
+        )
         self._rollover = Rollover(self.ale, rom.game)
         self._record = GameRecord(self.ale, rom.game)
         self._held_code = _NOOP
         self._reads_screen = settings.atari_observation != "ram"
         self._previous_screen = np.zeros(self.ale.getScreenDims(), np.uint8)
         self._screen = np.zeros_like(self._previous_screen)
+
+    def restart(self, emulator: bytes, random: np.random.Generator) -> None:
+        """Make the next game depend on nothing but this emulator's state and this generator."""
+        self._load(emulator)
+        self._random = random
 
     def start(self) -> TimeStep:
         self._reset()
@@ -237,7 +252,7 @@ class AtariGame(Simulator):
         }
 
     def set_state(self, state: State) -> None:
-        if "record" not in state or not self._play_again(state["record"], state["fingerprint"]):
+        if state["record"] is None or not self._play_again(state["record"], state["fingerprint"]):
             self._load(state["emulator"].tobytes())
             self._record.begin(0)
         set_generator_state(self._random, state["generator"])

@@ -10,11 +10,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from glueq.common.errors import BadInputError, RoleFailedError
-from glueq.common.seeding import global_state, global_state_fixed, global_state_kept
+from glueq.common.global_generators import global_generators_kept
 from glueq.common.terminal import counted
 from glueq.environment.adapters import Step
-from glueq.environment.gymnasium import MAX_CHECKED_STEPS, UserEnvironment, UserSimulator
-from glueq.environment.state import fingerprint
+from glueq.environment.gymnasium import UserEnvironment
+from glueq.environment.simulator import UserSimulator
+from glueq.environment.state import MAX_CHECKED_STEPS, MAX_HISTORY_MOVES, History, fingerprint
 from glueq.environment.vector import TimeStep
 from glueq.glue.gymnasium_spaces import to_gymnasium
 from glueq.glue.machine import BatchChecks
@@ -28,7 +29,6 @@ from glueq.glue.messages import (
 )
 from glueq.glue.spaces import (
     Box,
-    NumberedActions,
     Row,
     Space,
     as_array,
@@ -93,14 +93,9 @@ class ValueWatch:
         self.seconds += time.perf_counter() - began
 
     def findings(self) -> list[Finding]:
-        found = list(self._found.values()) or [
+        return list(self._found.values()) or [
             Finding("ok", "spaces", "every observation fits its space")
         ]
-        for name in leaves(self._space):
-            if name.rpartition("/")[2] == ACTION_MASK:
-                text = f"{called(name)} is only an input: it forbids nothing"
-                found.append(Finding("warning", "masks", text, 'put it in info["action_mask"]'))
-        return found
 
     def _check_array(self, name: str, box: Box, value: np.ndarray) -> None:
         if value.dtype != box.dtype:
@@ -239,12 +234,11 @@ class RandomPlayer:
         self.simulator = simulator
         self.time_step: TimeStep | None = None  # the latest
         self.seconds = 0.0  # spent in the environment
-        self._task = task
+        self.task = task
         self._checks = BatchChecks(task.observations, task.actions)
         self._random = np.random.default_rng(seed)
         self._actions = to_gymnasium(task.actions)
         self._actions.seed(seed)
-        self._numbered_actions: NumberedActions | None = None
 
     @property
     def in_episode(self) -> bool:
@@ -269,9 +263,10 @@ class RandomPlayer:
 
     def play(self, choice: int | Row) -> Move:
         began, simulator = time.perf_counter(), self.simulator
-        time_step = (
-            simulator.start_from(choice) if isinstance(choice, int) else simulator.step(choice)
-        )
+        with global_generators_kept():
+            time_step = (
+                simulator.start_from(choice) if isinstance(choice, int) else simulator.step(choice)
+            )
         self.seconds += time.perf_counter() - began
         self.time_step = time_step
         observations = stack_rows([time_step.observation])
@@ -286,12 +281,12 @@ class RandomPlayer:
     def _action(self) -> Row:
         assert self.time_step is not None
         if ACTION_MASK not in self.time_step.info:
-            return to_row(self._task.actions, self._actions.sample(), "action")
+            return to_row(self.task.actions, self._actions.sample(), "action")
         legal = np.flatnonzero(self.time_step.info[ACTION_MASK])
         if not len(legal):
             raise BadInputError("the action mask allows no action, but the episode has not ended")
-        self._numbered_actions = self._numbered_actions or NumberedActions(self._task.actions)
-        return row_of(self._numbered_actions.to_columns(self._random.choice(legal, 1)), 0)
+        numbered = self.simulator.reader.masks.numbered
+        return row_of(numbered.to_columns(self._random.choice(legal, 1)), 0)
 
 
 class RepeatChecks:
@@ -303,21 +298,11 @@ class RepeatChecks:
     def __init__(self, player: RandomPlayer, another: Callable[[], RandomPlayer] | None) -> None:
         self._player = player
         self._another = another
-        with global_state_fixed():
-            before = global_state()
-            self._script = [player.restart(), *player.wander(_MOVES, _SECONDS)]
-            self._uses_global_generator = global_state() != before
-        self._repeats_itself = self._repeats_on(player)
-        self._new_instance_repeats = another is not None and self._repeats_on(another())
+        self._script = [player.restart(), *player.wander(_MOVES, _SECONDS)]
+        self._repeats_itself = player.repeats(self._script)
+        self._new_instance_repeats = another is not None and another().repeats(self._script)
 
     def seeding(self) -> Finding:
-        if self._uses_global_generator:
-            text = "it uses the global generator of np.random or random, which all instances share"
-            change = (
-                "draw from a generator of its own, made from the episode's seed (in Gymnasium: "
-                "super().reset(seed=seed), then self.np_random); until then runs may not repeat"
-            )
-            return Finding("warning", "seeding", text, change)
         if self._repeats_itself and (self._new_instance_repeats or self._another is None):
             return Finding("ok", "seeding", "the same seed and actions give the same episode")
         text = "the same seed and actions gave another episode, so --seed may not fix a run"
@@ -339,10 +324,9 @@ class RepeatChecks:
         def disturbed() -> Iterator[Move]:
             for move in self._script:
                 yield move
-                with global_state_kept():  # seeding() has dealt with those
-                    next(other.wander(1, _SECONDS))
+                next(other.wander(1, _SECONDS))
 
-        with global_state_fixed(), contextlib.suppress(RoleFailedError):
+        with contextlib.suppress(RoleFailedError):
             if watched.repeats(disturbed()):
                 return Finding("ok", "sharing", "two instances do not disturb each other")
         text = "stepping one instance changes another, so they share state"
@@ -351,33 +335,33 @@ class RepeatChecks:
 
     def saving(self, single_instance: bool) -> Finding:
         own = self._player.simulator.own_state
+        if own.why_unusable and single_instance:
+            return Finding("warning", "saving", "it will resume at a new episode", own.why_unusable)
         if single_instance and not own.is_complete:
             text = "a single instance is never replayed, so it will resume at a new episode"
             return Finding("note", "saving", text, f"to resume exactly, {_ADD_OWN_STATE}")
         try:
-            exact = self._resumes(by_hooks=own.is_complete)
+            exact = self._resumes(by_hooks=own.covers_every_layer)
         except RoleFailedError as failure:
             change = "set_state() must take what get_state() gave, even in a new instance"
             return Finding("warning", "saving", f"on resuming, {failure}", change)
-        if own.is_complete and exact:
+        if own.covers_every_layer and exact:
             return Finding("ok", "saving", "get_state() and set_state() restore it exactly")
-        if own.is_complete:
+        if own.covers_every_layer:
             text = (
                 "after set_state(get_state()) the episode went another way, so it resumes exactly "
                 f"only where its first {MAX_CHECKED_STEPS:,} steps can be replayed"
             )
             change = "save all that step() reads, and any generator other than self.np_random"
             return Finding("warning", "saving", text, change)
-        # One instance can replay its draws from a global generator, but not when others drew too.
-        if exact and not (self._uses_global_generator and self._another):
+        if exact:
             return Finding("ok", "saving", "it resumes exactly, by replaying its seed and actions")
-        text = "its episodes do not always replay, so it may resume at a new one"
+        text = (
+            "one episode's replay does not always restore it, so it resumes exactly only if all "
+            f"its episodes replay, and only within an instance's first {MAX_HISTORY_MOVES:,} steps"
+        )
         change = f"seed and reset all that step() reads, or {_ADD_OWN_STATE} to {own.lacking}"
         return Finding("warning", "saving", text, change)
-
-    def _repeats_on(self, player: RandomPlayer) -> bool:
-        with global_state_fixed():
-            return player.repeats(self._script)
 
     def _resumes(self, by_hooks: bool) -> bool:
         """In new instances, and then in many short episodes, after others that differed.
@@ -406,10 +390,14 @@ class RepeatChecks:
         if not player.in_episode:
             player.restart()
         state = player.simulator.get_state()
+        if player.time_step and not player.time_step.frames:
+            state["unsaved"] = {}  # what only `step` sets is still the last episode's
         if by_hooks:
-            state["record"] = None  # as in a long episode
+            state["history"] = History(player.task.actions).get_state()  # as in a long episode
+        state["history"]["is_whole"] = False  # as late in a run
         sequel = list(player.wander(more, _SECONDS / 3))
-        return resumed.simulator.set_state(state) is None and resumed.repeats(sequel)
+        is_restored = resumed.simulator.set_state(state) is None and not resumed.simulator.lost
+        return is_restored and resumed.repeats(sequel)
 
 
 class _NoSecondInstanceError(Exception):
@@ -465,6 +453,9 @@ def watching(environment: UserEnvironment, settings: dict[str, Any]) -> Finding:
 
 
 def _wrappers(trained: WrapperState) -> Iterator[Finding]:
+    if trained.unsaved:
+        text = f"what {' and '.join(trained.unsaved)} learns reaches no evaluation or network file"
+        yield Finding("warning", "wrappers", text, _ADD_OWN_STATE)
     if trained.observers:
         text = f"what {' and '.join(trained.observers)} learns is saved with the network"
         if trained.normaliser:
@@ -476,9 +467,9 @@ def _wrappers(trained: WrapperState) -> Iterator[Finding]:
 
 def _random_play(player: RandomPlayer, task: Task) -> list[Finding]:
     values, tally = ValueWatch(task.observations), Tally()
-    player.simulator.watch = values
+    player.simulator.reader.watch = values
     for _ in player.wander(_RANDOM_PLAY_MOVES, _RANDOM_PLAY_SECONDS):
         assert player.time_step is not None
         tally.add(player.time_step)
-    player.simulator.watch = None
+    player.simulator.reader.watch = None
     return [*values.findings(), *tally.findings(player.seconds - values.seconds)]

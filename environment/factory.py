@@ -10,34 +10,41 @@ import gymnasium
 
 from glueq.common import user_code
 from glueq.common.errors import BadInputError, GlueqError, did_you_mean
+from glueq.common.global_generators import GlobalGenerators
 from glueq.common.user_arguments import check_keywords, parse_argument
 from glueq.common.user_code import call_user
 from glueq.environment import rendering, tasks
-from glueq.environment.adapters import Adapter, adapter_for, is_environment
+from glueq.environment.adapters import Adapter, adapter_for, is_environment, layers_of
 from glueq.environment.plugins import load_plugins_until
+from glueq.environment.scores import meter_for
 
 
 class Factory:
-    """Makes wrapped instances. `source` and each wrapper is a SPEC or, from Python, the object."""
+    """Makes wrapped instances. `source` and each wrapper is an import path or the object itself.
+
+    The `training_wrappers` go around the others, and only in training.
+    """
 
     def __init__(
-        self, source: Any, arguments: Sequence[str] = (), wrappers: Sequence[Any] = ()
+        self,
+        source: Any,
+        arguments: Sequence[str] = (),
+        wrappers: Sequence[Any] = (),
+        training_wrappers: Sequence[Any] = (),
     ) -> None:
         self.name = _name_of(source)
         self.arguments = tuple(arguments)
         self.wrapper_names = tuple(map(_name_of, wrappers))
         self._keywords = dict(map(parse_argument, arguments))
-        self._make = _load_environment(source) if isinstance(source, str) else source
-        self._wrappers = [
-            user_code.load(each, "--wrapper", "environment") if isinstance(each, str) else each
-            for each in wrappers
-        ]
+        # Whatever a module draws as it is imported is then the same in every process and run.
+        with GlobalGenerators.seeded(0).in_force():
+            self._make = _load_environment(source) if isinstance(source, str) else source
+            self._wrappers = _load_wrappers(wrappers, "--wrapper")
+            self._training_wrappers = _load_wrappers(training_wrappers, "--training-wrapper")
+        self.has_training_wrappers = bool(training_wrappers)
         self.is_instance = is_environment(self._make)
-        for name, value in zip(
-            (self.name, *self.wrapper_names), (self._make, *self._wrappers), strict=True
-        ):
-            if not callable(value) and not (value is self._make and self.is_instance):
-                raise BadInputError(f"{name} is neither a class nor a function")
+        if not (self.is_instance or callable(self._make)):
+            raise BadInputError(f"{self.name} is neither a class nor a function")
         if self.is_instance and arguments:
             raise BadInputError(f"{self.name} is already made, so it cannot take --env-arg")
         if not self.is_instance:
@@ -56,23 +63,48 @@ class Factory:
             self._keywords["render_mode"] = mode
         return takes_it
 
-    def __call__(self) -> Adapter:
+    def __call__(self, trains: bool = False) -> Adapter:
         instance = self._make
         if not self.is_instance:
             instance = call_user("environment", self._make, **self._keywords)
+        training_wrappers = self._training_wrappers if trains else []
+        meter = meter_for(layers_of(instance), bool(self._wrappers or training_wrappers))
         try:
-            for name, wrapper in zip(self.wrapper_names, self._wrappers, strict=True):
-                wrapped = call_user("environment", wrapper, instance)
-                if not is_environment(wrapped):
+            for name, wrapper in self._wrappers:
+                instance = _wrapped(instance, name, wrapper)
+            played_layers, spaces = len(layers_of(instance)), _spaces_of(instance)
+            for name, wrapper in training_wrappers:
+                instance = _wrapped(instance, name, wrapper)
+                if _spaces_of(instance) != spaces:
                     raise BadInputError(
-                        f"the wrapper {name} gave {wrapped!r:.60}, not an environment"
+                        f"--training-wrapper {name} changes a space, so the network would not fit "
+                        "the evaluations, which go without it; pass it as --wrapper"
                     )
-                instance = wrapped
-            return adapter_for(instance, self.name)
+            adapter = self.adapt(instance)
         except BaseException:
             with contextlib.suppress(AttributeError, GlueqError):  # nobody else could close it
                 call_user("environment", instance.close)
             raise
+        adapter.meter, adapter.training_layers = meter, len(adapter.layers()) - played_layers
+        return adapter
+
+    def adapt(self, instance: Any) -> Adapter:
+        return adapter_for(instance, self.name)
+
+
+def _load_wrappers(sources: Sequence[Any], flag: str) -> list[tuple[str, Any]]:
+    return [user_code.load_callable(source, flag, "environment") for source in sources]
+
+
+def _wrapped(instance: Any, name: str, wrapper: Any) -> Any:
+    wrapped = call_user("environment", wrapper, instance)
+    if not is_environment(wrapped):
+        raise BadInputError(f"the wrapper {name} gave {wrapped!r:.60}, not an environment")
+    return wrapped
+
+
+def _spaces_of(instance: Any) -> list[Any]:
+    return [getattr(instance, name, None) for name in ("observation_space", "action_space")]
 
 
 def _name_of(source: Any) -> str:
@@ -99,8 +131,8 @@ def _registered_id(name: str) -> str:
         return id_
     versions = _versions_of(name.rpartition("-v")[0])
     raise BadInputError(
-        f"Gymnasium has no environment {name!r}; install the package that has it, or name your "
-        "own as path/file.py:Name or package.module:Name, where Name may be an id that it registers"
+        f"Gymnasium has no environment {name!r}; install the package that has it, or name the "
+        f"module that registers it, as in package.module:{name}, or your own as path/file.py:Name"
         + did_you_mean(name, versions or gymnasium.registry)
     )
 

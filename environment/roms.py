@@ -1,6 +1,9 @@
 """Finding a game's ROM, however its name is spelt, and the action sets that it has had."""
 
+import functools
 import re
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +13,8 @@ import ale_py.roms
 from glueq.common.errors import BadInputError, did_you_mean
 
 MAX_ROM_BYTES = 2**20
+_TRIAL_SECONDS = 20.0
+_TRIAL = "import ale_py, sys; ale = ale_py.ALEInterface(); ale.loadROM(sys.argv[1]); ale.act(0)"
 
 
 class Rom(NamedTuple):
@@ -17,6 +22,7 @@ class Rom(NamedTuple):
 
     game: str  # ale-py's id, such as ms_pacman
     path: Path
+    is_standard: bool = True  # else the emulator knows it only by its file's name
 
 
 def find_rom(name: str) -> Rom:
@@ -28,9 +34,32 @@ def find_rom(name: str) -> Rom:
         game = ale_py.ALEInterface.isSupportedROM(path) if fits else None
     except (OSError, RuntimeError) as error:
         raise BadInputError(f"cannot read the ROM {path}: {error}") from None
-    if game is None:
+    if game is not None:
+        return Rom(bundled_id(game) or game, path)
+    if not fits or path.parent == Path(ale_py.roms.__file__).parent:
         raise BadInputError(f"the emulator does not support the ROM {name} as a one-player game")
-    return Rom(bundled_id(game) or game, path)
+    game = path.stem.lower()
+    if game not in ale_py.roms.get_all_rom_ids():
+        raise BadInputError(
+            f"the emulator does not know the checksum of the ROM {name}; if it is a version of a "
+            f"supported game, name the file after that game, as in {bundled_id(game) or 'pong'}.bin"
+        )
+    if not _starts(path.resolve(), path.stat().st_mtime_ns):
+        raise BadInputError(
+            f"the ROM {name} has another checksum than {game}'s, and the emulator cannot start it"
+        )
+    return Rom(game, path, is_standard=False)
+
+
+@functools.cache
+def _starts(path: Path, _modified_at: int) -> bool:
+    """Tried in another process, since a damaged ROM hangs or ends the one that loads it."""
+    command, silent = [sys.executable, "-P", "-c", _TRIAL, str(path)], subprocess.DEVNULL
+    try:
+        trial = subprocess.run(command, stdout=silent, stderr=silent, timeout=_TRIAL_SECONDS)
+    except subprocess.TimeoutExpired:
+        return False
+    return trial.returncode == 0
 
 
 def _existing_file(name: str) -> Path | None:

@@ -1,21 +1,27 @@
-"""The two ways to save a user's environment: its episode's seed and actions, and `get_state()`."""
+"""The two ways to save a user's environment: its episodes' seeds and actions, and `get_state()`."""
 
 import array
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from glueq.common.errors import BadInputError
 from glueq.common.seeding import generator_state, set_generator_state
 from glueq.common.user_code import call_user
-from glueq.environment.adapters import Adapter
+from glueq.environment.adapters import Adapter, layers_of
 from glueq.environment.vector import TimeStep
-from glueq.glue.messages import ACTION_MASK, State
+from glueq.glue.messages import ACTION_MASK, State, WrapperState, WrapperUpdate
 from glueq.glue.spaces import Row, Space, leaves, row_of
 from glueq.storage import user_state
 
-MAX_REPLAYED_STEPS = 200_000
+MAX_REPLAYED_STEPS = 200_000  # of one episode
+MAX_HISTORY_MOVES, _MAX_HISTORY_BYTES = 50_000, 4 * 2**20  # of all an instance's episodes
+MAX_CHECKED_STEPS = 1_000
+"""An episode up to this long is replayed even if the environment saves itself, since methods named
+`get_state` and `set_state` may hold only a part of its state."""
 
 # What `gymnasium.make` adds, of which only the time limit has any state; and those whose state
 # `Wrappers` saves.
@@ -36,98 +42,193 @@ def fingerprint(time_step: TimeStep) -> int:
     return checksum
 
 
-class EpisodeRecord:
-    """An episode's actions, each with a fingerprint, so that a replay stops where it strays."""
+class History:
+    """What has been done to an instance: its moves, and the updates of its wrappers between them.
 
-    def __init__(self, actions: Space, first: TimeStep) -> None:
+    A move is a reset or a step. Each has a fingerprint, so that a replay stops where it strays. The
+    history is whole, back to the instance's making, while it is small. Later it has one episode.
+    """
+
+    def __init__(self, actions: Space, is_whole: bool = True) -> None:
         self._leaves = leaves(actions)
-        self._actions = {name: bytearray() for name in self._leaves}
-        self._fingerprints = array.array("L", [fingerprint(first)])
+        self.forget()
+        self.is_whole = is_whole
 
     @property
-    def steps(self) -> int:
-        return len(self._fingerprints) - 1
+    def has_episode(self) -> bool:
+        return bool(self._seeds)
 
-    def add(self, action: Row, time_step: TimeStep) -> None:
+    def forget(self) -> None:
+        self.is_whole = False
+        self._actions = {name: bytearray() for name in self._leaves}
+        self._fingerprints = array.array("L")
+        self._seeds: dict[int, int] = {}  # by the number of the move that was a reset
+        self._updates: list[tuple[int, WrapperUpdate]] = []  # each with the next move's number
+        self._update_bytes = self._episode_steps = 0
+
+    def add_reset(self, seed: int, time_step: TimeStep) -> None:
+        size = self._update_bytes + sum(map(len, self._actions.values()))
+        is_small = len(self._fingerprints) < MAX_HISTORY_MOVES and size < _MAX_HISTORY_BYTES
+        if not (self.is_whole and is_small):
+            self.forget()
+        self._seeds[len(self._fingerprints)], self._episode_steps = seed, 0
+        self._fingerprints.append(fingerprint(time_step))
+
+    def add_step(self, action: Row, time_step: TimeStep, most_steps: int) -> None:
+        """An episode of more than `most_steps` is forgotten."""
+        if not self._seeds or self._episode_steps >= most_steps:
+            self.forget()
+            return
         for name, taken in self._actions.items():
             taken += action[name].tobytes()
         self._fingerprints.append(fingerprint(time_step))
+        self._episode_steps += 1
+
+    def add_update(self, update: WrapperUpdate) -> None:
+        if self.is_whole or self._seeds:
+            self._updates.append((len(self._fingerprints), update))
+            state = update.state
+            parts = state.moments, state.attributes, state.states, *update.mergeable
+            self._update_bytes += sum(each.nbytes for part in parts for each in part.values())
+
+    def events(self, whole: bool) -> Iterator[WrapperUpdate | tuple[int | Row, int]]:
+        """All, or the latest episode's. A move is a seed or an action, with its fingerprint."""
+        first, moves = 0 if whole else max(self._seeds), len(self._fingerprints)
+        actions, step = self._action_columns(), 0 if whole else first + 1 - len(self._seeds)
+        updates = [each for each in reversed(self._updates) if whole or each[0] > first]
+        for move in range(first, moves + 1):
+            while updates and updates[-1][0] == move:
+                yield updates.pop()[1]
+            if move in self._seeds:
+                yield self._seeds[move], self._fingerprints[move]
+            elif move < moves:
+                yield row_of(actions, step), self._fingerprints[move]
+                step += 1
 
     def get_state(self) -> State:
         return {
+            "is_whole": self.is_whole,
             "fingerprints": np.array(self._fingerprints, np.uint32),
-            "actions": {
-                name: np.frombuffer(bytes(self._actions[name]), leaf.dtype).reshape(
-                    self.steps, *leaf.shape
-                )
-                for name, leaf in self._leaves.items()
-            },
+            "seeds": np.array(list(self._seeds.items()), np.int64).reshape(-1, 2),
+            "actions": self._action_columns(),
+            "updates": [
+                [move, x.mode, x.state.to_state(), x.mergeable] for move, x in self._updates
+            ],
+        }
+
+    def set_state(self, state: State) -> None:
+        self.forget()
+        self.is_whole, self._seeds = state["is_whole"], dict(state["seeds"].tolist())
+        for name, column in state["actions"].items():
+            self._actions[name] += column.tobytes()
+        fingerprints = state["fingerprints"].tolist()
+        for move, mode, wrappers, mergeable in state["updates"]:
+            self._fingerprints.extend(fingerprints[len(self._fingerprints) : move])
+            wrapper_state = msgspec.convert(wrappers, WrapperState)
+            self.add_update(WrapperUpdate([], wrapper_state, mode, mergeable))
+        self._fingerprints = array.array("L", fingerprints)
+        self._episode_steps = len(fingerprints) - 1 - max(self._seeds, default=-1)
+
+    def _action_columns(self) -> Row:
+        steps = len(self._fingerprints) - len(self._seeds)
+        return {
+            name: np.frombuffer(bytes(self._actions[name]), leaf.dtype).reshape(steps, *leaf.shape)
+            for name, leaf in self._leaves.items()
         }
 
 
-def recorded_moves(state: State) -> Iterator[tuple[Row | None, int]]:
-    """Each action (None for the start), with the fingerprint of what came of it."""
-    for index, expected in enumerate(state["fingerprints"].tolist()):
-        yield row_of(state["actions"], index - 1) if index else None, expected
+def is_gymnasiums(layer: Any) -> bool:
+    return type(layer).__module__.startswith(("gymnasium.wrappers.", "gym.wrappers."))
+
+
+def saves_itself(layer: Any) -> bool:
+    """Whether it has the two methods. The older gym's wrappers only pass them on."""
+    return user_state.can_save(layer) and (
+        getattr(layer.get_state, "__self__", layer) is layer or len(layers_of(layer)) == 1
+    )
+
+
+def state_of(layer: Any) -> np.ndarray | str:
+    """The packed value of its `get_state()`, or why that method is not one that glueq can use."""
+
+    def get_state() -> Any:
+        try:
+            return layer.get_state()
+        except NotImplementedError:
+            raise BadInputError("the environment's get_state() is not implemented") from None
+
+    try:
+        return user_state.pack(call_user("environment", get_state), "environment")
+    except BadInputError as error:
+        return str(error)
 
 
 class OwnState:
-    """Saves an environment through its own and its wrappers' `get_state()` and `set_state()`."""
+    """Saves an environment through its own and its wrappers' `get_state()` and `set_state()`.
+
+    A `get_state()` that gives no plain data has another purpose, such as tree search.
+    """
 
     def __init__(self, adapter: Adapter) -> None:
-        layers = adapter.layers()
-        savers = [i for i, layer in enumerate(layers) if user_state.can_save(layer)]
-        # The older gym's wrappers pass get_state() on, and so only seem to have one.
-        depths = [i for i in savers if not _forwards(layers[i])] or savers[-1:]
-        self._owners = [layers[depth] for depth in depths]  # from the outside in
-        self._core = layers[-1]
-        self._timers = [layer for layer in layers if _is_timer(layer)]
-        # Wrappers outside the owners may hold state of their own, which only a replay rebuilds.
-        outside = layers[: depths[0] + _forwards(self._owners[0])] if depths else []
-        names = (type(layer).__name__ for layer in outside)
-        unsaved = next((name for name in names if name not in _KNOWN_WRAPPERS), None)
-        self.is_complete = bool(depths) and unsaved is None
-        self.lacking = f"its wrapper {unsaved}" if unsaved else "it"
+        self._layers = adapter.layers()
+        self._savers = list(filter(saves_itself, self._layers))  # from the outside in
+        self._timers = [layer for layer in self._layers if _is_timer(layer)]
+        self.why_unusable = ""
+        self._use(self._savers)
 
     def get(self) -> State | None:
-        if not self._owners:
+        states = []
+        for saver in self._savers:
+            state = state_of(saver) if self._owns(saver) else None
+            if isinstance(state, str):
+                self.why_unusable, state = state, None
+                self._use([owner for owner in self.owners if owner is not saver])
+            states.append(state)
+        if not self.owners:
             return None
-        outermost, *inner = (
-            user_state.pack(call_user("environment", owner.get_state), "environment")
-            for owner in self._owners
-        )
         random = self._np_random()
         return {
-            "state": outermost,
-            "inner_states": inner,
+            "states": states,
             "elapsed_steps": [timer._elapsed_steps for timer in self._timers],
             "np_random": random and generator_state(random),
         }
 
+    def covers_instance(self, state: State | None) -> bool:
+        """Whether that state has all the layers that were to be saved."""
+        return self.is_complete and state is not None and state["states"][0] is not None
+
     def set(self, state: State, was_replayed: bool) -> None:
         """What a replay has already brought back is left alone."""
-        now = self.get() if was_replayed else None
-        if now is None or list(map(bytes, _packed(now))) != list(map(bytes, _packed(state))):
-            for owner, packed in reversed(list(zip(self._owners, _packed(state), strict=False))):
+        pairs = [x for x in zip(self._savers, state["states"], strict=False) if x[1] is not None]
+        if not was_replayed or not all(np.array_equal(state_of(o), each) for o, each in pairs):
+            for owner, packed in reversed(pairs):
                 call_user("environment", owner.set_state, user_state.unpack(packed))
         for timer, steps in zip(self._timers, state["elapsed_steps"], strict=False):
             timer._elapsed_steps = steps
         if state["np_random"] and (random := self._np_random()):
             set_generator_state(random, state["np_random"])
 
+    def _use(self, owners: list[Any]) -> None:
+        self.owners = owners
+        # Wrappers outside the owners may hold state of their own, which only a replay rebuilds.
+        depth = next((i for i, layer in enumerate(self._layers) if self._owns(layer)), 0)
+        names = (type(layer).__name__ for layer in self._layers[:depth])
+        unsaved = next((name for name in names if name not in _KNOWN_WRAPPERS), None)
+        self.is_complete = bool(self.owners) and unsaved is None
+        self.lacking = f"its wrapper {unsaved}" if unsaved else "it"
+        self.covers_every_layer = self.is_complete and self._owns(self._layers[-1])
+        self.most_replayed_steps = (
+            MAX_CHECKED_STEPS if self.covers_every_layer else MAX_REPLAYED_STEPS
+        )
+
+    def _owns(self, layer: Any) -> bool:
+        return any(layer is owner for owner in self.owners)
+
     def _np_random(self) -> np.random.Generator | None:
         """Gymnasium's generator, which a `get_state()` easily forgets."""
-        random = getattr(self._core, "_np_random", None)
+        random = getattr(self._layers[-1], "_np_random", None)
         is_usual = isinstance(getattr(random, "bit_generator", None), np.random.PCG64)
         return random if is_usual else None
-
-
-def _packed(state: State) -> list[np.ndarray]:
-    return [state["state"], *state.get("inner_states", ())]
-
-
-def _forwards(layer: Any) -> bool:
-    return getattr(layer.get_state, "__self__", layer) is not layer
 
 
 def _is_timer(layer: Any) -> bool:

@@ -14,7 +14,7 @@ from glueq.experiment.progress import Observer, Position
 from glueq.experiment.wrappers import SharedWrappers
 from glueq.glue.counters import Episode
 from glueq.glue.machine import VectorStep
-from glueq.glue.messages import ACTION_MASK, State
+from glueq.glue.messages import ACTION_MASK, PAID, State
 from glueq.glue.roles import BatchAgent
 from glueq.glue.spaces import Discrete, NumberedActions, Space
 from glueq.storage.files import write_atomically
@@ -109,7 +109,7 @@ class EpochRecords:
             return None
         network = NetworkFile.from_state(state, "the agent's network")
         learnt = self.wrappers.trained if self.wrappers else None
-        network.wrapper_state = learnt if learnt and (learnt.moments or learnt.attributes) else None
+        network.wrapper_state = learnt if learnt and not learnt.is_empty() else None
         return network
 
 
@@ -212,7 +212,7 @@ class EpisodeLog:
         if not played.time_steps.info and not self._info:
             return
         for name, column in played.time_steps.info.items():
-            if name == ACTION_MASK or column.ndim != 1:
+            if name in (ACTION_MASK, PAID) or column.ndim != 1:
                 continue
             for env_id, value in zip(played.env_ids.tolist(), column.tolist(), strict=True):
                 totals = self._info.setdefault(env_id, {})

@@ -12,9 +12,9 @@ _MOST_STEPS_APART = 1_000  # vector steps
 
 
 class SharedWrappers:
-    """Merges the running moments that each parallel environment's wrappers gather.
+    """Merges what each parallel environment's wrappers learn.
 
-    They are merged at every vector step to begin with, and then whenever the number of vector steps
+    It is merged at every vector step to begin with, and then whenever the number of vector steps
     has grown by an eighth. So the result depends on neither the transport nor the number of
     processes.
     """
@@ -23,18 +23,22 @@ class SharedWrappers:
         self._environment = environment
         self._copies = list(range(training_copies))
         self._moments: Columns = {}
+        self._mergeable: dict[str, Columns] = {}  # by env_id, from its latest report
         self._clocks: dict[str, list[int]] = {}  # by group: its vector steps, and the next merge's
         self.trained = WrapperState()  # as of the last `gather`, with the latest shared moments
 
     def before_vector_step(self, group: list[int]) -> None:
-        """Merge this group's moments if that is due. It is idle, though others may not be."""
+        """Merge this group's state if that is due. It is idle, though others may not be."""
         clock = self._clocks.setdefault(str(group[0]), [0, 1])
         if clock[0] == clock[1]:
             clock[1] += min(max(clock[0] // 8, 1), _MOST_STEPS_APART)
             reports = self._environment.report_wrappers(group)
             self._moments = merged(self._moments, reports)
-            if self._moments:
-                self._update(group, WrapperState(self._moments), "share")
+            self._mergeable |= {str(x.copy): x.mergeable for x in reports if x.mergeable}
+            if self._moments or self._mergeable:
+                states = [self._mergeable[key] for key in sorted(self._mergeable, key=int)]
+                update = WrapperUpdate(group, WrapperState(self._moments), "share", states)
+                self._environment.update_wrappers(update)
             latest = reports[0].state if group[0] == 0 else self.trained
             self.trained = msgspec.structs.replace(latest, moments=self._moments)
         clock[0] += 1
@@ -58,12 +62,14 @@ class SharedWrappers:
     def get_state(self) -> State:
         return {
             "moments": self._moments,
+            "mergeable": self._mergeable,
             "clocks": self._clocks,
             "trained": self.trained.to_state(),
         }
 
     def set_state(self, state: State) -> None:
         self._moments, self._clocks = state["moments"], state["clocks"]
+        self._mergeable = state["mergeable"]
         self.trained = msgspec.convert(state["trained"], WrapperState)
 
     def _update(self, env_ids: Sequence[int], state: WrapperState, mode: UpdateMode) -> None:

@@ -96,6 +96,14 @@ class Centred(gymnasium.ObservationWrapper):
         return observation - self.mean
 
 
+class SavedCentred(Centred):
+    def get_state(self):
+        return self.count, self.mean
+
+    def set_state(self, state):
+        self.count, self.mean = state
+
+
 class Sticky(Offset):
     """As in MinAtar, an action sometimes sticks, even the last of the episode before."""
 

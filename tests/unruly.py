@@ -55,6 +55,17 @@ class Piped(Coin):
             self.child.kill()
 
 
+class SavedPiped(Piped):
+    """Even its state has to be asked of the child."""
+
+    def get_state(self):
+        self.child.stdin.write(bytes([self.side]))
+        return self.child.stdout.read(1)[0], self.throws
+
+    def set_state(self, state):
+        self.side, self.throws = state
+
+
 class Forked(Coin):
     def __init__(self):
         self.child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))

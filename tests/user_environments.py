@@ -2,6 +2,7 @@
 
 import os
 import random
+import types
 from pathlib import Path
 
 import gymnasium
@@ -66,16 +67,29 @@ class Unseeded(Walk):
 
 
 class GlobalGenerator(Walk):
-    def reset(self, *, seed=None, options=None):
-        np.random.seed(seed)
-        return super().reset(seed=seed)
+    """It draws from the global generators, both as it is made and as it plays."""
+
+    def __init__(self, length=9):
+        super().__init__(length)
+        self.drift = np.random.uniform(-0.1, 0.1) * random.random()
 
     def draw(self):
-        return np.random.uniform(-1, 1)
+        return self.drift + np.random.normal(0, 0.3) + random.gauss(0, 0.3)
+
+
+class TorchGenerator(Walk):
+    def __init__(self):
+        super().__init__()
+        import torch
+
+        self.torch = torch
+
+    def draw(self):
+        return self.torch.rand(()).item()
 
 
 class Curriculum(Walk):
-    """Each episode depends on how many came before, so no replay can rebuild it."""
+    """Each episode depends on how many came before, so its replay alone cannot rebuild it."""
 
     episodes = 0
 
@@ -85,6 +99,22 @@ class Curriculum(Walk):
 
     def draw(self):
         return super().draw() / self.episodes
+
+
+class Promoted(Walk):
+    """It pays double from its fifth episode on. Until then, no episode shows the count."""
+
+    def __init__(self):
+        super().__init__()
+        self.progress = types.SimpleNamespace(episodes=0)
+
+    def reset(self, *, seed=None, options=None):
+        self.progress.episodes += 1
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward * (1 + (self.progress.episodes >= 5)), *rest
 
 
 class SavedCurriculum(Curriculum):
@@ -113,9 +143,14 @@ class CannotRestore(SavedWalk):
         self.position, self.time, self.extra = state
 
 
-class OpaqueState(SavedWalk):
+class OpaqueState(Walk):
+    """Its two methods are for tree search, and use an object of its own."""
+
     def get_state(self):
-        return {"folder": Path()}
+        return types.SimpleNamespace(position=self.position, time=self.time)
+
+    def set_state(self, state):
+        self.position, self.time = state.position, state.time
 
 
 class Shared(Walk):
@@ -280,6 +315,10 @@ class Doubled(gymnasium.RewardWrapper):
 class Plus100(gymnasium.RewardWrapper):
     def reward(self, reward):
         return reward + 100
+
+
+def brief(env):
+    return gymnasium.wrappers.TimeLimit(env, 5)
 
 
 class Smoothed(gymnasium.ObservationWrapper):

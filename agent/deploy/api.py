@@ -1,6 +1,5 @@
 """Stored networks in users' own programs: `glueq.load_network` and `glueq.load_policy`."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,13 +16,13 @@ from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.common import frames
 from glueq.common.errors import BadInputError
 from glueq.common.notices import notices_as_warnings
+from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
 from glueq.glue.spaces import (
     FRAME_SPACE,
     Box,
     Columns,
     Leaf,
-    NumberedActions,
     Row,
     as_array,
     from_row,
@@ -48,6 +47,7 @@ class RawValues:
         self._actions = compatibility.action_space(stored)
         self._normaliser = compatibility.normaliser_state(stored)
         self._leaves = leaves(self._observations)
+        self._masks = ActionMasks(self._observations, self._actions)
 
     def observation(self, observation: Any) -> Row:
         """Checked against the space. For Atari, it is an RGB or grey screen of any size."""
@@ -56,15 +56,12 @@ class RawValues:
             check_values(row[name][np.newaxis], leaf, "observation")
         return {"": self._normaliser.normalise(row[""])} if self._normaliser else row
 
-    def mask(self, action_mask: Any) -> np.ndarray:
-        return self._numbered_actions.flatten_mask(action_mask)
+    def mask(self, observation: Row, action_mask: Any) -> np.ndarray | None:
+        """The legal actions, by the observation's own mask and the one given, if there are any."""
+        return self._masks.legal(observation, action_mask)
 
     def action(self, actions: Columns, row: int) -> Any:
         return from_row(self._actions, row_of(actions, row))
-
-    @functools.cached_property
-    def _numbered_actions(self) -> NumberedActions:
-        return NumberedActions(self._actions)
 
     def _shrunk(self, observation: Any) -> Any:
         """What the Atari environment's process would have made of a screen."""
@@ -195,10 +192,10 @@ class Policy:
 
         An Atari action is an index into the action set that the network was trained with.
         """
-        observations, info = stack_rows([self._values.observation(observation)]), {}
-        if action_mask is not None:
-            info = {ACTION_MASK: self._values.mask(action_mask)[np.newaxis]}
-        batch = AgentCalls.single(self._call, observations, info=info)
+        row = self._values.observation(observation)
+        mask = self._values.mask(row, action_mask)
+        info = {} if mask is None else {ACTION_MASK: mask[np.newaxis]}
+        batch = AgentCalls.single(self._call, stack_rows([row]), info=info)
         with self._compute.exact():
             choices = self._player.play(batch, self._epsilon)
         self._call = Call.STEP

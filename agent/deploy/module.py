@@ -44,6 +44,7 @@ class PolicyModule(nn.Module):
             batches = {"": self.normalise(batches[""])}
         with device:  # where its constants are made
             outputs = self.policy.from_frames(self._frames(batches))
+            outputs = self.policy.obeying_mask(outputs, batches)
         named = dict(zip(self.policy.output_names, outputs, strict=True))
         return named if len(named) > 1 else outputs[0]
 

@@ -23,6 +23,7 @@ from glueq.agent.parts import Part
 from glueq.common.errors import BadInputError
 from glueq.common.extras import require_extra
 from glueq.common.user_code import EXTERNAL
+from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import NORMALISER, Q_VALUES, AgentCalls, Call
 from glueq.glue.spaces import Box, Columns, Leaf, leaves
 from glueq.storage.action_layout import DDPG, PPO, ActionLayout
@@ -38,6 +39,9 @@ def random_stacks(stored: NetworkFile, rows: int) -> Columns:
         name: _drawn(leaf, (rows, history, *leaf.shape), random)
         for name, leaf in leaves(compatibility.raw_observation_space(stored)).items()
     }
+    masks = ActionMasks(compatibility.observation_space(stored), compatibility.action_space(stored))
+    for name in masks.observed:  # with every action legal, the graph's values are the network's
+        stacks[name] = np.ones_like(stacks[name])
     if state := compatibility.normaliser_state(stored):
         mean, deviation = state.mean_and_deviation()
         stacks[""] = (mean + deviation * stacks[""]).astype(stacks[""].dtype)

@@ -15,6 +15,7 @@ from glueq.agent.compute import Compute
 from glueq.agent.deploy.stored import open_network
 from glueq.agent.networks import compatibility
 from glueq.agent.parts import Part
+from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import Q_VALUES, WrapperState
 from glueq.glue.spaces import Box, Leaf, image_layout, leaves
 from glueq.storage.action_layout import DDPG, PPO, TABLE, TABULAR, ActionLayout
@@ -149,12 +150,30 @@ class Graph(nn.Module, abc.ABC):
     def __init__(self, stored: NetworkFile) -> None:
         super().__init__()
         self.architecture = stored.architecture
-        self.leaves = leaves(compatibility.observation_space(stored))
+        observations = compatibility.observation_space(stored)
+        self.leaves = leaves(observations)
+        self.masks = ActionMasks(observations, compatibility.action_space(stored))
         self.output_names = [Q_VALUES]
 
     def forward(self, *batches: Tensor) -> tuple[Tensor, ...]:
         by_leaf, branches = dict(zip(self.leaves, batches, strict=True)), self.architecture.branches
-        return self.from_frames({b.leaf: self.frames_of(by_leaf[b.leaf], b) for b in branches})
+        frames = {b.leaf: self.frames_of(by_leaf[b.leaf], b) for b in branches}
+        return self.obeying_mask(self.from_frames(frames), by_leaf)
+
+    def obeying_mask(
+        self, outputs: tuple[Tensor, ...], batches: dict[str, Tensor]
+    ) -> tuple[Tensor, ...]:
+        """The outputs under the action mask that the newest observation holds, if it holds one."""
+        if not self.masks.observed:
+            return outputs
+        is_stacked = self.architecture.history_frames > 1
+        parts = [batches[n][:, -1] if is_stacked else batches[n] for n in self.masks.observed]
+        flags = torch.cat([part[..., None].flatten(1).float() for part in parts], dim=1)
+        places = torch.tensor(self.masks.flags_of_actions())
+        return self.among(flags[:, places].amin(dim=2) > 0, outputs)
+
+    def among(self, legal: Tensor, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return (torch.where(legal, outputs[0], -math.inf),)
 
     @abc.abstractmethod
     def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
@@ -240,3 +259,12 @@ class _Actor(_Layers):
                 part = torch.stack(choices, dim=1) + torch.tensor(leaf.firsts)
             actions.append(part.to(getattr(torch, leaf.dtype)).reshape(-1, *leaf.shape))
         return (*actions, logits) if layout.logits else tuple(actions)
+
+    def among(self, legal: Tensor, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        """The likeliest legal combination. A single choice's forbidden logits become -inf."""
+        logits, numbered = outputs[-1], self.masks.numbered
+        sums = logits[:, torch.tensor(self.masks.elements_of_actions())].sum(dim=2)
+        sums = torch.where(legal, sums, -math.inf)
+        tables = numbered.to_columns(np.arange(numbered.count)).values()
+        actions = [torch.tensor(table).index_select(0, sums.argmax(dim=1)) for table in tables]
+        return *actions, sums if len(numbered.counts) == 1 else logits

@@ -89,11 +89,10 @@ class ServedPolicy:
             yield from zip((row.client for row in rows), self._forward(rows), strict=True)
 
     def _checked(self, client: Client, request: Act) -> _Checked:
-        observation, mask = self._values.observation(request.observation), None
-        if request.action_mask is not None:
-            mask = self._values.mask(request.action_mask)
-            if not mask.any():
-                raise BadInputError("the action mask allows no action")
+        observation = self._values.observation(request.observation)
+        mask = self._values.mask(observation, request.action_mask)
+        if mask is not None and not mask.any():
+            raise BadInputError("the action mask allows no action")
         return _Checked(client, Call.START if request.start else Call.STEP, observation, mask)
 
     def _forward(self, rows: Sequence[_Checked]) -> list[Any]:

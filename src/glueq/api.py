@@ -93,13 +93,15 @@ def load_policy(
     softmax.
     """
     from glueq.agent.deploy.api import Policy
+    from glueq.common.notices import notices_as_warnings
     from glueq.config.inheritance import behaviour_beta, behind_own_wrappers, check_wrappers
 
     stored = _read_network(path)
-    if env is None:
-        check_wrappers(stored, "the network", waive_wrappers, unnormalised, "{}=True".format)
-    else:
-        stored = behind_own_wrappers(stored, env)
+    with notices_as_warnings():
+        if env is None:
+            check_wrappers(stored, "the network", waive_wrappers, unnormalised, "{}=True".format)
+        else:
+            stored = behind_own_wrappers(stored, env)
     beta = behaviour_beta(stored, test_policy, softmax_beta)
     return Policy(stored, device, test_epsilon, seed, encoder or network_module, beta)
 

@@ -42,15 +42,16 @@ def count_closed(tmp_path, monkeypatch):
 
 @posix_only
 @pytest.mark.parametrize(
-    ("name", "to", "transport"),
+    ("name", "to", "transport", "env"),
     [
-        ("SIGINT", "group", "zeromq"),
-        ("SIGINT", "group", "in-process"),
-        ("SIGTERM", "all", "zeromq"),
+        ("SIGINT", "group", "zeromq", "Piped"),
+        ("SIGINT", "group", "in-process", "Piped"),
+        ("SIGINT", "group", "in-process", "SavedPiped"),
+        ("SIGTERM", "all", "zeromq", "Piped"),
     ],
 )
-def test_a_signal_that_reaches_for_the_simulator_still_saves(tmp_path, name, to, transport):
-    arguments = train_flags("Piped", transport=transport, steps_per_epoch=10**9, test_length=0)
+def test_a_signal_that_reaches_for_the_simulator_still_saves(tmp_path, name, to, transport, env):
+    arguments = train_flags(env, transport=transport, steps_per_epoch=10**9, test_length=0)
     with started(*arguments, start_new_session=True) as launcher:
         wait_until(lambda: Path("run/learning.csv").exists() and glueq.Run("run").metrics())
         everyone = [launcher, *psutil.Process(launcher.pid).children(recursive=True)]

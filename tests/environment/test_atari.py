@@ -15,7 +15,7 @@ from glueq.environment.roms import find_rom
 from glueq.environment.settings import AtariSettings
 from glueq.glue.messages import Call, EnvironmentCalls, EnvironmentSetup
 
-from support import ROOT
+from support import ROOT, logged
 
 NOOP, FIRE, RIGHT, LEFT = ({"": np.array(index)} for index in range(4))
 
@@ -54,13 +54,34 @@ def test_a_rom_by_path_is_known_by_its_content(tmp_path, given):
 
 
 @pytest.mark.parametrize(
-    "name", ["combat", "joust", "maze_craze", "warlords", "junk.bin", "empty.bin"]
+    ("name", "why"),
+    [
+        *((name, "does not support") for name in ("combat", "joust", "warlords", "empty.bin")),
+        ("junk.bin", "does not know the checksum.*name the file after that game"),
+        ("pong.bin", "another checksum than pong's, and the emulator cannot start it"),
+    ],
 )
-def test_a_rom_that_would_crash_the_emulator_is_refused(tmp_path, name):
-    (tmp_path / "junk.bin").write_bytes(b"x" * 4096)
+def test_a_rom_that_would_crash_the_emulator_is_refused(tmp_path, name, why, monkeypatch):
+    monkeypatch.setattr("glueq.environment.roms._TRIAL_SECONDS", 1)
+    for junk in ("junk.bin", "pong.bin"):
+        (tmp_path / junk).write_bytes(b"x" * 4096)
     (tmp_path / "empty.bin").touch()
-    with pytest.raises(BadInputError, match="does not support"):
+    with pytest.raises(BadInputError, match=why):
         find_rom(name)
+
+
+def test_a_rom_with_another_checksum_plays_as_the_game_that_it_is_named_after(tmp_path):
+    content = bytearray(find_rom("breakout").path.read_bytes())
+    content[-100] ^= 1
+    (tmp_path / "Breakout.a26").write_bytes(content)
+    atari = Atari()
+    with logged() as messages:
+        task = atari.init(EnvironmentSetup({"rom": "Breakout.a26"}, 0, [0]))
+    assert (task.name, task.action_codes) == ("breakout", (0, 1, 3, 4))
+    assert "checksum is not the standard ROM's" in messages[0]
+    game, random = atari.simulator(0), np.random.default_rng(0)
+    game.start()
+    assert any(game.step({"": random.integers(4)}).life_lost for _ in range(500))
 
 
 @pytest.mark.parametrize(
@@ -192,7 +213,7 @@ def test_a_state_without_a_record_restores_and_can_be_saved_again():
     game.start()
     game.step(NOOP)
     state = game.get_state()
-    del state["record"], state["fingerprint"]
+    state["record"] = None
     twin.set_state(state)
     np.testing.assert_equal(twin.step(FIRE), game.step(FIRE))
     third.set_state(twin.get_state())

@@ -76,11 +76,11 @@ def test_a_fault_in_what_comes_back(fault, finding, expected):
     [
         ("Unseeded", [], ["warning seeding", "note sharing", "warning saving"]),
         ("UnseededMasked", [], ["warning seeding", "note sharing", "warning saving"]),
-        ("GlobalGenerator", [], ["warning seeding", "warning saving"]),
+        ("Promoted", [], ["warning seeding", "note sharing", "warning saving"]),
         ("Curriculum", [], ["warning seeding", "note sharing", "warning saving"]),
         ("Forgetful", [], ["warning saving"]),
         ("CannotRestore", [], ["warning saving"]),
-        ("OpaqueState", [], ["problem play"]),
+        ("OpaqueState", [], []),
         ("Shared", [], ["problem sharing"]),
         ("Shared", ["--process-per-copy"], []),
         ("OnlyOne", [], ["problem sharing"]),
@@ -108,10 +108,10 @@ from gymnasium import spaces
 from user_environments import Sampled
 
 def make():
-    return Sampled(spaces.Dict(view=spaces.Box(-1, 1, (50, 50)), action_mask=spaces.MultiBinary(3)))
+    return Sampled(spaces.Dict(view=spaces.Box(-1, 1, (50, 50))))
 """
     status, text, faults = check(f"{write('misread.py', source)}:make")
-    assert (status, faults) == (0, ["warning spaces", "warning masks"])
+    assert (status, faults) == (0, ["warning spaces"])
     assert "'view' is read as 2,500 plain numbers" in text
 
 
@@ -138,7 +138,7 @@ def test_it_refuses_what_training_refuses(monkeypatch):
 def test_what_one_episode_rarely_leaves_for_the_next():
     _, text, faults = check(awkward("Sticky"))
     assert "warning saving" in faults
-    assert "resumes exactly" not in text
+    assert "resumes exactly only" in " ".join(text.split())
 
 
 def test_it_says_what_watch_will_do():
@@ -152,7 +152,8 @@ def test_wrappers_that_learn_are_no_fault():
     _, text, faults = check(awkward("Offset"), "--wrapper=gymnasium.wrappers:NormalizeObservation")
     assert faults == []
     assert "what NormalizeObservation learns is saved" in text
-    assert check(awkward("Offset"), f"--wrapper={awkward('Centred')}")[2] == ["note wrappers"]
+    assert check(awkward("Offset"), f"--wrapper={awkward('SavedCentred')}")[2] == ["note wrappers"]
+    assert "warning wrappers" in check(awkward("Offset"), f"--wrapper={awkward('Centred')}")[2]
 
 
 def test_what_cannot_be_made_ends_with_status_2():

@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import functools
 import os
 import subprocess
 import sys
@@ -71,35 +70,6 @@ def hidden_arguments() -> Iterator[None]:
 def own_process_group() -> dict[str, Any]:
     """`Popen`'s keywords for a child that signals to our process group do not reach."""
     return {"creationflags": _NO_CONSOLE_CTRL_C} if _NO_CONSOLE_CTRL_C else {"process_group": 0}
-
-
-@contextlib.contextmanager
-def shielded_subprocesses() -> Iterator[None]:
-    """Keep a terminal's Ctrl-C from the simulators that a role's code starts in this process.
-
-    The run needs them until it has saved. Ignoring or blocking the signal would be inherited too,
-    but then `close()` could not end a simulator with it. A new session, unlike a new group, may
-    still read the terminal.
-    """
-    original = subprocess.Popen.__init__
-    if hasattr(original, "is_shield"):  # a run in another thread has put it in
-        yield
-        return
-
-    @functools.wraps(original)
-    def start(*args: Any, **kwargs: Any) -> None:
-        if _NO_CONSOLE_CTRL_C:
-            kwargs["creationflags"] = kwargs.get("creationflags", 0) | _NO_CONSOLE_CTRL_C
-        elif kwargs.get("process_group") is None and not kwargs.get("preexec_fn"):
-            kwargs["start_new_session"] = True
-        original(*args, **kwargs)
-
-    start.is_shield = True  # type: ignore[attr-defined]
-    subprocess.Popen.__init__ = start  # type: ignore[method-assign]
-    try:
-        yield
-    finally:
-        subprocess.Popen.__init__ = original  # type: ignore[method-assign]
 
 
 @contextlib.contextmanager

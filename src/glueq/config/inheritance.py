@@ -252,6 +252,8 @@ def check_wrappers(
     `spell` gives a switch as that user writes it.
     """
     state, wrappers = stored.wrapper_state, stored.wrappers_to_apply()
+    if state and state.unsaved and (waived or unnormalised):
+        logger.warning(state.unsaved_notice())
     if state is None or not state.observers:
         if unnormalised:
             raise BadInputError(f"{subject} has no statistics; leave {spell('unnormalised')} out")
@@ -284,6 +286,8 @@ def behind_own_wrappers(stored: NetworkFile, env: Any) -> NetworkFile:
     if not is_environment(env):
         raise BadInputError(f"env must be an instance of the environment, not {env!r:.60}")
     if stored.wrapper_state is not None:
+        if stored.wrapper_state.unsaved:
+            logger.warning(stored.wrapper_state.unsaved_notice())
         wrappers = Wrappers(env)
         for name in stored.wrapper_state.observers:
             if name not in wrappers.names:

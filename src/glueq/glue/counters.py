@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from glueq.glue.messages import START, EnvironmentCalls, State, TimeSteps
+from glueq.glue.messages import PAID, START, EnvironmentCalls, State, TimeSteps
 from glueq.glue.spaces import Columns, row_of, stack_rows
 
 _NUMBERS = ("steps", "total_reward", "frames", "running")
@@ -36,6 +36,8 @@ class Counters:
     def count(self, asked: EnvironmentCalls, time_steps: TimeSteps) -> None:
         """Begin the episodes that start, add the steps, and end the terminal ones."""
         env_ids, scores, terminal = asked.copies, time_steps.rewards, time_steps.terminal
+        if (paid := time_steps.info.get(PAID)) is not None:
+            scores = np.where(np.isnan(paid), scores, paid)
         if np.count_nonzero(asked.calls) < len(env_ids):
             starts = asked.calls == START
             started = env_ids[starts]

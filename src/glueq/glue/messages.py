@@ -22,6 +22,13 @@ State: TypeAlias = dict[str, Any]
 ACTION_MASK = "action_mask"
 """The `info` column that says which actions are legal: booleans, rows × actions."""
 
+PAID = "glueq/paid"
+"""The `info` column of what the environment paid inside its wrappers, which makes its score. Where
+it is absent or NaN, that is the reward."""
+
+WRAPPED_RETURN = "wrapped_return"
+"""The `info` column that comes with `PAID`: the sum of the episode's rewards so far."""
+
 Q_VALUES = "q_values"
 """The column of a frozen agent's `extras` that has each acting row's Q-values."""
 
@@ -101,6 +108,7 @@ class TaskSettings(Settings, frozen=True):
     discount: Annotated[Schedule, about("for a task spec", ge=0, le=1)] = Schedule.constant(1.0)
     num_envs: int = 0  # in training
     renders: bool = False
+    process_per_copy: bool = False
 
 
 class EnvironmentSetup(msgspec.Struct):
@@ -288,7 +296,7 @@ RoleName: TypeAlias = Literal["agent", "environment"]
 
 
 UpdateMode: TypeAlias = Literal["share", "train", "freeze"]
-"""`share` gives only the moments, and may come in mid-episode. The others give all the state,
+"""`share` gives only what is merged, and may come in mid-episode. The others give all the state,
 between episodes; after `freeze`, each episode begins from it."""
 
 
@@ -304,9 +312,22 @@ class WrapperState(msgspec.Struct):
     """What an environment's wrappers learn in training, such as a normaliser's statistics."""
 
     moments: Columns = {}  # by "wrapper/attribute": count, mean and variance on the first axis
-    attributes: Columns = {}  # by wrapper: its other data, packed as a user's `get_state()` is
+    attributes: Columns = {}  # by wrapper: values for its attributes, by their paths, packed
     observers: list[str] = []  # the wrappers whose state changes the observations
     normaliser: Normaliser | None = None
+    states: Columns = {}  # by wrapper: the packed value of its `get_state()`
+    unsaved: list[str] = []  # the wrappers that learnt, and could not be saved
+
+    def is_empty(self) -> bool:
+        return not (self.moments or self.attributes or self.states or self.unsaved)
+
+    def unsaved_notice(self) -> str:
+        """What to tell whoever plays the network about `unsaved`, if anything."""
+        names = " and ".join(f"{name:.60}" for name in self.unsaved)
+        return names and (
+            f"the network file lacks what {names} learnt in training, since only a wrapper with "
+            "get_state() and set_state(state) is saved, so the network may see other observations"
+        )
 
     def to_state(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self) | {"normaliser": msgspec.to_builtins(self.normaliser)}
@@ -328,6 +349,7 @@ class WrapperReport(msgspec.Struct):
     copy: int
     state: WrapperState
     shared_moments: Columns  # those that it was last given, to which it has added its own
+    mergeable: Columns = {}  # as `WrapperState.states`, for the wrappers with `merge_states`
 
 
 class WrapperUpdate(msgspec.Struct):
@@ -336,6 +358,7 @@ class WrapperUpdate(msgspec.Struct):
     copies: list[int]
     state: WrapperState
     mode: UpdateMode
+    mergeable: list[Columns] = []  # with `share`: that of each training environment's report
 
 
 def merged(shared: Columns, reports: Sequence[WrapperReport]) -> Columns:

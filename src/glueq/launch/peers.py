@@ -10,7 +10,6 @@ from pathlib import Path
 from glueq.agent.config import user_parts_in
 from glueq.agent.resources import usable_cores
 from glueq.common.errors import GlueqError, StoppedError
-from glueq.common.isolation import shielded_subprocesses
 from glueq.common.notices import logger
 from glueq.common.settings import flag
 from glueq.common.stopping import StopRequest
@@ -114,8 +113,6 @@ def connect(
         if peers:
             hub = resources.enter_context(_open_hub(endpoint.address, peers, stop, endpoint.keys))
             listening(hub.address)
-        if len(peers) + len(classic) < 2:
-            resources.enter_context(shielded_subprocesses())
         # Our own roles come first, so that a mistake in them shows before anyone is waited for.
         environment: BatchEnvironment
         agent: BatchAgent

@@ -11,7 +11,6 @@ from glueq.agent.config import user_parts_in
 from glueq.agent.factory import make_built_in
 from glueq.agent.registry import AUTO, FROZEN
 from glueq.common.errors import BadInputError, PeerLostError, StoppedError
-from glueq.common.isolation import shielded_subprocesses
 from glueq.common.notices import logger
 from glueq.common.settings import flag
 from glueq.common.stopping import StopRequest
@@ -87,7 +86,7 @@ def serve_role(
                 return serve(name, make_role, place.address, stop, place.keys).exit_status
             except (PeerLostError, StoppedError) as error:
                 return error.exit_status
-    with stop.on_signals(), shielded_subprocesses():
+    with stop.on_signals():
         role = make_role()  # so that a mistake shows here and now
         logger.info(f"the {name} is connecting to {place.address}")
         goodbye = serve(name, lambda: role, place.address, stop, place.keys)

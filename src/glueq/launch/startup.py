@@ -121,6 +121,8 @@ def _restore_wrappers(
                 f"the network file has no statistics for {NORMALISER}, which so begins anew"
             )
         return
+    if state.unsaved:
+        logger.warning(state.unsaved_notice())
     missing = [name for name in state.observers if name not in task.watched_wrappers]
     if missing and not request.task.waive_wrappers:
         raise BadInputError(

@@ -11,11 +11,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from glueq.common.notices import logger
 from glueq.glue.messages import State, Task
 from glueq.glue.spaces import FRAME_SPACE, Box, Leaf, Space, image_layout, leaves
+from glueq.storage import user_state
 from glueq.storage.architecture import Architecture, Branch, Convolution
 from glueq.storage.log_record import LogMark, RecordedLog
 from glueq.storage.logs import LogFile, as_csv
@@ -146,6 +148,13 @@ def upgrade_checkpoint(states: dict[str, State], version: int) -> dict[str, Stat
         _upgrade_agent(states["agent"])
     if version < 2:
         _upgrade_loop(states["experiment"], states["agent"].get("progress", {}))
+        for simulator in states["environment"].values():
+            if "spaces" in simulator:
+                _upgrade_user_simulator(simulator)
+            elif "emulator" in simulator:
+                _add_missing(simulator, record=None, fingerprint=None)
+        if "wrappers" in states["experiment"]:
+            _add_missing(states["experiment"]["wrappers"], mergeable={})
     return states
 
 
@@ -167,6 +176,40 @@ def _upgrade_loop(loop: State, agents_progress: State) -> None:
         position["evaluated_step"] = snapshot["step"]
     elif position["best_score"] is not None and not position["epoch_has_begun"]:
         position["evaluated_step"] = position["step"]
+
+
+def _upgrade_user_simulator(state: State) -> None:
+    """Version 1 kept one episode, scored the wrapped rewards, and read no observation as a mask."""
+    record, own, seed = state.pop("record"), state["own"], state.pop("episode_seed")
+    nothing: State = {"moments": {}}
+    has_started = bool(record or own or state["in_episode"])
+    episodes, learners, frozen, shared, changes, now = (
+        (int(has_started), {}, None, {}, [], nothing)
+        if state.get("wrappers") is None
+        else user_state.unpack(state["wrappers"])
+    )
+
+    def packed(snapshot: State) -> State:
+        attributes = snapshot.get("attributes", {}).items()
+        return snapshot | {"attributes": {k: user_state.pack(x, "wrapper") for k, x in attributes}}
+
+    state["wrappers"] = {
+        "episodes": episodes,
+        "learners": learners,
+        "frozen": frozen and packed(frozen),
+        "shared": shared,
+        "at_start": packed(changes[0][1] if changes else nothing),
+        "now": packed(now),
+    }
+    state["history"] = (record or {"fingerprints": np.zeros(0, np.uint32), "actions": {}}) | {
+        "is_whole": False,
+        "seeds": np.array([[0, seed]] if record else [], np.int64),
+        "updates": [[move, "share", each, []] for move, each in changes[1:] if record],
+    }
+    if own is not None:
+        own["states"] = [own.pop("state"), *own.pop("inner_states", [])]
+    state |= {"global_generators": None, "unsaved": {}, "wrapped_return": [0.0, False]}
+    state |= {"info_names": [], "is_metered": False, "obeys_observed_mask": False}
 
 
 def _upgrade_agent(agent: State) -> None:

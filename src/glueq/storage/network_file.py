@@ -96,6 +96,8 @@ def check_wrapper_state(state: WrapperState, task: Task | None) -> None:
     try:
         for packed in state.attributes.values():
             dict(user_state.unpack(packed))
+        for packed in state.states.values():
+            user_state.unpack(packed)
     except BadInputError:
         raise ValueError("its wrappers' attributes cannot be read") from None
     if state.normaliser:

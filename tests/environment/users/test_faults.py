@@ -7,8 +7,8 @@ import pytest
 from gymnasium import spaces
 
 from plugin_support import ONE_COPY, refusal, train, train_command, write
-from support import run_glueq
-from user_environments import Sampled, spec
+from support import outcome, run_glueq
+from user_environments import Sampled, Walk, spec
 
 AGENTS = """
 import glueq
@@ -106,10 +106,39 @@ def test_a_wrong_value_is_named_at_the_first_step(fault, expected):
 
 
 def test_a_state_that_cannot_be_saved_is_named_at_once():
-    assert "get_state() gave a value that holds a" in refusal(
-        train_command(spec("OpaqueState"), run_dir="run")
-    )
-    assert not list(Path("run").glob("network_file_*"))
+    ended = train_command(spec("OpaqueState"), steps_per_epoch=2)
+    assert ended.status == 0
+    assert "get_state() gave a value that holds a SimpleNamespace" in ended.out + ended.err
+
+
+def test_a_multi_agent_environment_is_called_one():
+    class Duel(Sampled):
+        possible_agents = ("black", "white")
+
+        def __init__(self):
+            pass
+
+        def observation_space(self, agent):
+            return spaces.Discrete(2)
+
+        action_space = observation_space
+
+    with pytest.raises(ValueError, match="Duel is a multi-agent environment"):
+        train(Duel)
+
+
+@pytest.mark.parametrize("last", [None, [], [np.nan, 0], "over"])
+def test_a_terminal_observation_need_not_fit_the_space(last):
+    class Vanishing(Walk):
+        def observe(self):
+            return last if self.time == self.length else super().observe()
+
+    class Repeating(Walk):
+        def observe(self):
+            self.shown = self.shown if self.time == self.length else super().observe()
+            return self.shown
+
+    assert outcome(train(Vanishing)) == outcome(train(Repeating))
 
 
 def test_continuous_actions_are_refused_before_a_folder_is_made():

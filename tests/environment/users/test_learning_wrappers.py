@@ -2,20 +2,30 @@
 
 import functools
 import pickle
+import runpy
+import shutil
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
-from awkward_environments import Centred, Offset, RealOffset, stacked_after_normalising
+from awkward_environments import (
+    Centred,
+    Offset,
+    RealOffset,
+    SavedCentred,
+    stacked_after_normalising,
+)
 from gymnasium.wrappers import FlattenObservation, NormalizeObservation, NormalizeReward
 
 import glueq
+from glueq.storage import user_state
 
 from plugin_support import ONE_COPY, command, evaluate, refusal, train
 from serving_support import serving
-from support import ROOT, outcome, read_csv, train_in_process
-from user_environments import QUICK, Walk
+from support import ROOT, logged, outcome, read_csv, train_in_process
+from user_environments import QUICK, Smoothed, Walk
 from user_environments import spec as walk_spec
 
 NORMALISE = "gymnasium.wrappers:NormalizeObservation"
@@ -124,7 +134,9 @@ LEARNING = {"steps_per_epoch": 600, "batch_size": 32, "n_step": 1, "discount": 0
 LEARNING |= {"update_frequency": 4, "average_steps": 0, "normalise_observations": False}
 
 
-@pytest.mark.parametrize("wrapper", [NORMALISE, spec("Centred")], ids=["Gymnasium's", "a user's"])
+@pytest.mark.parametrize(
+    "wrapper", [NORMALISE, spec("SavedCentred")], ids=["Gymnasium's", "a user's"]
+)
 def test_eval_and_a_policy_score_as_the_run_did(wrapper):
     run = train(spec("Offset"), wrapper=[wrapper], **LEARNING | TESTED)
     assert float(read_csv(run / "results.csv")[-1]["reward_per_epoch"]) == 7
@@ -132,7 +144,7 @@ def test_eval_and_a_policy_score_as_the_run_did(wrapper):
     named = f"--env={spec('Offset')}", f"--wrapper={wrapper}"
     assert evaluate(run / "network_best.pkl", *named)["mean"] == 7
 
-    env = (NormalizeObservation if wrapper == NORMALISE else Centred)(Offset())
+    env = (NormalizeObservation if wrapper == NORMALISE else SavedCentred)(Offset())
     policy = glueq.load_policy(run, env=env)
     first = played(policy, env, 0)
     assert first[0] == [int(each[0] > 0) for each in first[1]]
@@ -144,7 +156,7 @@ def test_eval_and_a_policy_score_as_the_run_did(wrapper):
     ("env", "settings"),
     [
         (spec("Offset"), {"wrapper": [NORMALISE], "num_envs": 3, "copy_groups": 2}),
-        (spec("Offset"), {"wrapper": [spec("Centred")]}),
+        (spec("Offset"), {"wrapper": [spec("SavedCentred")]}),
         (spec("stacked_after_normalising"), {}),
         (walk_spec("SavedWalk"), {"wrapper": [NORMALISE], "single_instance": True, **ONE_COPY}),
     ],
@@ -184,13 +196,85 @@ class Fading(gymnasium.RewardWrapper):
         return reward / self.steps
 
 
-@pytest.mark.parametrize(("wrapper", "observers"), [(Shifted, ["Shifted"]), (Fading, [])])
-def test_other_ways_for_a_users_wrapper_to_learn(wrapper, observers):
+@pytest.mark.parametrize(
+    ("wrapper", "kept", "unsaved"),
+    [(Centred, "count, mean", True), (Shifted, "learnt", True), (Fading, "steps", False)],
+)
+def test_what_a_wrapper_learns_without_get_state_is_announced_and_replayed(wrapper, kept, unsaved):
     code = {"env": Offset, "wrapper": wrapper}
-    run = train(test_length=5, **code)
-    assert stored_state(run)["observers"] == observers
+    with logged() as messages:
+        run = train(test_length=5, **code)
+    (notice,) = [each for each in messages if "wrapper" in each]
+    assert f"{wrapper.__name__} seems to keep {kept} from one episode to the next" in notice
+    assert "Each parallel environment has its own" in notice
+    if unsaved:
+        with pytest.warns(UserWarning, match=f"what {wrapper.__name__} learnt in training"):
+            glueq.load_policy(run, env=wrapper(Offset()))
     glueq.train(resume=run, epochs=2, quiet=True, **code)
     assert outcome(run) == outcome(train(test_length=5, epochs=2, **code))
+
+
+class SavedSmoothed(Smoothed):
+    def get_state(self):
+        return self.average
+
+    def set_state(self, state):
+        self.average = state
+
+
+@pytest.mark.parametrize("wrapper", [Smoothed, SavedSmoothed])
+def test_state_that_lasts_one_episode_is_not_learning(wrapper):
+    with logged() as messages:
+        run = train(Walk, wrapper=[NormalizeReward, wrapper], test_length=5)
+    assert not [each for each in messages if "wrapper" in each]
+    assert glueq.load_policy(run, waive_wrappers=True).act([0, 0]) in range(3)
+
+
+def test_merge_states_gives_all_environments_one_state():
+    made = []
+
+    class Widest(gymnasium.ObservationWrapper):
+        def __init__(self, env):
+            super().__init__(env)
+            self.widest = 0.0
+            made.append(self)
+
+        def observation(self, observation):
+            self.widest = max(self.widest, float(abs(observation[0])))
+            return observation / self.widest
+
+        def get_state(self):
+            return self.widest
+
+        def set_state(self, state):
+            self.widest = state
+
+    class Merged(Widest):
+        def merge_states(self, states):
+            self.widest = max(self.widest, *states)
+
+    class Outlier(Walk):
+        """Only the third instance ever sees a large value."""
+
+        def observe(self):
+            is_third = len(made) > 2 and made[2].env is self
+            return np.float32([99, 0]) if is_third else super().observe()
+
+    settings = {"num_envs": 4, "copy_groups": 2, "steps_per_epoch": 80}
+    with logged() as messages:
+        train(Outlier, wrapper=Widest, **settings)
+    assert [each.widest == 99 for each in made[:4]] == [False, False, True, False]
+    assert any("to share it, add merge_states(states)" in each for each in messages)
+
+    made.clear()
+    with logged() as messages:
+        train(Outlier, wrapper=Merged, **settings)
+    assert [each.widest for each in made[:4]] == [99] * 4
+    assert not [each for each in messages if "wrapper" in each]
+
+    run = train(Walk, wrapper=Merged, callbacks=Stopping(), **settings)
+    glueq.train(resume=run, env=Walk, wrapper=Merged, epochs=2, quiet=True)
+    assert outcome(run) == outcome(train(Walk, wrapper=Merged, epochs=2, **settings))
 
 
 def test_several_processes_give_the_same_run():
@@ -207,7 +291,7 @@ def test_a_run_from_a_network_file_goes_on_from_its_statistics():
 
 
 def test_what_cannot_apply_the_state_refuses_and_says_why():
-    for run in (train(Offset, wrapper=Centred), train(stacked_after_normalising)):
+    for run in (train(Offset, wrapper=SavedCentred), train(stacked_after_normalising)):
         with pytest.raises(ValueError, match=r"needs what \w+ learnt.*env="):
             glueq.load_policy(run, waive_wrappers=True)
         with pytest.raises(ValueError, match="which env lacks"):
@@ -241,4 +325,25 @@ def test_wrappers_that_learn_nothing_about_observations_need_only_a_waiver():
             return observation + np.random.normal(size=2)
 
     run = train(Walk, wrapper=[Counting, NormalizeReward])
-    assert glueq.load_policy(run, waive_wrappers=True).act([0, 0]) in range(3)
+    with pytest.warns(UserWarning, match="lacks what Counting learnt"):
+        assert glueq.load_policy(run, waive_wrappers=True).act([0, 0]) in range(3)
+
+
+def test_attributes_that_the_last_release_saved_are_played_and_go_on():
+    """The numbers are those of adce6e4, which made the run and resumed a copy of it."""
+
+    def learnt(network):
+        state = pickle.loads(Path("run", network).read_bytes())["wrapper_state"]
+        _, seen = user_state.unpack(state["attributes"]["Scaled"])[("seen",)]
+        return seen["count"], seen["total"], *state["moments"]["NormalizeReward/return_rms"]
+
+    shutil.unpack_archive(ROOT / "tests/data/learning_wrapper.tar.xz", filter="data")
+    run = train_in_process(resume="run", epochs=2)
+    expected = 50, 2525.887897491455, 100.0001, 1.88324956, 0.92778687
+    assert learnt("network_file_2.pkl") == pytest.approx(expected)
+    assert [row["reward_per_epoch"] for row in run.results] == pytest.approx([3.868977, 3.633657])
+
+    code = runpy.run_path("run/code/env/scaled.py")
+    env = code["Scaled"](code["Drifting"]())
+    glueq.load_policy("run/network_file_1.pkl", env=env)
+    assert env.seen == {"count": 25, "total": pytest.approx(1260.8567352294922)}

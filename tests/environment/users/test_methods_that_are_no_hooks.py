@@ -7,7 +7,7 @@ import glueq
 
 from plugin_support import ONE_COPY, train
 from support import outcome
-from user_environments import CannotRestore, Forgetful, GlueWalk, SavedCurriculum, Walk
+from user_environments import CannotRestore, Forgetful, GlueWalk, OpaqueState, SavedCurriculum, Walk
 
 
 class Posed(Walk):
@@ -26,6 +26,14 @@ class Trading(Walk):
 
     def action_masks(self, player):
         raise AssertionError
+
+
+class Abstract(Walk):
+    def get_state(self):
+        raise NotImplementedError
+
+    def set_state(self, state):
+        raise NotImplementedError
 
 
 class Resetting(GlueWalk):
@@ -59,6 +67,8 @@ class Discretising(glueq.Agent):
     "code",
     [
         *({"env": each} for each in (Posed, Trading, Resetting, Forgetful, CannotRestore)),
+        *({"env": each} for each in (Abstract, OpaqueState)),
+        {"env": OpaqueState, "wrapper": SavesOnlyItself},
         {"env": Walk, "wrapper": SavesOnlyItself},
         {"env": SavedCurriculum, "wrapper": SavesOnlyItself},
     ],

@@ -178,7 +178,8 @@ def test_a_wrong_argument_is_refused(env, argument, expected):
 def test_wrappers_apply_from_the_inside_out():
     bare = column(train(Walk, replay_start_size=100), "score")
     wrapped = train(Walk, wrapper=[Doubled, spec("Plus100")], replay_start_size=100)
-    assert column(wrapped, "score") == pytest.approx([2 * score + 900 for score in bare])
+    assert column(wrapped, "score") == bare
+    assert column(wrapped, "last", "info.csv") == pytest.approx([2 * x + 900 for x in bare])
 
 
 def test_a_wrapper_from_gymnasium():
@@ -192,10 +193,10 @@ def test_a_wrapper_that_returns_nothing_is_named():
 
 
 def test_a_network_is_refused_until_its_wrappers_are_supplied_or_waived():
-    wrappers = [f"--wrapper={spec(name)}" for name in ("Doubled", "Plus100")]
+    wrappers = [f"--wrapper={spec(name)}" for name in ("Doubled", "brief")]
     assert train_command("CartPole-v1", *wrappers, run_dir="run").status == 0
     network = "run/network_best.pkl"
-    wanted = "--wrapper user_environments.py:Doubled --wrapper user_environments.py:Plus100"
+    wanted = "--wrapper user_environments.py:Doubled --wrapper user_environments.py:brief"
     assert wanted in refusal(command("eval", network))
     assert wanted in refusal(command("eval", network, wrappers[0]))
     with pytest.raises(ValueError, match=r"Doubled.*waive_wrappers=True"):
@@ -204,8 +205,8 @@ def test_a_network_is_refused_until_its_wrappers_are_supplied_or_waived():
 
     bare = evaluate(network, "--waive-wrappers")["scores"]
     assert evaluate("run", "--waive-wrappers")["scores"] == bare
-    assert evaluate(network, *wrappers)["scores"] == [102 * score for score in bare]
-    assert evaluate("run")["scores"] == [102 * score for score in bare]
+    assert evaluate(network, *wrappers)["scores"] == [5] * 3 != bare
+    assert evaluate("run")["scores"] == [5] * 3
 
 
 def test_a_run_folder_may_import_code_but_a_network_file_never_does():

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import gymnasium
@@ -10,7 +11,7 @@ import pytest
 import glueq
 
 from plugin_support import ONE_COPY, column, command, evaluate, maze_source, refusal, train, write
-from support import ROOT, outcome
+from support import ROOT, logged, outcome
 from user_environments import SavedCurriculum, Walk, spec
 
 EXAMPLES = ROOT / "examples"
@@ -28,6 +29,11 @@ def resume(run, *arguments, epochs=2):
         (spec("SavedCurriculum"), {"single_instance": True, **ONE_COPY}),
         (f"{EXAMPLES}/gymnasium_environment.py:Orchard", {}),
         (spec("Walk"), {"test_length": 1}),
+        (spec("Curriculum"), {}),
+        (spec("Curriculum"), {"steps_per_epoch": 54, "test_length": 1}),
+        (spec("Promoted"), {}),
+        (spec("Promoted"), {"wrapper": ["gymnasium.wrappers:NormalizeObservation"]}),
+        (spec("SavedCurriculum"), {"wrapper": [spec("Smoothed")]}),
         (spec("OldGym"), {}),
         (spec("GlueWalk"), {}),
         (spec("MaskMethod"), {}),
@@ -74,6 +80,32 @@ def test_a_wrapper_that_forwards_get_state_is_still_replayed():
     assert outcome(run) == outcome(train(spec("SavedWalk"), wrapper=OldWrapper, epochs=2))
 
 
+@pytest.fixture
+def late(monkeypatch):
+    """As late in a run, when an instance has played too much for all of it to be replayed."""
+    monkeypatch.setattr("glueq.environment.state.MAX_HISTORY_MOVES", 15)
+
+
+def test_state_that_no_episode_shows_yet_is_named_once_it_cannot_be_replayed(late):
+    ended = resume(train(spec("Promoted")))
+    assert ended.status == 0, ended.err
+    (notice,) = ended.err.splitlines()
+    assert "resumes without Promoted.progress, which no replay can bring back" in notice
+
+
+def test_a_clock_among_the_attributes_is_no_loss():
+    class Timed(Walk):
+        def reset(self, **keywords):
+            self.began_at = time.perf_counter()
+            return super().reset(**keywords)
+
+    run = train(Timed)
+    with logged() as messages:
+        glueq.train(resume=run, env=Timed, epochs=2, quiet=True)
+    assert not messages
+    assert outcome(run) == outcome(train(Walk, epochs=2))
+
+
 @pytest.mark.parametrize(
     ("name", "settings", "why"),
     [
@@ -84,7 +116,7 @@ def test_a_wrapper_that_forwards_get_state_is_still_replayed():
         ("Walk", {"single_instance": True, **ONE_COPY}, "single instance"),
     ],
 )
-def test_what_cannot_be_restored_resumes_at_a_new_episode_and_says_so(name, settings, why):
+def test_what_cannot_be_restored_resumes_at_a_new_episode_and_says_so(name, settings, why, late):
     run = train(spec(name), **settings)
     ended = resume(run)
     assert ended.status == 0, ended.err

@@ -14,7 +14,7 @@ from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.storage.network_file import read_network
 
 from plugin_support import ONE_COPY, evaluate, train
-from support import read_csv
+from support import logged, read_csv
 from user_environments import Masked, Sampled, Walk, spec
 
 BRIEF = {"steps_per_epoch": 10, "replay_start_size": 5, "update_frequency": 4, "batch_size": 2}
@@ -188,3 +188,14 @@ def test_numbers_in_info_are_logged_and_their_names_stay_text():
         ("'=1+1", "1", "1"),
         ("arm/load", "0.5", "0.5"),
     }
+
+
+def test_numbers_in_info_beyond_the_limit_are_announced():
+    class Talkative(Walk):
+        def step(self, action):
+            return *super().step(action)[:4], {f"sensor{n}": n for n in range(129)}
+
+    with logged() as messages:
+        run = train(Talkative)
+    assert len({row["name"] for row in read_csv(run / "info.csv")}) == 128
+    assert sum("more than 128 numbers" in each for each in messages) == 1

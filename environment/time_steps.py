@@ -1,0 +1,121 @@
+"""From what a user's `reset` or `step` gave to a checked time step."""
+
+import itertools
+import numbers
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from glueq.common.errors import BadInputError
+from glueq.common.user_code import call_user
+from glueq.environment.adapters import TIMED_OUT, Adapter, Step
+from glueq.environment.vector import TimeStep
+from glueq.glue.masks import ActionMasks
+from glueq.glue.messages import ACTION_MASK, Task
+from glueq.glue.spaces import Box, Leaf, Row, as_array, leaves, stack_rows, to_row
+
+MAX_INFO_NAMES = 128  # in one episode
+_MOST_INFO_DEPTH = 8
+
+
+class StepReader:
+    """Checks and converts one instance's steps. `notify` is told what has to be left out."""
+
+    def __init__(self, task: Task, notify: Callable[[str], None]) -> None:
+        self.masks = ActionMasks(task.observations, task.actions)
+        self.watch: Callable[[Step], None] | None = None  # is shown each step as the user gave it
+        self.observation: Row | None = None  # the latest
+        self.info_names: dict[str, None] = {}  # those of this episode
+        self._space, self._notify = task.observations, notify
+        self._action_masks: Callable[..., Any] | None = None
+
+    def follow(self, adapter: Adapter) -> None:
+        self._action_masks = adapter.method("action_masks")
+
+    def read(self, step: Step, frames: int) -> TimeStep:
+        """`frames` counts unless an emulator has counted its own."""
+        terminal = bool(_scalar(step.terminal, "terminal flag"))
+        # A terminal state is worth nothing, so the observation before can stand for it.
+        if self.observation is None or not terminal or self._fits(step.observation):
+            if self.watch is not None:
+                self.watch(step)
+            self.observation = to_row(self._space, step.observation, "environment's observation")
+        given = step.info if isinstance(step.info, dict) else {}
+        info = self._numbers(given) if given else {}
+        # A truncated step keeps its mask: the learner looks for the best legal action there.
+        if not terminal:
+            mask = given.get(ACTION_MASK)
+            if mask is None and self._action_masks is not None:
+                mask = call_user("environment", self._action_masks)
+            if (legal := self.masks.legal(self.observation, mask)) is not None:
+                info[ACTION_MASK] = legal
+        reward = _scalar(step.reward, "reward")
+        truncated = bool(_scalar(step.truncated, "truncated flag"))
+        frames = frames if step.frames is None else step.frames
+        return TimeStep(self.observation, reward, terminal, truncated, step.life_lost, frames, info)
+
+    def allows(self, action: Row, time_step: TimeStep) -> bool:
+        """Whether the action may follow that time step."""
+        if time_step.terminal or time_step.truncated:
+            return False
+        mask = time_step.info.get(ACTION_MASK)
+        if mask is None:
+            return True
+        return bool(np.asarray(mask)[self.masks.numbered.to_numbers(stack_rows([action]))[0]])
+
+    def _fits(self, observation: Any) -> bool:
+        try:
+            row = to_row(self._space, observation, "observation")
+        except BadInputError:
+            return False
+        return all(_holds(leaf, row[name]) for name, leaf in leaves(self._space).items())
+
+    def _numbers(self, given: dict[Any, Any]) -> dict[str, Any]:
+        found, names = dict(_numbers_in(given)), self.info_names
+        if found.keys() <= names.keys():
+            return found
+        new = [name for name in found if name not in names]
+        names |= dict.fromkeys(itertools.islice(new, MAX_INFO_NAMES - len(names)))
+        if new[-1] not in names:
+            self._notify(
+                f"the environment's info has more than {MAX_INFO_NAMES} numbers in an episode, so "
+                f"info.csv leaves out all after the first {MAX_INFO_NAMES}"
+            )
+        return {name: number for name, number in found.items() if name in names}
+
+
+def _holds(leaf: Leaf, value: np.ndarray) -> bool:
+    if isinstance(leaf, Box):
+        return bool(np.isfinite(value).all())
+    offsets = value.ravel() - leaf.firsts
+    return bool(((offsets >= 0) & (offsets < leaf.counts)).all())
+
+
+def _scalar(value: Any, what: str) -> float:
+    if isinstance(value, float | int):
+        return float(value)
+    array = as_array(value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise BadInputError(f"the environment's {what} is {value!r:.60}, not one number")
+    return float(array.item())
+
+
+def _numbers_in(info: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for key, value in info.items():
+        if key in (ACTION_MASK, TIMED_OUT):
+            continue
+        if hasattr(value, "detach") and value.shape == ():
+            value = as_array(value)
+        if isinstance(value, numbers.Real) or (
+            isinstance(value, np.ndarray | np.bool_)
+            and value.shape == ()
+            and value.dtype.kind in "biuf"
+        ):
+            try:
+                number = float(value)
+            except OverflowError:  # a bitboard, say
+                continue
+            yield f"{prefix}{key}", number
+        elif isinstance(value, dict) and prefix.count("/") < _MOST_INFO_DEPTH:
+            yield from _numbers_in(value, f"{prefix}{key}/")
