@@ -13,6 +13,7 @@ from glueq.agent.networks.layouts import MAX_WEIGHTS
 from glueq.agent.parts import Part, seeded_torch
 from glueq.common.errors import BadInputError
 from glueq.storage.architecture import Architecture, UserModule
+from glueq.storage.sharing import is_withheld, with_values_from
 
 _CPU = torch.device("cpu")
 
@@ -41,7 +42,7 @@ def fresh_module_weights(
 ) -> dict[str, np.ndarray]:
     """Another draw of the first weights of the module that an architecture records."""
     assert architecture.module is not None
-    part = dataclasses.replace(part, arguments=architecture.module.arguments)
+    part = _with_stored_arguments(part, architecture.module)
     tensors = _build(architecture, part, seed)[0].state_dict()
     return {f"module.{name}": each.float().numpy() for name, each in tensors.items()}
 
@@ -52,15 +53,21 @@ def rebuild_module(architecture: Architecture, part: Part | None) -> nn.Module:
     assert record is not None
     if part is None:
         raise record.not_supplied()
-    module, features = _build(
-        architecture, dataclasses.replace(part, arguments=record.arguments), 0
-    )
+    module, features = _build(architecture, _with_stored_arguments(part, record), 0)
     shapes = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
     if (shapes, features) != (record.shapes, record.features):
         raise BadInputError(
             f"{part} does not have the weights of the stored network, which was {record.name}"
         )
     return module
+
+
+def _with_stored_arguments(part: Part, record: UserModule) -> Part:
+    """A withheld path or credential can only have led to first weights, which the file replaces."""
+    arguments = with_values_from(part.arguments, record.arguments)
+    return dataclasses.replace(
+        part, arguments=[each for each in arguments if not is_withheld(each)]
+    )
 
 
 def encode(module: nn.Module, part: Part, states: dict[str, Tensor]) -> Tensor:

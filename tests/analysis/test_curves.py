@@ -35,10 +35,12 @@ def test_one_seed_on_two_kinds_of_hardware_compares_the_hardware(made_up_run):
 
 
 def test_labels_are_brief_as_long_as_they_still_differ(made_up_run):
-    made_up_run("a", [1], learning_rate=1 / 3000, discount=0.99000001, nn_file="/x/y/run/best.pkl")
+    made_up_run(
+        "a", [1], learning_rate=1 / 3000, discount=0.99000001, nn_file="/x/y/run/network_best.pkl"
+    )
     made_up_run("b", [1], learning_rate=0.001, discount=0.99)
     assert list(labels("a", "b")) == [
-        "nn_file=…/run/best.pkl, discount=0.99000001, learning_rate=0.000333",
+        "nn_file=…/run/network_best.pkl, discount=0.99000001, learning_rate=0.000333",
         "nn_file=none, discount=0.99, learning_rate=0.001",
     ]
 

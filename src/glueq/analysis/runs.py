@@ -37,6 +37,7 @@ class RunData:
     read_metrics: Callable[[], dict[str, Log]] = dict
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # what decides the learning
     hardware: dict[str, Any] = dataclasses.field(default_factory=dict)  # the settings that do not
+    private_settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # never shown
     seed: int | None = None
     finished: bool | None = None
     protocol: str = ""  # Atari's, by name

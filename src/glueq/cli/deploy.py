@@ -21,8 +21,9 @@ from glueq.config.commands import NETWORK_HELP
 from glueq.config.files import saved_settings
 from glueq.config.inheritance import check_module, check_wrappers
 from glueq.config.options import options_of, pick
+from glueq.config.schema import CodeSettings
 from glueq.glue.spaces import describe
-from glueq.launch import resume
+from glueq.launch.run_code import with_checked_code
 from glueq.storage import run_folder
 from glueq.storage.files import check_output, landing, with_home, writing
 from glueq.storage.network_file import NetworkFile, read_network, resolve_network_path
@@ -31,8 +32,10 @@ from glueq.storage.network_file import NetworkFile, read_network, resolve_networ
 class SourceSettings(Settings, frozen=True):
     """The network"""
 
-    encoder: Annotated[str, about("the SPEC of the encoder that it was trained with")] = ""
-    network_module: Annotated[str, about("the SPEC of the module that it was trained with")] = ""
+    encoder: Annotated[str, about("the import path of the encoder that it was trained with")] = ""
+    network_module: Annotated[
+        str, about("the import path of the module that it was trained with")
+    ] = ""
     waive_wrappers: Annotated[
         bool, about("its users apply the wrappers that it was trained behind")
     ] = False
@@ -43,6 +46,7 @@ class SourceSettings(Settings, frozen=True):
         Annotated[Literal["crop", "scale"], about("for deep_q_rl's files, which do not record it")]
         | None
     ) = None
+    code: CodeSettings = CodeSettings()
 
     @property
     def module(self) -> str:
@@ -71,7 +75,7 @@ class Source:
         path = resolve_network_path(named)
         stored = read_network(path)
         if (module := stored.architecture.module) and not settings.module:
-            spec = _module_of_run(named, module.setting)
+            spec = _module_of_run(named, module.setting, settings.code)
             settings = msgspec.structs.replace(settings, **{module.setting: spec})
         source = cls(path, settings)
         stored = source._checked(stored)
@@ -99,12 +103,12 @@ class Source:
         return stored
 
 
-def _module_of_run(named: Path, setting: str) -> str:
+def _module_of_run(named: Path, setting: str, code: CodeSettings) -> str:
     """The user named this folder, so its import path may be loaded. A file's never is."""
     if not named.is_dir() or not run_folder.holds_run(named):
         return ""
     own = pick(saved_settings(named), [setting])
-    spec = resume.with_kept_code(named, own).get(setting, "")
+    spec = with_checked_code(named, own, code).get(setting, "")
     return "" if spec.startswith(EXTERNAL) else spec
 
 

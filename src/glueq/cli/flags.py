@@ -31,6 +31,7 @@ _BARE_SWITCHES = (
     "waive_wrappers",
     "unnormalised",
     "accept_changed_code",
+    "use_kept_code",
     "append",
 )
 

@@ -15,6 +15,7 @@ from glueq.config.files import read_settings_file, saved_settings
 from glueq.config.options import OPTIONS, pick
 from glueq.config.schema import PlaceSettings
 from glueq.launch import resume
+from glueq.launch.run_code import with_kept_code
 from glueq.storage import run_folder
 
 
@@ -58,15 +59,16 @@ def _be_learner(rank: int, flags: Mapping[str, Any]) -> None:
 def _own_code(flags: Mapping[str, Any]) -> dict[str, str]:
     """The code named in the flags, or in a run folder that they name and that this host can see."""
     saved: dict[str, Any] = {}
+    always_kept = bool(flags.get("use_kept_code"))
     with contextlib.suppress(BadInputError):  # rank 0 reports what matters of it
         if resumed := resume.resume_target(PlaceSettings.take_from(flags)):
-            saved = _settings_in(resumed)
+            saved = _settings_in(resumed, always_kept)
         if not saved and flags.get("nn_file"):
-            saved = pick(_settings_in(Path(flags["nn_file"])), MODULE_SETTINGS)
+            saved = pick(_settings_in(Path(flags["nn_file"]), always_kept), MODULE_SETTINGS)
     return user_parts_in(saved | dict(flags))
 
 
-def _settings_in(path: Path) -> dict[str, Any]:
+def _settings_in(path: Path, always_kept: bool) -> dict[str, Any]:
     if not run_folder.holds_run(path):
         return {}
-    return resume.with_kept_code(path, saved_settings(path))
+    return with_kept_code(path, saved_settings(path), always_kept)

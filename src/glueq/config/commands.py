@@ -19,6 +19,8 @@ PLAY_FLAGS = (
         "env_arg",
         "wrapper",
         "waive_wrappers",
+        "accept_changed_code",
+        "use_kept_code",
         "encoder",
         "network_module",
         "single_instance",

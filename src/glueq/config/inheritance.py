@@ -25,6 +25,7 @@ from glueq.experiment.settings import MAX_EPOCHS, ScheduleSettings
 from glueq.glue.messages import NORMALISER, AtariPreprocessing, Task
 from glueq.glue.spaces import Discrete
 from glueq.storage.network_file import NetworkFile, implied_observations, read_network
+from glueq.storage.sharing import is_withheld, with_values_from
 
 _VIEW = (
     *("rom", "game_mode", "difficulty", "action_set"),
@@ -47,6 +48,9 @@ def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[s
     )
     if network.has_whole_recipe:  # so the preset, which may have been retuned, must add nothing
         inherited |= {name: OPTIONS[name].default for name in names & _OF_AGENTS - {*inherited}}
+    for name in inherited.keys() & {"encoder_arg", "network_arg"}:
+        arguments = with_values_from(given.get(name, []), inherited[name])
+        inherited[name] = [each for each in arguments if not is_withheld(each)]
     if inherited.get("epochs") == MAX_EPOCHS:  # that was for the limits of the file's own run
         del inherited["epochs"]
     architecture, support = network.architecture, network.architecture.support
@@ -156,7 +160,14 @@ def environment_of(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, 
         )
     same = "env" not in given or _own_name(given["env"]) == _own_name(task.name)
     own = OPTIONS["env_arg"].read_stored(task.arguments, "env_arg in the network file")
-    arguments = [*(own if same else ()), *given.get("env_arg", [])]
+    own = with_values_from(given.get("env_arg", []), own if same else [])
+    if withheld := [each.partition("=")[0] for each in own if is_withheld(each)]:
+        flags = " ".join(f"--env-arg {key}=VALUE" for key in withheld)
+        raise BadInputError(
+            "a network file leaves out the text that its environment was given, which may be "
+            f"secret; pass {flags}, or open the file in its run folder"
+        )
+    arguments = [*own, *given.get("env_arg", [])]
     found: dict[str, Any] = {"env_arg": list(dict.fromkeys(arguments))}
     if same and "env" in given and not given["env"].startswith(EXTERNAL):
         # Environments sharing a simulator would give wrong scores, and nothing would show it.

@@ -8,6 +8,7 @@ import msgspec
 
 from glueq.agent.config import PARTS, AgentSettings, ComputeSettings
 from glueq.agent.registry import AGENTS, AUTO, DEFAULT, settings_of
+from glueq.common.errors import BadInputError
 from glueq.common.settings import Settings, about
 from glueq.config import presets
 from glueq.environment.settings import AtariSettings, EnvironmentSettings
@@ -125,6 +126,23 @@ class ProcessSettings(Settings, frozen=True):
     ] = False
 
 
+class CodeSettings(Settings, frozen=True):
+    """Which code to load, where the user's has changed since the run began."""
+
+    topic = "place"
+
+    accept_changed_code: Annotated[
+        bool, about("use your code as it is now, although it has changed since the run began")
+    ] = False
+    use_kept_code: Annotated[
+        bool, about("use the run folder's copy of your code, as it was when the run began")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if self.accept_changed_code and self.use_kept_code:
+            raise BadInputError("--accept-changed-code and --use-kept-code cannot combine")
+
+
 class PlaceSettings(Settings, frozen=True):
     """Where a run happens. These are no part of its configuration."""
 
@@ -135,7 +153,7 @@ class PlaceSettings(Settings, frozen=True):
     resume: Annotated[
         str, about("a run folder; auto, to start or go on in --run-dir; or a network file")
     ] = ""
-    accept_changed_code: Annotated[bool, about("resume although your code has changed")] = False
+    code: CodeSettings = CodeSettings()
     max_restarts: Annotated[int, about("times to resume when a role dies", ge=0)] = 0
     address: Annotated[str, about("the experiment's tcp://HOST:PORT or ipc://PATH")] = ""
     keys: Annotated[str, about("the folder of keys that an address beyond loopback needs")] = ""

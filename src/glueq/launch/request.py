@@ -24,6 +24,7 @@ from glueq.config.options import fold_schedules, pick, read_settings
 from glueq.config.resolve import preset_values, resolve
 from glueq.config.schema import (
     AGENT_CODE,
+    CodeSettings,
     PlaceSettings,
     ProcessSettings,
     RunConfig,
@@ -35,6 +36,7 @@ from glueq.glue.classic.views import CLASSIC
 from glueq.glue.messages import AgentDescription, Task
 from glueq.launch import resume
 from glueq.launch.roles import registration_as_json
+from glueq.launch.run_code import with_checked_code
 from glueq.storage import agent_files, run_folder
 from glueq.storage.network_file import NetworkFile, or_shipped, read_network, resolve_network_path
 
@@ -157,7 +159,7 @@ def make_request(
     if target is not None and target.is_dir():
         if run_folder.holds_run(target) and not saved_settings(target).get("env"):
             _take_atari_id(given)
-        resumed = resume.plan(target, given, place.accept_changed_code)
+        resumed = resume.plan(target, given, place.code)
         given, network = dict(resumed.settings), resumed.first_network
     else:
         if place.run_dir:
@@ -167,7 +169,7 @@ def make_request(
                 raise BadInputError("--resume FILE and --nn-file both name a network; choose one")
             given["nn_file"] = str(target.absolute())
         if given.get("nn_file"):
-            network, inherited = _start_from_network(given, Path(given["nn_file"]))
+            network, inherited = _start_from_network(given, Path(given["nn_file"]), place.code)
         else:
             # A run's own config.toml has an Atari id only if Gymnasium played it.
             if not (is_stored and flags.keys().isdisjoint(("env", "rom"))):
@@ -183,7 +185,7 @@ def make_request(
 def request_to_play(path: Path, flags: Mapping[str, Any], test_envs: int) -> Request:
     """For a frozen agent that plays the network at `path` in that many environments."""
     given = with_absolute_paths({"agent": FROZEN, "transport": "in-process", **flags})
-    network, inherited = _start_from_network(given, path)
+    network, inherited = _start_from_network(given, path, CodeSettings.take_from(flags))
     if given.get("env_processes", 1) > 1 or given.get("process_per_copy"):
         given["transport"] = "zeromq"
     given |= inheritance.policy_to_play(network, given)
@@ -205,7 +207,9 @@ def _only_here(settings: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _start_from_network(given: dict[str, Any], path: Path) -> tuple[NetworkFile, dict[str, Any]]:
+def _start_from_network(
+    given: dict[str, Any], path: Path, code: CodeSettings
+) -> tuple[NetworkFile, dict[str, Any]]:
     """The network and its settings. `given` gains the environment that it plays."""
     network = read_network(path)
     task = network.task
@@ -216,12 +220,12 @@ def _start_from_network(given: dict[str, Any], path: Path) -> tuple[NetworkFile,
         if given.get("waive_wrappers"):
             own.pop("wrapper", None)
         if own.get("env") and not own["env"].startswith(user_code.EXTERNAL):
-            given |= resume.with_kept_code(path, own) | given
+            given |= with_checked_code(path, own, code) | given
     module = network.architecture.module
-    if module and path.is_dir() and run_folder.holds_run(path):
+    if module and module.setting not in given and path.is_dir() and run_folder.holds_run(path):
         own = pick(saved_settings(path), [module.setting])
         if not own[module.setting].startswith(user_code.EXTERNAL):
-            given |= resume.with_kept_code(path, own) | given
+            given |= with_checked_code(path, own, code) | given
     given |= inheritance.environment_of(network, given)
     network = completed(network, given)
     inherited = inheritance.inherited_settings(network, given) | implied

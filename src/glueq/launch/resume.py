@@ -1,6 +1,5 @@
 """Deciding whether, and with which settings, a run folder can be resumed."""
 
-import contextlib
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,13 +12,13 @@ from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.common.settings import flag, names_in
 from glueq.common.terminal import command_line
-from glueq.common.user_code import Source, source_file, source_of
 from glueq.config.files import checked_stored, saved_settings, with_whole_recipe
 from glueq.config.inheritance import game_of_folder
 from glueq.config.options import OPTIONS, pick
 from glueq.config.resolve import epochs_for_limits, preset_epochs
-from glueq.config.schema import AGENT_CODE, PlaceSettings, ProcessSettings
+from glueq.config.schema import AGENT_CODE, CodeSettings, PlaceSettings, ProcessSettings
 from glueq.experiment.settings import LimitSettings, ScheduleSettings
+from glueq.launch.run_code import with_checked_code
 from glueq.storage import run_folder
 from glueq.storage.network_file import NetworkFile, read_network
 
@@ -64,7 +63,7 @@ def resume_target(place: PlaceSettings) -> Path | None:
     return path
 
 
-def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Resumption:
+def plan(path: Path, given: Mapping[str, Any], code: CodeSettings) -> Resumption:
     """Check `given` and the user's code against the run at `path`. Nothing is written."""
     if not run_folder.holds_run(path):
         raise _not_resumable(path, given)
@@ -95,61 +94,10 @@ def plan(path: Path, given: Mapping[str, Any], accept_changed_code: bool) -> Res
     if not finished:
         if saved.get("write") == "logs":
             raise BadInputError(f"--resume needs a checkpoint, but {path} had --write logs")
-        located = with_kept_code(path, settings)
-        sources = source_files(located)
-        changed = run_folder.changed_files(path, sources)
-        if changed and not accept_changed_code:
-            raise BadInputError(
-                f"{changed[0]} has changed since the run began (the original is in "
-                f"{path / run_folder.CODE_FOLDER_NAME}); pass --accept-changed-code to use it"
-            )
-        copies = path.resolve() / run_folder.CODE_FOLDER_NAME
-        if any(source.file.is_relative_to(copies) for source in sources.values()):
-            logger.warning("a file of your code is gone, so the run folder's copy of it is used")
-        settings = located
+        settings = with_checked_code(path, settings, code)
     first = path / run_folder.FIRST_NETWORK_NAME
     first_network = read_network(first) if settings.get("nn_file") and not finished else None
     return Resumption(path, settings, specs, record, first_network, finished)
-
-
-def source_files(settings: Mapping[str, Any]) -> dict[str, Source]:
-    """The files behind each import path, by the name under which a run folder keeps them."""
-    found = ((label, source_of(spec)) for label, spec in _specs(settings).items())
-    return {label: source for label, source in found if source is not None}
-
-
-def with_kept_code(path: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings, with each file of code that is gone replaced by its new place or its copy."""
-    specs = _specs(settings)
-    for label, spec in specs.items():
-        kept = run_folder.kept_file(path, label)
-        if kept and source_file(spec) is None and not spec.startswith(user_code.EXTERNAL):
-            place, name = user_code.split_spec(spec)
-            file = _moved_file(path, place, kept) or run_folder.kept_in_project(path, kept)
-            specs[label] = f"{file.absolute()}:{name}"
-    located = dict(settings) | {name: specs[name] for name in ("env", *AGENT_CODE) if name in specs}
-    if "wrapper" in settings:
-        located["wrapper"] = [spec for label, spec in specs.items() if label.startswith("wrapper")]
-    return located
-
-
-def _moved_file(run: Path, place: str, kept: Path) -> Path | None:
-    """In its project, renamed or moved, around the run or the working folder. Its data are there.
-
-    Only a file that equals the run's copy is taken, so no other code can come in this way.
-    """
-    if not user_code.is_file(place):
-        place = (
-            "/" + place.replace(".", "/") + ("/__init__.py" if kept.stem == "__init__" else ".py")
-        )
-    parts = Path(place).parts[1:]
-    for folder in (*run.resolve().parents, Path.cwd()):
-        for start in range(len(parts)):
-            file = folder.joinpath(*parts[start:])
-            with contextlib.suppress(OSError):
-                if file.stat().st_uid == kept.stat().st_uid and run_folder.is_same(file, kept):
-                    return file
-    return None
 
 
 def _used_settings(path: Path) -> dict[str, Any]:
@@ -185,11 +133,6 @@ def _epochs_for_new_limits(
         return epochs_for_limits(settings, usual)
     is_spent = finished and not any(saved.get(name) for name in _LIMITS)
     return epochs_for_limits(settings, epochs) if is_spent else epochs
-
-
-def _specs(settings: Mapping[str, Any]) -> dict[str, str]:
-    wrappers = {f"wrapper{n}": spec for n, spec in enumerate(settings.get("wrapper", []), 1)}
-    return {name: settings[name] for name in ("env", *AGENT_CODE) if settings.get(name)} | wrappers
 
 
 def _same_code(given: Any, saved: Any) -> bool:

@@ -29,15 +29,16 @@ from glueq.experiment.visualisation import BestEpisodeVideo, Clip
 from glueq.glue.machine import Glue
 from glueq.glue.roles import BatchEnvironment
 from glueq.glue.zmq.sockets import Endpoint, choose_endpoint
-from glueq.launch import announcements, peers, policy_export, resume
+from glueq.launch import announcements, peers, policy_export
 from glueq.launch.processes import Launcher
 from glueq.launch.request import Request, make_request
+from glueq.launch.run_code import source_files
 from glueq.launch.screen import open_screen
 from glueq.launch.startup import Started, start
 from glueq.progress import TrainingProgress, open_display
 from glueq.run import Run
-from glueq.storage import run_folder
 from glueq.storage.checkpoints import Checkpoint, DamagedCheckpointError
+from glueq.storage.kept_code import keep_code
 from glueq.storage.log_record import write_waiting_rows
 from glueq.storage.run_folder import RunFolder, RunStore, epoch_networks
 from glueq.trackers.tracking import catch_up, require_extras, trackers_of, tracking
@@ -283,11 +284,12 @@ def _describe_run(
         "versions": {"python": platform.python_version()} | _package_versions(),
         "settings": settings,  # against which an edited config.toml shows
     }
+    folder = store if isinstance(store, RunFolder) and store.checkpoints is not None else None
+    if folder:
+        record["code"] = keep_code(folder.path, source_files(started.config.to_settings()))
     store.write_record(record)
-    if isinstance(store, RunFolder) and store.checkpoints is not None:
-        run_folder.keep_code(store.path, resume.source_files(started.config.to_settings()))
-        if request.network is not None and not request.resumed:
-            store.write_first_network(request.network)
+    if folder and request.network is not None and not request.resumed:
+        folder.write_first_network(request.network)
     store.write_settings(settings)
     return record
 

@@ -37,6 +37,7 @@ from glueq.storage.demonstrations import DemonstrationWriter, Header, RecordedSt
 from glueq.storage.files import writing
 from glueq.storage.locks import Lock
 from glueq.storage.minari import MinariWriter, dataset_folder, is_dataset_id
+from glueq.storage.sharing import shareable_task
 
 Controls: TypeAlias = dict[frozenset[str], int]
 """If the empty set is among them, play goes on in real time. Otherwise it waits for each key."""
@@ -198,7 +199,11 @@ def record(
         else:
             play, keyboard = resources.enter_context(playing(network, flags)), None
         task, config = play.started.task, play.started.config
-        header, steps, episodes = Header(task=task, frame_skip=config.environment.frame_skip), 0, 0
+        header, steps, episodes = (
+            Header(task=shareable_task(task), frame_skip=config.environment.frame_skip),
+            0,
+            0,
+        )
         writer: DemonstrationWriter | MinariWriter
         if own.minari:
             player = "a network of glueq's" if network else "the keyboard"

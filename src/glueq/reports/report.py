@@ -22,8 +22,8 @@ from glueq.config.commands import ReportSettings, WatchSettings
 from glueq.play.watch import film
 from glueq.reports.study import Study
 from glueq.storage.files import check_output
+from glueq.storage.kept_code import CODE_FOLDER_NAME
 from glueq.storage.network_file import BEST_NAME
-from glueq.storage.run_folder import CODE_FOLDER_NAME
 from glueq.storage.temporary import temporary_folder
 
 MAX_CLIPS = 3

@@ -24,6 +24,7 @@ from glueq.analysis.runs import (
     SCORE,
     Arm,
     RunData,
+    as_text,
     group_runs,
     listed,
     renamed,
@@ -44,6 +45,7 @@ from glueq.storage import run_folder
 from glueq.storage.files import with_home
 from glueq.storage.log_reader import Log, as_log, read_rows, read_table
 from glueq.storage.logs import COLUMNS, metrics_in
+from glueq.storage.sharing import shareable_settings
 from glueq.storage.stored_config import read_stored_config
 from glueq.sweeps.folder import SweepFolder, arms_by_run
 
@@ -74,6 +76,7 @@ def read_arms(paths: Sequence[Path], flags: Mapping[str, Any] = {}) -> list[Arm]
     `flags` may have labels, and the `rom` and `steps_per_epoch` of runs that record none.
     """
     runs, places = _read_runs(paths, flags)
+    _number_what_is_withheld(runs)
     arms = group_runs(runs, _OF_PROTOCOL)
     labels = flags.get("label") or {}
     if not isinstance(labels, Mapping):
@@ -93,6 +96,26 @@ def read_arms(paths: Sequence[Path], flags: Mapping[str, Any] = {}) -> list[Arm]
     for run, place in zip(runs, places, strict=True):
         run.label = labels[place]
     return group_runs(runs, _OF_PROTOCOL)
+
+
+def _number_what_is_withheld(runs: Sequence[RunData]) -> None:
+    """Runs that differ only in a text or a folder, which a report leaves out, must still differ."""
+    variants = collections.defaultdict[tuple[str, str], list[Any]](list)
+    hidden = [
+        (run, name, variants[name, repr(shown)])
+        for run in runs
+        for name, shown in run.settings.items()
+        if name != "protocol" and shown != run.private_settings[name]
+    ]
+    for run, name, values in hidden:
+        if run.private_settings[name] not in values:
+            values.append(run.private_settings[name])
+    for run, name, values in hidden:
+        if len(values) > 1:
+            number = values.index(run.private_settings[name]) + 1
+            run.settings[name] = f"{as_text(run.settings[name])} #{number}"
+            if name in run.rules:
+                run.rules[name] = run.settings[name]
 
 
 def _as_renaming(labels: Sequence[str], arms: Sequence[Arm]) -> dict[str, str]:
@@ -251,7 +274,7 @@ def _describe(run: RunData, config: dict[str, Any], assumed: Mapping[str, Any]) 
     run.finished = bool(record["finished"]) if "finished" in record else None
     named = run.environment or record.get("environment") or config.get("env") or config.get("rom")
     run.environment = _printable(str(named or _old_game(place, assumed)))
-    is_atari = "rom" in config or not config.get("env")
+    is_atari = bool(config.get("rom")) or not config.get("env")
     run.references = reference_scores(run.environment) if is_atari else {}
     if config:
         _add_settings(run, config, is_atari)
@@ -286,7 +309,8 @@ def _read_metrics(run: RunData) -> dict[str, Log]:
 
 def _add_settings(run: RunData, saved: dict[str, Any], is_atari: bool) -> None:
     tree = RunConfig.from_settings(saved)
-    config = tree.to_settings()
+    run.private_settings = tree.to_settings()
+    config = shareable_settings(run.private_settings)
     left_out = _NOT_OF_THE_SETTING | set(_idle_switches(tree.agent, config))
     run.seed = config["seed"]
     run.hardware = pick(config, _HARDWARE)

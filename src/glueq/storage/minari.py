@@ -45,6 +45,7 @@ from glueq.storage.demonstrations import (
     check_fits,
 )
 from glueq.storage.files import WriteError, check_version, landing, writing
+from glueq.storage.sharing import is_withheld
 
 HEADER_KEY = "glueq"
 """The entry of a data set's metadata that says what glueq recorded."""
@@ -347,6 +348,7 @@ def _environment_spec(header: Header) -> Any:
     named = (each for each in specs if task.name in (each.id, each.id.rpartition("-v")[0]))
     spec = max(named, key=lambda each: each.version or 0, default=None)
     is_plain = not (task.applied or task.wrappers) and header.frame_skip == 1
+    is_plain = is_plain and not any(map(is_withheld, task.arguments))
     if spec is None or not is_plain or not isinstance(spec.entry_point, str):
         return None
     arguments = dict(map(parse_argument, task.arguments))

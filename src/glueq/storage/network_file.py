@@ -16,6 +16,7 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from glueq.common.errors import BadInputError
 from glueq.common.user_code import EXTERNAL, split_spec
@@ -27,7 +28,16 @@ from glueq.storage.architecture import Architecture, Branch
 from glueq.storage.deep_q_rl.learner import is_learner, network_fields
 from glueq.storage.files import check_version, with_home, write_atomically
 from glueq.storage.inert_pickle import PickleError
+from glueq.storage.sharing import (
+    is_withheld,
+    shareable_arguments,
+    shareable_settings,
+    shareable_task,
+    with_values_from,
+)
+from glueq.storage.stored_config import CONFIG_NAME, read_stored_config
 
+_ARGUMENTS = ("env_arg", "encoder_arg", "network_arg")  # those that playing a file needs
 _MAX_AXES = 16
 _MAX_TABLE_HISTORY = 17
 _CRITICS = {"dqn": (0,), PPO: (0, 1), DDPG: (1, 2), TABULAR: (0,)}
@@ -132,12 +142,12 @@ def _check_layers(agent: str, architecture: Architecture) -> None:
             raise ValueError(f"a {branch.kind} cannot have frames of {branch.dtype}")
     plain = Architecture(*msgspec.structs.astuple(architecture)[:4])
     if architecture.has_own_layers and agent != TABULAR:  # any agent's network may have an encoder
-        plain = msgspec.structs.replace(plain, module=architecture.module)
+        plain = replace(plain, module=architecture.module)
     if (
         (architecture.action_input and (architecture.dueling or architecture.dropout))
         or (architecture.support and architecture.support.low >= architecture.support.high)
         or (architecture.quantiles and (architecture.support or not architecture.has_own_layers))
-        or (agent != "dqn" and msgspec.structs.replace(architecture, output_bias=True) != plain)
+        or (agent != "dqn" and replace(architecture, output_bias=True) != plain)
         or (agent == TABULAR and architecture.history_frames > _MAX_TABLE_HISTORY)
     ):
         raise ValueError("its switches contradict one another")
@@ -231,6 +241,15 @@ class NetworkFile(msgspec.Struct, kw_only=True):
             state["wrapper_state"] = self.wrapper_state.to_state()
         return state | {"weights": self.weights}
 
+    def shareable(self) -> "NetworkFile":
+        """Return a copy without the folders and the private arguments of the run."""
+        task, architecture = self.task and shareable_task(self.task), self.architecture
+        if module := architecture.module:
+            arguments = shareable_arguments(module.arguments, keeps_text=True)
+            architecture = _with_module_arguments(architecture, arguments)
+        settings = shareable_settings(self.settings)
+        return replace(self, task=task, architecture=architecture, settings=settings)
+
     def wrappers_to_apply(self) -> list[str]:
         """The `--wrapper`s that its user must apply: all but a normaliser that it has taken in."""
         names = [name.removeprefix(EXTERNAL) for name in self.task.wrappers] if self.task else []
@@ -239,7 +258,7 @@ class NetworkFile(msgspec.Struct, kw_only=True):
         return names
 
     def _without_arrays(self) -> "NetworkFile":
-        return msgspec.structs.replace(self, weights={}, wrapper_state=None)
+        return replace(self, weights={}, wrapper_state=None)
 
     @classmethod
     def from_state(cls, state: Any, source: str = "the network") -> "NetworkFile":
@@ -297,12 +316,43 @@ def read_network(path: str | Path) -> NetworkFile:
             state = inert_pickle.to_plain(parsed)
     except PickleError as error:
         raise BadInputError(f"the network file {path} {error}") from None
-    return NetworkFile.from_state(state, str(path))
+    return _with_private_arguments(NetworkFile.from_state(state, str(path)), path.parent)
+
+
+def _with_private_arguments(network: NetworkFile, folder: Path) -> NetworkFile:
+    """A file that lies in its run's folder gets back from the config what was withheld from it."""
+    names = [name for name in _ARGUMENTS if any(map(is_withheld, _arguments(network, name)))]
+    if not names or not (folder / CONFIG_NAME).is_file():
+        return network
+    private = read_stored_config(folder / CONFIG_NAME)
+    shared = shareable_settings(private)
+    if any(shared.get(name) != network.settings.get(name) for name in ("env", *names)):
+        return network  # the folder is another run's
+    network.settings |= {name: private[name] for name in names}
+    if task := network.task:
+        arguments = with_values_from(private.get("env_arg", ()), task.arguments)
+        network.task = replace(task, arguments=tuple(arguments))
+    if module := network.architecture.module:
+        own = [*private.get("encoder_arg", ()), *private.get("network_arg", ())]
+        network.architecture = _with_module_arguments(
+            network.architecture, with_values_from(own, module.arguments)
+        )
+    return network
+
+
+def _with_module_arguments(architecture: Architecture, arguments: list[str]) -> Architecture:
+    assert architecture.module is not None
+    return replace(architecture, module=replace(architecture.module, arguments=tuple(arguments)))
+
+
+def _arguments(network: NetworkFile, name: str) -> list[str]:
+    arguments = network.settings.get(name)
+    return [each for each in arguments if isinstance(each, str)] if type(arguments) is list else []
 
 
 def write_network(path: Path, network: NetworkFile) -> None:
-    """Write a network file atomically, with a checksum after the pickle's end."""
-    content = inert_pickle.dumps(network.to_state())
+    """Write a network file atomically, without what is private, and with a checksum at its end."""
+    content = inert_pickle.dumps(network.shareable().to_state())
     write_atomically(path, content + _CHECKSUM_LABEL + _digest(content))
 
 

@@ -10,6 +10,7 @@ import yaml
 
 from glueq.storage import inert_pickle
 from glueq.storage.files import write_atomically
+from glueq.storage.sharing import shareable_settings
 
 FORMAT = "glueq-policies"
 VERSION = 1
@@ -43,7 +44,9 @@ def write_policies(
     """Write a table's greedy and softmax policies, and a summary with their scores."""
     summary: dict[str, Any] = {"format": FORMAT, "version": VERSION, "environment": environment}
     summary |= scores
-    summary["settings"] = {name: value for name, value in settings.items() if value is not None}
+    summary["settings"] = {
+        name: value for name, value in shareable_settings(settings).items() if value is not None
+    }
     policies = {
         "final_policy": greedy_policy(table).astype(np.float32),
         "baseline_policy": softmax_policy(table, settings["softmax_beta"]).astype(np.float32),

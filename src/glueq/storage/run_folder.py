@@ -1,11 +1,8 @@
-"""A run's folder: its name, its lock, its files and its copies of users' code.
-
-`code/LABEL/file.py` is the file that an import path names. If it imports others of its project,
-they are all in `code/LABEL/project/` as well, laid out as they were, under its first label.
-"""
+"""A run's folder: its name, its lock and its files."""
 
 import contextlib
 import datetime
+import hashlib
 import itertools
 import json
 import re
@@ -14,22 +11,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from glueq.common.errors import BadInputError
-from glueq.common.user_code import Source
 from glueq.storage import logs, migrations
 from glueq.storage.checkpoints import CheckpointStore
 from glueq.storage.files import check_version, write_atomically, writing
+from glueq.storage.kept_code import CODE_FOLDER_NAME
 from glueq.storage.locks import LOCK_NAME, Lock
 from glueq.storage.log_record import RecordedLog
 from glueq.storage.logs import CsvLog, LogFile
 from glueq.storage.network_file import BEST_NAME, NetworkFile, read_network, write_network
+from glueq.storage.stored_config import CONFIG_NAME as CONFIG_NAME
 from glueq.storage.stored_config import read_stored_config, write_stored_config
 
-CODE_FOLDER_NAME = "code"
-
-_PROJECT = "project"
-
 VERSION = 2
-CONFIG_NAME = "config.toml"
 RECORD_NAME = "run.json"
 FIRST_NETWORK_NAME = "network_start.pkl"
 EVENTS_NAME = "events.out.tfevents.glueq"
@@ -82,50 +75,6 @@ class RunStore:
         return CsvLog(logs.LogInMemory(), columns)
 
 
-def keep_code(run: Path, sources: Mapping[str, Source]) -> None:
-    """Copy users' source files into the run folder."""
-    for original, copy in _copies(run, sources):
-        with writing(copy):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(copy, original.read_bytes())
-
-
-def kept_file(run: Path, label: str) -> Path | None:
-    """The run folder's copy of the file that an import path named, if it has one."""
-    return next((run / CODE_FOLDER_NAME / label).glob("*.py"), None)
-
-
-def kept_in_project(run: Path, kept: Path) -> Path:
-    """A kept file's twin in `project/`, where it can import its neighbours; or else itself."""
-    twins = (run / CODE_FOLDER_NAME).glob(f"*/{_PROJECT}/**/*.py")
-    return next((twin for twin in sorted(twins) if is_same(twin, kept)), kept)
-
-
-def changed_files(run: Path, sources: Mapping[str, Source]) -> list[Path]:
-    """The users' source files that now differ from the run folder's copies."""
-    pairs = _copies(run, sources)
-    changed = (
-        original for original, copy in pairs if copy.exists() and not is_same(original, copy)
-    )
-    return list(dict.fromkeys(changed))
-
-
-def is_same(one: Path, other: Path) -> bool:
-    """Whether two files have the same lines. Line endings change on the way to another system."""
-    return one.read_bytes().splitlines() == other.read_bytes().splitlines()
-
-
-def _copies(run: Path, sources: Mapping[str, Source]) -> Iterator[tuple[Path, Path]]:
-    """Each file, with the place of its copy."""
-    projects: dict[Path, Path] = {}
-    for label, source in sources.items():
-        folder = run / CODE_FOLDER_NAME / label
-        yield source.file, kept_file(run, label) or folder / source.file.name
-        project = projects.setdefault(source.root, folder / _PROJECT)
-        for file in (source.file, *source.imported) if source.imported else ():
-            yield file, project / file.relative_to(source.root)
-
-
 def holds_run(path: Path) -> bool:
     """Whether the folder has a run of glueq's that can be resumed."""
     return (path / RECORD_NAME).is_file() and (path / CONFIG_NAME).is_file()
@@ -160,8 +109,17 @@ def read_record(path: Path) -> dict[str, Any]:
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         raise BadInputError(f"{path / RECORD_NAME} is missing or damaged") from None
     check_version(path, "run folder", version, VERSION)
+    if record.pop("sha256", None) not in (None, _digest(record)):
+        raise BadInputError(
+            f"{path / RECORD_NAME} has been edited or damaged; put the original back or, to use "
+            "it as it is, delete its line for sha256"
+        )
     del record["version"]
     return migrations.upgrade_record(record, version)
+
+
+def _digest(record: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -237,7 +195,8 @@ class RunFolder(RunStore):
 
     def write_record(self, facts: Mapping[str, Any]) -> None:
         record = {"version": VERSION, **facts}
-        write_atomically(self.path / RECORD_NAME, json.dumps(record, indent=2).encode() + b"\n")
+        text = json.dumps({"sha256": _digest(record), **record}, indent=2)
+        write_atomically(self.path / RECORD_NAME, text.encode() + b"\n")
 
     def write_settings(self, settings: Mapping[str, Any]) -> None:
         """Write `config.toml`, after the other files that describe the run."""

@@ -9,6 +9,7 @@ from glueq.storage import migrations
 from glueq.storage.config_file import read_config, write_config
 from glueq.storage.files import check_version
 
+CONFIG_NAME = "config.toml"
 FORMAT = "glueq-config"
 VERSION = 2
 

@@ -49,6 +49,7 @@ SWEEP_OPTIONS = options_of(SweepSettings)
 
 NOT_IN_A_SWEEP = {
     "resume": "it always goes on with what its --run-dir holds",
+    "use_kept_code": "all its runs must have the same code",
     "config": "its file holds all the settings",
     **dict.fromkeys(("address", "keys", "glue_port", "glue_host"), "each run starts its own roles"),
 }

@@ -16,7 +16,13 @@ from glueq.common.terminal import short_path
 from glueq.config.files import saved_settings
 from glueq.config.options import fold_schedules, pick, read_settings
 from glueq.config.protocols import plays_the_published_game
-from glueq.config.schema import PlaceSettings, ProcessSettings, RunConfig, TaskSettings
+from glueq.config.schema import (
+    CodeSettings,
+    PlaceSettings,
+    ProcessSettings,
+    RunConfig,
+    TaskSettings,
+)
 from glueq.experiment.settings import (
     MAX_EPOCHS,
     EpochOfSteps,
@@ -27,7 +33,8 @@ from glueq.experiment.settings import (
 from glueq.glue.messages import Task
 from glueq.launch import peers, resume
 from glueq.launch.request import Request, make_request, with_absolute_paths
-from glueq.storage import migrations, run_folder
+from glueq.launch.run_code import source_files
+from glueq.storage import kept_code, migrations, run_folder
 from glueq.storage.config_file import read_config
 from glueq.sweeps.config import SweepSettings
 from glueq.sweeps.folder import SweepFolder
@@ -113,7 +120,7 @@ def _plan_run(
     action: Action = "start"
     if run_folder.holds_run(path):
         if not sweep.accept_changed_code:
-            changed = run_folder.changed_files(path, resume.source_files(request.given))
+            changed = kept_code.changed_files(path, source_files(request.given))
         if not changed:
             _check_same_request(run.name, given, folder, retuned)
         action = "redo" if changed else _how_to_go_on(path, request)
@@ -149,7 +156,11 @@ def _last_step(config: RunConfig) -> int | None:
 
 def _how_to_go_on(path: Path, request: Request) -> Action:
     try:
-        return "skip" if resume.plan(path, request.given, True).finished else "resume"
+        return (
+            "skip"
+            if resume.plan(path, request.given, CodeSettings(accept_changed_code=True)).finished
+            else "resume"
+        )
     except BadInputError:
         if request.output.write == "logs":  # it has no checkpoints
             return "redo"

@@ -19,6 +19,7 @@ from glueq.run import Run
 from glueq.storage.logs import LOGS_WITH_METRICS, MAIN_LOGS, metrics_in
 from glueq.storage.network_file import BEST_NAME
 from glueq.storage.run_folder import RunFolder, RunStore, read_record
+from glueq.storage.sharing import shareable_settings
 from glueq.trackers.tracker import BackgroundFeed, Ending, Feed, Point, Receipt, TrackedRun, failure
 
 TRACKERS = {"tensorboard": "TensorBoard", "wandb": "WeightsAndBiases", "mlflow": "MLflow"}
@@ -48,7 +49,9 @@ def tracking(store: RunStore, names: Sequence[str], settings: Mapping[str, Any])
     if store.path is None:
         yield
         return
-    config = {name: value for name, value in settings.items() if value is not None}
+    config = {
+        name: value for name, value in shareable_settings(settings).items() if value is not None
+    }
     run = TrackedRun(store.path.absolute(), config)
     feeds = _open_feeds(run, names)
     background = {name: each for name, each in feeds.items() if isinstance(each, BackgroundFeed)}
