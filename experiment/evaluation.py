@@ -65,8 +65,10 @@ class EvaluationPhase:
             if not self._episode_of_env and not self._has_budget():
                 self._confirm_target()
             playing = self._glue.counters.running[self._env_ids]
-            for row in np.flatnonzero(~playing).tolist():
-                playing[row] = self._begin(self._env_ids.item(row))
+            # A vector environment cannot start one episode alone, so they all start together.
+            if not (self._glue.autoreset and np.count_nonzero(playing)):
+                for row in (~playing).nonzero()[0].tolist():
+                    playing[row] = self._begin(self._env_ids.item(row))
             if np.count_nonzero(playing):
                 self.in_flight = self._glue.begin(self._env_ids[playing])
         return self.in_flight is not None

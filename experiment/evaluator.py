@@ -40,8 +40,8 @@ class Evaluator:
     current: Evaluation | None = None
 
     @property
-    def shares_an_environment(self) -> bool:
-        """Whether environment 0 both trains and evaluates, since there can be no other."""
+    def shares_environments(self) -> bool:
+        """Whether the same environments train and evaluate, since there can be no others."""
         return 0 in self.env_ids
 
     def begin(self, position: Position) -> None:
@@ -52,7 +52,7 @@ class Evaluator:
         agent.message("start_testing")
         if self.records.wrappers:
             self.records.wrappers.begin_evaluation(self.env_ids)
-        if is_held := self.holds_networks and not self.shares_an_environment:
+        if is_held := self.holds_networks and not self.shares_environments:
             snapshot = self._finish_testing(scored)
             agent.message(HOLD_NETWORK)
         self.log.begin_evaluation()

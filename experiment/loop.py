@@ -158,8 +158,8 @@ class Experiment:
     def _train(self) -> bool:
         """Returns False if a limit or a callback stops the run before the epoch's last step."""
         position, stepper = self.position, self._stepper
-        is_evaluated = self._plan.evaluates_after(position.epoch)
-        stepper.begin_epoch(position, is_evaluated and self._evaluator.shares_an_environment)
+        is_alone = self._evaluator.shares_environments and self._settings.num_envs == 1
+        stepper.begin_epoch(position, is_alone and self._plan.evaluates_after(position.epoch))
         while stepper.has_more(position):
             self._between_vector_steps()
             if self._user_callbacks.progress.stopping:
@@ -196,6 +196,8 @@ class Experiment:
 
     def _finish_training(self) -> None:
         epoch = self.position.epoch
+        if self._plan.evaluates_after(epoch):
+            self._make_way_for_evaluation()
         self._glue.agent.message(f"finish_epoch {epoch}")
         if self._wrappers:
             self._wrappers.gather()
@@ -253,11 +255,17 @@ class Experiment:
         has_failed = self._user_callbacks.failure is not None
         return is_new and self._plan.evaluates and not (self.reached_target or has_failed)
 
+    def _make_way_for_evaluation(self) -> None:
+        """Give up the training episodes of any environments that evaluate too."""
+        if self._evaluator.shares_environments:
+            self._stepper.in_flight.clear()
+            if self._glue.counters.running.any():
+                self._glue.counters.running[:] = False
+                self._glue.agent.message("episode_end")
+
     def _evaluate_last_network(self) -> None:
         position, glue = self.position, self._glue
-        if self._evaluator.shares_an_environment and glue.counters.running[0]:
-            glue.abandon(0)
-            glue.agent.message("episode_end")
+        self._make_way_for_evaluation()
         if position.epoch_has_begun:
             glue.agent.message(f"finish_epoch {position.epoch}")
         self._evaluator.begin(position)

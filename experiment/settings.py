@@ -84,7 +84,12 @@ class ScheduleSettings(Settings, frozen=True):
         int, about("frames after which a training episode is truncated; 0 for never", ge=0)
     ] = 108_000
     test_frame_cap: Annotated[
-        int, about("frames after which an evaluation episode is truncated", ge=1)
+        int,
+        about(
+            "frames after which an evaluation episode is truncated; half an epoch by default, "
+            "for an environment that has no time limit and is not Atari",
+            ge=1,
+        ),
     ] = 108_000
     pause: Annotated[float, about("seconds to wait after each evaluation step", ge=0, le=10)] = 0.0
     checkpoint_minutes: Annotated[

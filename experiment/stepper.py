@@ -17,11 +17,14 @@ class VectorStepper:
     The agent and every environment meet the same calls in the same order, however far ahead the
     environments are sent. A vector step that would pass a limit is left for `cut_at_limit`, so up
     to then a run with a limit is the same as a run without one.
+
+    A vector environment steps all of its rows or none. Those that lie beyond the epoch's last step
+    stay in flight, and the agent is given them in the next epoch.
     """
 
     def __init__(self, glue: Glue, plan: Plan, wrappers: SharedWrappers | None = None) -> None:
         self._glue, self._plan, self._wrappers = glue, plan, wrappers
-        self._frame_cap = plan.training_frame_cap
+        self._frame_cap = math.inf if glue.autoreset else plan.training_frame_cap
         self._groups = [np.array(group) for group in plan.environment_groups()]
         self._next_group = 0
         self.in_flight: collections.deque[PendingVectorStep] = collections.deque()
@@ -60,7 +63,11 @@ class VectorStepper:
             step = position.step + sum([pending.steps for pending in in_flight])
             group = groups[self._next_group]
             rows = int(min(len(group), self._last_step - step))
-            if not 0 < rows <= self._step_limit - step:
+            if self._glue.autoreset:
+                rows = len(group) if step < min(self._last_step, self._step_limit) else 0
+            elif rows > self._step_limit - step:
+                return
+            if rows <= 0:
                 return
             if self._wrappers:
                 self._wrappers.before_vector_step(group.tolist())
@@ -80,16 +87,18 @@ class VectorStepper:
         if not self.in_flight:
             return None
         pending = self.in_flight[0]
-        time_steps = self._glue.receive(pending)
-        rows, fitting_rows = len(pending.asked.copies), self._fitting_rows(pending, position)
-        if fitting_rows < rows:
+        self._glue.receive(pending)
+        rows = _rows_within(pending, self._last_step - position.step)
+        if (fitting_rows := self._rows_within_limits(pending, position)) < rows:
             if not self._cuts:
                 return None
-            pending = pending.take(np.arange(fitting_rows))
-            time_steps = self._glue.receive(pending)
+            rows = fitting_rows
         self.in_flight.popleft()
+        if rows < (all_rows := len(pending.asked.copies)):
+            self.in_flight.appendleft(pending.take(np.arange(rows, all_rows)))
+            pending = pending.take(np.arange(rows))
         position.step += pending.steps
-        position.frames += sum(time_steps.frames.tolist())
+        position.frames += sum(self._glue.receive(pending).frames.tolist())
         played = self._glue.finish(pending, self._frame_cap, position.step == self._truncation_step)
         if self._vector_steps_owed:
             self._vector_steps_owed -= 1
@@ -118,14 +127,16 @@ class VectorStepper:
         self._next_group, self._vector_steps_owed = state["next_group"], state["rounds_owed"]
         self.in_flight = collections.deque(map(self._glue.restore_pending, state["in_flight"]))
 
-    def _fitting_rows(self, pending: PendingVectorStep, position: Position) -> int:
-        """How many of a vector step's first rows stay within the limits."""
-        calls = pending.asked.calls
-        rows, steps_left = len(calls), self._step_limit - position.step
-        if pending.steps > steps_left:
-            rows = calls.nonzero()[0].item(int(steps_left) - 1) + 1
+    def _rows_within_limits(self, pending: PendingVectorStep, position: Position) -> int:
+        rows = _rows_within(pending, self._step_limit - position.step)
         if (episodes_left := self._episode_limit - position.episodes) < rows:
             endings = self._glue.ending_rows(pending, self._frame_cap)
             if len(endings) > episodes_left:
                 rows = min(rows, endings[int(episodes_left) - 1] + 1)
         return rows
+
+
+def _rows_within(pending: PendingVectorStep, steps: float) -> int:
+    """How many of a vector step's first rows hold at most that many steps, which is 1 or more."""
+    calls = pending.asked.calls
+    return len(calls) if pending.steps <= steps else calls.nonzero()[0].item(int(steps) - 1) + 1

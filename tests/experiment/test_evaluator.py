@@ -10,6 +10,7 @@ from glueq import progress
 from glueq.experiment import callbacks
 
 from support import TINY_ATARI, outcome, train_in_process
+from toys import Treadmill
 
 SCHEDULE = {"epochs": 3, "steps_per_epoch": 40, "test_length": 30, "num_envs": 2, "test_envs": 2}
 REPLAY = {"replay_start_size": 8, "batch_size": 4, "update_frequency": 2, "max_history": 1000}
@@ -123,3 +124,29 @@ def test_the_progress_line_shows_an_evaluation_and_the_newest_score(monkeypatch,
     at_the_end = [line for line in lines if "80/80 steps" in line]
     assert all("evaluating epoch" in line for line in at_the_end)
     assert any("evaluating epoch 2: 48 steps, 16 episodes over  " + newest in x for x in at_the_end)
+
+
+@pytest.mark.parametrize(
+    ("settings", "frames"),
+    [
+        ({"steps_per_epoch": 10}, 1000),
+        ({"steps_per_epoch": 2400}, 1200),
+        ({"steps_per_epoch": 10, "frame_skip": 3}, 3000),
+        ({"steps_per_epoch": 10, "test_frame_cap": 1500}, 1500),
+    ],
+)
+def test_an_endless_episode_is_truncated_in_proportion_to_the_epoch(capsys, settings, frames):
+    class Still(glueq.Agent):
+        start = step = lambda *_: 0
+
+    run = train_in_process(env=Treadmill, agent=Still, epochs=1, quiet=False, **settings)
+    (result,) = run.results
+    assert (result["reward_per_epoch"], result["capped_episodes"]) == (frames, 1)
+    assert "(1 episode, 1 truncated by --test-frame-cap)" in capsys.readouterr().out
+
+
+def test_an_evaluation_on_the_cliff_costs_at_most_four_epochs_of_steps():
+    run = train_in_process(env="CliffWalking-v1", max_steps=8)
+    (result,), settings = run.results, run.settings
+    assert result["capped_episodes"] == result["num_episodes"] == settings["test_envs"]
+    assert settings["test_envs"] * settings["test_frame_cap"] == 4 * settings["steps_per_epoch"]

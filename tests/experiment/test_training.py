@@ -145,18 +145,6 @@ def test_the_true_last_observation_is_stored_not_the_reset_one(monkeypatch):
     assert next_states == {1}
 
 
-def test_a_test_of_an_endless_environment_stops_at_the_default_cap(capsys):
-    class Still(Dice):
-        def start(self, observation):
-            return 0
-
-    run = train_in_process(
-        env=Treadmill, agent=Still, epochs=1, steps_per_epoch=1, test_length=1, quiet=False
-    )
-    assert (run.results[0]["reward_per_epoch"], run.results[0]["capped_episodes"]) == (108_000, 1)
-    assert "1 truncated by --test-frame-cap" in capsys.readouterr().out
-
-
 def test_never_firing_in_breakout_stops_at_the_cap_and_says_so(capsys):
     settings = {"epochs": 1, "test_length": 1, "action_set": "NOOP,RIGHT", "quiet": False}
     (result,) = train_in_process(**TINY_ATARI | settings, rom="breakout").results

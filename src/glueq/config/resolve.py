@@ -45,6 +45,9 @@ def preset_values(name: str) -> dict[str, Any]:
     return PROTOCOLS.get(values.pop("protocol", ""), {}) | values
 
 
+_LEAST_EVALUATION_STEPS = 1_000  # that an episode may last, however short the epoch
+
+
 def resolve(
     given: Mapping[str, Any],
     inherited: Mapping[str, Any],
@@ -93,12 +96,16 @@ def resolve(
     if not layers["deterministic"] and not layers.is_given("seed"):
         seed = {"seed": secrets.randbelow(2**31)}
         layers.change("deterministic", "--deterministic false draws a seed", seed)
-    if task.single_instance or peer.single_copy:
+    if task.autoreset:
+        _fit_vector_environment(layers, task, peer)
+    if (task.single_instance and not task.num_envs) or peer.single_copy:
         _use_one_environment(layers, task.name if task.single_instance else peer.name)
     if "network_type" in names:
         _read_ram_if_needed(layers, names)
     if agent != FROZEN:
         _fit_schedule(layers)
+        if task.kind != "atari" and not task.has_time_limit:
+            _bound_evaluations(layers)
         _check_learners(layers)
     if agent in AGENTS and AGENTS[agent].settings is DqnSettings:
         _fit_support(layers)
@@ -204,6 +211,41 @@ def _use_one_environment(layers: Layers, subject: str) -> None:
     if layers["single_instance"]:
         cause, reason = "single_instance", "--single-instance allows one environment only"
     layers.change(cause, reason, {"num_envs": 1, "test_envs": 1})
+
+
+def _fit_vector_environment(layers: Layers, task: Task, peer: AgentDescription) -> None:
+    """A vector environment does its own resetting, repeating and spreading over processes."""
+    fixed: dict[str, int] = {"frame_cap": 0, "frame_skip": 1}
+    if task.num_envs:
+        test_envs = min(layers["test_envs"], task.num_envs)
+        fixed |= {"num_envs": task.num_envs, "test_envs": test_envs, "copy_groups": 1}
+    if task.num_envs > 1 and peer.single_copy:
+        raise BadInputError(
+            f"{peer.name} plays one environment, but {task.name} has {task.num_envs}"
+        )
+    for name, value in (fixed | {"env_processes": min(layers["env_processes"], 1)}).items():
+        if layers.is_given(name) and layers[name] != value:
+            raise BadInputError(
+                f"{layers.shown(name)} cannot be: the vector environment {task.name} needs {value}"
+            )
+    layers.values |= fixed
+    layers.sources |= dict.fromkeys(fixed, "follows from the environment")
+
+
+def _bound_evaluations(layers: Layers) -> None:
+    """Keep an evaluation's cost in proportion to the epoch, where an episode may never end."""
+
+    def frame_cap(settings: Mapping[str, Any]) -> int:
+        epoch_steps, frame_skip = settings["steps_per_epoch"], settings.get("frame_skip", 1)
+        frames = max(epoch_steps // 2, _LEAST_EVALUATION_STEPS) * frame_skip
+        return int(min(frames, OPTIONS["test_frame_cap"].default))
+
+    if layers.rank("test_frame_cap") == Rank.DEFAULT:
+        usual = {"steps_per_epoch": OPTIONS["steps_per_epoch"].default} | layers.below(Rank.FILE)
+        layers.lay(Rank.DEFAULT, "follows from the epoch", {"test_frame_cap": frame_cap(usual)})
+        reason = "the length of an epoch bounds an evaluation's episodes"
+        cap = frame_cap(usual | layers.values)
+        layers.change("steps_per_epoch", reason, {"test_frame_cap": cap})
 
 
 def _read_ram_if_needed(layers: Layers, names: Collection[str]) -> None:

@@ -16,6 +16,7 @@ from glueq.glue.messages import (
     AgentCalls,
     AgentReport,
     AgentSetup,
+    Autoreset,
     Call,
     EnvironmentCalls,
     EnvironmentSetup,
@@ -133,6 +134,7 @@ class Glue:
         self.agent = agent
         self.environment = environment
         self._num_envs = 1
+        self.autoreset: Autoreset = ""
         self.counters = Counters(self._num_envs)
         self.has_agent_failed = False  # in the middle of a step, so that it cannot be saved
         self._checks = BatchChecks(UNDECLARED, UNDECLARED)
@@ -142,7 +144,7 @@ class Glue:
         """The first half of RL_init."""
         task = self.environment.init(setup)
         self._checks = BatchChecks(task.observations, task.actions)
-        self._num_envs = 1 + max(setup.copies, default=0)
+        self._num_envs, self.autoreset = 1 + max(setup.copies, default=0), task.autoreset
         return task
 
     def init_agent(self, setup: AgentSetup) -> AgentReport:
@@ -170,11 +172,14 @@ class Glue:
     def begin(self, env_ids: np.ndarray, stepping: np.ndarray | None = None) -> PendingVectorStep:
         """Send the environments their calls. Others may begin or finish before `finish`.
 
-        `stepping` flags the rows that step. Without it, those that are in an episode do.
+        `stepping` flags the rows that step. Without it, those that are in an episode do. Where a
+        reset came with an episode's last step, it is fetched as a start before any row steps again.
         """
         if stepping is None:
             stepping = self.counters.running[env_ids]
         steps = int(np.count_nonzero(stepping))
+        if self.autoreset == "same_step" and steps < len(env_ids):
+            env_ids, stepping, steps = env_ids[~stepping], stepping[~stepping], 0
         actions = take_rows(self.counters.last_actions, env_ids[stepping]) if steps else {}
         asked = EnvironmentCalls(env_ids, stepping, actions)
         return PendingVectorStep(asked, steps, self.environment.begin_step(asked))

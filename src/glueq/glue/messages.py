@@ -69,6 +69,10 @@ class AtariPreprocessing(msgspec.Struct, frozen=True):
     resize_method: str
 
 
+Autoreset: TypeAlias = Literal["", "next_step", "same_step"]
+"""When a vector environment resets a sub-environment whose episode has ended."""
+
+
 class Task(msgspec.Struct, frozen=True):
     """What an environment says about itself: the native form of RL-Glue's task spec."""
 
@@ -84,6 +88,9 @@ class Task(msgspec.Struct, frozen=True):
     text: str | None = None  # a classic environment's own task spec
     watched_wrappers: tuple[str, ...] = ()  # those that may learn, whether named or built in
     left_out: tuple[str, ...] = ()  # the parts of the observation that no network can read
+    has_time_limit: bool = False  # it declares the step at which it truncates an episode
+    autoreset: Autoreset = ""  # with one, the environments of a group can only step all at once
+    num_envs: int = 0  # the size of a `single_instance` that is a vector environment
 
     def left_out_notice(self) -> str:
         """What to tell the user about `left_out`, if anything."""

@@ -16,6 +16,7 @@ from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.common.terminal import counted
 from glueq.config.commands import RecordSettings
+from glueq.experiment.settings import ScheduleSettings
 from glueq.glue.machine import Glue, VectorStep
 from glueq.glue.messages import (
     ACTION_MASK,
@@ -163,7 +164,9 @@ def at_the_keyboard(
     flags: Mapping[str, Any], own: RecordSettings
 ) -> Iterator[tuple[Evaluator, Keyboard]]:
     """Open a window, and start the environment with the keyboard as its agent."""
-    request, stop = make_request({"transport": "in-process", **flags}), StopRequest()
+    # No epoch bounds a person's episodes.
+    defaults = {"transport": "in-process", "test_frame_cap": ScheduleSettings().test_frame_cap}
+    request, stop = make_request({**defaults, **flags}), StopRequest()
     with contextlib.ExitStack() as resources:
         resources.enter_context(stop.on_signals())
         window = resources.enter_context(Window("glueq record: a key begins, Escape ends"))
