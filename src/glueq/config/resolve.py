@@ -243,9 +243,10 @@ def _bound_evaluations(layers: Layers) -> None:
     if layers.rank("test_frame_cap") == Rank.DEFAULT:
         usual = {"steps_per_epoch": OPTIONS["steps_per_epoch"].default} | layers.below(Rank.FILE)
         layers.lay(Rank.DEFAULT, "follows from the epoch", {"test_frame_cap": frame_cap(usual)})
-        reason = "the length of an epoch bounds an evaluation's episodes"
-        cap = frame_cap(usual | layers.values)
-        layers.change("steps_per_epoch", reason, {"test_frame_cap": cap})
+        causes = list(filter(layers.is_given, ("steps_per_epoch", "frame_skip")))
+        if causes:
+            reason = f"an evaluation's episodes are kept in proportion to {layers.shown(*causes)}"
+            layers.change(causes[0], reason, {"test_frame_cap": frame_cap(usual | layers.values)})
 
 
 def _read_ram_if_needed(layers: Layers, names: Collection[str]) -> None:
