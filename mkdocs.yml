@@ -45,6 +45,7 @@ nav:
       - rl-glue.md
   - Environments:
       - environments.md
+      - vector-environments.md
       - atari.md
       - atari-100k.md
       - built-in-environments.md

@@ -235,6 +235,11 @@ def adapter_for(instance: Any, name: str) -> Adapter:
             f"{name} is a multi-agent environment, as PettingZoo's are, and glueq trains one "
             "agent; wrap it as a gymnasium.Env in which your own code plays the other agents"
         )
+    if any(kind.__name__ == "VectorEnv" for kind in type(instance).__mro__):
+        raise BadInputError(
+            f"{name} gave a vector environment, so it must have a parameter num_envs, which "
+            "--num-envs and --test-envs fill; or name the vector environment itself"
+        )
     if isinstance(instance, Environment):  # whatever its other methods are called
         return GlueqAdapter(instance)
     for method, adapter in _ADAPTER_BY_METHOD.items():

@@ -32,13 +32,12 @@ class Factory:
         wrappers: Sequence[Any] = (),
         training_wrappers: Sequence[Any] = (),
     ) -> None:
-        self.name = _name_of(source)
+        self.name = name_of(source)
         self.arguments = tuple(arguments)
-        self.wrapper_names = tuple(map(_name_of, wrappers))
+        self.wrapper_names = tuple(map(name_of, wrappers))
         self._keywords = dict(map(parse_argument, arguments))
-        # Whatever a module draws as it is imported is then the same in every process and run.
+        self._make = load_environment(source)
         with GlobalGenerators.seeded(0).in_force():
-            self._make = _load_environment(source) if isinstance(source, str) else source
             self._wrappers = _load_wrappers(wrappers, "--wrapper")
             self._training_wrappers = _load_wrappers(training_wrappers, "--training-wrapper")
         self.has_training_wrappers = bool(training_wrappers)
@@ -54,7 +53,7 @@ class Factory:
         """Make later instances with a `render_mode`, if they take one. Says whether they do."""
         if self.is_instance or "render_mode" in self._keywords:
             return False
-        mode, parameters = rendering.best_mode(example), _parameters(self._make)
+        mode, parameters = rendering.best_mode(example), parameters_of(self._make)
         passes_it_on = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
         metadata = getattr(example.layers()[-1], "metadata", None)
         is_declared = isinstance(metadata, dict) and bool(metadata.get("render_modes"))
@@ -107,11 +106,18 @@ def _spaces_of(instance: Any) -> list[Any]:
     return [getattr(instance, name, None) for name in ("observation_space", "action_space")]
 
 
-def _name_of(source: Any) -> str:
+def name_of(source: Any) -> str:
     return user_code.short_name(source if isinstance(source, str) else user_code.external(source))
 
 
-def _load_environment(spec: str) -> Any:
+def load_environment(source: Any) -> Any:
+    """The instance, or the maker of instances, that an id or an import path names."""
+    # Whatever a module draws as it is imported is then the same in every process and run.
+    with GlobalGenerators.seeded(0).in_force():
+        return _load_named(source) if isinstance(source, str) else source
+
+
+def _load_named(spec: str) -> Any:
     name = user_code.split_spec(spec)[1]
     if user_code.names_code(spec):
         module = user_code.import_place(spec, "--env", "environment")
@@ -167,7 +173,7 @@ def _make_registered(id_: str, /, **keywords: Any) -> Any:
         ) from None
 
 
-def _parameters(make: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+def parameters_of(make: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(make).parameters
     except (TypeError, ValueError):  # compiled code may not say

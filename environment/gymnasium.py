@@ -142,5 +142,6 @@ class UserEnvironment(VectorEnvironment):
             arguments=self._factory.arguments,
             wrappers=self._factory.wrapper_names,
             watched_wrappers=Wrappers(first.instance).names,
+            has_time_limit=any(type(layer).__name__ == "TimeLimit" for layer in first.layers()),
             single_instance=task.single_instance or self._single_instance,
         )

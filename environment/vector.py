@@ -94,8 +94,8 @@ class VectorEnvironment(BatchEnvironment, abc.ABC):
                 action[name] = column[stepped, ...]
             time_steps.append(simulator.step(action))
             stepped += 1
-        numbers: list[Any]
-        observations, *numbers, infos = zip(*time_steps, strict=True)
+        columns: list[Any] = list(zip(*time_steps, strict=True))
+        observations, *numbers, infos = columns
         reply = TimeSteps(stack_rows(observations), *numbers)
         if any(infos):
             reply.info = _info_columns(infos)

@@ -150,3 +150,9 @@ def test_an_evaluation_on_the_cliff_costs_at_most_four_epochs_of_steps():
     (result,), settings = run.results, run.settings
     assert result["capped_episodes"] == result["num_episodes"] == settings["test_envs"]
     assert settings["test_envs"] * settings["test_frame_cap"] == 4 * settings["steps_per_epoch"]
+
+
+def test_an_environments_own_time_limit_is_played_to_its_end():
+    limited = gymnasium.wrappers.TimeLimit(Treadmill(), 1100)
+    (result,) = train_in_process(env=limited, agent="random", epochs=1, steps_per_epoch=10).results
+    assert (result["reward_per_epoch"], result["capped_episodes"]) == (1100, 0)

@@ -14,6 +14,7 @@ from glueq.environment import checker
 from glueq.environment.checker import Finding, called
 from glueq.environment.factory import Factory
 from glueq.environment.gymnasium import UserEnvironment
+from glueq.environment.gymnasium_vector import vector_environment
 from glueq.glue.messages import AgentDescription, Task
 from glueq.glue.spaces import Leaf, describe, image_layout, leaves
 from glueq.launch.request import Request
@@ -33,6 +34,10 @@ def check_environment(request: Request) -> Iterator[Finding]:
         game = find_rom(request.rom).game
         yield Finding("ok", "task", f"{game} is played by glueq's own Atari environment, as --rom")
         return
+    if vector_environment(named.env, named.env_arg):
+        raise BadInputError(
+            "check-env checks one environment; name the one that the vector environment is made of"
+        )
     factory = Factory(named.env, named.env_arg, named.wrapper)
     environment = UserEnvironment(factory, named.single_instance)
     with contextlib.ExitStack() as resources:

@@ -59,7 +59,10 @@ def make_environment(
         return Atari(rom)
     from glueq.environment.factory import Factory
     from glueq.environment.gymnasium import UserEnvironment
+    from glueq.environment.gymnasium_vector import vector_environment
 
+    if vector := vector_environment(source, arguments, wrappers, single_instance):
+        return vector
     return UserEnvironment(Factory(source, arguments, wrappers), single_instance)
 
 
