@@ -35,12 +35,12 @@ class Factory:
         self.name = name_of(source)
         self.arguments = tuple(arguments)
         self.wrapper_names = tuple(map(name_of, wrappers))
+        self.training_wrapper_names = tuple(map(name_of, training_wrappers))
         self._keywords = dict(map(parse_argument, arguments))
         self._make = load_environment(source)
         with GlobalGenerators.seeded(0).in_force():
             self._wrappers = _load_wrappers(wrappers, "--wrapper")
             self._training_wrappers = _load_wrappers(training_wrappers, "--training-wrapper")
-        self.has_training_wrappers = bool(training_wrappers)
         self.is_instance = is_environment(self._make)
         if not (self.is_instance or callable(self._make)):
             raise BadInputError(f"{self.name} is neither a class nor a function")

@@ -75,7 +75,7 @@ class UserEnvironment(VectorEnvironment):
         settings, task = self._settings, self._task
         trains = env_id < settings.num_envs
         if not self._factory.is_instance and (
-            self._first_needed_seed or (self._factory.has_training_wrappers and not trains)
+            self._first_needed_seed or (self._factory.training_wrapper_names and not trains)
         ):
             self._close_first()
         make = functools.partial(self._make, env_id, trains)
@@ -141,6 +141,7 @@ class UserEnvironment(VectorEnvironment):
             task,
             arguments=self._factory.arguments,
             wrappers=self._factory.wrapper_names,
+            training_wrappers=self._factory.training_wrapper_names,
             watched_wrappers=Wrappers(first.instance).names,
             has_time_limit=any(type(layer).__name__ == "TimeLimit" for layer in first.layers()),
             single_instance=task.single_instance or self._single_instance,

@@ -149,7 +149,8 @@ def steps_outside(stored: NetworkFile) -> list[str]:
     """What the graph's user must do to observations, in order."""
     task, architecture, steps = stored.task, stored.architecture, []
     if wrappers := stored.wrappers_to_apply():
-        steps.append(f"wrap the environment in {', '.join(wrappers)}")
+        inner = "the game, once it is preprocessed," if task and task.applied else "the environment"
+        steps.append(f"wrap {inner} in {', '.join(wrappers)}")
     if compatibility.normaliser_state(stored):
         steps.append(f"leave out {NORMALISER}, whose statistics are in the graph")
     view = msgspec.to_builtins(task.applied) if task else stored.settings

@@ -5,7 +5,7 @@ The names in `__all__` are the public API. Every submodule is private.
 
 from typing import TYPE_CHECKING
 
-from glueq.api import load_module, load_network, load_policy, plot, report, train
+from glueq.api import load_module, load_network, load_policy, make_env, plot, report, train
 from glueq.client import PolicyClient
 from glueq.common.interfaces import Agent, Callback, Environment
 from glueq.run import Run
@@ -23,6 +23,7 @@ __all__ = [
     "load_module",
     "load_network",
     "load_policy",
+    "make_env",
     "plot",
     "report",
     "train",

@@ -9,6 +9,7 @@ from glueq.common.interfaces import Callback, Progress
 from glueq.run import Run
 
 if TYPE_CHECKING:
+    import gymnasium
     from matplotlib.figure import Figure
 
     from glueq.agent.deploy.api import Network, Policy
@@ -34,6 +35,20 @@ def train(*, callbacks: Callback | Sequence[Callback] = (), **settings: Any) -> 
     from glueq.launch.training import train_from_python
 
     return train_from_python(settings, callbacks)
+
+
+def make_env(game: str, **settings: Any) -> "gymnasium.Env[Any, Any]":
+    """Make an Atari game as `train(rom=game)` plays it, as a Gymnasium environment.
+
+    Its observations are single preprocessed frames, which `load_policy` takes. An episode is a
+    whole game, a reward is the points won, and `info` has the `lives`. `render()` gives the screen.
+
+    The keywords are `preset`, `protocol`, `test_frame_cap`, at which an episode is truncated, and
+    the Atari settings, such as `action_set`.
+    """
+    from glueq.launch.games import make_game
+
+    return make_game(game, settings)
 
 
 def load_network(

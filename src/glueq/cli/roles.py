@@ -14,12 +14,11 @@ from glueq.common.settings import names_in
 from glueq.common.stopping import StopRequest
 from glueq.common.terminal import say
 from glueq.config.options import OPTIONS, SCHEDULE_FLAGS, pick
-from glueq.config.schema import AGENT_CODE, PlaceSettings, RunSettings, TaskSettings
+from glueq.config.schema import AGENT_CODE, WRAPPERS, PlaceSettings, RunSettings, TaskSettings
 from glueq.environment.settings import AtariSettings
 from glueq.glue.classic.connection import listening_address
 from glueq.glue.classic.listener import Listener
 from glueq.glue.classic.remote import relay
-from glueq.glue.roles import BatchEnvironment
 from glueq.glue.zmq import sockets
 from glueq.launch.processes import Launcher
 from glueq.launch.roles import adopt_registration, make_agent, make_environment, serve_role
@@ -54,7 +53,7 @@ def agent_command(arguments: Sequence[str]) -> int:
     return serve_role("agent", lambda: make_agent(flags), place, stop, launcher is not None)
 
 
-_ENVIRONMENT_FLAGS = ("address", "keys", "rom", "env", "env_arg", "wrapper", "single_instance")
+_ENVIRONMENT_FLAGS = ("address", "keys", "rom", "env", "env_arg", *WRAPPERS, "single_instance")
 _CLASSIC_ENVIRONMENT_FLAGS = (
     *CLASSIC_PLACE,
     "protocol",
@@ -83,12 +82,18 @@ def environment_command(arguments: Sequence[str]) -> int:
         raise BadInputError("--rom and --env both name the environment; choose one")
     if launcher and launcher.handover.registration:
         adopt_registration(launcher.handover.registration)
-    named_game = None if launcher else _game_named_by(flags)
+    required = {} if launcher else _game_named_by(flags)
+    env, rom = ("", required.pop("rom")) if required else (task.env, rom)
     return serve_role(
         "environment",
-        lambda: (
-            named_game
-            or make_environment(task.env, rom, task.env_arg, task.wrapper, task.single_instance)
+        lambda: make_environment(
+            env,
+            rom,
+            task.env_arg,
+            task.wrapper,
+            task.single_instance,
+            task.training_wrapper,
+            required,
         ),
         PlaceSettings.take_from(flags),
         stop,
@@ -103,17 +108,12 @@ def _attach(arguments: Sequence[str]) -> tuple[StopRequest, Launcher | None, lis
     return stop, launcher, [*arguments, *(launcher.handover.flags if launcher else ())]
 
 
-def _game_named_by(flags: Mapping[str, Any]) -> BatchEnvironment | None:
-    """Atari, if `--env` is a game's name or id. A launcher has settled that already."""
+def _game_named_by(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Atari's settings, if `--env` names a game. A launcher has settled that already."""
     from glueq.launch.request import make_request
 
     request = make_request(pick(flags, ("env", "env_arg", "wrapper")) if flags.get("env") else {})
-    if not request.rom:
-        return None
-    from glueq.environment.atari import Atari
-
-    required = request.named
-    return Atari(required.pop("rom"), required)
+    return request.named if request.rom else {}
 
 
 def experiment_command(arguments: Sequence[str]) -> int:

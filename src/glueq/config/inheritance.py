@@ -143,6 +143,9 @@ def environment_of(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, 
         raise BadInputError(
             f"the network was trained behind wrappers; pass {flags}, or --waive-wrappers"
         )
+    if task.training_wrappers and "nn_file" in given and not given.get("training_wrapper"):
+        names = " and ".join(name.removeprefix(EXTERNAL) for name in task.training_wrappers)
+        logger.info(f"the network's --training-wrapper, {names:.200}, is left out of this run")
     if "rom" in given:
         return {}
     is_atari = task.kind == "atari" and bool(task.action_codes)

@@ -45,7 +45,7 @@ _ATARI_100K_SCHEDULE = {
     "test_envs": 10,
 }
 _NOT_IN_ATARI_100K = (
-    *("game_mode", "difficulty", "wrapper", "max_episodes", "max_minutes"),
+    *("game_mode", "difficulty", "max_episodes", "max_minutes"),
     *("nn_file", "transfer_from", "demonstrations", "guide"),
 )
 

@@ -66,6 +66,9 @@ class TaskSettings(Settings, frozen=True):
     wrapper: Annotated[
         list[str], about("file.py:Name or module:Name, called on each instance; repeatable")
     ] = []
+    training_wrapper: Annotated[
+        list[str], about("a --wrapper that evaluations go without; repeatable")
+    ] = []
     waive_wrappers: Annotated[bool, about("use a network without those it was trained behind")] = (
         False
     )
@@ -78,6 +81,9 @@ class TaskSettings(Settings, frozen=True):
     ] = "auto"
     agent_arg: Annotated[list[str], about("KEY=VALUE for your own agent; repeatable")] = []
 
+
+WRAPPERS = ("wrapper", "training_wrapper")
+"""The settings that list the import paths of wrappers."""
 
 AGENT_CODE = ("agent", *PARTS)
 """The settings whose import paths the agent's process loads."""

@@ -91,6 +91,7 @@ class Task(msgspec.Struct, frozen=True):
     has_time_limit: bool = False  # it declares the step at which it truncates an episode
     autoreset: Autoreset = ""  # with one, the environments of a group can only step all at once
     num_envs: int = 0  # the size of a `single_instance` that is a vector environment
+    training_wrappers: tuple[str, ...] = ()  # each --training-wrapper
 
     def left_out_notice(self) -> str:
         """What to tell the user about `left_out`, if anything."""

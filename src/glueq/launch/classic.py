@@ -16,7 +16,7 @@ from glueq.common.settings import flag, names_in
 from glueq.common.stopping import StopRequest
 from glueq.common.user_code import names_code
 from glueq.config.options import OPTIONS
-from glueq.config.schema import PlaceSettings
+from glueq.config.schema import WRAPPERS, PlaceSettings
 from glueq.experiment.classic import ClassicExperiment, ClassicRecords
 from glueq.experiment.progress import Position
 from glueq.experiment.settings import LimitSettings
@@ -41,7 +41,7 @@ from glueq.storage.network_file import NetworkFile, read_network, write_network
 
 _FAR_AGENT = AgentDescription(CLASSIC, single_copy=True, classic=True)
 _PARALLEL_SETTINGS = ("num_envs", "copy_groups", "test_envs", "env_processes", "process_per_copy")
-_ENVIRONMENT_SETTINGS = ("rom", "env_arg", "wrapper")
+_ENVIRONMENT_SETTINGS = ("rom", "env_arg", *WRAPPERS)
 _NATIVE_SCHEDULE = (
     *("episodes_per_epoch", "test_episodes", "test_every", "test_after"),
     *("save_every", "save_after", *names_in(LimitSettings)),
@@ -75,6 +75,11 @@ def classic_request(flags: Mapping[str, Any], has_environment: bool = False) -> 
 def run_environment(flags: Mapping[str, Any], stop: StopRequest) -> None:
     """Serve our environment to a classic glue, until that ends."""
     request = classic_request(flags, has_environment=True)
+    if request.task.training_wrapper:
+        raise BadInputError(
+            "--training-wrapper cannot be left out of evaluations under a classic glue, which does "
+            "not announce them; pass it as --wrapper"
+        )
     environment = local_environment(request)
 
     def setup_for(raw_task: Task) -> EnvironmentSetup:

@@ -15,7 +15,7 @@ from glueq.common.settings import flag
 from glueq.common.stopping import StopRequest
 from glueq.common.terminal import command_line
 from glueq.common.user_code import names_code
-from glueq.config.schema import AGENT_CODE
+from glueq.config.schema import AGENT_CODE, WRAPPERS
 from glueq.glue.classic.connection import listening_address
 from glueq.glue.classic.listener import Listener
 from glueq.glue.classic.remote import ClassicAgent, ClassicEnvironment
@@ -41,7 +41,7 @@ def remote_peers(request: Request) -> dict[RoleName, int]:
     if request.processes.transport == "zeromq":
         if not request.objects.keys() & set(AGENT_CODE):
             peers["agent"] = 1
-        if not request.objects.keys() & {"env", "wrapper"}:
+        if not request.objects.keys() & {"env", *WRAPPERS}:
             peers["environment"] = request.processes.env_processes or _spread(request)
     return {name: count for name, count in peers.items() if name not in classic_peers(request)}
 
@@ -62,11 +62,8 @@ def start_roles(
     common += [f"--keys={keys}"] if keys else []
     environment = [f"--rom={request.rom}"]
     if task.env:
-        environment = [
-            f"--env={task.env}",
-            f"--single-instance={task.single_instance}",
-            *(f"--wrapper={wrapper}" for wrapper in task.wrapper),
-        ]
+        environment = [f"--env={task.env}", f"--single-instance={task.single_instance}"]
+    wrappers = [f"{flag(name)}={spec}" for name in WRAPPERS for spec in getattr(task, name)]
     peers = remote_peers(request)
     if "agent" in peers:
         specs = {"agent": task.agent, **user_parts_in(request.agent_code)}
@@ -76,7 +73,8 @@ def start_roles(
     flags = [f"--env-arg={each}" for each in task.env_arg]
     handover = Handover(flags, import_path, registration_as_json(task.env) or "")
     for _ in range(peers.get("environment", 0)):
-        children.start("environment", [*common, *environment], bool(task.env), handover)
+        runs_user_code = bool(task.env or wrappers)
+        children.start("environment", [*common, *environment, *wrappers], runs_user_code, handover)
 
 
 def local_environment(request: Request) -> BatchEnvironment:
@@ -88,6 +86,7 @@ def local_environment(request: Request) -> BatchEnvironment:
         task.env_arg,
         objects.get("wrapper", task.wrapper),
         task.single_instance,
+        objects.get("training_wrapper", task.training_wrapper),
     )
 
 

@@ -24,6 +24,7 @@ from glueq.config.options import fold_schedules, pick, read_settings
 from glueq.config.resolve import preset_values, resolve
 from glueq.config.schema import (
     AGENT_CODE,
+    WRAPPERS,
     CodeSettings,
     PlaceSettings,
     ProcessSettings,
@@ -196,7 +197,7 @@ def request_to_play(path: Path, flags: Mapping[str, Any], test_envs: int) -> Req
 def _only_here(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings whose code no other process can load, so that their role must run in this."""
     found = {}
-    for name in ("env", "wrapper", *AGENT_CODE):
+    for name in ("env", *WRAPPERS, *AGENT_CODE):
         given = settings.get(name) or []
         specs = [given] if isinstance(given, str) else given
         if any(user_code.split_spec(spec)[0] == "__main__" for spec in specs):
@@ -216,10 +217,11 @@ def _start_from_network(
     implied = _take_atari_id(given) if task is None or task.kind == "atari" else {}
     if path.is_dir() and run_folder.holds_run(path) and not {"env", "rom"} & given.keys():
         # The user named this folder, so its import paths may be loaded.
-        own = pick(saved_settings(path), ("env", "wrapper", "single_instance"))
-        if given.get("waive_wrappers"):
-            own.pop("wrapper", None)
-        if own.get("env") and not own["env"].startswith(user_code.EXTERNAL):
+        saved, wrappers = saved_settings(path), WRAPPERS if "nn_file" in given else ["wrapper"]
+        own = pick(saved, ("env", "single_instance")) if saved.get("env") else {}
+        if not given.get("waive_wrappers"):
+            own |= pick(saved, filter(saved.get, wrappers))
+        if own and not own.get("env", "").startswith(user_code.EXTERNAL):
             given |= with_checked_code(path, own, code) | given
     module = network.architecture.module
     if module and module.setting not in given and path.is_dir() and run_folder.holds_run(path):
@@ -251,8 +253,8 @@ def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
     for name in ("env", *AGENT_CODE):
         if name in given:
             given[name] = anchored(given[name])
-    if "wrapper" in given:
-        given["wrapper"] = [anchored(spec) for spec in given["wrapper"]]
+    for name in given.keys() & WRAPPERS:
+        given[name] = [anchored(spec) for spec in given[name]]
     return given
 
 
@@ -260,8 +262,8 @@ def _checked(request: Request) -> Request:
     given, task = request.given, request.task
     if task.env and given.get("rom") and not request.resumed:
         raise BadInputError("--rom and --env both name the environment; choose one")
-    if not task.env and (task.env_arg or task.wrapper) and not request.place.address:
-        raise BadInputError("--env-arg and --wrapper need --env")
+    if not task.env and task.env_arg and not request.place.address:
+        raise BadInputError("--env-arg needs --env")
     has_one_env = task.single_instance or user_code.names_code(task.agent)
     if request.processes.process_per_copy and not has_one_env:
         num_envs, test_envs, _ = request.likely_counts()
@@ -270,7 +272,8 @@ def _checked(request: Request) -> Request:
         request = request.with_settings(
             num_envs=num_envs, test_envs=test_envs, env_processes=processes
         )
-    in_process = request.processes.transport == "in-process" or "env" in request.objects
+    has_objects = not request.objects.keys().isdisjoint(("env", *WRAPPERS))
+    in_process = request.processes.transport == "in-process" or has_objects
     if request.processes.env_processes > 1 and in_process:
         raise BadInputError(
             "several environment processes need --transport zeromq, and an import path in place of "
@@ -284,8 +287,8 @@ def _checked(request: Request) -> Request:
 def check_classic_peers(request: Request) -> None:
     """Refuse what a classic client, which is one environment or plays in one, cannot do."""
     task = request.task
-    if task.env == CLASSIC and (task.env_arg or task.wrapper):
-        raise BadInputError("--env-arg and --wrapper cannot reach the client of --env classic")
+    if task.env == CLASSIC and (task.env_arg or task.wrapper or task.training_wrapper):
+        raise BadInputError("--env-arg and wrappers cannot reach the client of --env classic")
     for name in ("num_envs", "test_envs", "env_processes"):
         if request.given.get(name, 1) > 1:
             raise BadInputError(
@@ -305,7 +308,11 @@ def _take_atari_id(given: dict[str, Any]) -> dict[str, Any]:
     if settings is None or given.get("wrapper"):
         logger.warning(
             f"{given['env']} is played as Gymnasium makes it, without glueq's Atari preprocessing, "
-            f"which cannot take that {'--env-arg' if settings is None else '--wrapper'}"
+            + (
+                "which cannot take that --env-arg"
+                if settings is None
+                else f"since it has a --wrapper; --rom {named.game} wraps the preprocessed game"
+            )
         )
         return {}
     for name, value in read_settings(settings, "--env-arg").items():

@@ -16,7 +16,7 @@ from glueq.config.files import checked_stored, saved_settings, with_whole_recipe
 from glueq.config.inheritance import game_of_folder
 from glueq.config.options import OPTIONS, pick
 from glueq.config.resolve import epochs_for_limits, preset_epochs
-from glueq.config.schema import AGENT_CODE, CodeSettings, PlaceSettings, ProcessSettings
+from glueq.config.schema import AGENT_CODE, WRAPPERS, CodeSettings, PlaceSettings, ProcessSettings
 from glueq.experiment.settings import LimitSettings, ScheduleSettings
 from glueq.launch.run_code import with_checked_code
 from glueq.storage import run_folder
@@ -31,7 +31,7 @@ CHANGEABLE = {
     *names_in(ComputeSettings, ProcessSettings),
     "rom",  # it has many spellings, so the environment's answer is compared instead
 }
-_CODE_SETTINGS = ("env", "wrapper", *AGENT_CODE)
+_CODE_SETTINGS = ("env", *WRAPPERS, *AGENT_CODE)
 
 
 @dataclasses.dataclass

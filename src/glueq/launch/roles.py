@@ -49,21 +49,31 @@ def make_environment(
     arguments: Sequence[str] = (),
     wrappers: Sequence[Any] = (),
     single_instance: bool = False,
+    training_wrappers: Sequence[Any] = (),
+    required: Mapping[str, Any] = {},
 ) -> BatchEnvironment:
-    """From an id, a SPEC or a Python object; Atari's `rom` if `source` is empty."""
+    """From an id, a SPEC or a Python object; Atari's `rom` if `source` is empty.
+
+    `required` has the Atari settings that the game's id stands for.
+    """
     if isinstance(source, str) and source == CLASSIC:
         raise _no_process_of_ours("--env")
     if isinstance(source, str) and not source:
+        if wrappers or training_wrappers:
+            from glueq.environment.atari_env import WrappedAtari
+
+            return WrappedAtari(rom, required, wrappers, training_wrappers)
         from glueq.environment.atari import Atari
 
-        return Atari(rom)
+        return Atari(rom, required)
     from glueq.environment.factory import Factory
     from glueq.environment.gymnasium import UserEnvironment
     from glueq.environment.gymnasium_vector import vector_environment
 
-    if vector := vector_environment(source, arguments, wrappers, single_instance):
+    every_wrapper = [*wrappers, *training_wrappers]
+    if vector := vector_environment(source, arguments, every_wrapper, single_instance):
         return vector
-    return UserEnvironment(Factory(source, arguments, wrappers), single_instance)
+    return UserEnvironment(Factory(source, arguments, wrappers, training_wrappers), single_instance)
 
 
 def _no_process_of_ours(flag: str) -> BadInputError:

@@ -9,7 +9,7 @@ from glueq.common import user_code
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.common.user_code import Source, source_file, source_of
-from glueq.config.schema import AGENT_CODE, CodeSettings
+from glueq.config.schema import AGENT_CODE, WRAPPERS, CodeSettings
 from glueq.storage import kept_code, run_folder
 from glueq.storage.kept_code import CODE_FOLDER_NAME
 
@@ -57,8 +57,8 @@ def with_kept_code(path: Path, settings: Mapping[str, Any], always: bool = False
             file = moved or kept_code.kept_in_project(path, kept)
             specs[label] = f"{file.absolute()}:{name}"
     located = dict(settings) | {name: specs[name] for name in ("env", *AGENT_CODE) if name in specs}
-    if "wrapper" in settings:
-        located["wrapper"] = [spec for label, spec in specs.items() if label.startswith("wrapper")]
+    for name in settings.keys() & WRAPPERS:
+        located[name] = [spec for label, spec in specs.items() if label.startswith(name)]
     return located
 
 
@@ -82,5 +82,7 @@ def _moved_file(run: Path, place: str, kept: Path) -> Path | None:
 
 
 def _specs(settings: Mapping[str, Any]) -> dict[str, str]:
-    wrappers = {f"wrapper{n}": spec for n, spec in enumerate(settings.get("wrapper", []), 1)}
+    wrappers = {
+        f"{name}{n}": spec for name in WRAPPERS for n, spec in enumerate(settings.get(name, []), 1)
+    }
     return {name: settings[name] for name in ("env", *AGENT_CODE) if settings.get(name)} | wrappers

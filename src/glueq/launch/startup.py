@@ -58,6 +58,14 @@ def start(
     task = glue.init_environment(config.environment_setup(env_ids, renders, agent.classic))
     config = config.with_rom(task.name if task.action_codes else "")  # the old ALE names no game
 
+    schedule = config.to_settings()
+    evaluates = not training or schedule.get("test_length") or schedule.get("test_episodes")
+    if task.training_wrappers and evaluates and 0 in test_env_ids:
+        raise BadInputError(
+            "--training-wrapper cannot be left out of evaluations, since this run's only "
+            "environment both trains and evaluates; pass it as --wrapper, or --test-length 0"
+        )
+
     earlier = request.resumed.record if request.resumed else {}
     if task.action_codes and earlier.get("environment", task.name) != task.name:
         raise BadInputError(

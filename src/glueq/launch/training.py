@@ -19,7 +19,7 @@ from glueq.common.notices import logger
 from glueq.common.stopping import StopRequest
 from glueq.common.terminal import command_line
 from glueq.config.options import read_settings
-from glueq.config.schema import AGENT_CODE
+from glueq.config.schema import AGENT_CODE, WRAPPERS
 from glueq.experiment.callbacks import Callbacks, UserCallbacks
 from glueq.experiment.checkpointing import newest_sound_checkpoint
 from glueq.experiment.loop import Experiment
@@ -312,8 +312,9 @@ def _set_objects_aside(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dic
     for name in ("env", *AGENT_CODE):
         if not isinstance(keywords.get(name), str | None):
             objects[name], specs[name] = keywords[name], spec_of(keywords[name])
-    wrappers = keywords.get("wrapper") or []
-    wrappers = list(wrappers) if isinstance(wrappers, list | tuple) else [wrappers]
-    if not all(isinstance(each, str) for each in wrappers):
-        objects["wrapper"], specs["wrapper"] = wrappers, [spec_of(each) for each in wrappers]
+    for name in WRAPPERS:
+        wrappers = keywords.get(name) or []
+        wrappers = list(wrappers) if isinstance(wrappers, list | tuple) else [wrappers]
+        if not all(isinstance(each, str) for each in wrappers):
+            objects[name], specs[name] = wrappers, [spec_of(each) for each in wrappers]
     return objects, specs
