@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 
@@ -63,6 +64,8 @@ class CudaGraph:
     def _capture(self, graph: torch.cuda.CUDAGraph) -> None:
         own, *sides = self._streams
         try:
+            for stream in self._streams:
+                _free_workspace(stream)
             # What the user's other threads do on the GPU meanwhile is no concern of this capture.
             with (
                 torch.cuda.stream(own),  # a failed capture would leave it current
@@ -101,13 +104,29 @@ class CudaGraph:
 
 
 def _free_stream(device: torch.device, priority: int = 0) -> torch.cuda.Stream | None:
-    """The same few again and again, since a side stream keeps its workspace."""
+    """The same few again and again, since a side stream keeps its workspace until its next use."""
     pool = [torch.cuda.Stream(device, priority) for _ in range(_STREAMS_PER_GPU)]
     for _ in range(2):
         if free := [stream for stream in pool if stream not in _graph_of_stream]:
             return max(free, key=lambda stream: stream.stream_id)  # users' code gets the lowest
         gc.collect()  # the graphs of runs that have ended
     return None
+
+
+def _free_workspace(stream: torch.cuda.Stream) -> None:
+    """Make the next capture on this stream take cuBLAS's workspace from its graph's own pool.
+
+    `torch.compile(mode="reduce-overhead")` frees every stream's workspace, but memory in a pool
+    lasts as long as the graph. Dropping a graph frees only its own stream's, which leaves alone the
+    graphs that the user has captured.
+    """
+    with (
+        warnings.catch_warnings(action="ignore"),  # torch warns that the graph is empty
+        torch.cuda.stream(stream),
+        _without_garbage_collection(),
+        torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream, capture_error_mode="thread_local"),
+    ):
+        pass
 
 
 @contextlib.contextmanager

@@ -71,6 +71,8 @@ class PretendGpus(TorchFunctionMode):
         }
         for name, replacement in replacements.items():
             monkeypatch.setattr(torch.cuda, name, replacement)
+        clear = self.streams.workspaces.clear
+        monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", clear, raising=False)
         monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
         monkeypatch.setattr(torch.version, "cuda", "13.0")
         monkeypatch.setattr(torch, "autocast", lambda _, *a, **k: real_autocast("cpu", *a, **k))

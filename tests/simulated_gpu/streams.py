@@ -35,14 +35,19 @@ class Stream:
 
 
 class Graph:
-    """Like torch's, it uses its stream's cuBLAS workspace, and frees that when it is dropped."""
+    """Like torch's, it uses its streams' cuBLAS workspaces, and frees its own stream's when dropped.
+
+    A workspace that is made during the capture lies in the graph's pool, and lasts as long as it.
+    """
 
     def __init__(self, streams):
         self._streams = streams
-        self.stream = self.recording = self.workspace = None
+        self.stream = self.recording = None
+        self.borrowed = {}  # the workspaces from before the capture
 
     def replay(self):
-        if self.workspace is not self._streams.workspaces.get(self.stream):
+        workspaces = self._streams.workspaces
+        if any(workspaces.get(stream) is not each for stream, each in self.borrowed.items()):
             raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
         self.recording.replay()
 
@@ -58,8 +63,8 @@ def _as_class(make):
 class Streams:
     def __init__(self):
         self.current_gpu = 0
-        self.captured_on = []  # a stream for each graph
-        self.workspaces = {}
+        self.captured_on = []  # a stream for each graph that is not empty
+        self.workspaces, self._earlier_workspaces = {}, {}
         self._captured = {}
         self._current = [Stream(self._captured, gpu, None) for gpu in (0, 1)]
         self._pools = collections.defaultdict(lambda: itertools.cycle(range(POOL_SIZE)))
@@ -84,9 +89,13 @@ class Streams:
 
     def recording_on(self, gpu):
         """A real capture would miss, without a word, what is launched on any other stream."""
+        stream = self._current[gpu]
+        self.workspaces.setdefault(stream, object())
         if self._capture is None:
             return None
-        assert self._current[gpu] in self._captured, "the capture misses this work"
+        assert stream in self._captured, "the capture misses this work"
+        if stream in self._earlier_workspaces:
+            self._capture.borrowed[stream] = self._earlier_workspaces[stream]
         return self._capture.recording
 
     def _new_stream(self, device=None, priority=0):
@@ -123,13 +132,14 @@ class Streams:
     @contextlib.contextmanager
     def _capturing(self, graph, stream=None, capture_error_mode="global"):
         graph.stream = stream = stream or self._shared_capture_stream
-        graph.workspace = self.workspaces.setdefault(stream, object())
+        self._earlier_workspaces = dict(self.workspaces)
         graph.recording = Recording(functools.partial(self._steps_before, stream.gpu))
         self._capture, self._captured[stream] = graph, frozenset()
         before, self._current[stream.gpu] = self._current[stream.gpu], stream
         try:
             with graph.recording:
                 yield
+            has_work = bool(self._captured[stream])
             assert all(each <= self._captured[stream] for each in self._captured.values()), (
                 "unjoined"
             )
@@ -139,4 +149,5 @@ class Streams:
             if graph.recording.is_spoilt:  # and its stream stays current
                 raise torch.AcceleratorError("CUDA error: failed due to a previous error")
             self._current[stream.gpu] = before
-        self.captured_on.append(stream)
+        if has_work:
+            self.captured_on.append(stream)

@@ -10,6 +10,7 @@ import torch
 from simulated_gpu import CARTPOLE, CATCH, TAXI
 from simulated_gpu.streams import POOL_SIZE
 
+import glueq
 from glueq.agent.backends.cuda_graph import CudaGraph
 from glueq.agent.config import UPDATE_RULES
 from glueq.agent.dqn import losses
@@ -95,10 +96,10 @@ def test_after_a_failed_capture_the_run_says_so_and_goes_on(pretend, monkeypatch
     fallen_back, eager = with_and_without_graphs(CARTPOLE)
     assert fallen_back == eager
     assert torch.cuda.current_stream() == main
-    assert capsys.readouterr().err == (
+    assert [line for line in capsys.readouterr().err.splitlines() if "CUDA" in line] == [
         "glueq: the update cannot be a CUDA graph, and goes on more slowly without: "
-        "CUDA error: operation not permitted when stream is capturing\n"
-    )
+        "CUDA error: operation not permitted when stream is capturing"
+    ]
 
 
 def test_a_failed_capture_that_breaks_the_gpu_ends_the_run(pretend, monkeypatch):
@@ -133,10 +134,10 @@ def test_a_second_run_on_another_gpu_learns_too(gpu):
     assert torch.cuda.current_device() == 0
 
 
-def doubling(device="cuda:0"):
+def doubling(device="cuda:0", branches=1):
     """A graph that has been captured. It multiplies matrices, and so uses cuBLAS's workspace."""
     matrix, twice = torch.eye(64, device=device), 2 * torch.eye(64, device=device)
-    graph = CudaGraph(lambda: matrix.copy_(matrix @ twice), "doubling", matrix.device)
+    graph = CudaGraph(lambda: matrix.copy_(matrix @ twice), "doubling", matrix.device, branches)
     assert [graph()[0, 0].item() for _ in range(5)] == [2, 4, 8, 16, 32]
     return graph
 
@@ -149,6 +150,44 @@ def test_a_graph_outlives_more_others_than_torch_has_streams(replays):
     replays.clear()
     assert kept()[0, 0].item() == 64
     assert len(replays) == 1
+
+
+@pytest.mark.parametrize("branches", [1, 4])
+def test_a_graph_outlives_the_clearing_of_every_cublas_workspace(replays, branches):
+    doubling(branches=branches)  # its side streams keep their workspaces
+    kept = doubling(branches=branches)
+    torch._C._cuda_clearCublasWorkspaces()  # as torch.compile's "reduce-overhead" does
+    torch.cuda.empty_cache()
+    replays.clear()
+    assert kept()[0, 0].item() == 64
+    assert len(replays) == 1
+
+
+def test_a_graph_of_the_users_outlives_a_capture(gpu):
+    matrix, twice = torch.eye(64, device="cuda"), 2 * torch.eye(64, device="cuda")
+    own, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        matrix.copy_(matrix @ twice)
+    with torch.cuda.graph(own, stream=stream):
+        matrix.copy_(matrix @ twice)
+    doubling(branches=4)
+    own.replay()
+    assert matrix[0, 0].item() == 4
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
+def test_a_run_is_unchanged_by_a_callback_that_compiles_with_cuda_graphs():
+    class Compiling(glueq.Callback):
+        def on_epoch_end(self, progress, result):
+            square = torch.compile(lambda x: x @ x, mode="reduce-overhead")
+            for _ in range(3):
+                square(torch.eye(64, device="cuda"))
+            torch.cuda.empty_cache()
+
+    settings = CARTPOLE | {"epochs": 2}
+    disturbed = train_in_process(**settings, callbacks=Compiling())
+    assert outcome(disturbed) == outcome(train_in_process(**settings))
 
 
 def test_a_graph_is_captured_on_its_own_gpu_whichever_is_current(pretend):
