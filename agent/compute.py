@@ -14,7 +14,8 @@ import torch
 from glueq.agent.backends.distributed import torchrun
 from glueq.agent.backends.native import kernels as native
 from glueq.agent.config import ComputeSettings
-from glueq.agent.resources import usable_cores
+from glueq.agent.openmp import without_spinning
+from glueq.agent.resources import allowed_threads, usable_cores
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS, Architecture
@@ -182,7 +183,8 @@ class Compute:
         _keep_freed_memory()
         torch.set_num_threads(self.torch_threads)
         try:
-            with self.exact():
+            has_team = self.torch_threads > 1
+            with self.exact(), without_spinning() if has_team else contextlib.nullcontext():
                 yield
         finally:
             torch.set_num_threads(threads_before)
@@ -235,12 +237,24 @@ def choose_compute(
     device = choose_device(settings.device, gpu_is_faster=is_large or was_on_gpu)
 
     on_gpu = device.type == "cuda"
+    threads = settings.threads
+    if not threads:
+        # Beyond two cores, one is left to the emulator.
+        spare = cores if cores <= 2 else cores - 1
+        threads = min(spare, _MOST_USEFUL_THREADS * learners) if is_large and not on_gpu else 1
+        if earlier.get("learners", 1) == learners:
+            threads = int(earlier.get("threads", threads))
+        threads = min(threads, allowed_threads(cores, learners))
+    threads = max(threads // learners, 1)
+
     precision = settings.precision
     if precision == "auto":
         # Small networks, and the native kernels, lose as much to the casts as they gain.
         is_native = not on_gpu and native.choose_kernels(settings.kernels) != native.TORCH
         left_to_torch = multiplications - is_native * covered_multiplications
-        gains = left_to_torch >= LARGE_NETWORK_MULTIPLICATIONS
+        # In oneDNN's bf16 gradient of a convolution, threads spin until all have done each image.
+        # Where they share cores with another run, each such wait costs a whole time slice.
+        gains = left_to_torch >= LARGE_NETWORK_MULTIPLICATIONS and (on_gpu or threads == 1)
         wanted = earlier.get("precision", "bf16" if gains else "fp32")
         is_forced_lower = settings.kernels in ("generic", "avx2") and not on_gpu
         can_bf16 = has_bf16(device) and not is_forced_lower
@@ -254,16 +268,6 @@ def choose_compute(
         logger.warning(native.NOT_BUILT)
     left_to_torch = multiplications - (0 if kernels == native.TORCH else covered_multiplications)
     torch_is_idle = left_to_torch < min(multiplications, LARGE_NETWORK_MULTIPLICATIONS)
-
-    threads = settings.threads
-    if not threads:
-        worthwhile = is_large and device.type == "cpu"
-        # Beyond two cores, one is left to the emulator.
-        spare = cores if cores <= 2 else cores - 1
-        threads = min(spare, _MOST_USEFUL_THREADS * learners) if worthwhile else 1
-        if earlier.get("learners", 1) == learners:
-            threads = min(int(earlier.get("threads", threads)), cores)
-    threads = max(threads // learners, 1)
 
     compute = Compute(
         device,

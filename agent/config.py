@@ -208,7 +208,7 @@ class ComputeSettings(Settings, frozen=True):
     ] = 1
     precision: Annotated[
         Literal["auto", "fp32", "bf16"],
-        about("auto trains large networks in bf16 where that is faster"),
+        about("auto trains large networks in bf16 on a GPU or on one thread, if that is faster"),
     ] = "auto"
     kernels: Annotated[
         Literal["auto", "torch", "generic", "avx2", "avx512"],

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may really use: affinity and cgroups count."""
+"""The cores and memory that this process may really use: affinity, cgroups and Slurm count."""
 
 import math
 import os
@@ -9,10 +9,12 @@ import psutil
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
+# Beyond memory.high, the kernel slows a process down until it nearly stands still.
+_MEMORY_LIMITS = "memory.max", "memory.high", "memory.limit_in_bytes"
 
 
 def usable_cores(membership: Path = _MEMBERSHIP, cgroups: Path = _CGROUPS) -> int:
-    """The cores that this process may use: its affinity, within its cgroup's quota."""
+    """The cores that this process may use: its affinity, within its cgroup's and Slurm's share."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     for folder in _cgroup_folders("cpu", membership, cgroups):
@@ -21,14 +23,20 @@ def usable_cores(membership: Path = _MEMBERSHIP, cgroups: Path = _CGROUPS) -> in
         )
         if len(quota) == 2:
             cores = min(cores, math.ceil(quota[0] / quota[1]))
-    return max(cores, 1)
+    return max(min([cores, *_counts_in("SLURM_CPUS_PER_TASK")]), 1)
+
+
+def allowed_threads(cores: int, processes: int) -> int:
+    """The threads that some processes may share. The variables limit each process's."""
+    limits = _counts_in("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS")
+    return min([cores, *(limit * processes for limit in limits)])
 
 
 def available_memory_bytes(membership: Path = _MEMBERSHIP, cgroups: Path = _CGROUPS) -> int:
     """The memory that is free, within its cgroup's limit."""
     available = psutil.virtual_memory().available
     for folder in _cgroup_folders("memory", membership, cgroups):
-        for limit in _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes"):
+        for limit in (each for name in _MEMORY_LIMITS for each in _numbers(folder / name)):
             # Not the group's whole usage, since its file cache gives way.
             statistics = dict(
                 line.split()[:2] for line in _text(folder / "memory.stat").splitlines()
@@ -36,6 +44,12 @@ def available_memory_bytes(membership: Path = _MEMBERSHIP, cgroups: Path = _CGRO
             used = int(statistics.get("anon", statistics.get("total_rss", 0)))
             available = min(available, limit - used)
     return max(available, 0)
+
+
+def _counts_in(*variables: str) -> list[int]:
+    """The positive counts that those variables hold. Of OpenMP's lists, the first one counts."""
+    texts = [os.environ.get(name, "").partition(",")[0].strip() for name in variables]
+    return [int(text) for text in texts if text.isdecimal() and int(text)]
 
 
 def _cgroup_folders(controller: str, membership: Path, cgroups: Path) -> Iterator[Path]:

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import cv2
 import psutil
@@ -21,6 +23,12 @@ def fake_cgroups(folder, membership, files):
     return folder / "membership", folder
 
 
+@pytest.fixture(autouse=True)
+def no_limits(monkeypatch):
+    for name in ("SLURM_CPUS_PER_TASK", "OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture
 def many_cores(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
@@ -37,6 +45,54 @@ def test_a_version_2_parent_group_limits_memory_and_cores(tmp_path, many_cores):
     cgroups = fake_cgroups(tmp_path, "0::/job/step", files)
     assert resources.available_memory_bytes(*cgroups) == GIB // 8
     assert resources.usable_cores(*cgroups) == 3
+
+
+def test_a_group_that_throttles_memory_limits_it(tmp_path):
+    files = {"job/memory.max": "max", "job/memory.high": GIB // 4, "job/memory.stat": "anon 4096"}
+    cgroups = fake_cgroups(tmp_path, "0::/job", files)
+    assert resources.available_memory_bytes(*cgroups) == GIB // 4 - 4096
+
+
+@pytest.mark.parametrize(
+    ("variables", "settings", "threads"),
+    [
+        ({"SLURM_CPUS_PER_TASK": "4"}, {}, 3),
+        ({"OMP_NUM_THREADS": "2"}, {}, 2),
+        ({"OMP_NUM_THREADS": " 3,2"}, {}, 3),
+        ({"OMP_NUM_THREADS": "2"}, {"earlier": {"threads": 8}}, 2),
+        ({"OMP_NUM_THREADS": "2"}, {"learners": 2}, 2),
+        ({"OMP_NUM_THREADS": "2"}, {"threads": 5}, 5),
+        ({"OMP_NUM_THREADS": "0", "SLURM_CPUS_PER_TASK": "many"}, {}, 8),
+    ],
+)
+def test_threads_obey_slurm_and_openmp(
+    tmp_path, monkeypatch, many_cores, variables, settings, threads
+):
+    nowhere = tmp_path / "none", tmp_path / "none"
+    monkeypatch.setattr(compute, "usable_cores", lambda: resources.usable_cores(*nowhere))
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert choose(**settings)[0].threads == threads
+
+
+@pytest.mark.skipif(sys.platform != "linux" or resources.usable_cores() < 2, reason="no team")
+def test_idle_threads_do_not_spin_in_a_program_that_loaded_torch_first():
+    """It prints the processor time that the second thread takes while the first one sleeps."""
+    program = """
+import time, torch
+from glueq.agent.compute import Compute
+with Compute(torch.device("cpu"), torch_threads=2).applied():
+    numbers, spent = torch.zeros(2**17), []
+    for _ in range(21):
+        numbers.add_(1)
+        began = time.process_time()
+        time.sleep(0.02)
+        spent.append(time.process_time() - began)
+print(sorted(spent)[10])
+"""
+    variables = {n: x for n, x in os.environ.items() if not n.startswith(("GOMP_", "OMP_"))}
+    seconds = subprocess.check_output([sys.executable, "-c", program], env=variables)
+    assert float(seconds) < 0.0005
 
 
 def test_version_1_groups_count_too(tmp_path, many_cores):
@@ -76,7 +132,8 @@ def test_torch_and_opencv_do_not_fight_over_cores(monkeypatch, cores, threads):
 @pytest.mark.parametrize(("supported", "precision"), [(True, "bf16"), (False, "fp32")])
 def test_bf16_is_chosen_only_where_the_processor_has_it(monkeypatch, supported, precision):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: supported)
-    assert choose()[0].precision == precision
+    assert choose(threads=1)[0].precision == precision
+    assert choose(threads=2)[0].precision == "fp32"  # whose threads do not spin on shared cores
     assert any("emulates" in text for text in choose(precision="bf16")[1]) != supported
 
 
@@ -92,7 +149,7 @@ def test_the_native_kernels_train_in_fp32_unless_the_run_began_in_bf16(monkeypat
         return found.precision, found.kernels
 
     assert chosen({}) == ("fp32", "avx512")
-    assert chosen({}, kernels="torch") == ("bf16", "torch")
+    assert chosen({}, kernels="torch", threads=1) == ("bf16", "torch")
     assert chosen({"precision": "bf16"}) == ("bf16", "avx512-bf16")
 
 
