@@ -35,7 +35,7 @@ class Stream:
 
 
 class Graph:
-    """Like torch's, it uses its streams' cuBLAS workspaces, and frees its own stream's when dropped.
+    """Like torch's, it uses its streams' cuBLAS workspaces. Dropping it frees its own stream's.
 
     A workspace that is made during the capture lies in the graph's pool, and lasts as long as it.
     """
