@@ -61,7 +61,7 @@ class ClassicExperiment:
         position, episodes, steps = self._position, [], 0
         self._tell_agent("start_testing")
         while steps < self._evaluation_steps:
-            episodes.append(self._play(self._steps_in(self._settings.test_frame_cap)))
+            episodes.append(self._play(self._steps_in(self._settings.evaluation_frame_cap)))
             steps += episodes[-1].steps
             self._report(None, EvaluationStatus(position.epoch, steps, len(episodes), True))
         self._tell_agent(f"finish_testing {position.epoch}")

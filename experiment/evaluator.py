@@ -112,7 +112,7 @@ class Evaluator:
         return EvaluationPhase(
             self.glue,
             self.env_ids,
-            schedule.test_frame_cap,
+            schedule.evaluation_frame_cap,
             step_budget=steps,
             episode_budget=episodes,
             pause_seconds=schedule.pause,

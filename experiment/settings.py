@@ -7,6 +7,8 @@ from glueq.common.settings import Settings, about, flag
 
 MAX_EPOCHS = 10**9
 
+_LEAST_FRAME_CAP, _MOST_FRAME_CAP = 1_000, 108_000  # of an evaluation that follows the epoch
+
 
 class EpochOfSteps(Settings, frozen=True):
     """An epoch that ends after a number of steps."""
@@ -86,9 +88,9 @@ class ScheduleSettings(Settings, frozen=True):
     test_frame_cap: Annotated[
         int,
         about(
-            "frames after which an evaluation episode is truncated; half an epoch by default, "
-            "for an environment that has no time limit and is not Atari",
-            ge=1,
+            "frames after which an evaluation episode is truncated; 0 for half an epoch, which "
+            "is the default where the environment has no time limit and is not Atari",
+            ge=0,
         ),
     ] = 108_000
     pause: Annotated[float, about("seconds to wait after each evaluation step", ge=0, le=10)] = 0.0
@@ -99,6 +101,15 @@ class ScheduleSettings(Settings, frozen=True):
     @property
     def evaluates(self) -> bool:
         return self.evaluation != EvaluationOfSteps(test_length=0)
+
+    @property
+    def evaluation_frame_cap(self) -> int:
+        """`test_frame_cap`, or for 0 a cap that keeps the cost in proportion to the epoch."""
+        if self.test_frame_cap:
+            return self.test_frame_cap
+        if isinstance(self.epoch, EpochOfEpisodes):
+            return 2 * _LEAST_FRAME_CAP
+        return min(max(self.epoch.steps_per_epoch // 2, _LEAST_FRAME_CAP), _MOST_FRAME_CAP)
 
     def __post_init__(self) -> None:
         if self.target_score is not None and not self.evaluates:

@@ -32,7 +32,7 @@ def test_make_run_keeps_every_setting_of_its_config():
         ({"steps_per_epoch": 10_000, "preset": "nature"}, "atari-100k", (10, 10_000, 100)),
         ({"agent": "random"}, "atari-100k", (1, 100_000, 100)),
         ({"epochs": 3}, "fast", (3, 33_334, 100)),
-        ({"epochs": 5, "test_every": 2}, "fast", (5, 20_000, 100)),
+        ({"epochs": 5, "test_every": 2}, "atari-100k", (5, 20_000, 100)),
         ({"max_steps": 99_999}, "fast", (1, 100_000, 100)),
         ({"target_score": 0}, "fast", (1, 100_000, 100)),
         ({"repeat_action_probability": 0.25}, "custom", (1, 100_000, 100)),

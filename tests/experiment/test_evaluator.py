@@ -131,7 +131,7 @@ def test_the_progress_line_shows_an_evaluation_and_the_newest_score(monkeypatch,
     [
         ({"steps_per_epoch": 10}, 1000),
         ({"steps_per_epoch": 2400}, 1200),
-        ({"steps_per_epoch": 10, "frame_skip": 3}, 3000),
+        ({"episodes_per_epoch": 1, "frame_cap": 5}, 2000),
         ({"steps_per_epoch": 10, "test_frame_cap": 1500}, 1500),
     ],
 )
@@ -146,10 +146,17 @@ def test_an_endless_episode_is_truncated_in_proportion_to_the_epoch(capsys, sett
 
 
 def test_an_evaluation_on_the_cliff_costs_at_most_four_epochs_of_steps():
-    run = train_in_process(env="CliffWalking-v1", max_steps=8)
+    steps = []
+
+    class Counted(gymnasium.Wrapper):
+        def step(self, action):
+            steps.append(action)
+            return super().step(action)
+
+    run = train_in_process(env="CliffWalking-v1", wrapper=Counted, max_steps=8)
     (result,), settings = run.results, run.settings
     assert result["capped_episodes"] == result["num_episodes"] == settings["test_envs"]
-    assert settings["test_envs"] * settings["test_frame_cap"] == 4 * settings["steps_per_epoch"]
+    assert len(steps) == 8 + 4 * settings["steps_per_epoch"]
 
 
 def test_an_environments_own_time_limit_is_played_to_its_end():

@@ -84,11 +84,7 @@ def departure_from_atari_100k(settings: Mapping[str, Any]) -> str:
     steps = min(epochs * settings.get("steps_per_epoch", 0), settings.get("max_steps") or math.inf)
     if steps != ATARI_100K_STEPS:
         return f"it trains for {steps:,} steps"
-    last_epoch, rest = divmod(steps, settings["steps_per_epoch"])
-    is_due = last_epoch > settings.get("test_after", 0) and not last_epoch % settings.get(
-        "test_every", 1
-    )
-    if rest or not is_due or not settings.get("test_episodes"):
+    if not settings.get("test_episodes"):
         return "no evaluation of --test-episodes games follows its last step"
     return ""
 

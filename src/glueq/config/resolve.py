@@ -45,9 +45,6 @@ def preset_values(name: str) -> dict[str, Any]:
     return PROTOCOLS.get(values.pop("protocol", ""), {}) | values
 
 
-_LEAST_EVALUATION_STEPS = 1_000  # that an episode may last, however short the epoch
-
-
 def resolve(
     given: Mapping[str, Any],
     inherited: Mapping[str, Any],
@@ -104,8 +101,9 @@ def resolve(
         _read_ram_if_needed(layers, names)
     if agent != FROZEN:
         _fit_schedule(layers)
-        if task.kind != "atari" and not task.has_time_limit:
-            _bound_evaluations(layers)
+        may_never_end = task.kind != "atari" and not task.has_time_limit
+        if may_never_end and layers.rank("test_frame_cap") == Rank.DEFAULT:
+            layers.lay(Rank.DEFAULT, "follows from the environment", {"test_frame_cap": 0})
         _check_learners(layers)
     if agent in AGENTS and AGENTS[agent].settings is DqnSettings:
         _fit_support(layers)
@@ -230,23 +228,6 @@ def _fit_vector_environment(layers: Layers, task: Task, peer: AgentDescription) 
             )
     layers.values |= fixed
     layers.sources |= dict.fromkeys(fixed, "follows from the environment")
-
-
-def _bound_evaluations(layers: Layers) -> None:
-    """Keep an evaluation's cost in proportion to the epoch, where an episode may never end."""
-
-    def frame_cap(settings: Mapping[str, Any]) -> int:
-        epoch_steps, frame_skip = settings["steps_per_epoch"], settings.get("frame_skip", 1)
-        frames = max(epoch_steps // 2, _LEAST_EVALUATION_STEPS) * frame_skip
-        return int(min(frames, OPTIONS["test_frame_cap"].default))
-
-    if layers.rank("test_frame_cap") == Rank.DEFAULT:
-        usual = {"steps_per_epoch": OPTIONS["steps_per_epoch"].default} | layers.below(Rank.FILE)
-        layers.lay(Rank.DEFAULT, "follows from the epoch", {"test_frame_cap": frame_cap(usual)})
-        causes = list(filter(layers.is_given, ("steps_per_epoch", "frame_skip")))
-        if causes:
-            reason = f"an evaluation's episodes are kept in proportion to {layers.shown(*causes)}"
-            layers.change(causes[0], reason, {"test_frame_cap": frame_cap(usual | layers.values)})
 
 
 def _read_ram_if_needed(layers: Layers, names: Collection[str]) -> None:

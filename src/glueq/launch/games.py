@@ -26,4 +26,4 @@ def make_game(game: str, keywords: Mapping[str, Any]) -> AtariEnv:
     with deferred_notices():  # which are about training
         config = request.resolve(atari.describe())
     rom, settings = atari.choose_game(config.environment_setup([0]))
-    return AtariEnv(rom, settings, config.schedule.test_frame_cap or math.inf)
+    return AtariEnv(rom, settings, config.schedule.evaluation_frame_cap or math.inf)

@@ -70,7 +70,7 @@ def _discounted_returns(
     say: Callable[[str], None],
 ) -> list[float]:
     config, discount = started.config, own.discount
-    frame_cap = config.schedule.test_frame_cap
+    frame_cap = config.schedule.evaluation_frame_cap
     if discount < 1:
         steps = math.log(_NEGLIGIBLE_WEIGHT) / math.log(discount) if discount else 1
         frame_cap = min(frame_cap, math.ceil(steps) * config.environment.frame_skip)

@@ -50,7 +50,7 @@ class Evaluator:
         phase = EvaluationPhase(
             self.glue,
             self.started.test_env_ids,
-            config.schedule.test_frame_cap,
+            config.schedule.evaluation_frame_cap,
             step_budget=step_budget,
             episode_budget=episodes,
             pause_seconds=config.schedule.pause,
@@ -140,7 +140,7 @@ def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluati
         seed=config.run.seed,
         episodes=len(games),
         capped_episodes=sum(game.capped for game in games),
-        frame_cap=config.schedule.test_frame_cap,
+        frame_cap=config.schedule.evaluation_frame_cap,
         frames=sum(game.frames for game in games),
         training_steps=play.network.step,
         scores=game_scores,
