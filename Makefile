@@ -7,7 +7,7 @@ INSTALL_INPUTS := pyproject.toml setup.py constraints.txt $(CPP_FILES)
 # A failed build does not fail the install, so it must not leave the old kernels in use.
 INSTALL := rm -f $(NATIVE)/*.so && $(PIP) -e
 
-.PHONY: run test test-long lint docs sanitize bench bench-learn gpu-check
+.PHONY: run test test-long test-lowest lint docs sanitize bench bench-learn gpu-check
 
 # `make run ARGS="--rom breakout"` gives other flags. Without any, it learns Pong with settings
 # tuned for it.
@@ -22,6 +22,22 @@ test: .venv/installed-dev
 
 test-long: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 -m long $(ARGS)
+
+# Quick tests that use every dependency, on the lowest versions that pyproject.toml allows. They go
+# into an environment that lies over .venv, which provides torch and whatever is low enough already.
+LOWEST := build/lowest
+SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/python -m pytest -n 2 -m "not long" @.ci/lowest_tests.txt $(ARGS)
+
+$(LOWEST)/installed: .venv/installed-dev .ci/lowest_versions.py
+	$(BIN)/python -m venv --clear --without-pip $(LOWEST)
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE_PACKAGES))')" \
+		> "$$($(LOWEST)/bin/python $(SITE_PACKAGES))/below.pth"
+	$(BIN)/python .ci/lowest_versions.py > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/python -m pip install --quiet --disable-pip-version-check --only-binary :all: \
+		--no-warn-conflicts -c constraints.txt -r $(LOWEST)/pins.txt
+	@touch $@
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

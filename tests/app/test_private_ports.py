@@ -1,6 +1,5 @@
 """Where no private socket can be made, the port that takes its place needs keys."""
 
-import contextlib
 import os
 import sys
 from pathlib import Path
@@ -26,11 +25,9 @@ def long_tmpdir(tmp_path):
 
 def addresses_of(process):
     """Those of the ports on which the process or its children listen."""
-    parent, ports = psutil.Process(process.pid), []
-    for each in (parent, *parent.children(recursive=True)):
-        with contextlib.suppress(psutil.Error):
-            ports += [c.laddr.port for c in each.net_connections() if c.status == "LISTEN"]
-    return [f"tcp://127.0.0.1:{port}" for port in ports]
+    ids = {process.pid, *(each.pid for each in psutil.Process(process.pid).children(True))}
+    listening = (c for c in psutil.net_connections() if c.pid in ids and c.status == "LISTEN")
+    return [f"tcp://127.0.0.1:{each.laddr.port}" for each in listening]
 
 
 def assert_needs_keys(address):
