@@ -30,7 +30,8 @@ def run_by_index(
     """Train one run here, or go on with it. Other processes may be doing so with the others."""
     if not 0 <= index < len(runs):
         raise BadInputError(f"--index takes 0 to {len(runs) - 1} for this sweep, not {index}")
-    (plan,) = plan_runs([runs[index]], folder, sweep)
+    same_arm = [run for run in runs if run.arm == runs[index].arm]
+    (plan,) = plan_runs([runs[index]], folder, sweep, others=same_arm)
     warn_of_changed_code([plan], folder)
     status, stop = Status.of(plan, folder), StopRequest()
     log = short_path(folder.log(status.name))

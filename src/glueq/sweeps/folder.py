@@ -103,8 +103,7 @@ class SweepFolder:
         try:
             if is_held(self.path / LOCK_NAME):
                 raise BadInputError(f"{self.path} is in use by a sweep that is still going")
-            if not self.holds_sweep:
-                write_atomically(self.path / _MARKER_NAME, b'{"version": %d}\n' % VERSION)
+            write_atomically(self.path / _MARKER_NAME, b'{"version": %d}\n' % VERSION)
             with writing(self.path):
                 for name in _SUBFOLDERS:
                     (self.path / name).mkdir(exist_ok=True)

@@ -68,12 +68,19 @@ class PlannedRun:
 
 
 def plan_runs(
-    runs: Sequence[SweepRun], folder: SweepFolder, sweep: SweepSettings, tasks: Tasks | None = None
+    runs: Sequence[SweepRun],
+    folder: SweepFolder,
+    sweep: SweepSettings,
+    tasks: Tasks | None = None,
+    others: Sequence[SweepRun] = (),
 ) -> list[PlannedRun]:
-    """Resolve every run's config, and compare it with what the sweep's folder holds."""
+    """Resolve every run's config, and compare it with what the sweep's folder holds.
+
+    `others` are not planned, but show the settings with which their arms began.
+    """
     folder.check()
     tasks = {} if tasks is None else tasks
-    begun = [run for run in runs if run_folder.holds_run(folder.run(run.name))]
+    begun = [run for run in (*runs, *others) if run_folder.holds_run(folder.run(run.name))]
     # Of each arm, the one that was asked for least: the others' requests may have been added to.
     begun.sort(key=lambda run: -len(_earlier_request(run.name, folder)))
     siblings = {run.arm: run.name for run in begun}
