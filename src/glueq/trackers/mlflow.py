@@ -13,8 +13,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from glueq.storage.config_file import write_config
 from glueq.storage.locks import locked
 from glueq.storage.run_folder import CONFIG_NAME
+from glueq.storage.temporary import temporary_folder
 from glueq.trackers.tracker import PROJECT, Address, Ending, Point, TrackedRun, Tracker
 
 _STATUSES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
@@ -68,9 +70,12 @@ class MLflow(Tracker):
     def finish(self, ending: Ending, video: Path | None) -> None:
         self._client.set_terminated(self._id, _STATUSES[ending])
         # The files come last, since the artifact store may refuse them, or be slow to.
-        for path in filter(None, (self.run.folder / CONFIG_NAME, video)):
-            with self.optional(path.name):
-                self._client.log_artifact(self._id, str(path))
+        with self.optional(CONFIG_NAME), temporary_folder() as folder:
+            write_config(folder / CONFIG_NAME, self.run.config)  # the run's own file has secrets
+            self._client.log_artifact(self._id, str(folder / CONFIG_NAME))
+        if video is not None:
+            with self.optional(video.name):
+                self._client.log_artifact(self._id, str(video))
 
     def _find(self, run_id: str | None) -> Any:
         """None if this store never had the run, or it was deleted."""

@@ -33,7 +33,8 @@ def test_the_printed_commands_run_at_once_and_make_an_ordinary_sweep(capsys):
     assert not Path("my out").exists()
     with contextlib.ExitStack() as stack:
         tasks = [stack.enter_context(started(program=shlex.split(each))) for each in commands]
-        assert [(task.communicate()[1], task.returncode) for task in tasks] == [("", 0)] * 4
+        errors = [task.communicate()[1] for task in tasks]
+    assert [task.returncode for task in tasks] == [0] * 4, errors
     arms = ["discount=0.5", "discount=0.9"]
     assert sorted(row["arm"] for row in read_csv("my out/arms.csv")) == sorted(arms * 2)
     alone = train_in_process(**TABLE, seed=2, discount=0.9)

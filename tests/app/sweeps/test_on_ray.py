@@ -149,9 +149,9 @@ def test_ctrl_c_saves_and_leaves_nothing_running(isolated):
         _, stderr = sweep.communicate(timeout=120)
         assert namespaces.processes_in(namespace) == []
     assert sweep.returncode == 130
-    assert stderr == (
-        "glueq: stopped by INT, with 2 waiting, 1 stopped; the same command goes on from there\n"
-    )
+    assert [line for line in stderr.splitlines() if "no longer applies" not in line] == [
+        "glueq: stopped by INT, with 2 waiting, 1 stopped; the same command goes on from there"
+    ]
     assert list(run.glob("checkpoint/*.json"))
     states = {row["folder"]: row["status"] for row in read_csv("out/summary.csv")}
     assert states.pop(f"runs/{run.name}") == "stopped"

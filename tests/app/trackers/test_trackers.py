@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import threading
+import tomllib
 import types
 from pathlib import Path
 
@@ -78,6 +79,15 @@ def test_mlflow_has_one_run_with_each_point_once_although_it_crashed_and_moved(t
     expected = {name.replace("% &", "_ _"): each for name, each in logged(folder / "run").items()}
     assert {name.split("-")[0]: rounded(each) for name, each in run["metrics"].items()} == expected
     assert not list((folder / "elsewhere").iterdir())
+
+
+def test_mlflow_gets_the_config_without_what_is_private(tracked):
+    (uploaded,) = tracked[0].glob("mlruns/**/config.toml")
+    own, shared = (
+        tomllib.loads(path.read_text()) for path in (tracked[0] / "run/config.toml", uploaded)
+    )
+    assert own["wrapper"] == [f"{Path(__file__).with_name('tracked_run.py')}:Oddly"]
+    assert (shared["wrapper"], shared["epochs"]) == (["tracked_run.py:Oddly"], 3)
 
 
 def test_wandb_has_one_run_with_each_point_once_although_it_crashed(tracked):

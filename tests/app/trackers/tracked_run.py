@@ -53,7 +53,7 @@ def read_mlflow(database):
 if __name__ == "__main__":
     tracking._PATIENCE_SECONDS["failed"] = 120  # a busy machine is slow to make a database
     here = Path.cwd()
-    settings = {"transport": "in-process", "run_dir": here / "run", "wrapper": Oddly}
+    settings = {"transport": "in-process", "run_dir": here / "run", "wrapper": f"{__file__}:Oddly"}
     with contextlib.suppress(SystemExit):
         glueq.train(
             **settings,
