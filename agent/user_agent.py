@@ -5,6 +5,8 @@ from typing import Any
 
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
+from glueq.common.global_generators import GlobalGenerators
+from glueq.common.seeding import generator
 from glueq.common.user_arguments import keywords_for
 from glueq.common.user_code import call_user
 from glueq.glue.classic.python_codec import CodecObject
@@ -30,11 +32,14 @@ from glueq.storage import user_state
 def load_agent(source: Any, arguments: Sequence[str] = ()) -> BatchAgent:
     """`source` is a SPEC, or from Python a class, a function or the agent itself."""
     name = user_code.short_name(source if isinstance(source, str) else user_code.external(source))
-    instance = user_code.load(source, "--agent", "agent") if isinstance(source, str) else source
+    making = GlobalGenerators.seeded(0)  # the run's seed comes only with `init`
+    with making.in_force():
+        instance = user_code.load(source, "--agent", "agent") if isinstance(source, str) else source
     is_made = hasattr(instance, "start") or hasattr(instance, "agent_start")
     if isinstance(instance, type) or (callable(instance) and not is_made):
         keywords = keywords_for(instance, name, (), arguments, "--agent-arg")
-        instance = call_user("agent", instance, **keywords)
+        with making.in_force():
+            instance = call_user("agent", instance, **keywords)
     elif arguments:
         raise BadInputError(f"{name} is already made, so it cannot take --agent-arg")
     if _has_methods(instance, "agent_start", "agent_step"):
@@ -57,12 +62,16 @@ class UserAgent(BatchAgent):
     def __init__(self, name: str, instance: Any) -> None:
         self._name = name
         self._instance = instance
+        self._generators = GlobalGenerators.seeded(0)
 
     def describe(self) -> AgentDescription:
         return AgentDescription(self._name, single_copy=True)
 
     def init(self, setup: AgentSetup) -> AgentReport:
         self._task = task = setup.task
+        self._generators = GlobalGenerators.seeded(
+            int(generator(setup.seed, "own").integers(2**31))
+        )
         self._call("init", to_gymnasium(task.observations), to_gymnasium(task.actions), setup.seed)
         return AgentReport()
 
@@ -92,15 +101,20 @@ class UserAgent(BatchAgent):
     def save(self) -> Snapshot:
         if not user_state.can_save(self._instance):
             return Snapshot({})
-        return Snapshot({"own": user_state.pack(self._call("get_state"), "agent")})
+        own = user_state.pack(self._call("get_state"), "agent")
+        generators = user_state.pack(self._generators.get_state(), "glue")
+        return Snapshot({"own": own, "global_generators": generators})
 
     def restore(self, state: State) -> Restored:
         if "own" not in state:
             notice = f"{self._name} starts afresh: it has no get_state() and set_state()"
             return Restored(restarted_copies=[0], notices=[notice])
         self._call("set_state", user_state.unpack(state["own"]))
+        if state["global_generators"] is not None:
+            self._generators.set_state(user_state.unpack(state["global_generators"]))
         return Restored()
 
     def _call(self, method: str, *arguments: Any) -> Any:
         function = getattr(self._instance, method, None)
-        return None if function is None else call_user("agent", function, *arguments)
+        with self._generators.in_force():
+            return None if function is None else call_user("agent", function, *arguments)

@@ -41,6 +41,9 @@ class Agent(abc.ABC):
     An episode that is truncated ends with a `step` whose action is never taken. The messages
     `start_testing` and `finish_testing N` surround each evaluation. Add `get_state()` and
     `set_state(state)`, with plain data, to be saved in checkpoints.
+
+    The agent has its own set of the global generators of `np.random`, `random` and torch, which the
+    run's seed fixes from `init` on. In its constructor, they always give the same numbers.
     """
 
     action_mask: Any = None

@@ -153,6 +153,8 @@ def upgrade_checkpoint(states: dict[str, State], version: int) -> dict[str, Stat
                 _upgrade_user_simulator(simulator)
             elif "emulator" in simulator:
                 _add_missing(simulator, record=None, fingerprint=None)
+        if "own" in states["agent"]:  # a user's
+            _add_missing(states["agent"], global_generators=None)
         if "wrappers" in states["experiment"]:
             _add_missing(states["experiment"]["wrappers"], mergeable={})
     return states

@@ -10,7 +10,7 @@ from gymnasium.wrappers import NormalizeReward
 
 import glueq
 
-from plugin_support import column, evaluate, train
+from plugin_support import ONE_COPY, column, evaluate, train
 from support import outcome, read_csv
 from user_environments import GlobalGenerator, Plus100, Walk, spec
 
@@ -141,3 +141,26 @@ def test_the_global_generators_are_saved_beside_an_environments_own_state(monkey
     run = train(Saved)
     glueq.train(resume=run, env=Saved, epochs=2, quiet=True)
     assert outcome(run) == outcome(train(Saved, epochs=2))
+
+
+def test_a_seed_fixes_a_users_agent_that_draws_from_the_global_generators():
+    class Dice(glueq.Agent):
+        def __init__(self):
+            self.bias = np.random.randint(3)
+
+        def start(self, observation):
+            return (self.bias + np.random.randint(2) + random.randrange(2)) % 3
+
+        def step(self, reward, observation):
+            return self.start(observation)
+
+        def get_state(self):
+            return None
+
+        def set_state(self, state):
+            pass
+
+    code = {"env": GlobalGenerator, "agent": Dice}
+    run = train(**code, **ONE_COPY)
+    glueq.train(resume=run, epochs=2, quiet=True, **code)
+    assert outcome(run) == outcome(train(epochs=2, **code, **ONE_COPY))
