@@ -68,6 +68,9 @@ class UserEnvironment(VectorEnvironment):
         self._setup, self._settings = setup, TaskSettings.take_from(setup.settings)
         if self._settings.renders and self._factory.ask_for_images(self._first_instance()):
             self._close_first()
+        # An emulator skips frames by itself. A classic agent's task does not say that it is one.
+        skips_by_itself = self._describe(None).applied is not None
+        self._frame_skip = 1 if skips_by_itself else self._settings.frame_skip
         self._task = self._describe(setup)
         return self._task
 
@@ -81,7 +84,7 @@ class UserEnvironment(VectorEnvironment):
         make = functools.partial(self._make, env_id, trains)
         around = Surroundings(
             task,
-            1 if task.applied else settings.frame_skip,  # an emulator skips frames by itself
+            self._frame_skip,
             make,
             self._notify,
             is_first=env_id == 0,
