@@ -19,9 +19,9 @@ class SharedWrappers:
     processes.
     """
 
-    def __init__(self, environment: BatchEnvironment, training_copies: int) -> None:
+    def __init__(self, environment: BatchEnvironment, num_envs: int) -> None:
         self._environment = environment
-        self._copies = list(range(training_copies))
+        self._env_ids = list(range(num_envs))
         self._moments: Columns = {}
         self._mergeable: dict[str, Columns] = {}  # by env_id, from its latest report
         self._clocks: dict[str, list[int]] = {}  # by group: its vector steps, and the next merge's
@@ -45,7 +45,7 @@ class SharedWrappers:
 
     def gather(self) -> None:
         """Bring `trained` up to date while no step is in flight. Training is not changed by it."""
-        reports = self._environment.report_wrappers(self._copies)
+        reports = self._environment.report_wrappers(self._env_ids)
         moments = merged(self._moments, reports)
         self.trained = msgspec.structs.replace(reports[0].state, moments=moments)
 

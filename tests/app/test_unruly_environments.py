@@ -52,7 +52,7 @@ def count_closed(tmp_path, monkeypatch):
 )
 def test_a_signal_that_reaches_for_the_simulator_still_saves(tmp_path, name, to, transport, env):
     arguments = train_flags(env, transport=transport, steps_per_epoch=10**9, test_length=0)
-    with started(*arguments, start_new_session=True) as launcher:
+    with started(*arguments, "--quiet", start_new_session=True) as launcher:
         wait_until(lambda: Path("run/learning.csv").exists() and glueq.Run("run").metrics())
         everyone = [launcher, *psutil.Process(launcher.pid).children(recursive=True)]
         for pid in [-launcher.pid] if to == "group" else [each.pid for each in everyone]:

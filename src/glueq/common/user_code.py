@@ -1,4 +1,7 @@
-"""Finding, loading and calling users' code. A SPEC is `file.py:Name` or `package.module:Name`."""
+"""Finding, loading and calling users' code.
+
+An import path, or `spec`, is `file.py:Name` or `package.module:Name`.
+"""
 
 import ast
 import functools
@@ -19,7 +22,7 @@ from glueq.common.isolation import call_in_own_folder
 from glueq.common.stopping import RoleCall
 
 EXTERNAL = "external:"
-"""Marks a recorded SPEC that glueq cannot load itself: a Python object, or a peer's own."""
+"""Marks a recorded import path that glueq cannot load: a Python object, or a peer's own."""
 
 _NOT_THE_USERS = ("glueq.", "importlib")
 _Result = TypeVar("_Result")
@@ -44,7 +47,7 @@ def call_user(role: str, function: Callable[..., _Result], /, *args: Any, **kwar
 
 
 def external(value: Any) -> str:
-    """The SPEC that is recorded for a Python object."""
+    """The import path that is recorded for a Python object."""
     if isinstance(value, functools.partial):
         value = value.func
     elif not callable(value):
@@ -53,7 +56,7 @@ def external(value: Any) -> str:
 
 
 def names_code(spec: str) -> bool:
-    """Whether a SPEC needs an import, unlike a built-in name or a registered Gymnasium id."""
+    """Whether it is an import path, and not a built-in name or a registered Gymnasium id."""
     return ":" in spec or spec.lower().endswith(".py")
 
 
@@ -66,13 +69,13 @@ def split_spec(spec: str) -> tuple[str, str]:
 
 
 def short_name(spec: str) -> str:
-    """The SPEC without its folder, which differs from host to host."""
+    """The import path without its folder, which differs from host to host."""
     place, name = split_spec(spec)
     return f"{Path(place).name}:{name}" if is_file(place) else spec
 
 
 def is_file(place: str) -> bool:
-    """Whether a SPEC's first half is a .py file, and not a module's name."""
+    """Whether an import path's first half is a .py file, and not a module's name."""
     return place.lower().endswith(".py")
 
 
@@ -84,7 +87,7 @@ def package_top(path: Path) -> Path:
 
 
 def load(spec: str, flag: str, role: str) -> Any:
-    """The object that a SPEC names. `flag` and `role` name it in errors."""
+    """The object that an import path names. `flag` and `role` name it in errors."""
     place, name = split_spec(spec)
     if not place:
         raise BadInputError(f"{flag} {spec} is neither path/file.py:Name nor package.module:Name")
@@ -103,7 +106,7 @@ def load(spec: str, flag: str, role: str) -> Any:
 
 
 def load_callable(source: Any, flag: str, role: str) -> tuple[str, Any]:
-    """A short name and the class or function, from a SPEC or, from Python, the object itself."""
+    """A short name and the class or function, from an import path or the object itself."""
     name = short_name(source if isinstance(source, str) else external(source))
     value = load(source, flag, role) if isinstance(source, str) else source
     if not callable(value):
@@ -112,7 +115,7 @@ def load_callable(source: Any, flag: str, role: str) -> tuple[str, Any]:
 
 
 def import_place(spec: str, flag: str, role: str) -> ModuleType:
-    """Import the file or module in a SPEC's first half."""
+    """Import the file or module in an import path's first half."""
     if spec.startswith(EXTERNAL):
         raise BadInputError(
             f"this run's {role} was {spec.removeprefix(EXTERNAL)}, which glueq did not load "
@@ -199,7 +202,7 @@ def _search_last(folder: Path) -> None:
 
 
 class Source(NamedTuple):
-    """The files behind a SPEC."""
+    """The files behind an import path."""
 
     file: Path
     root: Path  # the folder from which it, or its package, is imported
@@ -207,12 +210,12 @@ class Source(NamedTuple):
 
 
 def source_file(spec: str) -> Path | None:
-    """The file that a SPEC names, found without running it. None if there is none."""
+    """The file that an import path names, found without running it. None if there is none."""
     return located[0] if (located := _locate(spec)) else None
 
 
 def source_of(spec: str) -> Source | None:
-    """A SPEC's file, and those of its project that its import statements reach. Nothing is run."""
+    """An import path's file, and those of its project that it imports. Nothing is run."""
     if (located := _locate(spec)) is None:
         return None
     file, root = located

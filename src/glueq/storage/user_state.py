@@ -24,7 +24,7 @@ def pack(state: Any, role: str) -> np.ndarray:
         inert_pickle.loads(packed)  # better to meet the reader's limits now than on resuming
     except inert_pickle.PickleError as error:
         raise BadInputError(
-            f"the {role}'s get_state() gave a value that {error}; return plain data: numbers, "
+            f"the {role}'s get_state() gave a value that {error}; glueq saves only numbers, "
             "text, numeric arrays (best for bulk), and lists, tuples, sets and dicts of them"
         ) from None
     return np.frombuffer(packed, np.uint8)
