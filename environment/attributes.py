@@ -17,6 +17,9 @@ import numpy as np
 
 from glueq.glue.spaces import as_array
 
+OF_CLASS = "__class__."
+"""Begins the name of an attribute of the class, which all instances in a process share."""
+
 _MOST_DEPTH = 3
 _MOST_ITEMS = 1_000  # a larger collection counts by its length
 _MOST_ARRAY_BYTES = 16 * 2**20  # a larger array is a data set
@@ -46,7 +49,9 @@ def checksums(layer: Any, layers: Collection[Any]) -> dict[str, int]:
         is_unordered = isinstance(items, set | frozenset)
         return zlib.crc32(np.array(sorted(sums) if is_unordered else sums, np.uint32).tobytes())
 
-    attributes = getattr(layer, "__dict__", {}).items()
+    attributes = list(getattr(layer, "__dict__", {}).items())
+    for kind in reversed(type(layer).__mro__):
+        attributes += [(OF_CLASS + k, x) for k, x in vars(kind).items() if not k.startswith("__")]
     return {name: found for name, value in attributes if (found := checksum(value, _MOST_DEPTH))}
 
 

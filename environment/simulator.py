@@ -18,6 +18,7 @@ from glueq.common.notices import logger
 from glueq.common.seeding import generator_state, set_generator_state
 from glueq.environment import rendering
 from glueq.environment.adapters import Adapter
+from glueq.environment.attributes import OF_CLASS
 from glueq.environment.state import History, OwnState, fingerprint
 from glueq.environment.time_steps import StepReader
 from glueq.environment.vector import Simulator, TimeStep
@@ -267,8 +268,9 @@ class UserSimulator(Simulator):
         if own is not None:
             self.own_state.set(own, was_replayed)
         self.wrappers.set_state(state["wrappers"])  # again, since playing has moved them on
-        # What still differs after a whole replay, such as a clock, is not the run's doing.
-        return is_exact, [] if whole and was_replayed else self._lost(state["unsaved"])
+        if whole and was_replayed:  # then a difference in the instance itself is a clock, say
+            return is_exact, [name for name in self._lost(state["unsaved"]) if OF_CLASS in name]
+        return is_exact, self._lost(state["unsaved"])
 
     def _replay(self, whole: bool) -> bool:
         if not whole:

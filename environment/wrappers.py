@@ -19,7 +19,7 @@ import numpy as np
 
 from glueq.common.user_code import call_user, hook
 from glueq.environment.adapters import layers_of
-from glueq.environment.attributes import checksums
+from glueq.environment.attributes import OF_CLASS, checksums
 from glueq.environment.state import is_gymnasiums, saves_itself, state_of
 from glueq.glue.messages import (
     Normaliser,
@@ -113,7 +113,7 @@ class Wrappers:
         marks = {
             key: mark
             for key, mark in self._marks().items()
-            if key.partition(".")[0] not in self._learners
+            if key.partition(".")[0] not in self._learners and OF_CLASS not in key
         }
         other = new_instance(WrapperState(self._at_start.moments)) if marks else None
         fresh = other._marks() if other else {}

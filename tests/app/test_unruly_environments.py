@@ -52,13 +52,14 @@ def count_closed(tmp_path, monkeypatch):
 )
 def test_a_signal_that_reaches_for_the_simulator_still_saves(tmp_path, name, to, transport, env):
     arguments = train_flags(env, transport=transport, steps_per_epoch=10**9, test_length=0)
-    with started(*arguments, "--quiet", start_new_session=True) as launcher:
+    with started(*arguments, start_new_session=True) as launcher:
         wait_until(lambda: Path("run/learning.csv").exists() and glueq.Run("run").metrics())
         everyone = [launcher, *psutil.Process(launcher.pid).children(recursive=True)]
         for pid in [-launcher.pid] if to == "group" else [each.pid for each in everyone]:
             os.kill(pid, getattr(signal, name))
         error = launcher.communicate(timeout=100)[1]
-    assert (launcher.returncode, error.count("\n")) == (128 + getattr(signal, name), 1), error
+    lines = [line for line in error.splitlines() if "--episodes-per-epoch" not in line]
+    assert (launcher.returncode, len(lines)) == (128 + getattr(signal, name), 1), error
     assert "and saved" in error
     assert processes_in(tmp_path) == []
 

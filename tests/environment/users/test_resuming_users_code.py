@@ -93,6 +93,23 @@ def test_state_that_no_episode_shows_yet_is_named_once_it_cannot_be_replayed(lat
     assert "resumes without Promoted.progress, which no replay can bring back" in notice
 
 
+def test_a_count_that_the_class_keeps_is_named():
+    def make_class():
+        class Counted(Walk):
+            episodes = 0
+
+            def reset(self, **keywords):
+                Counted.episodes += 1
+                return super().reset(**keywords)
+
+        return Counted
+
+    run = train(make_class())
+    with logged() as messages:
+        glueq.train(resume=run, env=make_class(), epochs=2, quiet=True)
+    assert any("resumes without Counted.__class__.episodes" in each for each in messages)
+
+
 def test_a_clock_among_the_attributes_is_no_loss():
     class Timed(Walk):
         def reset(self, **keywords):
