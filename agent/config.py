@@ -187,6 +187,9 @@ class NetworkAgentSettings(AgentSettings, frozen=True):
         Literal["clip", "scale", "raw"],
         about("learn from rewards clipped to ±1, scaled by the size of returns, or as they are"),
     ] = "clip"
+    recover_scales: Annotated[
+        bool, about("let the scales of rewards and observations recover from outliers and changes")
+    ] = False
     death_ends_episode: DeathEndsEpisode = True
     test_epsilon: TestEpsilon = 0.05
 

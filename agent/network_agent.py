@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import math
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +20,7 @@ from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.normalization import InputStatistics, ReturnScale
 from glueq.agent.parts import UserParts, seeded_torch
 from glueq.agent.player import NetworkPlayer, Player
+from glueq.agent.recent_scales import RecentReturns
 from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.common.errors import DivergedError
 from glueq.common.notices import collected_notices
@@ -129,10 +131,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
             self.compute = compute
             self.progress = Progress(self.first.step or 0, self.first.reward_scale, not self.stored)
             self.preprocess = Preprocessor(setup.task.observations, architecture)
-            self._input_statistics = InputStatistics(
-                architecture, self.config.network.subtract_background
-            )
-            self._return_scale = ReturnScale(setup.training_copies, self.config.discount.last)
+            self._make_statistics()
             self.ranks, self._held_player, self.training_envs = None, None, setup.training_copies
             self.build(compute)
             if self.ranks:
@@ -198,12 +197,13 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
         return Snapshot(super().save().state, architecture=msgspec.to_builtins(self._plain))
 
     def stateful_parts(self) -> dict[str, Stateful]:
-        return {
+        parts: dict[str, Stateful] = {
             "progress": self.progress,
             "input_statistics": self._input_statistics,
             "return_scale": self._return_scale,
             "evaluator": self._evaluating_player,
         }
+        return parts | ({"recent_returns": self._recent_returns} if self._recent_returns else {})
 
     def count_step(self, calls: AgentCalls) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Count a vector step. Returns its starts, the rewards to learn from, and its terminals."""
@@ -218,16 +218,40 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
     def observe_inputs(self, frames: Columns, is_learning: bool) -> None:
         """Update the statistics by which the networks normalise their inputs."""
         gathers = self.progress.gathers_statistics
-        if gathers and (statistics := self._input_statistics.observe(frames, is_learning)):
+        if statistics := self._input_statistics.observe(frames, is_learning, gathers):
             self.set_input_statistics(statistics)
 
     def observe_rewards(self, calls: AgentCalls) -> None:
-        """Update the scale of `--rewards scale`."""
-        if self.progress.gathers_statistics and self.config.rewards == "scale":
-            rows = calls.copies.tolist(), calls.rewards.tolist(), (calls.calls == START).tolist()
-            for env_id, reward, is_start in zip(*rows, strict=True):
-                self._return_scale.observe(env_id, reward, is_start)
-            self.progress.reward_scale = self._return_scale.value
+        """Update the scale of `--rewards scale`, and the limit on its rewards."""
+        if self.config.rewards != "scale":
+            return
+        progress, scale, recent = self.progress, self._return_scale, self._recent_returns
+        limit = self.reward_limit
+        rows = calls.copies.tolist(), calls.rewards.tolist(), (calls.calls == START).tolist()
+        for env_id, reward, starts in zip(*rows, strict=True):
+            total = scale.observe(env_id, min(max(reward, -limit), limit), starts)
+            if recent:
+                recent.observe(env_id, reward, total)
+        if progress.gathers_statistics:
+            progress.reward_scale = scale.value
+        if recent and (better := recent.checked(progress.reward_scale)) != progress.reward_scale:
+            progress.reward_scale = better
+            scale.replace(better)
+
+    @property
+    def reward_limit(self) -> float:
+        """The size to which outliers among the rewards are clipped, whenever they are learnt."""
+        return self._recent_returns.reward_limit if self._recent_returns else math.inf
+
+    def _make_statistics(self) -> None:
+        config, num_envs = self.config, self.setup.training_copies
+        self._input_statistics = InputStatistics(
+            self.first.architecture, config.network.subtract_background
+        )
+        self._return_scale = ReturnScale(num_envs, config.discount.last)
+        self._recent_returns = RecentReturns(num_envs) if config.recover_scales else None
+        if config.recover_scales:
+            self._input_statistics.watch(num_envs, self.stored.weights if self.stored else None)
 
     def seeded_for_users_code(self) -> contextlib.AbstractContextManager[None]:
         """Torch's generator as the seed and the step count fix it."""

@@ -1,10 +1,14 @@
 """Running statistics that make learning indifferent to the units of observations and rewards."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from glueq.agent.recent_scales import RecentInputs
 from glueq.glue.messages import State
+from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
-from glueq.storage.architecture import Architecture
+from glueq.storage.architecture import Architecture, Branch
 
 # Of the brightest value. The pixels' deviation would be far less, since few differ from the
 # background, and the first layer's biases would then count for nothing beside a sprite.
@@ -59,6 +63,90 @@ class Background:
         self._leader[...], self._lead[...] = state["leader"], state["lead"]
 
 
+class BranchStatistics:
+    """The weights by which one branch normalises its frames."""
+
+    def __init__(self, name: str, branch: Branch, subtracts_background: bool) -> None:
+        self._name, self._branch, self.is_image = name, branch, branch.kind == "picture"
+        self._moments, self._block = Moments(branch.frame_shape), Moments(branch.frame_shape)
+        self._background: Background | None = None
+        if subtracts_background and branch.frame_dtype == np.uint8:
+            self._background = Background(branch.frame_shape)
+        self._recent: RecentInputs | None = None
+
+    def watch(self, num_envs: int, stored: Mapping[str, np.ndarray] | None) -> None:
+        """Switch `recover` on. `stored` has the weights of the run's first network file."""
+        if self._background or (self.is_image and self._branch.frame_dtype == np.uint8):
+            return  # bytes cannot change their scale by much
+        moments, variance = self._moments, None
+        if stored:
+            moments.mean += stored[f"{self._name}.mean"]
+            moments.mean += stored.get(f"{self._name}.mean_remainder", 0)
+            variance = np.asarray(stored[f"{self._name}.deviation"].astype(float) ** 2)
+            moments.variance += variance
+        self._recent = RecentInputs(num_envs, variance)
+
+    def gather(self, frames: Columns) -> None:
+        column = frames[self._branch.leaf]
+        self._add(self._moments, column)
+        if self._background:
+            self._background.add(column)
+
+    def recover(self, frames: Columns) -> bool:
+        """Give the recent statistics to each element that they alone fit. Says if there was any."""
+        moments, block, recent = self._moments, self._block, self._recent
+        if recent is None:
+            return False
+        self._add(block, frames[self._branch.leaf])
+        if block.count < recent.block_frames:
+            return False
+        recent.add_block(block.mean, self._pooled(block.variance))
+        block.set_state(Moments(self._branch.frame_shape).get_state())
+        least = self._least_variance(moments.mean)
+        misfits, mean, variance = recent.checked(moments.mean, self._variance(), least)
+        moments.mean = np.where(misfits, mean, moments.mean)
+        moments.variance = np.where(misfits, variance, moments.variance)
+        return bool(misfits.any())
+
+    def weights(self) -> dict[str, np.ndarray]:
+        name, branch, mean = self._name, self._branch, self._moments.mean
+        weights = {f"{name}.mean": mean, f"{name}.deviation": np.sqrt(self._variance())}
+        if self._background:
+            weights[f"{name}.mean"] = self._background.pixels(self._moments)
+            weights[f"{name}.deviation"] = np.array(_SPRITE_CONTRAST * branch.divisor)
+        if branch.dtype == "float64":
+            weights[f"{name}.mean_remainder"] = mean - mean.astype(np.float32)
+        return weights
+
+    def stateful_parts(self) -> dict[str, Stateful]:
+        parts: dict[str, Stateful] = {self._name: self._moments}
+        if self._background:
+            parts[f"{self._name}.background"] = self._background
+        if self._recent:
+            parts |= {f"{self._name}.block": self._block, f"{self._name}.recent": self._recent}
+        return parts
+
+    def _add(self, moments: Moments, column: np.ndarray) -> None:
+        if (self._branch.dtype or moments is self._block) and not moments.count:
+            moments.mean = column[0].astype(float)  # or rounding would hide a small variance
+        moments.add(column)
+
+    def _pooled(self, variance: np.ndarray) -> np.ndarray:
+        """All pixels of an image share one variance."""
+        return np.asarray(variance.mean()) if self.is_image else variance
+
+    def _least_variance(self, mean: np.ndarray) -> np.ndarray | float:
+        """Return the variance that rounding alone could cause."""
+        size = 1.0 if self.is_image else mean**2
+        return (1e-28 if self._branch.dtype else 1e-12) * size + 1e-70
+
+    def _variance(self) -> np.ndarray:
+        """An input that has never varied keeps its own units."""
+        variance = self._pooled(self._moments.variance)
+        varies = variance > self._least_variance(self._moments.mean)
+        return np.where(varies, variance, self._branch.divisor**2)
+
+
 class InputStatistics:
     """The `mean` and `deviation` weights of the normalised branches.
 
@@ -67,40 +155,27 @@ class InputStatistics:
     """
 
     def __init__(self, architecture: Architecture, subtracts_background: bool = False) -> None:
-        self._branches = {
-            f"branch{index}_input": (branch, Moments(branch.frame_shape))
+        self._branches = [
+            BranchStatistics(f"branch{index}_input", branch, subtracts_background)
             for index, branch in enumerate(architecture.branches, 1)
             if branch.normalised
-        }
-        self._backgrounds = {
-            name: Background(branch.frame_shape)
-            for name, (branch, _) in self._branches.items()
-            if subtracts_background and branch.frame_dtype == np.uint8
-        }
+        ]
 
-    def observe(self, frames: Columns, learning: bool) -> dict[str, np.ndarray]:
+    def watch(self, num_envs: int, stored: Mapping[str, np.ndarray] | None) -> None:
+        """From now on, replace the statistics that recent frames no longer fit."""
+        for branch in self._branches:
+            branch.watch(num_envs, stored)
+
+    def observe(
+        self, frames: Columns, learning: bool, gathers: bool = True
+    ) -> dict[str, np.ndarray]:
         """Take in a batch of frames, and return the weights that it changed."""
-        changed = {}
-        for name, (branch, moments) in self._branches.items():
-            is_picture = branch.kind == "picture"
-            if is_picture and learning:
-                continue
-            column = frames[branch.leaf]
-            if branch.dtype and not moments.count:
-                moments.mean = column[0].astype(float)  # or rounding would hide a small variance
-            moments.add(column)
-            mean, variance = moments.mean, moments.variance
-            variance, size = (variance.mean(), 1.0) if is_picture else (variance, mean**2)
-            # An input that has never varied keeps its own units.
-            varies = variance > (1e-28 if branch.dtype else 1e-12) * size + 1e-70
-            changed[f"{name}.mean"] = mean
-            changed[f"{name}.deviation"] = np.sqrt(np.where(varies, variance, branch.divisor**2))
-            if background := self._backgrounds.get(name):
-                background.add(column)
-                changed[f"{name}.mean"] = background.pixels(moments)
-                changed[f"{name}.deviation"] = np.array(_SPRITE_CONTRAST * branch.divisor)
-            if branch.dtype == "float64":
-                changed[f"{name}.mean_remainder"] = mean - mean.astype(np.float32)
+        changed: dict[str, np.ndarray] = {}
+        for branch in self._branches:
+            if is_followed := gathers and not (branch.is_image and learning):
+                branch.gather(frames)
+            if branch.recover(frames) or is_followed:
+                changed |= branch.weights()
         return changed
 
     def get_state(self) -> State:
@@ -110,9 +185,8 @@ class InputStatistics:
         for name, part in self._parts().items():
             part.set_state(state[name])
 
-    def _parts(self) -> dict[str, Moments | Background]:
-        moments = {name: moments for name, (_, moments) in self._branches.items()}
-        return moments | {f"{name}.background": each for name, each in self._backgrounds.items()}
+    def _parts(self) -> dict[str, Stateful]:
+        return {n: part for each in self._branches for n, part in each.stateful_parts().items()}
 
 
 class ReturnScale:
@@ -128,11 +202,16 @@ class ReturnScale:
     def value(self) -> float:
         return self._mean_square**0.5 or 1.0
 
-    def observe(self, env_id: int, reward: float, starts: bool) -> None:
+    def observe(self, env_id: int, reward: float, starts: bool) -> float:
+        """Returns the environment's discounted sum."""
         total = self._sums[env_id] = 0.0 if starts else self._discount * self._sums[env_id] + reward
         if total:  # counting the zeros would blow sparse rewards up
             self._count += 1
             self._mean_square += (total * total - self._mean_square) / self._count
+        return total
+
+    def replace(self, value: float) -> None:
+        self._mean_square = value * value
 
     def get_state(self) -> State:
         return {"sums": list(self._sums), "count": self._count, "mean_square": self._mean_square}

@@ -55,7 +55,7 @@ class QueuedBackend:
 
     def __init__(self, learner: QLearner, mirror: FrameMirror | None) -> None:
         self._learner, self._mirror = learner, mirror
-        self._form: Any = None  # of the staged arguments; an action mask can turn up late
+        self._form: Any = None  # of the staged arguments; a mask can turn up late, and n can change
         self._results: list[Tensor] = []
         self._metric_names: list[list[str]] = []
 
@@ -66,7 +66,7 @@ class QueuedBackend:
         for row in range(updates):
             batch = slice_rows(batches, row * samples, (row + 1) * samples)
             *arguments, self._seed = self._learner.begin_update(batch)
-            if row == 0 and (form := tree_map(lambda leaf: True, arguments)) != self._form:
+            if row == 0 and (form := tree_map(np.size, arguments)) != self._form:
                 self._form = form
                 self._build(arguments)
             for staged, value in zip(

@@ -123,6 +123,7 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings]):
         self.observe_inputs(frames, progress.steps >= max(waiting_steps, LEAST_STATISTICS_STEPS))
         starts, rewards, terminal = self.count_step(batch)
         self.observe_rewards(batch)
+        self._replay.frame_buffer.reward_limit = self.reward_limit
         self._replay.append(Records(batch.copies, starts, frames, rewards, terminal, actions))
         due = (progress.steps - waiting_steps - progress.steps_learnt) // learning.update_frequency
         if due > 0:

@@ -133,6 +133,7 @@ class QAgent(NetworkAgent[DqnSettings]):
         least_steps = max(self.config.replay.replay_start_size, LEAST_STATISTICS_STEPS)
         self.observe_inputs(frames, is_learning=self.progress.steps >= least_steps)
         self.observe_rewards(calls)
+        self.replay.frame_buffer.reward_limit = self.reward_limit
 
     def learn(self, calls: AgentCalls, frames: Columns, actions: Columns) -> None:
         numbers = self.actions.to_numbers(actions) if actions else np.zeros(0, np.int64)

@@ -26,6 +26,16 @@ class Future(NamedTuple, Generic[_Array]):
     mask: _Array  # [B, K]: false past an episode's end or the newest step, where the rest is filler
 
 
+class Path(NamedTuple, Generic[_Array]):
+    """The K = n − 1 steps inside each return, at which it could be cut: [B, K, ...]."""
+
+    states: list[_Array]
+    actions: _Array
+    returns: _Array  # from the sampled step up to this one
+    discounts: _Array  # of this step's value; 0 marks no such step
+    legal: _Array | None = None
+
+
 class Bounds(NamedTuple, Generic[_Array]):
     """For optimality tightening, K steps before each sample and K − 1 after: [B, K, ...]."""
 
@@ -61,18 +71,23 @@ class Batch(NamedTuple, Generic[_Array]):
     # [B, 3]: what `--random-shift` does to `states` and `next_states` as a network reads them.
     jitters: _Array | None = None
     next_jitters: _Array | None = None
+    path: Path[_Array] | None = None  # until the learner has corrected the returns
 
     def map_states(self, function: Callable[[list[Any], int], list[Any]]) -> "Batch[_Array]":
         """`function` gets each set of states, and the number of axes before the history's."""
         states, next_states = function(self.states, 1), function(self.next_states, 1)
-        future, bounds = self.future, self.bounds
+        future, bounds, path = self.future, self.bounds, self.path
         if future:
             future = future._replace(states=[function(each, 1) for each in future.states])
         if bounds:
             later = bounds.later_states and function(bounds.later_states, 2)
             earlier = function(bounds.earlier_states, 2)
             bounds = bounds._replace(earlier_states=earlier, later_states=later)
-        return self._replace(states=states, next_states=next_states, future=future, bounds=bounds)
+        if path:
+            path = path._replace(states=function(path.states, 2))
+        return self._replace(
+            states=states, next_states=next_states, future=future, bounds=bounds, path=path
+        )
 
 
 class StepInputs(NamedTuple):
@@ -94,13 +109,18 @@ def to_batch(transitions: Transitions, architecture: Architecture) -> Batch[np.n
     def states(stacks: Stacks | np.ndarray) -> list[np.ndarray]:
         return [stacks.T] if isinstance(stacks, np.ndarray) else to_arrays(architecture, stacks)
 
-    future = bounds = None
+    def by_sample(array: np.ndarray) -> np.ndarray:
+        return array.reshape(samples, -1, *array.shape[1:])
+
+    future = bounds = path = None
+    if inner := transitions.path:
+        path = Path(list(map(by_sample, states(inner.stacks))), *inner[1:])
     if ahead := transitions.future:
         future = Future(list(map(states, ahead.stacks)), ahead.actions, ahead.rewards, ahead.mask)
     if near := transitions.neighbours:
         later = None if near.later_stacks is None else states(near.later_stacks)
         bounds = tree_map(
-            lambda each: each.reshape(samples, -1, *each.shape[1:]),
+            by_sample,
             Bounds(earlier_states=states(near.earlier_stacks), later_states=later, **near.arrays),
         )
     return Batch(
@@ -114,4 +134,5 @@ def to_batch(transitions: Transitions, architecture: Architecture) -> Batch[np.n
         future=future,
         bounds=bounds,
         legal=transitions.legal,
+        path=path,
     )

@@ -336,6 +336,9 @@ class DqnSettings(QLearningSettings, frozen=True):
     double_q: Annotated[
         bool, about("the online network picks the next action, and the target values it")
     ] = False
+    correct_returns: Annotated[
+        bool, about("correct --n-step returns for stored actions that the policy would not take")
+    ] = False
     own_auxiliary_loss: OwnAuxiliaryLoss | None = None
     updates: UpdateSettings = UpdateSettings()
     update_episodes: Annotated[
@@ -356,7 +359,7 @@ class DqnSettings(QLearningSettings, frozen=True):
         """The schedules of n and of the discount begin again at each reset."""
         if self.resets:
             step -= self.resets.due_by(step) * self.resets.reset_interval
-        return Horizon(round(self.updates.n_step(step)), self.discount(step))
+        return Horizon(round(self.updates.n_step(step)), self.discount(step), self.correct_returns)
 
     def discount_at(self, step: int) -> float:
         return self.horizon_at(step).discount

@@ -19,7 +19,14 @@ from glueq.agent.dqn.config import (
     TargetBySteps,
     Tightening,
 )
-from glueq.agent.dqn.objectives import AuxiliaryLoss, NetworkView, choose_objective
+from glueq.agent.dqn.corrections import corrected
+from glueq.agent.dqn.objectives import (
+    EDGE_SHARE,
+    AuxiliaryLoss,
+    NetworkView,
+    choose_objective,
+    choose_target_rule,
+)
 from glueq.agent.networks.jitter import draw_jitters
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.agent.networks.network import Network, States
@@ -27,8 +34,10 @@ from glueq.agent.networks.resets import reset_weights
 from glueq.agent.optimizers import Optimizer
 from glueq.agent.parts import NO_PARTS, UserParts, seeded_torch
 from glueq.common.errors import DivergedError
+from glueq.common.notices import logger
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import State
+from glueq.storage.architecture import Support
 
 
 class UpdateResult(NamedTuple):
@@ -38,6 +47,31 @@ class UpdateResult(NamedTuple):
     priorities: Tensor  # [B]: with the built-in losses, the TD errors
     metrics: Mapping[str, Tensor]
     q_values: Tensor | None  # [B, A]
+
+
+class EdgeWatch:
+    """Warns, once, if targets pile up at the ends of a categorical head's range."""
+
+    _UPDATES = 100  # over which the share is averaged
+    _MOST_SHARE = 0.002
+
+    def __init__(self, support: Support) -> None:
+        self._support, self._has_warned = support, False
+        self._shares: list[float] = []
+
+    def add(self, share: float) -> None:
+        self._shares.append(share)
+        if len(self._shares) < self._UPDATES:
+            return
+        mean, self._shares = sum(self._shares) / self._UPDATES, []
+        if mean > self._MOST_SHARE and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                f"{mean:.1%} of the latest targets lie at an edge of the head's range, from "
+                f"--value-min {self._support.low:g} to --value-max {self._support.high:g}, and "
+                "returns beyond it cannot be learnt; if that lasts, train a network with a wider "
+                "range, with --rewards scale or with --atoms 0"
+            )
 
 
 class QLearner:
@@ -86,6 +120,7 @@ class QLearner:
         self.updates = 0
         # Over all updates. The first sums the batch losses' square roots, which deep_q_rl logs.
         self.totals = {"loss_total": 0.0}
+        self._edges = EdgeWatch(architecture.support) if architecture.support else None
         self._target_period = -1  # the one in which the target was last copied
         self._last_reset: tuple[int, int] | None = None  # its number, and `updates` at the time
         # A shift leaves at least a row and a column of every image.
@@ -116,10 +151,11 @@ class QLearner:
     ) -> tuple[UpdateResult, list[Tensor]]:
         """It depends on nothing but the weights and its arguments. The seed is for users' code."""
         if not self.runs_users_code:
+            batch = self._corrected(batch, inputs)
             output = self.objective(batch, *self._views(batch, inputs), inputs)
         else:
             with seeded_torch(seed, self.network.compute.device):
-                batch = self._for_users_code(batch)
+                batch = self._for_users_code(self._corrected(batch, inputs))
                 online, target = self._views(batch, inputs)
                 output = self.objective(batch, online, target, inputs)
                 if "auxiliary" in self.user_modules:
@@ -175,7 +211,10 @@ class QLearner:
             raise _diverged("a priority became NaN or infinite", update)
         self.totals["loss_total"] += math.sqrt(abs(loss))
         for name, value in metrics.items():
-            self.totals[f"total:{name}"] = self.totals.get(f"total:{name}", 0.0) + value
+            if name == EDGE_SHARE and self._edges:
+                self._edges.add(value)
+            else:
+                self.totals[f"total:{name}"] = self.totals.get(f"total:{name}", 0.0) + value
 
     @property
     def learning_rate(self) -> float:
@@ -238,6 +277,11 @@ class QLearner:
             selector = view(self.network, inputs.target_noise, False, None)
         online = view(self.network, inputs.online_noise | batch.dropout_masks, True, None)
         return online, view(self.target_network, inputs.target_noise, False, selector)
+
+    def _corrected(self, batch: Batch[Tensor], inputs: StepInputs) -> Batch[Tensor]:
+        if batch.path is None:
+            return batch
+        return corrected(batch, self._views(batch, inputs)[1], choose_target_rule(self.config))
 
     def _with_jitters(self, batch: Batch[np.ndarray]) -> Batch[np.ndarray]:
         settings = self.config.jitter

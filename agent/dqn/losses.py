@@ -61,6 +61,15 @@ def categorical_target(
     return (probabilities[:, :, None] * nearness.clamp(min=0)).sum(dim=1)
 
 
+def share_beyond_atoms(
+    returns: Tensor, discounts: Tensor, probabilities: Tensor, atoms: Tensor
+) -> Tensor:
+    """As above -> []: the share of samples that move over a quarter of their mass past the ends."""
+    moved = returns[:, None] + discounts[:, None] * atoms
+    beyond = (probabilities * ((moved < atoms[0]) | (moved > atoms[-1]))).sum(dim=1)
+    return (beyond > 0.25).float().mean()
+
+
 def gaussian_target(returns: Tensor, support: Support, deviation_atoms: float) -> Tensor:
     """[B] -> [B, Z]: each atom's share of a Gaussian about the return, cut off at the ends.
 

@@ -24,11 +24,15 @@ from glueq.agent.dqn.config import (
 from glueq.agent.networks.network import Network, Noise, States
 from glueq.agent.networks.user_modules import describe
 from glueq.agent.parts import Part
+from glueq.agent.trees import tree_leaves, tree_map
 from glueq.common.errors import BadInputError
 from glueq.storage.architecture import Architecture, Support
 
 MAX_METRICS = 64
 MAX_FUTURE_STEPS = 64
+
+EDGE_SHARE = "targets_at_edge"
+"""A categorical head's metric: the share of its targets that the ends of its range hold back."""
 
 
 class NetworkView:
@@ -48,7 +52,7 @@ class NetworkView:
     ) -> None:
         self._jitters = jitters
         self._network, self._noise, self._has_gradient = network, noise, has_gradient
-        self._encoded: list[tuple[States, bool, Tensor]] = []
+        self._encoded: list[tuple[States, object, Tensor]] = []
         self.selector, self.was_asked_to_select = selector, False
 
     def __call__(self, states: States) -> Tensor:
@@ -69,12 +73,13 @@ class NetworkView:
     def features(self, states: States) -> Tensor:
         """[B, F]: the last hidden layer's output, which the head reads."""
         with self._gradient_mode():
-            mode = torch.is_grad_enabled()
-            for seen, seen_mode, features in self._encoded:
-                if seen is states and seen_mode == mode:
+            # Torch counts writes, so states that a user's loss has changed are encoded again.
+            stamp = torch.is_grad_enabled(), [(id(each), each._version) for each in states]
+            for seen, seen_stamp, features in self._encoded:
+                if seen is states and seen_stamp == stamp:
                     return features
             features = self._network.features(states, self._noise, self._jitters_of(states))
-        self._encoded.append((states, mode, features))
+        self._encoded.append((states, stamp, features))
         return features
 
     def head(self, features: Tensor) -> Tensor:
@@ -122,9 +127,7 @@ def choose_objective(
     if isinstance(targets, Tightening):
         assert isinstance(head, ScalarHead)
         return Tightened(targets, head.clip_delta)
-    rule: TargetRule = greedy_targets
-    if isinstance(targets, Munchausen):
-        rule = MunchausenTargets(targets.munchausen, targets.munchausen_temperature)
+    rule = choose_target_rule(config)
     match head:
         case ScalarHead():
             return TemporalDifference(head.clip_delta, rule)
@@ -140,6 +143,13 @@ def choose_objective(
 TargetRule: TypeAlias = Callable[[Batch[Tensor], Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 """From the batch, its [B, A] Q-values, the next states' [B, A] values by which to pick an action,
 and their [B, A, N] outputs: the [B] returns, and the [B, N] outputs to bootstrap from."""
+
+
+def choose_target_rule(config: DqnSettings) -> TargetRule:
+    """Return Munchausen's rule if the settings ask for it, and otherwise Q-learning's."""
+    if isinstance(targets := config.targets, Munchausen):
+        return MunchausenTargets(targets.munchausen, targets.munchausen_temperature)
+    return greedy_targets
 
 
 def greedy_targets(
@@ -241,7 +251,8 @@ class Categorical:
         returns, later = self.rule(batch, q_values, q_next, next_logits.softmax(dim=2))
         targets = losses.categorical_target(returns, batch.discounts, later, target.atoms)
         each = losses.categorical_loss(losses.of_action(logits, batch.actions), targets)
-        return LossOutput(each, each, {}, q_values)
+        share = losses.share_beyond_atoms(returns, batch.discounts, later, target.atoms)
+        return LossOutput(each, each, {EDGE_SHARE: share}, q_values)
 
 
 @dataclasses.dataclass
@@ -262,7 +273,9 @@ class HlGauss:
         targets = returns + batch.discounts * later[:, 0]
         wanted = losses.gaussian_target(targets, self.support, self.deviation_atoms)
         each = losses.categorical_loss(losses.of_action(logits, batch.actions), wanted)
-        return LossOutput(each, targets - losses.of_action(q_values, batch.actions), {}, q_values)
+        errors = targets - losses.of_action(q_values, batch.actions)
+        at_ends = wanted[:, :: self.support.atoms - 1]
+        return LossOutput(each, errors, {EDGE_SHARE: at_ends.sum() / len(wanted)}, q_values)
 
 
 class Tightened:
@@ -377,13 +390,25 @@ class AuxiliaryLoss(nn.Module):
         self, main: LossOutput, batch: Batch[Tensor], online: NetworkView, target: NetworkView
     ) -> LossOutput:
         """`main` with this loss added. The priorities stay the main loss's."""
+        before = tree_map(torch.clone, batch)
         result = self._part.call(self.module, batch, online, target)
+        for name, old, new in zip(batch._fields, before, batch, strict=True):
+            if not _are_equal(old, new):
+                raise BadInputError(
+                    f"{self._part} changed batch.{name} in place, which the main loss has already "
+                    "read; work on a clone, or use --loss to learn from a changed batch"
+                )
         own, metrics = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
         own = _per_sample(self._part, "losses", own, batch)
         if not own.requires_grad:
             raise BadInputError(f"{self._part} returned losses that depend on no weight")
         metrics = {"auxiliary_loss": own.mean()} | _metric_means(self._part, metrics, own.device)
         return main._replace(losses=main.losses + own, metrics={**main.metrics, **metrics})
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    old, new = tree_leaves(first), tree_leaves(second)
+    return len(old) == len(new) and all(map(torch.equal, old, new))
 
 
 def _per_sample(part: Part, name: str, value: Any, batch: Batch[Tensor]) -> Tensor:

@@ -117,6 +117,11 @@ class OwnLoopLearner:
             raise BadInputError(
                 "the auxiliary loss needs the steps after each, so it takes no batch"
             )
+        elif config.correct_returns and self._replay.horizon.n_step > 1 and "discounts" in batch:
+            raise BadInputError(
+                "correct_returns needs the steps inside each return, so it takes only a batch of "
+                "single steps, without discounts"
+            )
         else:
             transitions = self._translation.from_user(batch, self._replay.horizon.discount)
             limit = 1 if config.rewards == "clip" and "discounts" not in batch else math.inf
@@ -136,7 +141,8 @@ class OwnLoopLearner:
         history = self._replay.frame_buffer
         positions = np.arange(*(each[0] for each in history.whole_windows()))
         positions = positions[history.was_acted_on(0 * positions, positions)]
-        transitions = history.transitions(0 * positions, positions, self._replay.horizon)
+        horizon = self._replay.horizon._replace(has_path=False)
+        transitions = history.transitions(0 * positions, positions, horizon)
         return self._translation.to_user(transitions, 1.0)
 
     @property

@@ -40,9 +40,7 @@ class BoundSampler:
             first = max(self._first_positions[env_id], last - frame_buffer.ring_records + 1)
             slots = frame_buffer.slot(env_id, np.arange(last, first - 1, -1))
             total = 0.0
-            for slot, reward in zip(
-                slots[1:], frame_buffer.read("reward", slots).tolist(), strict=False
-            ):
+            for slot, reward in zip(slots[1:], frame_buffer.rewards(slots).tolist(), strict=False):
                 total = self._episode_returns[slot] = reward + self._discount * total
         begins = records.starts | records.terminal
         self._first_positions[env_ids[begins]] = newest[begins]

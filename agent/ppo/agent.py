@@ -147,6 +147,7 @@ class PpoAgent(ActorCriticAgent[PpoSettings]):
         for start in range(0, len(records["copies"]), _FRAMES_FOLLOWED):
             newest = {leaf: s[-1, start : start + _FRAMES_FOLLOWED] for leaf, s in stacks.items()}
             self.observe_inputs(newest, progress.steps_learnt >= LEAST_STATISTICS_STEPS)
+        records["rewards"] = records["rewards"].clip(-self.reward_limit, self.reward_limit)
         discount = self.config.discount(progress.step)
         samples = self._learner.samples(stacks, records, progress.reward_scale, discount)
         if not self._learner.learn(samples, self.learning_rates(progress.step)):

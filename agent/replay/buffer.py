@@ -29,13 +29,13 @@ def sample_for_user(
     if draw is None:
         return None
     env_ids, positions = draw.env_ids, draw.positions
-    rewards, discounts, _ = frame_buffer.returns(env_ids, positions, 1.0, np.ones_like(positions))
+    following = frame_buffer.slot(env_ids, positions + 1)
     return ReplayColumns(
         _as_observed(frame_buffer.stacks(env_ids, positions), architecture, observations),
         to_actions(frame_buffer.actions(env_ids, positions)),
-        rewards,
+        frame_buffer.read("reward", following),
         _as_observed(frame_buffer.stacks(env_ids, positions + 1), architecture, observations),
-        discounts == 0,
+        frame_buffer.read("terminal", following),
     )
 
 

@@ -51,6 +51,7 @@ class Horizon(NamedTuple):
 
     n_step: int
     discount: float
+    has_path: bool = False  # whether a transition comes with the steps inside its return
 
 
 class UpdateSettings(Settings, frozen=True):

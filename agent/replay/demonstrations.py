@@ -8,7 +8,13 @@ import numpy as np
 from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
 from glueq.agent.replay.config import Horizon
-from glueq.agent.replay.frame_buffer import FrameBuffer, Records, StepsAhead, Transitions
+from glueq.agent.replay.frame_buffer import (
+    FrameBuffer,
+    InnerSteps,
+    Records,
+    StepsAhead,
+    Transitions,
+)
 from glueq.agent.replay.memory import MemoryBudget, frame_fields
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
@@ -99,7 +105,7 @@ def mixed(own: Transitions, shown: Transitions, batches: int) -> Transitions:
         if (known := second if first is None else first) is None:
             return None
         first, second = (
-            np.ones((len(each.actions), known.shape[1]), bool) if mask is None else mask
+            np.ones((len(each.actions), *known.shape[1:]), bool) if mask is None else mask
             for each, mask in ((own, first), (shown, second))
         )
         return join(first, second)
@@ -116,6 +122,14 @@ def mixed(own: Transitions, shown: Transitions, batches: int) -> Transitions:
     if own.future and shown.future:
         stacks = list(map(join_stacks, own.future.stacks, shown.future.stacks))
         result.future = StepsAhead(stacks, *map(join, own.future[1:], shown.future[1:]))
+    if own.path and shown.path:
+        result.path = InnerSteps(
+            join_stacks(own.path.stacks, shown.path.stacks),
+            join(own.path.actions, shown.path.actions),
+            join(own.path.returns, shown.path.returns),
+            join(own.path.discounts, shown.path.discounts),
+            join_masks(own.path.legal, shown.path.legal),
+        )
     if own.weights is not None:
         # The mean of their batch's weights, so that their share of it is their share of the loss.
         means = own.weights.reshape(batches, -1).mean(axis=1)

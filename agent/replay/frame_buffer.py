@@ -125,6 +125,7 @@ class Rings:
 
 _NUMBERED_ACTION = Field((), np.dtype("u2"))
 _ACTION_REAL = np.dtype("f4")
+_MOST_REWARD = float(np.finfo(np.float32).max)
 _SCALARS = {
     "reward": Field((), np.dtype("f4")),
     "terminal": Field((), np.dtype("?")),
@@ -154,6 +155,16 @@ class StepsAhead(NamedTuple):
     mask: np.ndarray
 
 
+class InnerSteps(NamedTuple):
+    """The K = n − 1 steps at which each return could be cut. The arrays are [B, K, ...]."""
+
+    stacks: Stacks | np.ndarray  # K for each sample, end to end
+    actions: np.ndarray
+    returns: np.ndarray  # from the sampled step up to this one
+    discounts: np.ndarray  # of this step's value; 0 marks no such step
+    legal: np.ndarray | None
+
+
 class Neighbours(NamedTuple):
     """For optimality tightening: several neighbours for each sample, end to end."""
 
@@ -176,12 +187,15 @@ class Transitions:
     neighbours: Neighbours | None = None
     future: StepsAhead | None = None
     legal: np.ndarray | None = None
+    path: InnerSteps | None = None
 
     def scaled(self, reward_scale: float) -> Self:
         """Itself, with its rewards divided in place."""
         self.returns /= reward_scale
         if self.future:
             self.future.rewards[:] /= reward_scale
+        if self.path:
+            self.path.returns[:] /= reward_scale
         return self
 
 
@@ -198,6 +212,7 @@ class FrameBuffer(Rings):
         action_reals: int = 0,
     ) -> None:
         self.history_frames, self.n_step = history_frames, n_step
+        self.reward_limit = math.inf  # returns are made of rewards that are clipped to this size
         # Beside its share of transitions, a ring has the oldest's past and the newest's future.
         ring_records = math.ceil(capacity / num_envs) + history_frames - 1 + n_step
         action = Field((action_reals,), _ACTION_REAL) if action_reals else _NUMBERED_ACTION
@@ -248,6 +263,10 @@ class FrameBuffer(Rings):
         actions = self.read("action", self.slot(env_ids, positions))
         return actions.astype(np.int64) if actions.dtype == _NUMBERED_ACTION.dtype else actions
 
+    def rewards(self, slots: np.ndarray) -> np.ndarray:
+        rewards, limit = self.read("reward", slots), self.reward_limit
+        return rewards.clip(-limit, limit) if limit < _MOST_REWARD else rewards
+
     def returns(
         self,
         env_ids: np.ndarray,
@@ -263,7 +282,7 @@ class FrameBuffer(Rings):
             counts &= ahead < np.minimum(distances, self.written[env_ids] - 1 - positions)
 
         steps = counts.sum(axis=0)
-        returns = (self.read("reward", window) * counts * discount**ahead).sum(axis=0)
+        returns = (self.rewards(window) * counts * discount**ahead).sum(axis=0)
         discounts = np.where((terminal & counts).any(axis=0), 0.0, discount**steps)
         return returns.astype(np.float32), discounts.astype(np.float32), steps
 
@@ -275,7 +294,7 @@ class FrameBuffer(Rings):
         return StepsAhead(
             [self.states(env_ids, reached) for reached in positions + mask.cumsum(axis=0)],
             (self.actions(env_ids, positions + ahead) * mask).T,
-            (self.read("reward", window) * mask).T,
+            (self.rewards(window) * mask).T,
             mask.T,
         )
 
@@ -299,7 +318,26 @@ class FrameBuffer(Rings):
             )
         actions, legal = self.actions(env_ids, positions), self.legal(env_ids, positions)
         legal_next = self.legal(env_ids, positions + steps)
-        return Transitions(now, actions, returns, discounts, following, legal_next, legal=legal)
+        result = Transitions(now, actions, returns, discounts, following, legal_next, legal=legal)
+        if horizon.has_path and horizon.n_step > 1:
+            result.path = self._inner_steps(env_ids, positions, steps, horizon)
+        return result
+
+    def _inner_steps(
+        self, env_ids: np.ndarray, positions: np.ndarray, steps: np.ndarray, horizon: Horizon
+    ) -> InnerSteps:
+        """`steps` has each return's length. Past that, its last step that acted is repeated."""
+        ahead, owners = np.arange(1, horizon.n_step), env_ids[:, None]
+        is_inside = ahead < steps[:, None]
+        reached = positions[:, None] + np.minimum(ahead, steps[:, None] - 1)
+        rewards = self.rewards(self.slot(owners, reached)) * is_inside
+        return InnerSteps(
+            self.states(env_ids.repeat(len(ahead)), reached.ravel()),
+            self.actions(owners, reached),
+            (rewards * horizon.discount ** (ahead - 1)).cumsum(axis=1).astype(np.float32),
+            (is_inside * horizon.discount**ahead).astype(np.float32),
+            self.legal(owners, reached),
+        )
 
     def _in_episode(self, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[steps, B] slots -> whether each step and all before it stay in the episode, with no

@@ -46,6 +46,7 @@ _DEFAULTS = {
     "batch_accumulator": "mean",
     "freeze_interval": 100,
     "rewards": "raw",
+    "recover_scales": True,
     "max_history": 100_000,
     "epsilon_min": 0.05,
     "epsilon_decay": 10_000,

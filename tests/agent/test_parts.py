@@ -183,6 +183,42 @@ class Constant(nn.Module):
         return batch.rewards
 
 
+class Meddling(nn.Linear):
+    def __init__(self, features, actions, change):
+        super().__init__(features, 1)
+        self.change = change
+
+    def forward(self, batch, online, target):
+        self.change(batch)
+        return super().forward(online.features(batch.states))[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("rewards", lambda batch: batch.rewards.add_(100)),
+        ("discounts", lambda batch: batch.discounts.numpy().fill(0.5)),
+        ("next_states", lambda batch: batch.next_states.append(batch.next_states.pop() + 1)),
+    ],
+)
+def test_an_auxiliary_loss_that_changes_the_batch_is_refused(name, change):
+    with pytest.raises(BadInputError, match=f"changed batch.{name} in place"):
+        train_in_process(**IMAGES, auxiliary_loss=lambda *sizes: Meddling(*sizes, change))
+
+
+def test_a_loss_that_changes_the_states_gets_the_values_of_the_changed_ones():
+    pairs = []
+
+    def loss(batch, online, target):
+        target(batch.next_states)
+        batch.next_states[0].zero_()
+        pairs.append((target(batch.next_states), target([batch.next_states[0].clone()])))
+        return plain_loss(batch, online, target)
+
+    train_in_process(**IMAGES | {"epochs": 1}, loss=loss)
+    assert pairs and all(torch.equal(*pair) for pair in pairs)
+
+
 def plain_loss(batch, online, target):
     return online(batch.states).sum(1), batch.rewards, {}
 

@@ -37,6 +37,7 @@ _RECIPE = {"preset", *_OF_AGENTS, *names_in(AtariSettings, ScheduleSettings)} - 
     *names_in(Transfer),
     *({*PARTS, *PARTS.values()} - {"update_rule"}),
     *("demonstrations", "guide", "guide_actions", "pause", "target_score"),
+    "recover_scales",  # it matters most where the new task is not the file's, so the preset decides
 }
 
 

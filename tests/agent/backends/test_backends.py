@@ -19,6 +19,7 @@ ONE_A_STEP = CATCH | {
     "replay_start_size": 24,
     "batch_size": 8,
     "n_step": 2,
+    "correct_returns": True,
     "layer": ["16"],
     "precision": "fp32",
     "threads": 1,

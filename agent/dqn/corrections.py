@@ -1,0 +1,65 @@
+"""Multi-step returns that stay right when the stored actions are not the current policy's.
+
+A plain n-step return values whatever policy filled the replay buffer. Here each later action has a
+regret: the value that the current policy would have gained in its place. A large regret cuts the
+return there (Watkins 1989), and a small one is added back (Harutyunyan et al. 2016). Either way,
+the target has the same fixed point as a one-step target, however random the environment is.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from glueq.agent.dqn import losses
+from glueq.agent.dqn.batch import Batch, Path
+from glueq.agent.dqn.objectives import NetworkView, TargetRule
+
+# Of the state's value. Where actions are nearly as good as each other, the best one changes with
+# every update, and cutting at all the others would leave hardly any return longer than a step.
+SMALL_REGRET = 0.02
+
+
+def corrected(batch: Batch[Tensor], target: NetworkView, rule: TargetRule) -> Batch[Tensor]:
+    """Return the batch with corrected returns, as plain transitions that any loss can learn."""
+    path = batch.path
+    assert path is not None
+    regrets, values = _regrets(path, target, rule)
+    cuts = (regrets.abs() > SMALL_REGRET * values.abs()) & (path.discounts > 0)
+    is_followed = cuts.cumsum(dim=1) == 0
+    at_end = _picker(is_followed)
+    added = (path.discounts * regrets * is_followed).sum(dim=1)
+    legal_next = batch.legal_next
+    if path.legal is not None and legal_next is not None:
+        legal_next = at_end(path.legal, legal_next)
+    return batch._replace(
+        rewards=at_end(path.returns, batch.rewards) + added,
+        discounts=at_end(path.discounts, batch.discounts),
+        next_states=list(map(at_end, path.states, batch.next_states)),
+        legal_next=legal_next,
+        path=None,
+    )
+
+
+def _regrets(path: Path[Tensor], target: NetworkView, rule: TargetRule) -> tuple[Tensor, Tensor]:
+    """[B, K] each: the stored actions' regrets, and their states' values."""
+    states, actions = [each.flatten(0, 1) for each in path.states], path.actions.flatten()
+    legal = None if path.legal is None else path.legal.flatten(0, 1)
+    q_values = target(states)
+    selection = target.selector(states) if target.selector else q_values
+    taken = losses.of_action(q_values, actions)
+    # For a step that stays where it is, the rule gives that state's value and the action's bonus.
+    staying = Batch(states, actions, -taken, torch.ones_like(taken), states, legal, legal=legal)
+    rest, values = rule(staying, selection, selection, q_values[:, :, None])
+    return (rest + values[:, 0]).view_as(path.returns), values.view_as(path.returns)
+
+
+def _picker(is_followed: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """Return a function that takes each sample's entry at its cut or, without one, its last."""
+    is_whole, place = is_followed[:, -1], is_followed[:, :-1].sum(dim=1)
+
+    def pick(inner: Tensor, last: Tensor) -> Tensor:
+        rows = is_whole.view(-1, *[1] * (last.ndim - 1))
+        return last.where(rows, losses.of_action(inner, place))
+
+    return pick
