@@ -1,4 +1,4 @@
-"""A user's one-copy agent as the glue's peer."""
+"""A user's agent, which plays one environment, as the glue's peer."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +30,7 @@ from glueq.storage import user_state
 
 
 def load_agent(source: Any, arguments: Sequence[str] = ()) -> BatchAgent:
-    """`source` is a SPEC, or from Python a class, a function or the agent itself."""
+    """`source` is an import path, or from Python a class, a function or the agent itself."""
     name = user_code.short_name(source if isinstance(source, str) else user_code.external(source))
     making = GlobalGenerators.seeded(0)  # the run's seed comes only with `init`
     with making.in_force():

@@ -1,7 +1,7 @@
 """Training steps a second of PPO and DDPG, against Stable-Baselines3's on the same work.
 
-Both get the same copies, layers, batches and updates for each step, one thread, and one process.
-They take turns, and only the steps after a warm-up are timed.
+Both get the same environments, layers, batches and updates for each step, one thread, and one
+process. They take turns, and only the steps after a warm-up are timed.
 """
 
 import argparse
@@ -24,8 +24,8 @@ def ppo_on_cartpole() -> Any:
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
-    copies = make_vec_env("CartPole-v1", 8, seed=0)
-    return PPO("MlpPolicy", copies, n_steps=128, batch_size=64, n_epochs=10, device="cpu", seed=0)
+    envs = make_vec_env("CartPole-v1", 8, seed=0)
+    return PPO("MlpPolicy", envs, n_steps=128, batch_size=64, n_epochs=10, device="cpu", seed=0)
 
 
 def ppo_on_pong() -> Any:
@@ -35,8 +35,8 @@ def ppo_on_pong() -> Any:
     from stable_baselines3.common.vec_env import VecFrameStack
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    copies = VecFrameStack(make_atari_env("PongNoFrameskip-v4", 8, seed=0), 4)
-    return PPO("CnnPolicy", copies, n_steps=16, batch_size=128, n_epochs=4, device="cpu", seed=0)
+    envs = VecFrameStack(make_atari_env("PongNoFrameskip-v4", 8, seed=0), 4)
+    return PPO("CnnPolicy", envs, n_steps=16, batch_size=128, n_epochs=4, device="cpu", seed=0)
 
 
 def ddpg_on_pendulum() -> Any:
@@ -125,12 +125,12 @@ def time_peer(work: Work) -> float:
     return work.timed_steps / (time.perf_counter() - start)
 
 
-def compare(rounds: int = 3) -> dict[str, float]:
+def compare(repetitions: int = 3) -> dict[str, float]:
     """Prints a line for each work, and returns how many times as fast glueq is on each."""
     ratios = {}
     for name, work in WORKS.items():
-        turns = [(time_glueq(work), time_peer(work)) for _ in range(rounds)]
-        ours, theirs = map(statistics.median, zip(*turns, strict=True))
+        rates = [(time_glueq(work), time_peer(work)) for _ in range(repetitions)]
+        ours, theirs = map(statistics.median, zip(*rates, strict=True))
         ratios[name] = ours / theirs
         print(
             f"{name:<18} glueq {ours:7,.0f} steps/s   Stable-Baselines3 {theirs:7,.0f}   "
@@ -142,5 +142,5 @@ def compare(rounds: int = 3) -> dict[str, float]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    compare(parser.parse_args().rounds)
+    parser.add_argument("--repetitions", type=int, default=3)
+    compare(parser.parse_args().repetitions)

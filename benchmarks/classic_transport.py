@@ -16,7 +16,7 @@ import time
 
 TARGET_RATIO = 0.5
 OBSERVED_INTS = 128 + 210 * 160 * 3
-STEPS_PER_TURN = 200
+TIMED_STEPS = 200
 
 HEADER = struct.Struct(">ii")
 HELLO_EXPERIMENT, HELLO_AGENT, HELLO_ENVIRONMENT = 1, 2, 3
@@ -114,10 +114,10 @@ def start_relay(resources):
 
 def steps_per_second(experiment):
     began = time.perf_counter()
-    experiment.send(message(RL_EPISODE, struct.pack(">i", STEPS_PER_TURN)))
+    experiment.send(message(RL_EPISODE, struct.pack(">i", TIMED_STEPS)))
     if experiment.receive() != message(RL_EPISODE, bytes(4)):
         raise SystemExit("the episode failed")
-    return STEPS_PER_TURN / (time.perf_counter() - began)
+    return TIMED_STEPS / (time.perf_counter() - began)
 
 
 def main():
@@ -131,13 +131,14 @@ def main():
             spawn(resources, answer, port, HELLO_ENVIRONMENT)
             experiments.append(dial(port, HELLO_EXPERIMENT))
             steps_per_second(experiments[-1])  # includes the processes' start
-        turns, deadline = [], time.monotonic() + seconds
-        while not turns or time.monotonic() < deadline:
-            turns.append([steps_per_second(each) for each in experiments])
+        repetitions, deadline = [], time.monotonic() + seconds
+        while not repetitions or time.monotonic() < deadline:
+            repetitions.append([steps_per_second(each) for each in experiments])
 
-    ours, bare = map(statistics.median, zip(*turns, strict=True))
-    ratio = statistics.median(first / second for first, second in turns)
-    print(f"Observations of {len(value(OBSERVED_INTS)):,} bytes; medians of {len(turns)} turns")
+    ours, bare = map(statistics.median, zip(*repetitions, strict=True))
+    ratio = statistics.median(first / second for first, second in repetitions)
+    size_bytes = len(value(OBSERVED_INTS))
+    print(f"Observations of {size_bytes:,} bytes; medians of {len(repetitions)} repetitions")
     print(f"glueq glue  {ours:8,.0f} steps/s\nbare relay  {bare:8,.0f} steps/s")
     print(f"ratio       {ratio:8.2f} (target {TARGET_RATIO})")
     return int(ratio < TARGET_RATIO)

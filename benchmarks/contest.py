@@ -54,14 +54,14 @@ class Result:
         return statistics.median(self.rates)
 
     def ratio(self, other: "Result") -> str:
-        """Round by round, with the spread."""
+        """Return the median of each repetition's ratio, with the spread."""
         ratios = [ours / theirs for ours, theirs in zip(self.rates, other.rates, strict=True)]
         return f"{statistics.median(ratios):.3g} ({min(ratios):.3g} to {max(ratios):.3g})"
 
 
 def hold(
     contestants: Mapping[str, Callable[[Clock], None]],
-    rounds: int,
+    repetitions: int,
     turn_seconds: float,
     variables: Callable[[str], Mapping[str, str]] = lambda name: {},
 ) -> dict[str, Result]:
@@ -76,7 +76,7 @@ def hold(
                 processes[name].start()
             far_end.close()
             results[name] = Result(_report(name, lines[name])[1]["first step"] - started_at)
-        for _ in range(rounds):
+        for _ in range(repetitions):
             for name, result in results.items():
                 time.sleep(0.05)  # for the work that the last contestant still had in flight
                 lines[name].send(turn_seconds)

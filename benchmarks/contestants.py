@@ -74,7 +74,7 @@ def glueq_by_part(clock: Clock, **settings: Any) -> None:
     glueq_training(clock, transport="in-process", threads=1, **settings)
 
 
-def peer_training(clock: Clock, copies: int, threads: int, device: str) -> None:
+def peer_training(clock: Clock, num_envs: int, threads: int, device: str) -> None:
     import ale_py
     import torch
     from stable_baselines3 import DQN
@@ -83,26 +83,26 @@ def peer_training(clock: Clock, copies: int, threads: int, device: str) -> None:
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     torch.set_num_threads(threads)
-    kind = SubprocVecEnv if device != "cpu" and copies > 1 else DummyVecEnv
-    games = make_atari_env("ale_py:PongNoFrameskip-v4", copies, seed=0, vec_env_cls=kind)
+    kind = SubprocVecEnv if device != "cpu" and num_envs > 1 else DummyVecEnv
+    envs = make_atari_env("ale_py:PongNoFrameskip-v4", num_envs, seed=0, vec_env_cls=kind)
     model = DQN(
         "CnnPolicy",
-        VecFrameStack(games, 4),
+        VecFrameStack(envs, 4),
         buffer_size=SETTINGS["max_history"],
         learning_starts=RANDOM_STEPS,
         batch_size=32,
-        train_freq=max(STEPS_PER_UPDATE // copies, 1),  # it counts rounds of all copies
-        gradient_steps=max(copies // STEPS_PER_UPDATE, 1),
+        train_freq=max(STEPS_PER_UPDATE // num_envs, 1),  # it counts vector steps
+        gradient_steps=max(num_envs // STEPS_PER_UPDATE, 1),
         target_update_interval=4000,
         exploration_initial_eps=0.1,
         exploration_final_eps=0.1,
         device=device,
     )
-    clock.warm_up_steps = RANDOM_STEPS + 4 * max(copies, 8)
+    clock.warm_up_steps = RANDOM_STEPS + 4 * max(num_envs, 8)
     try:
-        model.learn(10**9, lambda *_: clock.tick(copies) or True)
+        model.learn(10**9, lambda *_: clock.tick(num_envs) or True)
     finally:
-        games.close()
+        envs.close()
 
 
 def bare_updates(clock: Clock, screens: Any, **hardware: Any) -> None:

@@ -51,7 +51,7 @@ def steps_for(device: str) -> list[tuple[str, int]]:
     folders += " --ignore tests/experiment/test_viewing.py"  # which needs PyAV, and no GPU
     return [
         (f"-m pytest -q -n 6 {folders} -k '{tests}'", 170),
-        (f"benchmarks/throughput.py --device {device} --rounds 3", 150),
+        (f"benchmarks/throughput.py --device {device} --repetitions 3", 150),
         (f"benchmarks/time_to_score.py --device {device} --seeds 3 --no-peer {_PONG}", 150),
     ]
 

@@ -52,16 +52,16 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[32, 512])
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--repetitions", type=int, default=3)
     flags = parser.parse_args()
     for size in flags.batch_sizes:
         common = {"device": flags.device, "threads": flags.threads, "batch_size": size}
         updates = max(3200 // size, 15)
-        turns = [
+        repetitions = [
             [milliseconds(updates, learners=learners, **common) for learners in (1, 2)]
-            for _ in range(flags.turns)
+            for _ in range(flags.repetitions)
         ]
-        for learners, times in enumerate(zip(*turns, strict=True), 1):
+        for learners, times in enumerate(zip(*repetitions, strict=True), 1):
             median, spread = statistics.median(times), f"{min(times):.1f} to {max(times):.1f}"
             print(f"batch {size}, --learners {learners}: {median:.1f} ms ({spread})")
 

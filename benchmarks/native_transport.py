@@ -24,8 +24,8 @@ from glueq.glue.zmq.remote import RemoteAgent, RemoteEnvironment
 from glueq.glue.zmq.server import serve
 from glueq.glue.zmq.sockets import private_endpoint
 
-ROUNDS = 7
-SECONDS_A_TURN = 0.5
+REPETITIONS = 7
+TIMED_SECONDS = 0.5
 
 
 class IdleEnvironment(BatchEnvironment):
@@ -65,7 +65,7 @@ def echo(address: str) -> None:
 
 def calls_a_second(call: Callable[[], object]) -> float:
     calls, start = 0, time.perf_counter()
-    while (seconds := time.perf_counter() - start) < SECONDS_A_TURN:
+    while (seconds := time.perf_counter() - start) < TIMED_SECONDS:
         call()
         calls += 1
     return calls / seconds
@@ -91,18 +91,18 @@ def main() -> None:
                 end.recv()
 
         relay()
-        turns = [
+        repetitions = [
             (
                 calls_a_second(relay),
                 calls_a_second(lambda: glue.advance([0])),
                 32 * calls_a_second(lambda: glue.advance(range(32))),
             )
-            for _ in range(ROUNDS)
+            for _ in range(REPETITIONS)
         ]
         hub.close(Goodbye())
 
-    rates = [statistics.median(column) for column in zip(*turns, strict=True)]
-    for name, rate in zip(("bare relay", "glue, 1 copy", "glue, 32 copies"), rates, strict=True):
+    rates = [statistics.median(column) for column in zip(*repetitions, strict=True)]
+    for name, rate in zip(("bare relay", "glue, 1 env", "glue, 32 envs"), rates, strict=True):
         print(f"{name:<17}{rate:9,.0f} steps/s  {rate / rates[0]:.2f} of the relay's")
 
 

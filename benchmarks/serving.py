@@ -1,7 +1,7 @@
 """Actions a second from `glueq serve pong` for 1 client and for 32, and how long each waits.
 
 Every client is a process with one request in flight. It sends recorded Pong screens, so that the
-emulator takes no time from the server. Some turns add a nuisance: every 10 ms, a new client that
+emulator takes no time from the server. Some crowds add a nuisance: every 10 ms, a new client that
 stalls, vanishes or sends rubbish. Arguments go on to the server, as in `--precision bf16`.
 """
 
@@ -25,8 +25,8 @@ from glueq.environment.roms import find_rom
 from glueq.glue.zmq.protocol import CLIENT, VERSION, Act, ClientHello, Codec
 
 CLIENTS = 32
-ROUNDS = 5
-SECONDS_A_TURN = 0.55
+REPETITIONS = 5
+TIMED_SECONDS = 0.55
 
 
 def recorded_screens() -> list[np.ndarray]:
@@ -48,7 +48,7 @@ def play(address: str, screens: list[np.ndarray], orders: Connection) -> None:
             shown = small if is_small else screens
             time.sleep(max(start - time.time(), 0))
             waits: list[float] = []
-            while (asked_at := time.time()) < start + SECONDS_A_TURN:
+            while (asked_at := time.time()) < start + TIMED_SECONDS:
                 client.act(shown[len(waits) % len(shown)])
                 waits.append(time.time() - asked_at)
             orders.send(waits)
@@ -59,7 +59,7 @@ def annoy(address: str, screens: list[np.ndarray], orders: Connection) -> None:
     act = codec.encode("act", Act(screens[0]))
     while True:
         (start, _), sockets = orders.recv(), []
-        while time.time() < start + SECONDS_A_TURN:
+        while time.time() < start + TIMED_SECONDS:
             sockets.append(socket := zmq.Context.instance().socket(zmq.DEALER))
             socket.connect(address)
             socket.send_multipart(codec.encode("hello", ClientHello(VERSION, CLIENT)))
@@ -73,7 +73,7 @@ def annoy(address: str, screens: list[np.ndarray], orders: Connection) -> None:
         orders.send([])
 
 
-def turn(clients: list[Connection], is_small: bool) -> list[float]:
+def waits_of(clients: list[Connection], is_small: bool) -> list[float]:
     start = time.time() + 0.03
     for client in clients:
         client.send((start, is_small))
@@ -95,16 +95,18 @@ def measure(address: str, screens: list[np.ndarray]) -> None:
         f"210×160 RGB, {CLIENTS} clients": (pipes[:CLIENTS], False),
         "the same, and the nuisance": (pipes, False),
     }
-    turn(pipes, False)
-    rounds = [[turn(*crowd) for crowd in crowds.values()] for _ in range(ROUNDS)]
+    waits_of(pipes, False)
+    repetitions = [[waits_of(*crowd) for crowd in crowds.values()] for _ in range(REPETITIONS)]
     for process in context.active_children():
         process.terminate()
 
-    for (name, (clients, _)), turns in zip(crowds.items(), zip(*rounds, strict=True), strict=True):
-        rate = statistics.median(map(len, turns)) / SECONDS_A_TURN
+    for (name, (clients, _)), waits in zip(
+        crowds.items(), zip(*repetitions, strict=True), strict=True
+    ):
+        rate = statistics.median(map(len, waits)) / TIMED_SECONDS
         if len(clients) == 1:
             lone_rate = rate
-        median, slow = np.percentile(np.concatenate(turns), [50, 99]) * 1000
+        median, slow = np.percentile(np.concatenate(waits), [50, 99]) * 1000
         print(
             f"{name:<27}{rate:7,.0f} actions/s  {rate / lone_rate:.2f}×  "
             f"median {median:.2f} ms  99th percentile {slow:.2f} ms"

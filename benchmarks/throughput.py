@@ -27,17 +27,17 @@ def on_a_cpu() -> Entries:
     ours, cores = partial(contestants.glueq_training, device="cpu"), len(usable_cores())
     entries: Entries = {"glueq": ours}
     for threads in sorted({1, min(cores, 2), min(cores, 4), min(cores, 8)})[-2:]:
-        peer = partial(contestants.peer_training, copies=8, threads=threads, device="cpu")
+        peer = partial(contestants.peer_training, num_envs=8, threads=threads, device="cpu")
         entries[f"{PEER}, {threads} threads"] = peer
     if has_bf16():
         entries["glueq in fp32"] = partial(ours, precision="fp32")
     entries |= {
         "glueq, on torch alone": partial(ours, kernels="torch"),
-        f"{PEER}, 1 copy": partial(peer, copies=1),
+        f"{PEER}, 1 env": partial(peer, num_envs=1),
         "glueq, in-process": partial(ours, transport="in-process"),
         "glueq, replay not compressed": partial(ours, compress_replay=False),
-        "glueq, 1 copy": partial(ours, num_envs=1),
-        "glueq, 32 copies": partial(ours, num_envs=32),
+        "glueq, 1 env": partial(ours, num_envs=1),
+        "glueq, 32 envs": partial(ours, num_envs=32),
         "glueq, in-process, 1 thread": partial(contestants.glueq_by_part, device="cpu"),
     }
     for fewer in (1, 2, 4, 8) if hasattr(os, "sched_setaffinity") else ():
@@ -51,9 +51,9 @@ def on_a_gpu() -> Entries:
     peer = partial(contestants.peer_training, threads=4, device="cuda")
     return {
         "glueq": partial(ours, num_envs=256, copy_groups=2),
-        "glueq, 64 copies": partial(ours, num_envs=64, copy_groups=2),
+        "glueq, 64 envs": partial(ours, num_envs=64, copy_groups=2),
         "glueq, no graphs": partial(ours, num_envs=256, copy_groups=2, cuda_graphs=False),
-        **{f"{PEER}, {copies} copies": partial(peer, copies=copies) for copies in (16, 32)},
+        **{f"{PEER}, {count} envs": partial(peer, num_envs=count) for count in (16, 32)},
     }
 
 
@@ -106,7 +106,7 @@ def help_seconds() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--repetitions", type=int, default=5)
     parser.add_argument("--turn-seconds", type=float, default=1.0)
     options = parser.parse_args()
     entries = on_a_cpu() if options.device == "cpu" else on_a_gpu()
@@ -117,7 +117,7 @@ def main() -> None:
         "arithmetic limit": partial(contestants.bare_arithmetic, device=options.device),
         "bare emulator, 1 core": contestants.bare_emulator,
     }
-    report(hold(entries, options.rounds, options.turn_seconds, variables))
+    report(hold(entries, options.repetitions, options.turn_seconds, variables))
     print(f"glueq --help: {statistics.median(help_seconds() for _ in range(5)):.2f} s")
 
 

@@ -22,10 +22,12 @@ GLUEQ = [sys.executable, "-P", "-m", "glueq"]
 
 
 def peer_steps_per_second() -> float:
-    """With one copy, on the CPU, at its best thread count."""
+    """With one environment, on the CPU, at its best thread count."""
     counts = sorted({min(len(usable_cores()), threads) for threads in (1, 2, 4, 8)})[-2:]
-    peer = partial(contestants.peer_training, copies=1, device="cpu")
-    results = hold({str(n): partial(peer, threads=n) for n in counts}, rounds=3, turn_seconds=1.5)
+    peer = partial(contestants.peer_training, num_envs=1, device="cpu")
+    results = hold(
+        {str(n): partial(peer, threads=n) for n in counts}, repetitions=3, turn_seconds=1.5
+    )
     return max(result.median for result in results.values())
 
 

@@ -15,7 +15,7 @@ from glueq.agent.config import ComputeSettings
 from glueq.agent.deploy.config import ServerSettings
 from glueq.agent.deploy.server import Server
 from glueq.cli.deploy import Source
-from glueq.common.notices import collected_notices
+from glueq.common.notices import deferred_notices
 from glueq.common.stopping import StopRequest
 from glueq.glue.zmq.policy_hub import listening
 from glueq.glue.zmq.protocol import Codec
@@ -101,9 +101,9 @@ class Serving:
 def serving(network, **flags):
     flags = {"network": network, "address": ANY_LOOPBACK_PORT, "device": "cpu"} | flags
     settings, notices, stop = ServerSettings.take_from(flags), [], StopRequest()
-    with collected_notices() as said:
+    with deferred_notices() as said:
         source, _ = Source.open(flags)
-    notices += said
+    notices += [each.getMessage() for each in said]
     module, hardware = source.settings.network_module, ComputeSettings.take_from(flags)
     with logged(notices):
         server = Server(source.path, source.read, module, settings, hardware)

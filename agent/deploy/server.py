@@ -231,7 +231,7 @@ class Server:
                 if successor := reloader.take():
                     policy.replace(successor)
                     step = successor.stored.step
-                    logger.warning(
+                    logger.info(
                         f"now serving the new {self._path}"
                         + (f", of step {step:,}" if step else "")
                     )

@@ -24,8 +24,9 @@ _Source = str | os.PathLike[str] | Progress
 def train(*, callbacks: Callback | Sequence[Callback] = (), **settings: Any) -> Run:
     """Train, with `glueq train`'s flags as keywords: `train(rom="pong", target_score=18)`.
 
-    `env`, `agent` and each `wrapper` may be a SPEC, a class or a function, and `env` and `agent`
-    an instance too. Bad input raises ValueError. Ctrl-C saves, then raises KeyboardInterrupt.
+    `env`, `agent` and each `wrapper` may be an import path, a class or a function.
+    `env` and `agent` may also be an instance. Bad input raises ValueError. Ctrl-C saves the run,
+    and then raises KeyboardInterrupt.
 
     It needs no `if __name__ == "__main__"` guard. A run whose `env` or `agent` is an instance has
     one environment. `env` may also be an id that your program has registered with Gymnasium; a

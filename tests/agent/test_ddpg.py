@@ -116,4 +116,4 @@ def test_it_learns_to_aim_and_what_a_throw_is_worth(switches, device):
     with playing(Path(run), {"test_epsilon": 1, "threads": 1}) as play:
         rounds = list(play.vector_steps(20))
     valued = [each.agent_reply.extras[Q_VALUES].item() for each in rounds[::2]]
-    assert np.corrcoef(valued, [game.score for game in play.games])[0, 1] > 0.9
+    assert np.corrcoef(valued, [episode.score for episode in play.finished])[0, 1] > 0.9

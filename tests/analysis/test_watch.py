@@ -67,7 +67,7 @@ def test_a_window_shows_game_after_game_until_it_is_closed(catch_run, monkeypatc
     monkeypatch.setattr(Window, "show", show_then_close)
     assert main(["watch", str(catch_run), "--fps=200"]) == 0
     assert sizes == [(562, 420)] * 140
-    assert "game 2: score" in capsys.readouterr().err
+    assert "episode 2: score" in capsys.readouterr().err
     assert not list(Path().iterdir())
 
 

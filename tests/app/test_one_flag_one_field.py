@@ -11,7 +11,7 @@ from msgspec import inspect as types
 
 import glueq
 from glueq.common.errors import BadInputError
-from glueq.common.notices import collected_notices
+from glueq.common.notices import deferred_notices
 from glueq.common.settings import Settings, flag
 from glueq.config import presets
 from glueq.config.options import OPTIONS, SCHEDULE_FLAGS, read_settings
@@ -50,9 +50,9 @@ def resolve(preset, /, **flags):
     flags = {"preset": preset} | ({} if task.kind == "atari" else {"env": "Toy"}) | flags
     request = make_request(read_settings(flags))
     task = msgspec.structs.replace(task, single_instance=request.task.single_instance)
-    with collected_notices() as said:
+    with deferred_notices() as said:
         config = request.resolve(task)
-    return config, [*(each.getMessage() for each in request.notices), *said]
+    return config, [each.getMessage() for each in (*request.notices, *said)]
 
 
 def fields_that_differ(one, other, path=""):

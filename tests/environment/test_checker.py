@@ -158,7 +158,7 @@ def test_wrappers_that_learn_are_no_fault():
 
 def test_what_cannot_be_made_ends_with_status_2():
     assert "did you mean CartPole-v1?" in refusal(command("check-env", "CartPol-v1"))
-    assert "SPEC" in refusal(command("check-env"))
+    assert "ENV" in refusal(command("check-env"))
     assert "client" in refusal(command("check-env", "classic"))
     ended = command("check-env", spec("Faulty"), "--env-arg=fault=constructor")
     assert ended.status == 2

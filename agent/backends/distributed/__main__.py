@@ -1,4 +1,4 @@
-"""A learner that the agent started. It is given: folder, learners, rank, then SETTING=SPEC."""
+"""A learner that the agent started. It is given: folder, learners, rank, SETTING=IMPORT_PATH."""
 
 import os
 import shutil

@@ -235,7 +235,7 @@ def _recruit(compute: Compute, sources: Mapping[str, Any]) -> Ranks:
         if not isinstance(source, str):
             raise BadInputError(
                 f"--learners {size} and a Python object as {flag(name)} cannot combine: the "
-                "other processes need a SPEC, such as file.py:Name"
+                "other processes need an import path, such as file.py:Name"
             )
     if torchrun.learners():
         place = Place.of_torchrun()

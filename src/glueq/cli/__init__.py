@@ -12,7 +12,7 @@ from glueq.common.terminal import say
 
 COMMANDS = {
     "train": ("train", "train an agent: start and watch over the three processes"),
-    "eval": ("play", "score a network on whole games"),
+    "eval": ("play", "score a network on whole episodes"),
     "watch": ("play", "show a network at play, in a window or as a video"),
     "record": ("play", "save play, from the keyboard or a network, as demonstrations"),
     "plot": ("reports", "draw learning curves, or a figure of a network"),

@@ -67,7 +67,7 @@ def _as_text(result: "Evaluation") -> str:
     )
     spread = f"from {min(result.scores):g} to {max(result.scores):g}"
     lines = [
-        f"{result.environment}: {result.episodes} game{'s' * (result.episodes != 1)}, "
+        f"{result.environment}: {result.episodes} episode{'s' * (result.episodes != 1)}, "
         f"{protocol}ε {result.test_epsilon:g}, {result.frames:,} frames",
         f"Mean score: {result.mean:.2f}{error}, {spread}",
     ]

@@ -22,7 +22,7 @@ def plot_command(arguments: Sequence[str]) -> int:
     description = (
         "Draw the learning curves of runs, or their statistics across games (aggregates, "
         "aggregate-curves, profile, improvement); or one network's first layer (filters), its "
-        "values over a grid (heat-map) or along a game (episode), or how they came true (returns)."
+        "values over a grid (heat-map) or along an episode, or how they came true (returns)."
     )
     parser = Parser("plot", description, [], usage="RUN... ")
     parser.add_argument("runs", metavar="RUN", nargs="+", help=f"{RUN_HELP}; or a NETWORK")

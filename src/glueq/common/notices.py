@@ -12,7 +12,8 @@ from glueq.common.terminal import say
 
 logger = logging.getLogger("glueq")
 
-_keep = contextvars.ContextVar[Callable[[logging.LogRecord], None] | None]("keep", default=None)
+_Keep = Callable[[logging.LogRecord], None]
+_keeper = contextvars.ContextVar[tuple[_Keep, int] | None]("keeper", default=None)
 logger.propagate = False
 logger.setLevel(logging.INFO)
 
@@ -21,30 +22,30 @@ logger.setLevel(logging.INFO)
 def deferred_notices() -> Iterator[list[logging.LogRecord]]:
     """What this thread logs meanwhile goes into the list, for `logger.handle` to show later."""
     records: list[logging.LogRecord] = []
-    with _kept_by(records.append):
+    with _kept_by(records.append, logging.NOTSET):
         yield records
 
 
 @contextlib.contextmanager
 def collected_notices() -> Iterator[list[str]]:
-    """Likewise, but the list gets only the texts, which can travel in a message."""
+    """Collect the texts of the warnings, which can travel in a message. Information is shown."""
     notices: list[str] = []
-    with _kept_by(lambda record: notices.append(record.getMessage())):
+    with _kept_by(lambda record: notices.append(record.getMessage()), logging.WARNING):
         yield notices
 
 
 @contextlib.contextmanager
-def _kept_by(keep: Callable[[logging.LogRecord], None]) -> Iterator[None]:
-    token = _keep.set(keep)
+def _kept_by(keep: _Keep, least_level: int) -> Iterator[None]:
+    token = _keeper.set((keep, least_level))
     try:
         yield
     finally:
-        _keep.reset(token)
+        _keeper.reset(token)
 
 
 @contextlib.contextmanager
 def notices_as_warnings() -> Iterator[None]:
-    """Turn what is logged meanwhile into Python warnings, for calls that have no display."""
+    """Turn the warnings that are logged meanwhile into Python's, for calls with no display."""
     with collected_notices() as notices:
         yield
     for text in notices:
@@ -52,9 +53,13 @@ def notices_as_warnings() -> Iterator[None]:
 
 
 def _is_for_handlers(record: logging.LogRecord) -> bool:
-    if keep := _keep.get():
-        keep(record)
-    return keep is None
+    if (keeper := _keeper.get()) is None:
+        return True
+    keep, least_level = keeper
+    if record.levelno < least_level:
+        return True
+    keep(record)
+    return False
 
 
 class _ToStandardError(logging.Handler):

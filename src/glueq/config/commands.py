@@ -34,7 +34,7 @@ PLAY_FLAGS = (
 class EvaluationSettings(Settings, frozen=True):
     """Evaluation"""
 
-    episodes: Annotated[int, about("whole games to play; 30 by default", ge=1, le=10**7)] = 30
+    episodes: Annotated[int, about("whole episodes to play; 30 by default", ge=1, le=10**7)] = 30
     json: Annotated[bool, about("print one JSON object")] = False
 
 
@@ -42,7 +42,9 @@ class WatchSettings(Settings, frozen=True):
     """Watching"""
 
     out: Annotated[str, about("write this .mp4 or .gif in place of opening a window")] = ""
-    episodes: Annotated[int, about("games to show; in a file, one by default", ge=1)] | None = None
+    episodes: Annotated[int, about("episodes to show; in a file, one by default", ge=1)] | None = (
+        None
+    )
     seconds: Annotated[float, about("how long to go on", gt=0, le=10**6)] | None = None
     skip_steps: Annotated[int, about("steps to play before showing anything", ge=0)] = 0
     fps: (
@@ -131,7 +133,9 @@ class PlotSettings(Settings, frozen=True):
     epoch: Annotated[int, about("the run's network of this epoch, not its best", ge=0)] | None = (
         None
     )
-    episodes: Annotated[int, about("games that --kind returns plays", ge=1, le=10**5)] | None = None
+    episodes: Annotated[int, about("episodes that --kind returns plays", ge=1, le=10**5)] | None = (
+        None
+    )
     load_code: Annotated[bool, about(_LOAD_CODE_HELP)] = False
 
 
@@ -161,9 +165,9 @@ class RecordSettings(Settings, frozen=True):
     out: Annotated[str, about("the file; play.demo by default")] = "play.demo"
     minari: Annotated[str, about("write this Minari data set instead, such as pong/expert-v0")] = ""
     append: Annotated[bool, about("add to that file or data set if it exists")] = False
-    episodes: Annotated[int, about("games to play; by a network, one by default", ge=1)] | None = (
-        None
-    )
-    steps: Annotated[int, about("stop after this many, even within a game", ge=1)] | None = None
+    episodes: (
+        Annotated[int, about("episodes to play; by a network, one by default", ge=1)] | None
+    ) = None
+    steps: Annotated[int, about("stop after this many, even within an episode", ge=1)] | None = None
     controls: Annotated[str, about("each key's action, as left=0,right=2,none=1")] = ""
     fps: Annotated[float, about("steps in a second at the keyboard", ge=0.1, le=1000)] | None = None

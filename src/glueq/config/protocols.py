@@ -85,7 +85,7 @@ def departure_from_atari_100k(settings: Mapping[str, Any]) -> str:
     if steps != ATARI_100K_STEPS:
         return f"it trains for {steps:,} steps"
     if not settings.get("test_episodes"):
-        return "no evaluation of --test-episodes games follows its last step"
+        return "no evaluation of --test-episodes episodes follows its last step"
     return ""
 
 

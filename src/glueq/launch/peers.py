@@ -149,7 +149,7 @@ def connect_to_children(request: Request, stop: StopRequest) -> Iterator[Glue]:
     with Children() as children, children.polled_in_background(stop):
 
         def start(address: str) -> None:
-            # A SPEC may name a module that only the calling script's path leads to.
+            # An import path may name a module that only the calling script's path leads to.
             start_roles(children, request, address, [str(Path(p).absolute()) for p in sys.path])
 
         endpoint = choose_endpoint(request.place.address, request.place.keys, children.folder)
@@ -213,7 +213,7 @@ def supervise(request: Request, arguments: Sequence[str]) -> int:
             if not role_died or stop.signal_name or restarts == request.place.max_restarts:
                 return status
             restarts += 1
-            logger.warning(f"restart {restarts} of at most {request.place.max_restarts}")
+            logger.info(f"restart {restarts} of at most {request.place.max_restarts}")
             if run:
                 arguments = [*arguments, f"--run-dir={run}", "--resume=auto"]
 

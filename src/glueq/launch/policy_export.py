@@ -20,7 +20,7 @@ from glueq.storage.network_file import NetworkFile
 
 _KEYS = {"final": "final", "behaviour": "baseline"}  # as the files name each policy
 _PROGRESS_SECONDS = 10.0
-_NEGLIGIBLE_WEIGHT = 1e-7  # of a reward: a game that has lasted so long is truncated
+_NEGLIGIBLE_WEIGHT = 1e-7  # of a reward: an episode that has lasted so long is truncated
 
 
 def export_if_tabular(
@@ -75,7 +75,7 @@ def _discounted_returns(
         steps = math.log(_NEGLIGIBLE_WEIGHT) / math.log(discount) if discount else 1
         frame_cap = min(frame_cap, math.ceil(steps) * config.environment.frame_skip)
     for env_id in started.test_env_ids:
-        glue.abandon(env_id)  # a limit may have ended the run in the middle of a game
+        glue.abandon(env_id)  # a limit may have ended the run in the middle of an episode
     phase = EvaluationPhase(
         glue, started.test_env_ids, frame_cap, episode_budget=own.evaluation_episodes
     )
@@ -94,5 +94,5 @@ def _discounted_returns(
             else:
                 totals[env_id] += weights[env_id] * reward
                 weights[env_id] *= discount
-        returns += [totals.pop(game.env_id) for game in played.finished]
+        returns += [totals.pop(episode.env_id) for episode in played.finished]
     return returns

@@ -33,7 +33,9 @@ def make_agent(code: Mapping[str, Any]) -> BatchAgent:
             raise BadInputError(f"{flag(name)} and your own --agent cannot combine")
         return load_agent(source, arguments)
     if arguments:
-        raise BadInputError(f"--agent-arg and --agent {source} cannot combine: it is for a SPEC")
+        raise BadInputError(
+            f"--agent-arg and --agent {source} cannot combine: it is for your own agent"
+        )
     if source == FROZEN:
         from glueq.agent.deploy.stored import FrozenAgent
 
@@ -52,7 +54,7 @@ def make_environment(
     training_wrappers: Sequence[Any] = (),
     required: Mapping[str, Any] = {},
 ) -> BatchEnvironment:
-    """From an id, a SPEC or a Python object; Atari's `rom` if `source` is empty.
+    """From an id, an import path or a Python object; Atari's `rom` if `source` is empty.
 
     `required` has the Atari settings that the game's id stands for.
     """

@@ -97,7 +97,7 @@ def best_episode_video(
     suffix = ".mp4" if can_write_mp4() else ".gif"
 
     def write(epoch: int, clip: Clip) -> None:
-        # Only Atari's clock is known. Elsewhere, a short game is slowed down to be seen.
+        # Only Atari's clock is known. Elsewhere, a short episode is slowed down to be seen.
         rate = min(max(len(clip) / _SHORT_VIDEO_SECONDS, 2), 30)
         if started.task.applied:
             rate = _ATARI_FRAMES_PER_SECOND / started.task.applied.frame_skip

@@ -36,16 +36,15 @@ class Evaluator:
     stop: StopRequest
     quiet: bool
     reports_progress: bool = True
-    games: list[Episode] = dataclasses.field(
-        default_factory=list
-    )  # once `vector_steps` has run out
+    # It is filled once `vector_steps` has run out.
+    finished: list[Episode] = dataclasses.field(default_factory=list)
 
     def remark(self, text: str) -> None:
         if not self.quiet:
-            logger.warning(text)
+            logger.info(text)
 
     def vector_steps(self, episodes: float, step_budget: float = math.inf) -> Iterator[VectorStep]:
-        """Whole games: none starts once either budget is spent."""
+        """Play whole episodes. None starts once either budget is spent."""
         config = self.started.config
         phase = EvaluationPhase(
             self.glue,
@@ -62,8 +61,9 @@ class Evaluator:
             if self.reports_progress and time.monotonic() - reported_at > _PROGRESS_SECONDS:
                 reported_at = time.monotonic()
                 planned = f" of {episodes}" if math.isfinite(episodes) else ""
-                self.remark(f"{len(phase.episodes)}{planned} games played, {phase.steps:,} steps")
-        self.games = phase.episodes
+                played_so_far = f"{len(phase.episodes)}{planned} episodes played"
+                self.remark(f"{played_so_far}, {phase.steps:,} steps")
+        self.finished = phase.episodes
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -123,26 +123,24 @@ def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluati
 
     started, config = play.started, play.started.config
     assert isinstance(config.agent, FrozenSettings)
-    games, compares = (
-        play.games,
-        started.protocol and plays_the_published_game(config.to_settings()),
-    )
-    game_scores = [game.score for game in games]
-    mean = statistics.fmean(game_scores)
+    finished = play.finished
+    compares = started.protocol and plays_the_published_game(config.to_settings())
+    scores = [episode.score for episode in finished]
+    mean = statistics.fmean(scores)
     return Evaluation(
         mean=mean,
-        standard_error=evaluation.standard_error(game_scores),
+        standard_error=evaluation.standard_error(scores),
         human_normalised=evaluation.human_normalised(started.task.name, mean) if compares else None,
         environment=started.task.name,
         protocol=started.protocol or None,
         test_epsilon=config.agent.test_epsilon,
         softmax_beta=config.agent.policy.test_beta,
         seed=config.run.seed,
-        episodes=len(games),
-        capped_episodes=sum(game.capped for game in games),
+        episodes=len(finished),
+        capped_episodes=sum(episode.capped for episode in finished),
         frame_cap=config.schedule.evaluation_frame_cap,
-        frames=sum(game.frames for game in games),
+        frames=sum(episode.frames for episode in finished),
         training_steps=play.network.step,
-        scores=game_scores,
-        lengths=[game.steps for game in games],
+        scores=scores,
+        lengths=[episode.steps for episode in finished],
     )

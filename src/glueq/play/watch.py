@@ -137,7 +137,7 @@ def _images(
 ) -> Iterator[np.ndarray]:
     def every_image() -> Iterator[np.ndarray]:
         dashboard = Dashboard(action_names(play), own.height, own.q_values)
-        games, shown = 0, 0
+        finished, shown = 0, 0
         for moment in itertools.islice(moments(play, episodes, renders=True), own.skip_steps, None):
             if moment.ending and not shown:  # a last moment has no Q-values to begin with
                 continue
@@ -149,8 +149,8 @@ def _images(
             shown += 1
             yield image
             if moment.ending:
-                games += 1
-                play.remark(f"game {games}: score {moment.score:g} in {moment.step:,} steps")
+                finished += 1
+                play.remark(f"episode {finished}: score {moment.score:g} in {moment.step:,} steps")
                 yield from [image] * int(_ENDING_SECONDS * rate)
         if not shown:
             raise BadInputError(f"the play was over before --skip-steps {own.skip_steps}")

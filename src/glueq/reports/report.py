@@ -17,7 +17,7 @@ from glueq.analysis.report import PAGE_SUFFIXES, Clip, Report, report_data
 from glueq.analysis.runs import SCORE, RunData, grouped
 from glueq.analysis.video import can_write_mp4
 from glueq.common.errors import GlueqError, StoppedError
-from glueq.common.notices import collected_notices, without_repeated_notices
+from glueq.common.notices import deferred_notices, without_repeated_notices
 from glueq.config.commands import ReportSettings, WatchSettings
 from glueq.play.watch import film
 from glueq.reports.study import Study
@@ -82,7 +82,7 @@ def _clip(run: RunData, seconds: float, may_load_code: bool) -> Clip:
         path = folder / f"clip{suffix}"
         try:
             own = WatchSettings(out=str(path), seconds=seconds, height=_CLIP_PIXELS)
-            with collected_notices():
+            with deferred_notices():
                 film(network, {"device": "cpu", "threads": 1}, own)
         except StoppedError as stop:
             raise StoppedError(stop.signal_name) from None

@@ -71,7 +71,7 @@ def check_fit(needs_of_runs: Mapping[str, Needs], can_grow: bool) -> None:
         if all(lacks) and not can_grow:
             raise BadInputError(f"{name} needs a machine with {lacks[-1]}")
         if all(lacks):
-            logger.warning(f"{name} and runs like it wait for a node with {lacks[-1]}")
+            logger.info(f"{name} and runs like it wait for a node with {lacks[-1]}")
 
 
 @dataclasses.dataclass

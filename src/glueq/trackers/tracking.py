@@ -9,7 +9,7 @@ from typing import Any
 
 from glueq.common.errors import StoppedError
 from glueq.common.extras import has_extra, require_extra
-from glueq.common.notices import collected_notices, logger
+from glueq.common.notices import deferred_notices, logger
 from glueq.common.settings import flag
 from glueq.common.terminal import command_line
 from glueq.config.commands import WatchSettings
@@ -155,7 +155,7 @@ def final_video(run: TrackedRun) -> Path | None:
     path = run.folder / ("final.mp4" if has_extra("video") else "final.gif")
     own = WatchSettings(out=str(path), episodes=1, seconds=_SECONDS, height=_PIXELS)
     try:
-        with collected_notices():
+        with deferred_notices():
             film(run.folder, {"device": "cpu", "threads": 1}, own)
     except StoppedError:
         raise

@@ -43,7 +43,7 @@ class Listener:
                 f"whoever reaches {self.address} can join: the protocol has no authentication"
             )
         named = " and ".join(", ".join(roles).rsplit(", ", 1))
-        logger.warning(f"waiting for the classic {named} on {self.address}")
+        logger.info(f"waiting for the classic {named} on {self.address}")
 
     def __enter__(self) -> Self:
         return self

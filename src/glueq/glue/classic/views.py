@@ -32,7 +32,7 @@ _INTS, _DOUBLES, _CHARS = range(3)
 _INT32 = np.iinfo(np.int32)
 
 CLASSIC = "classic"
-"""The SPEC, and the name, of a peer that connects over the classic protocol."""
+"""What --env or --agent calls a peer that connects over the classic protocol."""
 
 MAX_ONE_HOT_INPUTS = 4096
 """Observed ints that take more values than this, all told, are quantities and not categories."""

@@ -1,4 +1,4 @@
-"""The processor time that the experiment's process spends on a round of Atari-sized observations.
+"""The processor time that the experiment's process spends on a vector step of Atari's size.
 
 The peers do nothing, so this bounds the steps a second that faster peers could reach.
 """
@@ -23,7 +23,7 @@ from glueq.glue.zmq.server import serve
 from glueq.glue.zmq.sockets import private_endpoint
 
 PROCESSES = 14
-TURNS, ROUNDS_A_TURN = 5, 200
+REPETITIONS, VECTOR_STEPS = 5, 200
 
 
 class IdleAtari(IdleEnvironment):
@@ -40,11 +40,11 @@ def serve_idle(role: messages.RoleName, address: str, keys: str) -> None:
     serve(role, IdleAgent if role == "agent" else IdleAtari, address, StopRequest(), keys)
 
 
-def seconds_a_round(glue: Glue, copies: int) -> float:
+def vector_step_seconds(glue: Glue, num_envs: int) -> float:
     began = time.thread_time()  # ZeroMQ's own thread has another core on a large machine
-    for _ in range(ROUNDS_A_TURN):
-        glue.advance(range(copies))
-    return (time.thread_time() - began) / ROUNDS_A_TURN
+    for _ in range(VECTOR_STEPS):
+        glue.advance(range(num_envs))
+    return (time.thread_time() - began) / VECTOR_STEPS
 
 
 def main() -> None:
@@ -58,10 +58,12 @@ def main() -> None:
         glue = Glue(RemoteAgent(hub), RemoteEnvironment(hub))
         task = glue.init_environment(messages.EnvironmentSetup({}, 0, list(range(128))))
         glue.init_agent(messages.AgentSetup({}, 0, task, 128))
-        for copies in (32, 64, 128):
-            seconds = statistics.median(seconds_a_round(glue, copies) for _ in range(TURNS))
-            rate = copies / seconds
-            print(f"{copies:3} copies {seconds * 1e6:6.0f} µs a round {rate:9,.0f} steps/s")
+        for num_envs in (32, 64, 128):
+            seconds = statistics.median(
+                vector_step_seconds(glue, num_envs) for _ in range(REPETITIONS)
+            )
+            rate = num_envs / seconds
+            print(f"{num_envs:3} envs {seconds * 1e6:6.0f} µs a vector step {rate:9,.0f} steps/s")
         hub.close(Goodbye())
 
 
