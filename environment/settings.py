@@ -63,6 +63,10 @@ class AtariSettings(EnvironmentSettings, frozen=True):
         str, about("minimal, full, or joystick codes or names such as 0,1,3 or NOOP,FIRE,RIGHT")
     ] = "minimal"
 
+    def flat(self) -> dict[str, Any]:
+        """Return the settings, without a `rom` where the emulator names no game."""
+        return {name: each for name, each in super().flat().items() if name != "rom" or each}
+
 
 class AtariId(NamedTuple):
     """A Gymnasium id such as ALE/Pong-v5, as a game and settings."""

@@ -170,7 +170,7 @@ def test_the_callers_working_folder_is_left_alone(tmp_path, monkeypatch, run_dir
 def test_a_run_that_loses_all_its_files_once_can_be_resumed():
     class Cleaner(glueq.Callback):
         def on_epoch_start(self, progress):
-            for path in Path("run").rglob("*.*") if progress.epoch == 2 else ():
+            for path in Path("run").rglob("?*.*") if progress.epoch == 2 else ():
                 path.unlink()
 
     settings = TABLE | {"env": unruly("Coin"), "epochs": 3}

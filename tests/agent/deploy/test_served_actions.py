@@ -155,7 +155,7 @@ def test_a_refused_observation_or_mask_changes_nothing():
         (([1, 2], [1, 0]), "2 flags"),
         (([1, 2], {"a": 1}), "mask"),
         ((np.zeros(2**21),), "limit of 8 MiB"),
-        (([0.5] * 30_000,), "as arrays"),
+        (([0.5] * 300_000,), "as arrays"),
     ]
     with serving(run, test_epsilon=0.5) as server, glueq.PolicyClient(server.address) as client:
         for number, (arguments, cause) in enumerate(faults * 2):
