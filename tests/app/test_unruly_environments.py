@@ -177,7 +177,8 @@ def test_a_run_that_loses_all_its_files_once_can_be_resumed():
     train_in_process(**settings | {"epochs": 2}, run_dir="run", callbacks=Cleaner())
     resumed, calm = train_in_process(resume="run", epochs=3), train_in_process(**settings)
     assert outcome(resumed)["network_file_3.pkl"] == outcome(calm)["network_file_3.pkl"]
-    assert [row["epoch"] for row in resumed.results] == [2, 3]
+    # The first evaluation ends during the second epoch, so its row comes after the loss.
+    assert [row["epoch"] for row in resumed.results] == [1, 2, 3]
 
 
 @posix_only
