@@ -38,6 +38,10 @@ def user_parts_in(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 TestEpsilon = Annotated[float, about("the share of random actions in evaluation", ge=0, le=1)]
+TestPolicy = Annotated[
+    Literal["final", "behaviour"],
+    about("what evaluation plays: the greedy policy, or samples of PPO's or of a table's softmax"),
+]
 DeathEndsEpisode = Annotated[bool, about("in training, a lost life is terminal")]
 Discount = Annotated[Schedule, about("γ, the discount on later rewards", ge=0, le=1)]
 BatchSize = Annotated[int, about("transitions in an update", ge=1, le=65_536)]

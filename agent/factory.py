@@ -21,6 +21,7 @@ from glueq.glue.messages import (
     State,
 )
 from glueq.glue.roles import BatchAgent
+from glueq.glue.spaces import Columns
 
 
 def make_built_in(name: str, user_parts: Mapping[str, Any]) -> BatchAgent:
@@ -74,6 +75,9 @@ class ChosenLater(BatchAgent):
 
     def network(self) -> State | None:
         return self._agent.network()
+
+    def named_weights(self, name: str) -> Columns:
+        return self._agent.named_weights(name)
 
     def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
         return self._agent.sample_replay(query)

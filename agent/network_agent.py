@@ -159,7 +159,9 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
         super().hold(weights)
         state, self._held_player = self._evaluating_player.get_state(), None
         if weights is not None:
-            stored = msgspec.structs.replace(self.first, weights=weights, task=self.setup.task)
+            stored = msgspec.structs.replace(
+                self.first, weights=weights, task=self.setup.task, settings=self.setup.settings
+            )
             self._held_player = open_player(
                 stored, self.compute.in_fp32(), self.setup.seed, self.parts.module, self.setup.task
             )

@@ -5,7 +5,7 @@ evaluation, `load_policy` and the server all play through it.
 """
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
 from glueq.common.errors import BadInputError
 from glueq.common.seeding import generator, generator_state, set_generator_state
-from glueq.glue.messages import ACTION_MASK, Q_VALUES, START, Actions, AgentCalls, State
+from glueq.glue.messages import ACTION_MASK, START, Actions, AgentCalls, State
 from glueq.glue.spaces import Columns, NumberedActions
 
 
@@ -75,7 +75,7 @@ class Player(abc.ABC):
     def play(self, batch: AgentCalls, epsilon: float) -> Actions:
         """Take in a row for each of some environments, and act on those that start or go on.
 
-        Where the policy has Q-values, they are among the extras, in reward units.
+        Where the policy has Q-values, they are among the extras, as estimates of returns.
         """
 
     @abc.abstractmethod
@@ -103,6 +103,8 @@ class Explorer(NamedTuple):
 
 
 Explorers: TypeAlias = Mapping[int, Explorer]
+Randoms: TypeAlias = Sequence[np.random.Generator]
+"""Each row's generator, for a policy that samples its actions."""
 
 
 class BatchPolicy(Protocol):
@@ -110,7 +112,9 @@ class BatchPolicy(Protocol):
 
     combinations: int  # the length of an action mask; 0 where there can be none
 
-    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Actions: ...
+    def decide(
+        self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers, randoms: Randoms
+    ) -> Actions: ...
 
 
 class NetworkPlayer(Player):
@@ -128,7 +132,7 @@ class NetworkPlayer(Player):
         """`frames` are the batch's observations, if they have been preprocessed already."""
         legal = legal_actions(batch, self._policy.combinations)
         stacks = self._stacker.push(batch, frames or self._preprocess(batch.observations))
-        rows, explorers = batch.acting_rows(), {}
+        rows, explorers, randoms = batch.acting_rows(), {}, []
         if not len(rows):
             return Actions({})
         calls = batch.calls[rows].tolist()
@@ -136,10 +140,11 @@ class NetworkPlayer(Player):
             if calls[index] == START or env_id not in self._streaks:
                 self._streaks[env_id] = []
             streak, random = self._streaks[env_id], self._generators[env_id]
+            randoms.append(random)
             if (draw := -1.0 if streak else random.random()) < epsilon:
                 explorers[index] = Explorer(random, draw, streak)
         legal = None if legal is None else legal[rows]
-        return self._policy.decide(stacks_of(stacks, rows), legal, explorers)
+        return self._policy.decide(stacks_of(stacks, rows), legal, explorers, randoms)
 
     def forget(self, env_id: int) -> None:
         self._stacker.forget(env_id)
@@ -168,10 +173,7 @@ class ExplorationGuide(Protocol):
 
 
 class GreedyPolicy:
-    """The legal action of the greatest Q-value, or for an explorer a random one.
-
-    With a `reward_scale`, every choice comes with its Q-values in reward units.
-    """
+    """The legal action of the greatest Q-value, or for an explorer a random one."""
 
     def __init__(
         self,
@@ -179,25 +181,23 @@ class GreedyPolicy:
         actions: NumberedActions,
         longest_streak: int = 1,
         guide: ExplorationGuide | None = None,
-        reward_scale: float | None = None,
     ) -> None:
         self._q_values, self._actions, self.combinations = q_values, actions, actions.count
-        self._longest_streak, self._guide, self._reward_scale = longest_streak, guide, reward_scale
+        self._longest_streak, self._guide = longest_streak, guide
 
-    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Actions:
-        numbers, extras = np.zeros(next(iter(stacks.values())).shape[1], np.int64), {}
-        if len(explorers) < len(numbers) or self._reward_scale is not None:
-            values = self._q_values(stacks)
-            numbers = _masked(values, legal).argmax(axis=1)
-            if self._reward_scale is not None:
-                extras = {Q_VALUES: values * np.float32(self._reward_scale)}
+    def decide(
+        self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers, randoms: Randoms
+    ) -> Actions:
+        numbers = np.zeros(len(randoms), np.int64)
+        if len(explorers) < len(numbers):
+            numbers = masked(self._q_values(stacks), legal).argmax(axis=1)
         guided = self._guided_actions(stacks, legal, explorers)
         for row, explorer in explorers.items():
             own_legal = None if legal is None else legal[row]
             numbers[row] = (
                 guided[row] if row in guided else self._random_action(explorer, own_legal)
             )
-        return Actions(self._actions.to_columns(numbers), extras)
+        return Actions(self._actions.to_columns(numbers))
 
     def _guided_actions(
         self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers
@@ -207,7 +207,7 @@ class GreedyPolicy:
         rows = [row for row, each in explorers.items() if guide and each.draw >= guide.random_share]
         if not guide or not rows:
             return {}
-        scores = _masked(
+        scores = masked(
             guide.scores(stacks_of(stacks, rows)), None if legal is None else legal[rows]
         )
         return {row: x.argmax() for row, x in zip(rows, scores, strict=True) if x.max() > -np.inf}
@@ -231,7 +231,8 @@ def stacks_of(stacks: Stacks, rows: list[int] | np.ndarray) -> Stacks:
     }
 
 
-def _masked(values: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+def masked(values: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+    """The values, with −∞ for each action that is not legal."""
     return values if legal is None else np.where(legal, values, -np.inf)
 
 

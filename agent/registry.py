@@ -47,6 +47,7 @@ class AgentEntry:
     settings_of_file: Callable[[NetworkFile], dict[str, Any]] = lambda stored: {}
     shape_settings: Collection[str] = ()  # those of its own that a network file fixes
     is_tabular: bool = False  # its file holds a table, with a final and a behaviour policy
+    can_be_sampled: bool = False  # its file can be played with `--test-policy behaviour`
     queues_updates: bool = False
     shares_batches: bool = False  # among several learners
 
@@ -116,6 +117,7 @@ AGENTS = {
         plan="ppo.sizing:plan",
         check_memory="ppo.sizing:check_memory",
         open_player="ppo.policy:open_player",
+        can_be_sampled=True,
         shares_batches=True,
     ),
     "ddpg": AgentEntry(
@@ -142,6 +144,7 @@ AGENTS = {
         settings_of_file=lambda stored: {"memory_length": stored.architecture.history_frames - 1},
         shape_settings=("memory_length",),
         is_tabular=True,
+        can_be_sampled=True,
     ),
     "random": AgentEntry(
         "random_agent:RandomAgent", family="dqn", presets=("fast", "pictures", "vectors")

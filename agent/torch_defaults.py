@@ -23,6 +23,7 @@ AGENT_CALLS = (
     "message",
     "metrics",
     "network",
+    "named_weights",
     "save",
     "restore",
     "restore_chunk",

@@ -37,7 +37,7 @@ class UserCallbacks:
 
     def __init__(self, callbacks: Sequence[Callback], task: Task, agent: BatchAgent) -> None:
         self.network: Callable[[], NetworkFile | None] = lambda: None  # the experiment sets it
-        self.progress = Progress(agent.metrics, self._sample_replay, lambda: self.network())
+        self.progress = Progress(agent.metrics, self._sample_replay, self._network_with)
         self.failure: Exception | None = None
         self._task, self._agent = task, agent
         self._overridden: dict[str, list[Callable[..., None]]] = {
@@ -102,6 +102,16 @@ class UserCallbacks:
     def set_state(self, state: State) -> None:
         for name in self._savers.keys() & state.keys():
             self._savers[name].set_state(user_state.unpack(state[name]))
+
+    def _network_with(self, weights: str | None) -> NetworkFile:
+        """The agent's network with the weights of that name, or else with those that it stores."""
+        if (network := self.network()) is None:
+            raise BadInputError("the run's agent has no network")
+        if weights is not None:
+            network.weights = self._agent.named_weights(weights)
+            if not network.weights:
+                raise BadInputError(f"the run's agent keeps no {weights} weights")
+        return network
 
     def _sample_replay(self, count: int, seed: int) -> ReplaySample | None:
         if not all(isinstance(each, numbers.Integral) for each in (count, seed)) or not (

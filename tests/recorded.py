@@ -78,8 +78,11 @@ def record_run(run):
     return {"networks": networks, "logs": read_logs(run)}
 
 
-def assert_run(run, record, exact):
-    """Logs may have gained columns since the record was made."""
+def assert_run(run, record, exact, most_bonus=0.0):
+    """Logs may have gained columns since the record was made.
+
+    The releases' `mean_q` still had Munchausen's bonus, which lowered it by up to `most_bonus`.
+    """
     assert {path.name for path in Path(run).glob("network_*.pkl")} == record["networks"].keys()
     logs = read_logs(run)
     for name, rows in record["logs"].items():
@@ -87,6 +90,8 @@ def assert_run(run, record, exact):
         for row, recorded in zip(logs[name], rows, strict=True):
             for column, cell in recorded.items():
                 agrees = row[column] == cell or (not exact and _are_close(row[column], cell))
+                if column == "mean_q" and most_bonus and not agrees:
+                    agrees = 0 < float(row[column]) - float(cell) <= most_bonus
                 assert agrees, f"{column} in {name}: {row}, not {recorded}"
     for name, weights in record["networks"].items():
         assert_weights(read_weights(Path(run, name)), weights, exact)

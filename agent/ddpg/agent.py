@@ -91,7 +91,7 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings]):
             continuous_actions=True,
         )
         super().build(compute)
-        targets = ActorCritic(self.first, compute, self.parts.encoder)
+        self._targets = targets = ActorCritic(self.first, compute, self.parts.encoder)
         self._learner = DdpgLearner(self.networks, targets, config, setup.seed, self.parts)
         self._noise = ActionNoise(config.action_noise, num_envs, self.layout.continuous)
         self._policy = DeterministicPolicy(self.networks.actor, self.networks.critics, self.layout)
@@ -131,6 +131,9 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings]):
             with self.seeded_for_users_code():
                 for _ in range(due * learning.updates_per_training):
                     self._update()
+
+    def named_weights(self, name: str) -> Columns:
+        return self._targets.get_state() if name == "target" else super().named_weights(name)
 
     def hold_out_q(self) -> float | None:
         return self._replay.hold_out_q(self._policy.values)

@@ -10,7 +10,7 @@ from glueq.agent.deploy.stored import PolicyContext
 from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.networks.network import Network, States
 from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.player import Explorers, Player
+from glueq.agent.player import Explorers, Player, Randoms
 from glueq.glue.messages import Q_VALUES, Actions
 from glueq.glue.spaces import Columns
 from glueq.storage.action_layout import ActionLayout
@@ -36,7 +36,9 @@ class DeterministicPolicy:
         self._actor, self._critics = actor, critics
         self._layout, self._reward_scale = layout, reward_scale
 
-    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Actions:
+    def decide(
+        self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers, randoms: Randoms
+    ) -> Actions:
         actions = self.actions(stacks)
         for row, (random, _, _) in explorers.items():
             actions[row] = random.uniform(-1, 1, self._layout.continuous)

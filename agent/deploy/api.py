@@ -8,9 +8,11 @@ import numpy as np
 from glueq.agent.compute import Compute
 from glueq.agent.config import ComputeSettings
 from glueq.agent.deploy.stored import compute_for_playing, open_network, open_player
+from glueq.agent.deploy.values import ReturnEstimates, legal_in_batch, warn_unless_returns
 from glueq.agent.networks import compatibility
 from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.parts import Part
+from glueq.agent.player import masked
 from glueq.agent.tabular.controller import Controller
 from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.common import frames
@@ -113,7 +115,10 @@ def check_values(column: np.ndarray, leaf: Leaf, what: str) -> None:
 
 @under_torch_defaults("__init__", "q_values")
 class Network:
-    """A stored Q-network, as `glueq.load_network` returns it."""
+    """A stored Q-network, as `glueq.load_network` returns it.
+
+    Opening it warns if the way that it was trained makes its Q-values differ from returns.
+    """
 
     def __init__(self, stored: NetworkFile, device: str, module: Any = "") -> None:
         if stored.agent in (PPO, DDPG):
@@ -121,8 +126,11 @@ class Network:
                 f"the network is {stored.agent.upper()}'s, and has no Q-value for each action; "
                 "glueq.load_policy, glueq eval and glueq watch can play it"
             )
+        warn_unless_returns(stored)
         self._stored = stored
         self._space = compatibility.raw_observation_space(stored)
+        self._masks = ActionMasks(self._space, compatibility.action_space(stored))
+        self._estimates = ReturnEstimates.of(stored.settings, stored.reward_scale)
         self._make_frames = Preprocessor(
             compatibility.observation_space(stored), stored.architecture
         )
@@ -135,11 +143,15 @@ class Network:
                 stored.weights[TABLE], self._space, compatibility.action_space(stored), 0
             )
 
-    def q_values(self, batch: Any) -> np.ndarray:
+    def q_values(self, batch: Any, action_mask: Any = None) -> np.ndarray:
         """B stacked observations, as the environment's process sends them -> B × actions.
 
         For Atari that is uint8, B×4×84×84. A network that stacks nothing needs no stack axis.
         For a dictionary or tuple space, pass a dictionary or tuple of such batches.
+
+        The values estimate returns, in reward units. An action that the observation's mask or one
+        of the B masks in `action_mask` forbids gets −∞. A network that was trained with masks and
+        `--munchausen` needs them, since its bonus depends on which actions are legal.
         """
         history = self._stored.architecture.history_frames
         parts = split(self._space, batch, "batch")
@@ -150,10 +162,13 @@ class Network:
         if state := compatibility.normaliser_state(self._stored):
             columns = {"": state.normalise(columns[""])}
         if self._stored.agent == TABULAR:
-            return self._table.q_values(_in_stacks(columns, history))
-        stacks = _in_stacks(self._make_frames(columns), history)
-        with self._module.compute.exact():
-            return self._module.q_values(stacks) * np.float32(self._stored.reward_scale)
+            outputs = self._table.q_values(_in_stacks(columns, history))
+        else:
+            with self._module.compute.exact():
+                outputs = self._module.q_values(_in_stacks(self._make_frames(columns), history))
+        newest = {name: column[history - 1 :: history] for name, column in columns.items()}
+        legal = legal_in_batch(self._masks, newest, action_mask, len(outputs))
+        return masked(self._estimates(outputs, legal), legal)
 
 
 @under_torch_defaults("__init__", "act")
@@ -167,17 +182,12 @@ class Policy:
         epsilon: float,
         seed: int,
         module: Any = "",
-        softmax_beta: float | None = None,
     ) -> None:
         if not 0 <= epsilon <= 1:
             raise BadInputError(f"test_epsilon must be from 0 to 1, not {epsilon}")
         self._compute = _compute(device, stored)
         self._player = open_player(
-            stored,
-            self._compute,
-            seed,
-            Part.of_network(stored.architecture, module),
-            softmax_beta=softmax_beta,
+            stored, self._compute, seed, Part.of_network(stored.architecture, module)
         )
         self._values = RawValues(stored)
         self._epsilon = epsilon

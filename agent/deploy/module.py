@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from glueq.agent.deploy.onnx_graphs import Normalise, graph_of
+from glueq.agent.deploy.values import warn_unless_returns
 from glueq.agent.networks import compatibility
 from glueq.agent.networks.network import Network
 from glueq.agent.parts import Part
@@ -21,11 +22,13 @@ class PolicyModule(nn.Module):
     """From a batch of observations to Q-values, or to PPO's or DDPG's actions.
 
     It takes what `load_network(...).q_values` does, as tensors, and uses only torch's own
-    operations. Where there are several outputs, they come in a dictionary.
+    operations. Where there are several outputs, they come in a dictionary. `action_mask` has a
+    flag for each observation and action.
     """
 
     def __init__(self, stored: NetworkFile, module: Any = "") -> None:
         super().__init__()
+        warn_unless_returns(stored)
         self._space = compatibility.observation_space(stored)
         self.policy = graph_of(stored, Part.of_network(stored.architecture, module))
         state = compatibility.normaliser_state(stored)
@@ -34,7 +37,7 @@ class PolicyModule(nn.Module):
             network.is_handed_over = True
         self.requires_grad_(True).eval()
 
-    def forward(self, observations: Any) -> Tensor | dict[str, Tensor]:
+    def forward(self, observations: Any, action_mask: Any = None) -> Tensor | dict[str, Tensor]:
         for network in self._networks():
             network.find_tensors()
         device = next(itertools.chain(self.parameters(), self.buffers())).device
@@ -43,10 +46,21 @@ class PolicyModule(nn.Module):
         if self.normalise is not None:
             batches = {"": self.normalise(batches[""])}
         with device:  # where its constants are made
-            outputs = self.policy.from_frames(self._frames(batches))
-            outputs = self.policy.obeying_mask(outputs, batches)
+            outputs = self.policy.from_frames(
+                self._frames(batches), self._legal(batches, action_mask)
+            )
         named = dict(zip(self.policy.output_names, outputs, strict=True))
         return named if len(named) > 1 else outputs[0]
+
+    def _legal(self, batches: dict[str, Tensor], action_mask: Any) -> Tensor | None:
+        observed = self.policy.observed_mask(batches)
+        if action_mask is None:
+            return observed
+        given = torch.as_tensor(action_mask) > 0
+        wanted = len(next(iter(batches.values()))), self.policy.masks.numbered.count
+        if given.shape != wanted:
+            raise BadInputError(f"action_mask must have the shape {wanted}, not {(*given.shape,)}")
+        return given if observed is None else given & observed
 
     def _frames(self, batches: dict[str, Tensor]) -> dict[str, Tensor]:
         """An image may come as its frame already, as a replay sample has it."""

@@ -15,8 +15,10 @@ import numpy as np
 import torch
 
 from glueq.agent.compute import Compute
+from glueq.agent.deploy.config import is_sampled, why_not_returns
 from glueq.agent.deploy.onnx_graphs import LOGITS, Normalised, graph_of, named
 from glueq.agent.deploy.stored import open_network, open_player
+from glueq.agent.dqn.config import Munchausen
 from glueq.agent.networks import compatibility
 from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.parts import Part
@@ -72,7 +74,8 @@ def compare(session: Any, stored: NetworkFile, part: Part | None, rows: int) -> 
 def _own_outputs(stored: NetworkFile, part: Part | None, stacks: Columns, rows: int) -> Columns:
     """Those that rounding moves only a little. It could tip a choice between two actions."""
     compute, architecture = Compute(torch.device("cpu")), stored.architecture
-    player = open_player(stored, compute, 0, part)
+    greedy = msgspec.structs.replace(stored, settings=stored.settings | {"test_policy": "final"})
+    player = open_player(greedy, compute, 0, part)
     if state := compatibility.normaliser_state(stored):
         stacks = {"": state.normalise(stacks[""])}
     by_age = [
@@ -134,6 +137,8 @@ def metadata(stored: NetworkFile) -> dict[str, str]:
         "environment": task and task.name.removeprefix(EXTERNAL),
         "step": stored.step,
         "test_epsilon": stored.test_epsilon,
+        "test_policy": "behaviour" if is_sampled(stored.settings) else "final",
+        "remark": remark(stored),
         "observations": compatibility.raw_observation_space(stored),
         "actions": compatibility.action_space(stored),
         "action_codes": task.action_codes if task else (),
@@ -143,6 +148,21 @@ def metadata(stored: NetworkFile) -> dict[str, str]:
         "preprocessing": steps_outside(stored),
     }
     return {f"glueq.{name}": msgspec.json.encode(value).decode() for name, value in values.items()}
+
+
+def remark(stored: NetworkFile) -> str:
+    """Say what the graph's user could mistake about its outputs, or return ""."""
+    if is_sampled(stored.settings):
+        return "each run of the graph samples the action; --test-policy final gives the likeliest"
+    if reason := why_not_returns(stored.settings):
+        return reason
+    has_no_masks = stored.task and stored.task.kind == "atari" and not stored.task.wrappers
+    if Munchausen.take_from(stored.settings).munchausen and not has_no_masks:
+        return (
+            "the Q-values are returns only where all actions are legal, or the observation holds "
+            "the mask, since Munchausen's bonus is taken off for those actions"
+        )
+    return ""
 
 
 def steps_outside(stored: NetworkFile) -> list[str]:
@@ -184,6 +204,7 @@ class Exported(NamedTuple):
     inputs: list[str]  # each in words
     outputs: list[str]
     steps_outside: list[str]
+    remark: str
     difference: float
 
 
@@ -212,7 +233,8 @@ def export(stored: NetworkFile, module: Any = "") -> Exported:
             )
         assert program is not None
         content = _labelled(program.model_proto, stored)
-        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        checked = _without_noise(program.model_proto)
+        session = onnxruntime.InferenceSession(checked, providers=["CPUExecutionProvider"])
         difference, size = compare(session, stored, part, CHECKED_ROWS)
     except Exception as error:
         raise BadInputError(f"ONNX cannot express {subject}: {_first_cause(error)}") from None
@@ -225,6 +247,7 @@ def export(stored: NetworkFile, module: Any = "") -> Exported:
         list(map(_in_words, session.get_inputs())),
         list(map(_in_words, session.get_outputs())),
         steps_outside(stored),
+        remark(stored),
         difference,
     )
 
@@ -239,6 +262,17 @@ def _labelled(model: Any, stored: NetworkFile) -> bytes:
     model.doc_string += f" Before it: {'; '.join(steps)}." if steps else ""
     for key, value in metadata(stored).items():
         model.metadata_props.add(key=key, value=value)
+    return model.SerializeToString()
+
+
+def _without_noise(model: Any) -> bytes:
+    """The model with the means in place of samples of continuous actions, which can be compared."""
+    for node in model.graph.node:
+        if node.op_type.startswith("RandomNormal"):
+            others = [each for each in node.attribute if each.name != "scale"]
+            scale = importlib.import_module("onnx.helper").make_attribute("scale", 1e-30)
+            node.ClearField("attribute")
+            node.attribute.extend([*others, scale])
     return model.SerializeToString()
 
 

@@ -12,19 +12,23 @@ import torch
 from torch import Tensor, nn
 
 from glueq.agent.compute import Compute
+from glueq.agent.deploy.config import is_sampled
 from glueq.agent.deploy.stored import open_network
+from glueq.agent.deploy.values import ReturnEstimates
 from glueq.agent.networks import compatibility
 from glueq.agent.parts import Part
+from glueq.common.errors import BadInputError
 from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import Q_VALUES, WrapperState
 from glueq.glue.spaces import Box, Leaf, image_layout, leaves
-from glueq.storage.action_layout import DDPG, PPO, TABLE, TABULAR, ActionLayout
+from glueq.storage.action_layout import DDPG, LOG_DEVIATION, PPO, TABLE, TABULAR, ActionLayout
 from glueq.storage.architecture import Branch
 from glueq.storage.network_file import NetworkFile
 
 _GREY_WEIGHTS, _GREY_UNIT = (9798, 19235, 3735), 2**15
 _FLOAT_GREY_WEIGHTS = 0.299, 0.587, 0.114
 _RESIZE_UNIT = 2**11
+_LEAST_SHARE = 2**-24  # a uniform draw of 0 or 1 would give infinite noise
 
 
 class Normalise(nn.Module):
@@ -135,6 +139,11 @@ LOGITS = "logits"
 def graph_of(stored: NetworkFile, part: Part | None) -> "Graph":
     """The module that suits the file's agent, in eval mode."""
     if stored.agent == TABULAR:
+        if is_sampled(stored.settings):
+            raise BadInputError(
+                "--test-policy behaviour needs actions, but a table's graph gives its Q-values; "
+                "take their softmax, or use glueq serve or glueq.load_policy"
+            )
         return _Table(stored).eval()
     return (_Actor if stored.agent in (PPO, DDPG) else _QValues)(stored, part).eval()
 
@@ -158,25 +167,20 @@ class Graph(nn.Module, abc.ABC):
     def forward(self, *batches: Tensor) -> tuple[Tensor, ...]:
         by_leaf, branches = dict(zip(self.leaves, batches, strict=True)), self.architecture.branches
         frames = {b.leaf: self.frames_of(by_leaf[b.leaf], b) for b in branches}
-        return self.obeying_mask(self.from_frames(frames), by_leaf)
+        return self.from_frames(frames, self.observed_mask(by_leaf))
 
-    def obeying_mask(
-        self, outputs: tuple[Tensor, ...], batches: dict[str, Tensor]
-    ) -> tuple[Tensor, ...]:
-        """The outputs under the action mask that the newest observation holds, if it holds one."""
+    def observed_mask(self, batches: dict[str, Tensor]) -> Tensor | None:
+        """[B, actions]: the action mask that the newest observation holds, if it holds one."""
         if not self.masks.observed:
-            return outputs
+            return None
         is_stacked = self.architecture.history_frames > 1
         parts = [batches[n][:, -1] if is_stacked else batches[n] for n in self.masks.observed]
         flags = torch.cat([part[..., None].flatten(1).float() for part in parts], dim=1)
         places = torch.tensor(self.masks.flags_of_actions())
-        return self.among(flags[:, places].amin(dim=2) > 0, outputs)
-
-    def among(self, legal: Tensor, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return (torch.where(legal, outputs[0], -math.inf),)
+        return flags[:, places].amin(dim=2) > 0
 
     @abc.abstractmethod
-    def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
+    def from_frames(self, frames: dict[str, Tensor], legal: Tensor | None) -> tuple[Tensor, ...]:
         """By leaf, in the branches' order: [B, the frames that its branch reads, *frame]."""
 
     def frames_of(self, batch: Tensor, branch: Branch) -> Tensor:
@@ -194,7 +198,7 @@ class _Table(Graph):
         self._observation_count = table.shape[1]
         self.rows = nn.Buffer(torch.tensor(table).flatten(0, 1))
 
-    def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
+    def from_frames(self, frames: dict[str, Tensor], legal: Tensor | None) -> tuple[Tensor, ...]:
         elements = torch.cat([frames[name] for name in self.leaves], dim=2)
         counts = [
             n for leaf in self.leaves.values() if not isinstance(leaf, Box) for n in leaf.counts
@@ -204,7 +208,8 @@ class _Table(Graph):
         memory = torch.zeros_like(current)
         for observation in earlier:
             memory = memory * (self._observation_count + 1) + observation + 1
-        return (self.rows.index_select(0, memory * self._observation_count + current),)
+        values = self.rows.index_select(0, memory * self._observation_count + current)
+        return (_masked(values, legal),)
 
 
 class _Layers(Graph):
@@ -220,27 +225,38 @@ class _Layers(Graph):
 class _QValues(_Layers):
     def __init__(self, stored: NetworkFile, part: Part | None) -> None:
         super().__init__(stored, part)
-        self._reward_scale = stored.reward_scale
+        self._estimates = ReturnEstimates.of(stored.settings, stored.reward_scale)
 
-    def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
-        return (self.outputs(frames) * self._reward_scale,)
+    def from_frames(self, frames: dict[str, Tensor], legal: Tensor | None) -> tuple[Tensor, ...]:
+        return (_masked(self._estimates.of_tensors(self.outputs(frames), legal), legal),)
 
 
 class _Actor(_Layers):
-    """PPO's likeliest action or DDPG's only one, as the environment takes it. No critic goes in."""
+    """PPO's sampled or likeliest action, or DDPG's only one, as the environment takes it.
+
+    No critic goes in.
+    """
 
     def __init__(self, stored: NetworkFile, part: Part | None) -> None:
         super().__init__(stored, part)
         actions = compatibility.action_space(stored)
         self._parts, self._layout = leaves(actions), ActionLayout(actions)
         self._squashes = stored.agent == DDPG
+        self._samples = is_sampled(stored.settings)
+        if self._samples and self._layout.continuous:
+            self.deviations = nn.Buffer(torch.tensor(stored.weights[LOG_DEVIATION]).exp())
         self.output_names = [named("action", name) for name in self._parts]
         self.output_names += [LOGITS] if self._layout.logits else []
 
-    def from_frames(self, frames: dict[str, Tensor]) -> tuple[Tensor, ...]:
+    def from_frames(self, frames: dict[str, Tensor], legal: Tensor | None) -> tuple[Tensor, ...]:
         layout, outputs = self._layout, self.outputs(frames)
         logits = outputs[:, : layout.logits]
+        if legal is not None:
+            return self._among(legal, logits)
+        scores = self._scores(logits) if layout.logits else logits
         reals = outputs[:, layout.logits : layout.logits + layout.continuous]
+        if self._samples and layout.continuous:
+            reals = reals + self.deviations * torch.randn_like(reals)
         centre, radius, low, high = map(torch.tensor, layout.scaling())
         reals = centre + radius * (reals.tanh() if self._squashes else reals).double()
         reals = reals.maximum(low).minimum(high)
@@ -254,17 +270,28 @@ class _Actor(_Layers):
             else:
                 choices = []
                 for count in leaf.counts:
-                    choices.append(logits[:, first_logit : first_logit + count].argmax(dim=1))
+                    choices.append(scores[:, first_logit : first_logit + count].argmax(dim=1))
                     first_logit += count
                 part = torch.stack(choices, dim=1) + torch.tensor(leaf.firsts)
             actions.append(part.to(getattr(torch, leaf.dtype)).reshape(-1, *leaf.shape))
         return (*actions, logits) if layout.logits else tuple(actions)
 
-    def among(self, legal: Tensor, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        """The likeliest legal combination. A single choice's forbidden logits become -inf."""
-        logits, numbered = outputs[-1], self.masks.numbered
-        sums = logits[:, torch.tensor(self.masks.elements_of_actions())].sum(dim=2)
-        sums = torch.where(legal, sums, -math.inf)
+    def _among(self, legal: Tensor, logits: Tensor) -> tuple[Tensor, ...]:
+        """Choose a legal combination. A single choice's forbidden logits become -inf."""
+        numbered = self.masks.numbered
+        sums = _masked(logits[:, torch.tensor(self.masks.elements_of_actions())].sum(dim=2), legal)
+        chosen = self._scores(sums).argmax(dim=1)
         tables = numbered.to_columns(np.arange(numbered.count)).values()
-        actions = [torch.tensor(table).index_select(0, sums.argmax(dim=1)) for table in tables]
+        actions = [torch.tensor(table).index_select(0, chosen) for table in tables]
         return *actions, sums if len(numbered.counts) == 1 else logits
+
+    def _scores(self, logits: Tensor) -> Tensor:
+        """The greatest of logits plus Gumbel noise is a draw from their softmax."""
+        if not self._samples:
+            return logits
+        uniform = torch.rand_like(logits).clamp(_LEAST_SHARE, 1 - _LEAST_SHARE)
+        return logits - (-uniform.log()).log()
+
+
+def _masked(values: Tensor, legal: Tensor | None) -> Tensor:
+    return values if legal is None else torch.where(legal, values, -math.inf)

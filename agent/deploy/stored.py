@@ -60,7 +60,6 @@ class PolicyContext:
     observations: Space
     actions: Space
     outputs: np.ndarray  # the network's for each action, or -1 where it has none
-    softmax_beta: float | None
 
     def network(self) -> Network:
         return open_network(self.stored, self.compute, self.part)
@@ -76,11 +75,10 @@ def open_player(
     seed: int,
     part: Part | None = None,
     task: Task | None = None,
-    softmax_beta: float | None = None,
 ) -> Player:
     """It plays in the file's own spaces, or in those of a `task`, which it must fit.
 
-    With a `softmax_beta`, a table is played by its behaviour policy.
+    The file's `test_policy` says whether PPO or a table is sampled.
     """
     observations, actions = (
         compatibility.observation_space(stored),
@@ -91,9 +89,7 @@ def open_player(
         compatibility.check_observations_fit(stored, task)
         outputs = compatibility.match_actions(stored, task)
         observations, actions = task.observations, task.actions
-    context = PolicyContext(
-        stored, compute, seed, part, task, observations, actions, outputs, softmax_beta
-    )
+    context = PolicyContext(stored, compute, seed, part, task, observations, actions, outputs)
     return registry.load(registry.AGENTS[stored.agent].open_player)(context)
 
 
@@ -119,8 +115,8 @@ class FrozenAgent(BatchAgent):
         compute = compute_for_playing(ComputeSettings.take_from(setup.settings), stored)
         self._resources.enter_context(compute.applied())
         part = Part.of_network(stored.architecture, self._module)
-        beta = settings.policy.test_beta
-        self._player = open_player(stored, compute, setup.seed, part, task, beta)
+        stored.settings = stored.settings | settings.policy.flat()
+        self._player = open_player(stored, compute, setup.seed, part, task)
         known, offered = stored.task.action_codes if stored.task else (), task.action_codes
         if known and offered and len(known) != len(offered):
             logger.warning(

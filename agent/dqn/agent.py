@@ -9,6 +9,7 @@ from glueq.agent.backends.eager import EagerBackend
 from glueq.agent.backends.queued import QueuedBackend, StagedActing
 from glueq.agent.compute import Compute
 from glueq.agent.deploy.stored import PolicyContext
+from glueq.agent.deploy.values import ReturnEstimates, StoredQPolicy
 from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.dqn.guide import Guide
 from glueq.agent.dqn.learner import QLearner
@@ -177,8 +178,19 @@ class QAgent(NetworkAgent[DqnSettings]):
         self._synchronize()
         return self.learner.finite_weights(self.learner.ema_network)
 
+    def named_weights(self, name: str) -> Columns:
+        self._synchronize()
+        learner = self.learner
+        network = {
+            "online": learner.network,
+            "target": learner.target_network if self.config.has_target else None,
+            "averaged": learner.ema_network if self.config.average else None,
+        }.get(name)
+        return {} if network is None else learner.finite_weights(network)
+
     def hold_out_q(self) -> float | None:
-        return self.replay.hold_out_q(self.learner.ema_network.q_values)
+        unscaled = ReturnEstimates.of(self.setup.settings, 1.0)
+        return self.replay.hold_out_q(self.learner.ema_network.q_values, unscaled)
 
     def metrics(self) -> dict[str, float]:
         self._synchronize()
@@ -259,14 +271,10 @@ class QAgent(NetworkAgent[DqnSettings]):
 
 
 def open_player(context: PolicyContext) -> Player:
-    """For a stored Q-network. An action that it does not know has the value −∞."""
-    q_values, outputs = context.network().q_values, context.outputs
-    policy = GreedyPolicy(
-        lambda stacks: np.where(outputs >= 0, q_values(stacks)[:, outputs], -np.inf),
-        NumberedActions(context.actions),
-        reward_scale=context.stored.reward_scale,
-    )
-    return context.player(policy)
+    """For a stored Q-network."""
+    estimates = ReturnEstimates.of(context.stored.settings, context.stored.reward_scale)
+    actions = NumberedActions(context.actions)
+    return context.player(StoredQPolicy(context.network(), estimates, actions, context.outputs))
 
 
 def _q_function(

@@ -111,9 +111,9 @@ def log_policy(q_values: Tensor, legal: Tensor | None, temperature: float) -> Te
     return (logits if legal is None else logits.masked_fill(~legal, -torch.inf)).log_softmax(dim=1)
 
 
-def munchausen_bonus(log_policy: Tensor, actions: Tensor, temperature: float) -> Tensor:
-    """[B, A], [B] -> [B]: τ ln π(a), kept above −1."""
-    return (temperature * of_action(log_policy, actions)).clamp(min=-1)
+def munchausen_bonuses(log_policy: Tensor, temperature: float) -> Tensor:
+    """For each log-probability, τ ln π(a), kept above −1."""
+    return (temperature * log_policy).clamp(min=-1)
 
 
 def upper_bounds(q_earlier: Tensor, returns: Tensor, discounts: Tensor) -> Tensor:

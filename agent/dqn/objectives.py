@@ -174,7 +174,9 @@ class MunchausenTargets:
         self, batch: Batch[Tensor], q_values: Tensor, q_next: Tensor, next_outputs: Tensor
     ) -> tuple[Tensor, Tensor]:
         log_policy = losses.log_policy(q_values, batch.legal, self.temperature)
-        bonus = losses.munchausen_bonus(log_policy, batch.actions, self.temperature)
+        bonus = losses.munchausen_bonuses(
+            losses.of_action(log_policy, batch.actions), self.temperature
+        )
         policy = losses.log_policy(q_next, batch.legal_next, self.temperature).exp()
         entropy = torch.special.entr(policy).sum(dim=1)
         returns = batch.rewards + self.alpha * bonus + self.temperature * batch.discounts * entropy

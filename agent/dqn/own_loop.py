@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 
 from glueq.agent.backends import eager
+from glueq.agent.deploy.values import ReturnEstimates, legal_in_batch
 from glueq.agent.dqn.agent import QAgent
 from glueq.agent.dqn.config import Tightening
 from glueq.agent.dqn.learner import UpdateResult
 from glueq.agent.dqn.user_batches import Translation
 from glueq.agent.networks.network import Network
+from glueq.agent.player import masked
 from glueq.agent.replay.frame_buffer import Transitions
 from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.common.errors import BadInputError
+from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import ACTION_MASK, AgentCalls, AgentSetup, Call
-from glueq.glue.spaces import Columns, from_row, row_of
+from glueq.glue.spaces import Columns, from_row, row_of, split
 from glueq.storage.files import with_home
 from glueq.storage.network_file import write_network
 
@@ -38,6 +41,7 @@ class OwnLoopLearner:
         self._learner.step = self._progress.step
         self._exact = agent.compute.exact  # between calls, torch's switches are the user's
         self._translation = Translation(setup.task, agent.first.architecture)
+        self._masks = ActionMasks(setup.task.observations, setup.task.actions)
         self._latest: UpdateResult | None = None
         self._open_end: Columns | None = None  # the frame from which the latest episode may go on
         self._last_batch: tuple[Transitions, float] | None = None  # and its reward scale
@@ -64,12 +68,19 @@ class OwnLoopLearner:
             chosen = player.play(batch, self.epsilon * explore, frames).actions
         return from_row(self._agent.setup.task.actions, row_of(chosen, 0))
 
-    def q_values(self, observations: Any, *, target: bool = False) -> np.ndarray:
-        """B observations -> B × actions, in reward units."""
+    def q_values(
+        self, observations: Any, *, target: bool = False, action_mask: Any = None
+    ) -> np.ndarray:
+        """B observations -> B × actions: estimates of returns, in reward units.
+
+        Where some actions are forbidden, pass B masks as `action_mask`. Those actions get −∞.
+        """
         stacks = self._translation.stacks(observations, "observations")
         with self._exact():
             q_values = self._network(target).q_values(stacks)
-        return q_values * np.float32(self._progress.reward_scale)
+        parts = split(self._agent.setup.task.observations, observations, "observations")
+        legal = legal_in_batch(self._masks, parts, action_mask, len(q_values))
+        return masked(self._estimates(self._progress.reward_scale)(q_values, legal), legal)
 
     def add(
         self,
@@ -155,7 +166,8 @@ class OwnLoopLearner:
         latest = self._latest
         if self._last_batch is None or latest is None or latest.q_values is None:
             return None
-        return latest.q_values.float().cpu().numpy() * np.float32(self._last_batch[1])
+        transitions, scale = self._last_batch
+        return self._estimates(scale)(latest.q_values.float().cpu().numpy(), transitions.legal)
 
     def get_weights(self, *, target: bool = False) -> dict[str, np.ndarray]:
         """Copies, named as in a network file."""
@@ -169,6 +181,9 @@ class OwnLoopLearner:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a network file, which `load_policy` and `Learner(nn_file=...)` open."""
         write_network(Path(with_home(path)), self._agent.network_file())
+
+    def _estimates(self, reward_scale: float) -> ReturnEstimates:
+        return ReturnEstimates.of(self._agent.setup.settings, reward_scale)
 
     def _network(self, target: bool) -> Network:
         return self._learner.target_network if target else self._learner.network

@@ -7,13 +7,14 @@ import numpy as np
 
 from glueq.agent.actor_critic_agent import ActorCriticAgent
 from glueq.agent.compute import Compute
+from glueq.agent.deploy.config import is_sampled
 from glueq.agent.network_agent import LEAST_STATISTICS_STEPS
 from glueq.agent.networks.actor_critic import untrained_file
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.player import NetworkPlayer, legal_actions
 from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.ppo.learner import METRICS, PpoLearner
-from glueq.agent.ppo.policy import Distribution, LikeliestPolicy
+from glueq.agent.ppo.policy import ActorPolicy, Distribution, draw_noise
 from glueq.agent.ppo.sizing import check_memory
 from glueq.glue.messages import Actions, AgentCalls, AgentSetup, State
 from glueq.glue.roles import Stateful
@@ -91,7 +92,9 @@ class PpoAgent(ActorCriticAgent[PpoSettings]):
             self.networks, self._distribution, self.config, setup.seed, self.parts
         )
         self._rollout = Rollout()
-        policy = LikeliestPolicy(self.networks.actor.in_fp32(), self.layout)
+        log_deviations = self.networks.tensors.get(LOG_DEVIATION)
+        samples = is_sampled(setup.settings)
+        policy = ActorPolicy(self.networks.actor.in_fp32(), log_deviations, self.layout, samples)
         self.evaluator = NetworkPlayer(policy, self.preprocess, setup.seed)
         if compute.learners > 1:
             from glueq.agent.backends.distributed.lead import distribute_ppo
@@ -109,8 +112,7 @@ class PpoAgent(ActorCriticAgent[PpoSettings]):
         drawn = {"outputs": outputs, "choices": choices, "reals": reals}
         if self.layout.continuous:
             logs = self.networks.tensors[LOG_DEVIATION].numpy(force=True)
-            noise = [each.standard_normal(len(logs), np.float32) for each in generators]
-            reals = drawn["reals"] = reals + np.exp(logs) * noise * self.explores
+            reals = drawn["reals"] = reals + draw_noise(logs, generators) * self.explores
             drawn["log_deviations"] = logs[np.newaxis].repeat(len(reals), axis=0)
         if not math.isfinite(outputs.sum()):
             raise self.diverged("the policy is")

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from glueq.agent.config import BatchSize, NetworkAgentSettings
+from glueq.agent.config import BatchSize, NetworkAgentSettings, TestPolicy
 from glueq.common.settings import about
 
 
@@ -12,6 +12,7 @@ class PpoSettings(NetworkAgentSettings, frozen=True):
     topic = "ppo"
 
     batch_size: BatchSize = 32
+    test_policy: TestPolicy = "final"
     rollout_steps: Annotated[
         int, about("steps gathered before each update phase", ge=1, le=10**7)
     ] = 1024

@@ -9,19 +9,19 @@ the draw clipped to the bounds, and rounded if its type is an integer.
 
 import functools
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from glueq.agent.deploy.config import is_sampled
 from glueq.agent.deploy.stored import PolicyContext
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.player import Explorers, Player
+from glueq.agent.player import Explorers, Player, Randoms
 from glueq.glue.messages import Actions
 from glueq.glue.spaces import MAX_ACTIONS
-from glueq.storage.action_layout import ActionLayout
+from glueq.storage.action_layout import LOG_DEVIATION, ActionLayout
 
 _IMPOSSIBLE = -1e30  # a logit. Were it -inf, the entropy would be NaN
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -48,7 +48,7 @@ class Distribution:
         self,
         outputs: np.ndarray,
         legal: np.ndarray | None,
-        generators: Sequence[np.random.Generator] = (),
+        generators: Randoms = (),
     ) -> np.ndarray:
         """[B, discrete elements]: drawn, with a generator for each row; else the likeliest."""
         if not self.layout.counts:
@@ -109,6 +109,12 @@ class Distribution:
         return torch.from_numpy(array).to(self._device)
 
 
+def draw_noise(log_deviations: np.ndarray, randoms: Randoms) -> np.ndarray:
+    """[B, continuous elements]: what a sample adds to the means."""
+    noise = [each.standard_normal(len(log_deviations), np.float32) for each in randoms]
+    return np.exp(log_deviations) * noise
+
+
 def _softmax(logits: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
     """[B, E, values], [B, E] -> log probabilities and entropies, [B, E]."""
     logs = logits.log_softmax(dim=2)
@@ -121,21 +127,35 @@ def _normal(means: Tensor, log_deviations: Tensor, reals: Tensor) -> tuple[Tenso
     return -0.5 * standard**2 - widths, (widths + 0.5).expand_as(means)
 
 
-class LikeliestPolicy:
-    """On Atari, `known` may give the output for each action, or -1 where there is none."""
+class ActorPolicy:
+    """Samples the actor's distribution if it `samples`, and otherwise takes its likeliest action.
+
+    On Atari, `known` may give the output for each action, or -1 where there is none.
+    """
 
     def __init__(
-        self, actor: Network, layout: ActionLayout, known: np.ndarray | None = None
+        self,
+        actor: Network,
+        log_deviations: Tensor | None,
+        layout: ActionLayout,
+        samples: bool,
+        known: np.ndarray | None = None,
     ) -> None:
         self._actor, self._layout, self._known = actor, layout, known
+        self._log_deviations, self._samples = log_deviations, samples
         self._distribution = Distribution(layout, actor.compute.device)
         self.combinations = self._distribution.combinations
 
-    def decide(self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers) -> Actions:
+    def decide(
+        self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers, randoms: Randoms
+    ) -> Actions:
         distribution, outputs = self._distribution, self._actor.q_values(stacks)
         if self._known is not None:
             outputs = np.where(self._known >= 0, outputs[:, self._known], -np.inf)
-        choices, reals = distribution.choose(outputs, legal), distribution.means(outputs)
+        choices = distribution.choose(outputs, legal, randoms if self._samples else ())
+        reals = distribution.means(outputs)
+        if self._samples and self._log_deviations is not None:
+            reals = reals + draw_noise(self._log_deviations.numpy(force=True), randoms)
         for row, (random, _, _) in explorers.items():
             own_legal = None if legal is None else legal[[row]]
             choices[row] = distribution.choose(np.zeros_like(outputs[:1]), own_legal, [random])[0]
@@ -146,4 +166,7 @@ class LikeliestPolicy:
 def open_player(context: PolicyContext) -> Player:
     """For a stored actor."""
     known = context.outputs if context.task and context.task.action_codes else None
-    return context.player(LikeliestPolicy(context.network(), ActionLayout(context.actions), known))
+    weights, layout = context.stored.weights, ActionLayout(context.actions)
+    log_deviations = torch.tensor(weights[LOG_DEVIATION]) if layout.continuous else None
+    samples = is_sampled(context.stored.settings)
+    return context.player(ActorPolicy(context.network(), log_deviations, layout, samples, known))

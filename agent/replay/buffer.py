@@ -16,6 +16,9 @@ from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Box, Columns, Space, leaves
 from glueq.storage.architecture import Architecture
 
+AsReturns = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+"""From a network's outputs and the legal actions to estimates of returns."""
+
 
 def sample_for_user(
     frame_buffer: FrameBuffer,
@@ -79,8 +82,12 @@ class HoldOut:
         self._legal = frame_buffer.legal(draw.env_ids, draw.positions)
         self.drawn = True
 
-    def mean_best_q(self, q_values: Callable[[Stacks], np.ndarray]) -> float:
+    def mean_best_q(
+        self, q_values: Callable[[Stacks], np.ndarray], as_returns: AsReturns | None = None
+    ) -> float:
         values = np.concatenate([q_values(self._stacks(batch)) for batch in self._batches()])
+        if as_returns:
+            values = as_returns(values, self._legal)
         if self._legal is not None:
             values = np.where(self._legal, values, -np.inf)
         return float(values.max(axis=1).mean())
@@ -165,10 +172,12 @@ class ReplayBuffer:
             transitions.future = self.frame_buffer.steps_ahead(*draw[:2], future_steps)
         return transitions.scaled(reward_scale)
 
-    def hold_out_q(self, values: Callable[[Stacks], np.ndarray]) -> float | None:
+    def hold_out_q(
+        self, values: Callable[[Stacks], np.ndarray], as_returns: AsReturns | None = None
+    ) -> float | None:
         if not self._hold_out.drawn:
             self._hold_out.draw(self.frame_buffer, generator(self._seed, "hold-out"))
-        return self._hold_out.mean_best_q(values) if self._hold_out.drawn else None
+        return self._hold_out.mean_best_q(values, as_returns) if self._hold_out.drawn else None
 
     def reason_to_stop(self) -> str:
         return self._budget.reason_to_stop(self.frame_buffer.size_bytes)

@@ -1,8 +1,8 @@
 """The tabular agent's section. Its own defaults are Simão, Suilen and Jansen's (2023)."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from glueq.agent.config import AgentSettings, TestEpsilon
+from glueq.agent.config import AgentSettings, TestEpsilon, TestPolicy
 from glueq.common.errors import BadInputError
 from glueq.common.settings import Settings, about
 
@@ -13,17 +13,14 @@ RETURN_METRIC = "discounted_return"
 
 
 class TablePolicy(Settings, frozen=True):
-    """The policy by which a table is played."""
+    """The policy by which a table is played. PPO shares `test_policy`."""
 
     topic = "tabular"
 
     softmax_beta: Annotated[
         float, about("the behaviour policy is proportional to exp(this × Q)", ge=0)
     ] = 0.002
-    test_policy: Annotated[
-        Literal["final", "behaviour"],
-        about("what evaluation plays: the greedy policy, or that softmax"),
-    ] = "final"
+    test_policy: TestPolicy = "final"
 
     @property
     def test_beta(self) -> float | None:

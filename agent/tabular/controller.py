@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from glueq.agent.player import Generators, Player, legal_actions
+from glueq.agent.tabular.config import TablePolicy
 from glueq.glue.messages import Q_VALUES, Actions, AgentCalls, Call, State
 from glueq.glue.spaces import Columns, Discrete, NumberedActions, Space
 from glueq.storage.action_layout import TABLE
@@ -111,5 +112,5 @@ def open_player(context: "PolicyContext") -> Player:
     """For a stored table."""
     table = context.stored.weights[TABLE]
     controller = Controller(table, context.observations, context.actions, context.seed)
-    controller.beta = context.softmax_beta
+    controller.beta = TablePolicy.take_from(context.stored.settings).test_beta
     return controller

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from glueq.common.interfaces import Callback, Progress
 from glueq.run import Run
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Runs: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _Source = str | os.PathLike[str] | Progress
+_Weights = Literal["online", "target", "averaged"]
 
 
 def train(*, callbacks: Callback | Sequence[Callback] = (), **settings: Any) -> Run:
@@ -55,6 +56,7 @@ def make_env(game: str, **settings: Any) -> "gymnasium.Env[Any, Any]":
 def load_network(
     path: _Source,
     *,
+    weights: _Weights | None = None,
     device: str = "cpu",
     unnormalised: bool = False,
     encoder: Any = "",
@@ -63,30 +65,48 @@ def load_network(
     """Open a network file, or a run folder's best network, to read its `q_values(batch)`.
 
     One that holds the statistics of `NormalizeObservation` applies them, as in `load_policy`.
+
+    Given a callback's `progress`, it copies the agent's network. That copy takes observations as
+    the agent gets them, behind every wrapper, unless `unnormalised=True` asks it to apply the
+    statistics. `weights` then chooses among the agent's. The default is those that evaluations
+    play and files hold: the averaged ones if the run has `--average-steps`, and else the online.
     """
     from glueq.agent.deploy.api import Network
 
-    return Network(_read_for_batches(path, unnormalised), device, encoder or network_module)
+    return Network(
+        _read_for_batches(path, weights, unnormalised), device, encoder or network_module
+    )
 
 
 def load_module(
-    path: _Source, *, unnormalised: bool = False, encoder: Any = "", network_module: Any = ""
+    path: _Source,
+    *,
+    weights: _Weights | None = None,
+    test_policy: str | None = None,
+    unnormalised: bool = False,
+    encoder: Any = "",
+    network_module: Any = "",
 ) -> "PolicyModule":
     """Open a network as a `torch.nn.Module`, on the CPU and in eval mode.
 
-    It takes a batch of observations, and gives Q-values or, for PPO and DDPG, actions.
+    It takes a batch of observations, and gives Q-values or, for PPO and DDPG, actions. `weights`
+    and `unnormalised` are as in `load_network`, and PPO's `test_policy` is as in `load_policy`.
 
     It is in float32. Critics are left out, and wrappers are yours to apply. A forward hook on a
     layer, such as `module.policy.network.branch1_conv1`, sees that layer's activations.
     """
     from glueq.agent.deploy.module import PolicyModule
+    from glueq.config.inheritance import to_deploy
 
-    return PolicyModule(_read_for_batches(path, unnormalised), encoder or network_module)
+    stored = _read_for_batches(path, weights, unnormalised)
+    stored = to_deploy(stored, {"test_policy": test_policy}, "glueq.load_module()")
+    return PolicyModule(stored, encoder or network_module)
 
 
 def load_policy(
     path: _Source,
     *,
+    weights: _Weights | None = None,
     test_epsilon: float = 0.0,
     test_policy: str | None = None,
     softmax_beta: float | None = None,
@@ -105,21 +125,28 @@ def load_policy(
     `waive_wrappers=True` that you apply them, or with `unnormalised=True` that you apply all but
     `NormalizeObservation`, which the policy then does itself.
 
-    A table is played greedily, unless `test_policy="behaviour"` or a `softmax_beta` asks for its
-    softmax.
+    `test_policy="behaviour"` samples PPO's policy or a table's softmax, with a generator that
+    `seed` fixes, and `"final"` is greedy. By default PPO is played as its run was evaluated, and
+    a table is greedy unless it is given a `softmax_beta`.
+
+    Given a callback's `progress`, `weights` is as in `load_network`, and `waive_wrappers=True`
+    takes observations as the agent gets them.
     """
     from glueq.agent.deploy.api import Policy
     from glueq.common.notices import notices_as_warnings
-    from glueq.config.inheritance import behaviour_beta, behind_own_wrappers, check_wrappers
+    from glueq.config.inheritance import behind_own_wrappers, check_wrappers, to_deploy
 
-    stored = _read_network(path)
+    stored = _read_network(path, weights)
     with notices_as_warnings():
+        if isinstance(path, Progress) and stored.wrapper_state and env is None and not unnormalised:
+            stored = _as_the_agent_sees(stored, waive_wrappers)
         if env is None:
             check_wrappers(stored, "the network", waive_wrappers, unnormalised, "{}=True".format)
         else:
             stored = behind_own_wrappers(stored, env)
-    beta = behaviour_beta(stored, test_policy, softmax_beta)
-    return Policy(stored, device, test_epsilon, seed, encoder or network_module, beta)
+    asked = {"test_policy": test_policy, "softmax_beta": softmax_beta}
+    stored = to_deploy(stored, asked, "glueq.load_policy()")
+    return Policy(stored, device, test_epsilon, seed, encoder or network_module)
 
 
 def plot(*runs: Runs, **options: Any) -> "Figure":
@@ -167,22 +194,44 @@ def report(*runs: Runs, **options: Any) -> dict[str, Any]:
     return make_report(read_paths(runs), read_keywords(options, REPORT_OPTIONS))()
 
 
-def _read_for_batches(path: _Source, unnormalised: bool) -> "NetworkFile":
+def _as_the_agent_sees(stored: "NetworkFile", is_meant: bool) -> "NetworkFile":
+    """A callback's policy may be for the run's observations or a bare environment's."""
+    from glueq.common.errors import BadInputError
+
+    if is_meant:
+        stored.wrapper_state = None
+    elif stored.wrapper_state and stored.wrapper_state.normaliser:
+        raise BadInputError(
+            "the run normalises its observations; pass waive_wrappers=True to act on normalised "
+            "ones, such as step.observation, or unnormalised=True to act on raw ones"
+        )
+    return stored
+
+
+def _read_for_batches(path: _Source, weights: str | None, unnormalised: bool) -> "NetworkFile":
     """Refuses a network that would normalise what its user has normalised already."""
     from glueq.config.inheritance import check_wrappers
 
-    stored = _read_network(path)
+    stored = _read_network(path, weights)
+    if isinstance(path, Progress) and not unnormalised:
+        stored.wrapper_state = None
     if stored.wrapper_state and stored.wrapper_state.normaliser:
         check_wrappers(stored, "the network", False, unnormalised, "{}=True".format)
     return stored
 
 
-def _read_network(path: _Source) -> "NetworkFile":
+def _read_network(path: _Source, weights: str | None) -> "NetworkFile":
     from glueq.common.errors import BadInputError
     from glueq.storage.network_file import read_network
 
+    if weights not in (None, *get_args(_Weights)):
+        raise BadInputError(f"weights must be online, target or averaged, not {weights!r:.60}")
     if isinstance(path, Progress):
-        if (network := path._network()) is None:
-            raise BadInputError("the run's agent has no network")
-        return network
-    return path._best_network() if isinstance(path, Run) else read_network(Path(path))
+        return path._network(weights)
+    stored = path._best_network() if isinstance(path, Run) else read_network(Path(path))
+    held = "averaged" if stored.settings.get("average_steps") else "online"
+    if weights not in (None, held):
+        raise BadInputError(
+            f"the network file holds only the {held} weights; a callback's progress has the rest"
+        )
+    return stored

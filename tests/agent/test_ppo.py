@@ -136,9 +136,8 @@ def test_it_balances_the_pole(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_it_finds_the_best_path_through_the_small_grid(seed):
-    run = train(
-        env="glueq/GridWorld-2x2-v0", seed=seed, epochs=1, steps_per_epoch=4096, test_length=1
-    )
+    schedule = {"epochs": 1, "steps_per_epoch": 4096, "test_length": 1}
+    run = train(env="glueq/GridWorld-2x2-v0", seed=seed, test_policy="final", **schedule)
     assert run.results[-1]["reward_per_epoch"] == pytest.approx(0.9)
 
 
@@ -150,7 +149,7 @@ def test_it_learns_from_pictures(device):
 
 def test_it_learns_every_part_of_a_dictionary_action_from_a_dictionary_observation():
     schedule = {"steps_per_epoch": 1024, "epochs": 10, "test_length": 100, "target_score": 2.85}
-    run = train(env=Errands, rollout_steps=256, rollout_passes=4, **schedule)
+    run = train(env=Errands, rollout_steps=256, rollout_passes=4, test_policy="final", **schedule)
     assert run.results[-1]["reward_per_epoch"] >= 2.85
 
 

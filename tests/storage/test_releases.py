@@ -15,6 +15,7 @@ import pytest
 import yaml
 
 import glueq
+from glueq.storage.network_file import read_network
 
 from recorded import EXACT, REPEATABLE, answers, assert_run, read_logs, record_run, train
 from support import ROOT, logged, run_glueq
@@ -60,8 +61,20 @@ def is_exact(release):
     return EXACT and release == LAST_RELEASE
 
 
+def as_returns(outputs, network):
+    """The releases gave a Munchausen network's outputs, which hold its bonus."""
+    settings = read_network(getattr(network, "path", network)).settings
+    if not settings.get("munchausen"):
+        return outputs
+    outputs, temperature = np.array(outputs), settings["munchausen_temperature"]
+    soft_best = temperature * np.logaddexp.reduce(outputs / temperature, axis=1, keepdims=True)
+    return outputs - settings["munchausen"] * np.maximum(outputs - soft_best, -1)
+
+
 def assert_answers(network, probe, expected):
     found = answers(network, probe)
+    if "q_values" in expected:
+        expected = expected | {"q_values": as_returns(expected["q_values"], network)}
     for kind, values in expected.items():
         np.testing.assert_allclose(found[kind], values, atol=1e-3 * np.abs(values).max())
 
@@ -77,7 +90,9 @@ def assert_opens(folder, expected):
 
 def assert_resumes(folder, expected, release):
     run = train(resume=shutil.copytree(folder, "run"), **expected["changes"])
-    assert_run(run, expected["resumed"], is_exact(release))
+    alpha, temperature = (run.settings.get(n, 0) for n in ("munchausen", "munchausen_temperature"))
+    most_bonus = alpha and alpha * temperature * np.log(read_network(run.path).architecture.actions)
+    assert_run(run, expected["resumed"], is_exact(release), most_bonus)
     assert_answers(run, expected["probe"], expected["resumed_answers"])
     assert {path.name for path in run.path.iterdir()} >= set(expected["resumed_files"])
 

@@ -77,9 +77,14 @@ class Dashboard:
     """Draws each step as an RGB image: the screen, and beside it the score and the Q-values."""
 
     def __init__(
-        self, action_names: Sequence[str], height_pixels: int, shows_q_values: bool
+        self,
+        action_names: Sequence[str],
+        height_pixels: int,
+        shows_q_values: bool,
+        are_returns: bool = True,
     ) -> None:
         self._names = action_names
+        self._heading = "Q-values" if are_returns else "Outputs, not returns"
         self._height = height_pixels
         self._shows_panel: bool | None = None if shows_q_values else False
         self._em = max(height_pixels // 28, _MIN_FONT_PIXELS)
@@ -136,7 +141,7 @@ class Dashboard:
         room = self._height - top - 2 * em
         count = max(min(len(values), _MAX_BARS, int(room / (1.05 * em))), 1)
         ranked = [choice, *(index for index in np.argsort(-values).tolist() if index != choice)]
-        heading = "Q-values" if count == len(values) else f"Q-values: {count} of {len(values):,}"
+        heading = self._heading + f": {count} of {len(values):,}" * (count < len(values))
         pen.text((em, top + 0.5 * em), heading, _FAINT, anchor="lm")
         top, pitch = top + 1.4 * em, min(1.6 * em, room / count)
 

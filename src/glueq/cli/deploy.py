@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 
 from glueq.agent.config import ComputeSettings
-from glueq.agent.deploy.config import ServerSettings
+from glueq.agent.deploy.config import ServerSettings, is_sampled
 from glueq.cli.flags import Parser
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
@@ -19,7 +19,7 @@ from glueq.common.terminal import say
 from glueq.common.user_code import EXTERNAL
 from glueq.config.commands import NETWORK_HELP
 from glueq.config.files import saved_settings
-from glueq.config.inheritance import check_module, check_wrappers
+from glueq.config.inheritance import check_module, check_wrappers, to_deploy
 from glueq.config.options import options_of, pick
 from glueq.config.schema import CodeSettings
 from glueq.glue.spaces import describe
@@ -68,6 +68,7 @@ class Source:
 
     path: Path  # of the file
     settings: SourceSettings
+    flags: Mapping[str, Any]
 
     @classmethod
     def open(cls, flags: Mapping[str, Any]) -> tuple[Self, NetworkFile]:
@@ -77,7 +78,7 @@ class Source:
         if (module := stored.architecture.module) and not settings.module:
             spec = _module_of_run(named, module.setting, settings.code)
             settings = msgspec.structs.replace(settings, **{module.setting: spec})
-        source = cls(path, settings)
+        source = cls(path, settings, flags)
         stored = source._checked(stored)
         reads_screens = any(branch.kind == "picture" for branch in stored.architecture.branches)
         if stored.task is None and reads_screens and not settings.resize_method:
@@ -100,7 +101,7 @@ class Source:
                     f"--resize-method {method} conflicts with {self.path}, which records its own"
                 )
             stored.settings["resize_method"] = method
-        return stored
+        return to_deploy(stored, self.flags)
 
 
 def _module_of_run(named: Path, setting: str, code: CodeSettings) -> str:
@@ -116,10 +117,12 @@ def serve_command(arguments: Sequence[str]) -> int:
     """`glueq serve`: answer clients' observations with a network's actions."""
     description = "Serve a network's actions to other programs, and pick up each new version of it."
     parser = parser_for("serve", description, ServerSettings)
-    parser.add_settings(("device", "threads", "precision", "kernels"))
+    parser.add_settings(
+        ("test_policy", "softmax_beta", "device", "threads", "precision", "kernels")
+    )
     flags = parser.read(arguments)
     settings, hardware = ServerSettings.take_from(flags), ComputeSettings.take_from(flags)
-    source, _ = Source.open(flags)
+    source, stored = Source.open(flags)
 
     from glueq.glue.zmq.policy_hub import address_of, listening
     from glueq.glue.zmq.sockets import choose_endpoint
@@ -138,11 +141,12 @@ def serve_command(arguments: Sequence[str]) -> int:
         server = Server(source.path, source.read, module, settings, hardware)
         welcome = server.policy.welcome
         codes = f", for the joystick codes {list(welcome.action_codes)}"
+        sampled = ", sampled from the policy" * is_sampled(stored.settings)
         say(
             f"Serving {source.path} at {address_of(socket)}\n{own_keys}"
             f"Observations: {describe(welcome.observations)}\n"
             f"Actions: {describe(welcome.actions)}{codes if welcome.action_codes else ''}; "
-            f"ε {settings.test_epsilon:g}"
+            f"ε {settings.test_epsilon:g}{sampled}"
         )
         server.run(socket, stop)
     stop.raise_if_requested()
@@ -158,7 +162,9 @@ class ExportSettings(Settings, frozen=True):
 def export_command(arguments: Sequence[str]) -> int:
     """`glueq export`: write a network as ONNX."""
     description = "Write a network as ONNX, with its input scaling, and check it in onnxruntime."
-    flags = parser_for("export", description, ExportSettings).read(arguments)
+    parser = parser_for("export", description, ExportSettings)
+    parser.add_settings(("test_policy",))
+    flags = parser.read(arguments)
     name = Path(with_home(flags["network"])).resolve().name
     out = Path(flags.get("out") or name.removesuffix(".gz").removesuffix(".pkl") + ".onnx")
     check_output(out, [".onnx"])
@@ -176,6 +182,8 @@ def export_command(arguments: Sequence[str]) -> int:
     ]
     if exported.steps_outside:
         lines.append(f"Outside the graph: {'; '.join(exported.steps_outside)}")
+    if exported.remark:
+        lines.append(f"Note: {exported.remark}")
     lines.append(
         f"On {CHECKED_ROWS} random inputs, onnxruntime and glueq differ by at most "
         f"{exported.difference:.1g}"

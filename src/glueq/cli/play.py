@@ -62,6 +62,8 @@ def _as_text(result: "Evaluation") -> str:
     protocol = f"protocol {result.protocol}, " if result.protocol else ""
     if result.softmax_beta is not None:
         protocol += f"the behaviour policy with β {result.softmax_beta:g}, "
+    elif result.test_policy == "behaviour":
+        protocol += "sampled actions, "
     error = (
         "" if result.standard_error is None else f" ± {result.standard_error:.2f} (standard error)"
     )

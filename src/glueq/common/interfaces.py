@@ -88,13 +88,14 @@ class Progress:
     """How far training has got. Counts are totals over the parallel environments.
 
     `load_policy`, `load_network` and `load_module` take it, and copy the agent's present network.
+    Their `weights` chooses the `online`, `target` or `averaged` ones.
 
     `metrics()` asks the agent for its current metrics.
     """
 
     metrics: Callable[[], dict[str, float]] = dataclasses.field(repr=False)  # asks the agent
     _sample: Callable[[int, int], ReplaySample | None] = dataclasses.field(repr=False)
-    _network: Callable[[], Any] = dataclasses.field(repr=False)  # a NetworkFile, or None
+    _network: Callable[[str | None], Any] = dataclasses.field(repr=False)  # by the weights' name
     epoch: int = 0
     step: int = 0
     frames: int = 0

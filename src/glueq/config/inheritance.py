@@ -77,24 +77,31 @@ def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[s
 
 
 def policy_to_play(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Which of a table's policies the user asks for, if any: a β alone means its softmax."""
-    asked = pick(given, ("test_policy", "softmax_beta"))
-    if asked and not AGENTS[network.agent].is_tabular:
-        raise BadInputError(
-            f"{flag(next(iter(asked)))} is for the tabular agent, but the network is "
-            f"{network.agent}'s; --test-epsilon makes it explore"
-        )
+    """Which policy the user asks for, if any: a β alone means a table's softmax."""
+    asked, entry = pick(given, ("test_policy", "softmax_beta")), AGENTS[network.agent]
+    for name, is_taken, takers in (
+        ("softmax_beta", entry.is_tabular, "the tabular agent"),
+        ("test_policy", entry.can_be_sampled, "the tabular agent and PPO"),
+    ):
+        if name in asked and not is_taken:
+            raise BadInputError(
+                f"{flag(name)} is for {takers}, but the network is {network.agent}'s; "
+                "--test-epsilon makes it explore"
+            )
     if "softmax_beta" in asked and asked.setdefault("test_policy", "behaviour") != "behaviour":
         raise BadInputError("--softmax-beta is the behaviour policy's, but --test-policy is final")
     return asked
 
 
-def behaviour_beta(network: NetworkFile, test_policy: Any, softmax_beta: Any) -> float | None:
-    """For `load_policy`'s keywords. None for a greedy policy, which is its default."""
-    given = {"test_policy": test_policy, "softmax_beta": softmax_beta}
-    asked = policy_to_play(network, read_settings(given, "glueq.load_policy()"))
-    own = read_settings(pick(network.settings, ["softmax_beta"]), "the network file", stored=True)
-    return TablePolicy.take_from(own | asked).test_beta
+def to_deploy(network: NetworkFile, given: Mapping[str, Any], source: str = "") -> NetworkFile:
+    """Return the network with the policy that the user asks for among its settings.
+
+    By default a table is greedy, and PPO is played as its run was evaluated.
+    """
+    default = {"test_policy": "final"} if AGENTS[network.agent].is_tabular else {}
+    asked = read_settings(pick(given, names_in(TablePolicy)), source)
+    settings = network.settings | default | policy_to_play(network, asked)
+    return msgspec.structs.replace(network, settings=settings)
 
 
 def settings_for_transfer(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from glueq.glue.messages import (
     WrapperReport,
     WrapperUpdate,
 )
+from glueq.glue.spaces import Columns
 
 
 class Stateful(Protocol):
@@ -134,6 +135,10 @@ class BatchAgent(Role, abc.ABC):
     def network(self) -> State | None:
         """The content of a network file, if the agent has a network."""
         return None
+
+    def named_weights(self, name: str) -> Columns:
+        """The `online`, `target` or `averaged` weights, or nothing if the agent keeps no such."""
+        return {}
 
     def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
         """Draw transitions, changing nothing. None without a replay buffer, or if it is empty."""

@@ -21,6 +21,7 @@ from glueq.launch import peers
 from glueq.launch.request import request_to_play
 from glueq.launch.screen import open_screen
 from glueq.launch.startup import Started, start
+from glueq.storage.action_layout import TABULAR
 from glueq.storage.files import with_home
 from glueq.storage.network_file import NetworkFile
 
@@ -100,6 +101,7 @@ class Evaluation:
     environment: str
     protocol: str | None
     test_epsilon: float
+    test_policy: str
     softmax_beta: float | None  # where a table played its behaviour policy
     seed: int
     episodes: int
@@ -126,7 +128,7 @@ def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluati
     finished = play.finished
     compares = started.protocol and plays_the_published_game(config.to_settings())
     scores = [episode.score for episode in finished]
-    mean = statistics.fmean(scores)
+    mean, is_table = statistics.fmean(scores), play.network.agent == TABULAR
     return Evaluation(
         mean=mean,
         standard_error=evaluation.standard_error(scores),
@@ -134,7 +136,8 @@ def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluati
         environment=started.task.name,
         protocol=started.protocol or None,
         test_epsilon=config.agent.test_epsilon,
-        softmax_beta=config.agent.policy.test_beta,
+        test_policy=config.agent.policy.test_policy,
+        softmax_beta=config.agent.policy.test_beta if is_table else None,
         seed=config.run.seed,
         episodes=len(finished),
         capped_episodes=sum(episode.capped for episode in finished),

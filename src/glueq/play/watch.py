@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from glueq.agent.deploy.config import why_not_returns
 from glueq.agent.dqn.config import DqnSettings
 from glueq.analysis.dashboard import Dashboard, Moment, Valuation
 from glueq.analysis.video import VideoWriter
@@ -136,7 +137,9 @@ def _images(
     play: NetworkEvaluator, own: WatchSettings, episodes: float, rate: float
 ) -> Iterator[np.ndarray]:
     def every_image() -> Iterator[np.ndarray]:
-        dashboard = Dashboard(action_names(play), own.height, own.q_values)
+        if (reason := why_not_returns(play.network.settings)) and own.q_values:
+            logger.warning(reason)
+        dashboard = Dashboard(action_names(play), own.height, own.q_values, not reason)
         finished, shown = 0, 0
         for moment in itertools.islice(moments(play, episodes, renders=True), own.skip_steps, None):
             if moment.ending and not shown:  # a last moment has no Q-values to begin with

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from glueq.agent.deploy.config import why_not_returns
 from glueq.analysis.dashboard import Moment
 from glueq.analysis.plots import returns, style
 from glueq.analysis.plots.network import Grid, plot_first_layer, plot_heat_map
@@ -149,7 +150,7 @@ def _plot_heat_map(file: Path) -> Figure:
     from glueq.agent.deploy.api import Network  # only this figure needs torch
 
     grid = Grid(layout, Network(network, "cpu", "").q_values, history, frame_skip)
-    return plot_heat_map(_subject(network), grid)
+    return _with_caveat(plot_heat_map(_subject(network), grid), network)
 
 
 def _plot_play(file: Path, own: PlotSettings, flags: Mapping[str, Any]) -> Figure:
@@ -166,5 +167,12 @@ def _plot_play(file: Path, own: PlotSettings, flags: Mapping[str, Any]) -> Figur
             played[-1].append(moment)
     subject, valuation = _subject(play.network), valuation_of(play)
     if own.kind == "episode":
-        return returns.plot_episode(subject, played[0], valuation)
-    return returns.plot_returns(subject, played, valuation)
+        return _with_caveat(returns.plot_episode(subject, played[0], valuation), play.network)
+    return _with_caveat(returns.plot_returns(subject, played, valuation), play.network)
+
+
+def _with_caveat(figure: Figure, network: NetworkFile) -> Figure:
+    """Say beside a figure of Q-values why they may be no returns, if there is a reason."""
+    if reason := why_not_returns(network.settings):
+        figure.supylabel(f"Note: {reason}", size=7)
+    return figure

@@ -23,7 +23,7 @@ from glueq.storage.network_file import read_network, write_network
 
 from plugin_support import command, refusal, train, write
 from serving_support import MODULE, environment_of, old_file, trained
-from support import ROOT
+from support import ROOT, flags
 from user_environments import spec
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -76,7 +76,9 @@ def test_an_actor_gives_the_policys_actions(kind):
     stored = read_network(trained(kind))
     stored.weights["output.weight"] = stored.weights["output.weight"] * 100  # to reach the bounds
     write_network(Path("bold.pkl"), stored)
-    session, policy = exported("bold.pkl"), glueq.load_policy("bold.pkl")
+    greedy = {"test_policy": "final"} if kind == "ppo" else {}
+    session = exported("bold.pkl", *flags(**greedy))
+    policy = glueq.load_policy("bold.pkl", **greedy)
     space = environment_of(kind).observation_space
     space.seed(0)
     observations = [space.sample() for _ in range(30)]

@@ -10,6 +10,7 @@ import torch
 from user_networks import Wide
 
 import glueq
+from glueq.storage.network_file import read_network
 
 from support import CATCH, outcome, train_in_process
 
@@ -114,7 +115,7 @@ def test_a_callback_gets_true_transitions_and_the_present_network_and_changes_no
 
 def test_it_works_across_processes_and_for_continuous_actions():
     def fetch(progress):
-        return progress.sample_replay(5, seed=1), glueq.load_policy(progress)
+        return progress.sample_replay(5, seed=1), glueq.load_policy(progress, weights="online")
 
     run = glueq.train(**LEARNS, env="Pendulum-v1", quiet=True, callbacks=(look := Look(fetch)))
     ((sample, policy),) = look.found
@@ -130,8 +131,9 @@ def test_ppos_module_names_its_outputs_and_it_has_no_replay():
     look = Look(lambda progress: progress.sample_replay(1))
     run = train_in_process(**TINY, env="CartPole-v1", agent="ppo", callbacks=look)
     assert look.found == [None]
-    outputs = glueq.load_module(run)(torch.ones(3, 4))
-    assert outputs["action"].tolist() == [glueq.load_policy(run).act(np.ones(4))] * 3
+    outputs = glueq.load_module(run, test_policy="final")(torch.ones(3, 4))
+    likeliest = glueq.load_policy(run, test_policy="final").act(np.ones(4))
+    assert outputs["action"].tolist() == [likeliest] * 3
     assert outputs["logits"].shape == (3, 2) and outputs["logits"].requires_grad
 
 
@@ -150,3 +152,74 @@ def test_a_users_own_layers_stay_in_the_mode_that_the_user_sets():
 def test_what_cannot_be_fetched_is_named(fetch, message):
     with pytest.raises(ValueError, match=message):
         train_in_process(**TINY, env=CATCH["env"], agent="random", callbacks=Look(fetch))
+
+
+NORMALISED = LEARNS | {"env": "CartPole-v1", "wrapper": "gymnasium.wrappers:NormalizeObservation"}
+
+
+def test_a_callbacks_network_takes_observations_as_the_agent_gets_them():
+    class Probe(glueq.Callback):
+        def on_epoch_end(self, progress, result):
+            self.seen = progress.sample_replay(32).observations
+            self.module = glueq.load_module(progress)(self.seen).detach()
+            self.network = glueq.load_network(progress).q_values(self.seen)
+            self.from_raw = glueq.load_network(progress, unnormalised=True).q_values(self.seen)
+            self.actions = list(
+                map(glueq.load_policy(progress, waive_wrappers=True).act, self.seen)
+            )
+            with pytest.raises(ValueError, match=r"waive_wrappers=True .* unnormalised=True"):
+                glueq.load_policy(progress)
+
+    probe = Probe()
+    run = train_in_process(**NORMALISED, callbacks=probe)
+    mean, deviation = read_network(run.path).wrapper_state.mean_and_deviation()
+    stored = glueq.load_network(run)
+    expected = stored.q_values(np.float32(mean + deviation * probe.seen))
+    np.testing.assert_allclose(probe.module, expected, atol=1e-3)
+    np.testing.assert_allclose(probe.network, expected, atol=1e-3)
+    assert probe.actions == probe.network.argmax(axis=1).tolist()
+    np.testing.assert_allclose(probe.from_raw, stored.q_values(probe.seen), atol=1e-3)
+
+
+def weights_by_name(progress):
+    found = {}
+    for name in (None, "online", "target", "averaged"):
+        try:
+            module = glueq.load_module(progress, weights=name)
+        except ValueError as error:
+            assert f"keeps no {name} weights" in str(error)
+        else:
+            found[name] = module.policy.network.output.weight.detach().numpy()
+    return found
+
+
+def test_a_callback_gets_each_of_the_agents_weights_by_name():
+    look = Look(weights_by_name)
+    run = train_in_process(**LEARNS, env="CartPole-v1", callbacks=look)
+    (found,) = look.found
+    assert len({each.tobytes() for each in found.values()}) == 3
+    assert (found[None] == found["averaged"]).all()
+    assert (found[None] == read_network(run.path).weights["output.weight"]).all()
+    untrained = train_in_process(**LEARNS | {"replay_start_size": 100}, env="CartPole-v1")
+    assert (found["target"] == read_network(untrained.path).weights["output.weight"]).all()
+    glueq.load_policy(run, weights="averaged")
+    with pytest.raises(ValueError, match="holds only the averaged weights"):
+        glueq.load_network(run, weights="online")
+    with pytest.raises(ValueError, match="must be online, target or averaged, not 'ema'"):
+        glueq.load_module(run, weights="ema")
+
+
+@pytest.mark.parametrize(
+    ("settings", "names"),
+    [
+        (LEARNS | {"env": "Pendulum-v1"}, ["online", "target"]),
+        (TINY | {"env": "CartPole-v1", "agent": "ppo"}, ["online"]),
+        (LEARNS | {"env": "CartPole-v1", "average_steps": 0, "freeze_interval": -1}, ["online"]),
+    ],
+)
+def test_without_an_average_the_online_weights_are_the_default(settings, names):
+    look = Look(weights_by_name)
+    train_in_process(**settings, callbacks=look)
+    (found,) = look.found
+    assert list(found) == [None, *names]
+    assert [name for name in names if (found[name] == found[None]).all()] == ["online"]

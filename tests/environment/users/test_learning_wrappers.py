@@ -98,7 +98,9 @@ def test_the_statistics_are_those_of_every_training_observation_and_no_other():
 def test_every_way_to_play_takes_the_actions_of_the_runs_own_evaluation(agent, wrappers):
     kind, episodes = RealOffset if agent == "ddpg" else Offset, {}
     replaying = {"replay_start_size": 20, "update_frequency": 1}
-    own = {"ppo": {"rollout_steps": 16}, "sarsa": SARSA}.get(agent, replaying)
+    own = {"ppo": {"rollout_steps": 16, "test_policy": "final"}, "sarsa": SARSA}.get(
+        agent, replaying
+    )
     env = functools.partial(Spy, episodes, kind)
     run = train_in_process(
         env=env, agent=agent, wrapper=wrappers, test_epsilon=0, **SCHEDULE | TESTED | own

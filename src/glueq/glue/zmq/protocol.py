@@ -80,6 +80,7 @@ SIGNATURES: dict[messages.RoleName, dict[str, Signature]] = {
         "step": Signature(messages.AgentCalls, messages.Actions),
         "metrics": Signature(None, dict[str, float]),
         "network": Signature(None, messages.State | None),
+        "named_weights": Signature(str, dict[str, np.ndarray]),
         "sample_replay": Signature(messages.ReplayQuery, messages.ReplayColumns | None),
         **_COMMON,
     },

@@ -129,6 +129,9 @@ class RemoteAgent(BatchAgent):
     def network(self) -> State | None:
         return self._call("network")
 
+    def named_weights(self, name: str) -> Columns:
+        return self._call("named_weights", name)
+
     def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
         return self._call("sample_replay", query)
 
