@@ -4,8 +4,10 @@ import contextlib
 import os
 import random
 import signal
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 from unruly import Coin
 
@@ -13,7 +15,7 @@ import glueq
 from glueq.common.errors import RoleFailedError
 from glueq.storage.network_file import read_network
 
-from support import outcome, read_csv, train_in_process
+from support import flags, outcome, read_csv, started, train_in_process, wait_until
 from toys import Dice
 
 STEPS = 3 * 61
@@ -176,3 +178,20 @@ def test_the_agent_is_saved_when_term_ends_the_simulator_first(
     assert "so it starts new episodes" in capsys.readouterr().err
     assert read_csv("run/learning.csv")[: len(logged)] == logged
     assert [row["step"] for row in run.results] == [steps_per_epoch, 2 * steps_per_epoch]
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="pauses a process")
+def test_a_stop_that_takes_over_a_minute_is_waited_for():
+    arguments = flags(env="FrozenLake-v1", agent="tabular", steps_per_epoch=10**9, run_dir="run")
+    with started("train", *arguments) as launcher:
+        wait_until(lambda: Path("run/learning.csv").exists() and glueq.Run("run").metrics())
+        children = psutil.Process(launcher.pid).children()
+        (agent,) = [each for each in children if "agent" in each.cmdline()]
+        agent.suspend()
+        launcher.terminate()
+        time.sleep(65)
+        agent.resume()
+        error = launcher.communicate(timeout=60)[1]
+    assert launcher.returncode == 143
+    assert "and saved" in error
