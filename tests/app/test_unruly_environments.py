@@ -119,7 +119,7 @@ def test_a_copy_that_fails_to_close_keeps_no_other_open(count_closed):
 @pytest.mark.parametrize("transport", ["zeromq", "in-process"])
 def test_a_stall_is_named_with_its_stack_and_does_not_hold_up_a_stop(transport, count_closed):
     with started(*train_flags("Mishap", transport=transport, env_arg="how=hangs")) as launcher:
-        assert "the environment has not returned from step" in launcher.stderr.readline()
+        assert any("the environment has not returned from step" in x for x in launcher.stderr)
         while "time.sleep(600)" not in (line := launcher.stderr.readline()):
             assert "unruly.py" in line or line.startswith("    ")
         launcher.terminate()
@@ -127,6 +127,7 @@ def test_a_stall_is_named_with_its_stack_and_does_not_hold_up_a_stop(transport, 
     assert launcher.returncode == 143
     assert "the environment has not returned from step" in error
     assert "The network so far is" in error
+    assert "the agent's progress is saved" in error
     assert count_closed() == 2
 
 

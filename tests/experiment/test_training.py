@@ -26,7 +26,10 @@ TABULAR = {
     "replay_start_size": 50,
     "network_type": "linear",
     "dueling": False,
+    "atoms": 0,
+    "clip_delta": 1,
     "update_rule": "sgd",
+    "weight_decay": 0,
     "learning_rate": 1.0,
     "update_frequency": 2,
     "freeze_interval": -1,
@@ -206,6 +209,8 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_network():
         "replay_start_size": 200,
         "update_rule": "sgd",
         "learning_rate": 1e18,
+        "weight_decay": 0,
+        "atoms": 0,
         "clip_delta": 0,
     }
     with pytest.raises(DivergedError, match=r"last good network is run.network_file_1\.pkl"):

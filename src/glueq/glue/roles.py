@@ -126,7 +126,7 @@ class BatchAgent(Role, abc.ABC):
         """
 
     def metrics(self) -> dict[str, float]:
-        """Named figures, any or none of `step`, `updates`, `loss_total`, `epsilon` and `mean_q`.
+        """Named metrics, any or none of `step`, `updates`, `loss_total`, `epsilon` and `mean_q`.
 
         Others are logged for each episode: `total:NAME`, a sum over the updates, as a mean.
         """
