@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
 AUTO = "auto"
 DEFAULT = "dqn"
+MANY_ACTIONS = 64
+"""Beyond this many combinations, a distribution of returns for each is most of DQN's work."""
+
 FROZEN = "frozen"
 """The agent that plays a network file, as in `glueq eval`."""
 
@@ -55,15 +58,24 @@ class AgentEntry:
         return setting in names_in(self.settings)
 
 
-def _discrete(space: Space, what: str) -> str:
-    from glueq.glue.spaces import MAX_ACTIONS, Box, leaves
+def _combinations(space: Space) -> int | None:
+    """Return None unless every part of the space is discrete."""
+    from glueq.glue.spaces import Box, leaves
 
     counts: list[int] = []
     for leaf in leaves(space).values():
         if isinstance(leaf, Box):
-            return f"discrete {what}"
+            return None
         counts += leaf.counts
-    if not counts or not 1 <= math.prod(counts) <= MAX_ACTIONS:
+    return math.prod(counts) if counts else 0
+
+
+def _discrete(space: Space, what: str) -> str:
+    from glueq.glue.spaces import MAX_ACTIONS
+
+    if (combinations := _combinations(space)) is None:
+        return f"discrete {what}"
+    if not 1 <= combinations <= MAX_ACTIONS:
         return f"discrete {what} with 1 to {MAX_ACTIONS:,} combinations"
     return ""
 
@@ -188,10 +200,15 @@ def has_image(task: Task) -> bool:
     return task.kind == "atari" or any(map(as_image, leaves(task.observations).values()))
 
 
+def has_many_actions(task: Task) -> bool:
+    """Whether the actions are discrete, with more than `MANY_ACTIONS` combinations."""
+    return (_combinations(task.actions) or 0) > MANY_ACTIONS
+
+
 def suitable_agent(task: Task) -> str:
-    """What `--agent auto` picks."""
+    """What `--agent auto` picks. Among many actions, PPO costs far less than DQN."""
     if not _unmet_need(DEFAULT, task):
-        return DEFAULT
+        return "ppo" if has_many_actions(task) and not _unmet_need("ppo", task) else DEFAULT
     return "ppo" if _unmet_need("ddpg", task) or has_image(task) else "ddpg"
 
 

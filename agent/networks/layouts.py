@@ -140,9 +140,25 @@ def plan_architecture(
     if (weights := sum(map(math.prod, architecture.weight_shapes().values()))) > MAX_WEIGHTS:
         raise BadInputError(
             f"the network would have {weights:,} weights, above the limit of {MAX_WEIGHTS:,}; "
-            "choose smaller layers, or a shorter --phi-length"
+            + _how_to_shrink(architecture)
         )
     return architecture
+
+
+def _how_to_shrink(architecture: Architecture) -> str:
+    """Name what makes the largest layer large."""
+    *hidden, output = architecture.layers()
+    outputs, inputs = output.weight_shape
+    largest = max(math.prod(layer.weight_shape) for layer in (*hidden, output))
+    if outputs * inputs < largest or (not hidden and inputs > outputs):
+        stacks = architecture.history_frames > 1
+        return "choose smaller layers or observations" + ", or a shorter --phi-length" * stacks
+    cause = f"its last layer joins {inputs:,} inputs to {architecture.actions:,} actions"
+    if support := architecture.support:
+        return f"{cause} × {support.atoms} atoms, so use --atoms 0 or --agent ppo"
+    if architecture.quantiles:
+        return f"{cause} × {architecture.quantiles} quantiles, so use --quantiles 0 or --agent ppo"
+    return f"{cause}, so choose a smaller last --layer or fewer actions"
 
 
 def plan_actor(agent: str, task: Task, settings: NetworkSettings) -> Architecture:

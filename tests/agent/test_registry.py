@@ -7,6 +7,7 @@ from pathlib import Path
 import gymnasium
 import pytest
 
+import glueq
 from glueq.common.errors import BadInputError
 from glueq.config.options import read_settings
 from glueq.config.resolve import resolve
@@ -14,7 +15,7 @@ from glueq.glue.messages import AgentDescription, Task
 from glueq.glue.spaces import FRAME_SPACE, Box, Dict, Discrete, MultiDiscrete
 
 from plugin_support import command, refusal
-from support import train_in_process
+from support import logged, train_in_process
 
 VECTOR, BOUNDED = Box((3,), "float32"), Box((2,), "float32", (-1.0,), (1.0,))
 # Those that Gymnasium itself registers: other tests' imports add more.
@@ -34,6 +35,10 @@ def resolved(observations, actions, peer="auto", **given):
     ("observations", "actions", "agent", "preset"),
     [
         (VECTOR, Discrete(3), "dqn", "vectors"),
+        (VECTOR, Discrete(64), "dqn", "vectors"),
+        (VECTOR, Discrete(1000), "ppo", "ppo"),
+        (VECTOR, MultiDiscrete((5,), (4,) * 5, (0,) * 5), "ppo", "ppo"),
+        (FRAME_SPACE, MultiDiscrete((12,), (2,) * 12, (0,) * 12), "ppo", "ppo_pictures"),
         (VECTOR, BOUNDED, "ddpg", "ddpg"),
         (FRAME_SPACE, BOUNDED, "ppo", "ppo_pictures"),
         (VECTOR, VECTOR, "ppo", "ppo"),
@@ -46,6 +51,34 @@ def test_the_agent_goes_by_the_actions(observations, actions, agent, preset):
     assert (settings["agent"], settings["preset"]) == (agent, preset)
     recorded = {name: value for name, value in settings.items() if value is not None}
     assert resolved(observations, actions, **recorded) == settings
+
+
+@pytest.mark.parametrize(
+    ("given", "atoms"),
+    [({}, 0), ({"preset": "vectors"}, 0), ({"atoms": 45}, 45), ({"preset": "rainbow"}, 51)],
+)
+def test_among_many_actions_dqn_has_plain_q_values_unless_asked(given, atoms):
+    with logged() as notices:
+        settings = resolved(VECTOR, Discrete(1000), agent="dqn", **given)
+    assert settings["atoms"] == atoms
+    assert any("so --atoms is 0 instead of 45" in text for text in notices) == (not atoms)
+    recorded = {name: value for name, value in settings.items() if value is not None}
+    assert resolved(VECTOR, Discrete(1000), **recorded) == settings
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"atoms": 45}, "20,000 actions × 45 atoms, so use --atoms 0"),
+        ({"quantiles": 32}, "20,000 actions × 32 quantiles, so use --quantiles 0"),
+        ({"layer": ["4096"]}, "4,096 inputs to 20,000 actions, so choose a smaller last --layer"),
+        ({"layer": ["9000", "9000", "8"]}, "choose smaller layers or observations$"),
+    ],
+)
+def test_a_network_that_is_too_large_is_refused_for_its_real_cause(given, cause):
+    space = gymnasium.spaces.Discrete(20_000)
+    with pytest.raises(ValueError, match=cause):
+        glueq.Learner(gymnasium.spaces.Box(0, 1, (3,)), space, **given)
 
 
 @pytest.mark.parametrize("how", [{"agent": " PPO"}, {"preset": "ppo"}, {"peer": "ppo"}])

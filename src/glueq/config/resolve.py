@@ -87,6 +87,8 @@ def resolve(
     }
 
     _announce_protocol(layers, names)
+    if agent == DEFAULT and preset == registry.suitable_preset(agent, task):
+        _fit_head(layers, task)
     settle_clashes(layers, names)
     for section in sections:
         settle_choices(section, layers)
@@ -274,6 +276,15 @@ def _check_learners(layers: Layers) -> None:
         raise layers.conflict(["learners"], ["agent"], f"only {and_list(able)} share batches")
     if layers["learners"] > layers["batch_size"]:
         raise layers.conflict(["learners"], ["batch_size"], "each learner needs a sample")
+
+
+def _fit_head(layers: Layers, task: Task) -> None:
+    """Among many actions the usual preset has plain Q-values, unless the user shapes its head."""
+    is_presets = layers.rank(*names_in(HlGaussHead), "quantiles") == Rank.PRESET
+    if is_presets and registry.has_many_actions(task):
+        reason = f"{layers.shown('atoms')} is slow with over {registry.MANY_ACTIONS} actions"
+        layers.change("atoms", reason, {"atoms": 0, "hl_gauss": 0.0})
+        layers.sources |= dict.fromkeys(("atoms", "hl_gauss"), "follows from the environment")
 
 
 def _fit_support(layers: Layers) -> None:
