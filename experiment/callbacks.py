@@ -10,6 +10,7 @@ from typing import Any
 from glueq.common.errors import BadInputError
 from glueq.common.interfaces import Callback, Episode, Progress, ReplaySample, Step
 from glueq.common.isolation import call_in_own_folder
+from glueq.experiment.metrics import MetricLog
 from glueq.experiment.progress import (
     PROGRESS_SECONDS,
     EvaluationStatus,
@@ -35,11 +36,14 @@ class UserCallbacks:
     An exception in one stops the run, and is kept in `failure` until the run has been saved.
     """
 
+    metric_log: MetricLog  # the experiment sets it
+
     def __init__(self, callbacks: Sequence[Callback], task: Task, agent: BatchAgent) -> None:
         self.network: Callable[[], NetworkFile | None] = lambda: None  # the experiment sets it
-        self.progress = Progress(agent.metrics, self._sample_replay, self._network_with)
+        self.progress = Progress(agent.metrics, self._sample_replay, self._network_with, self._log)
         self.failure: Exception | None = None
         self._task, self._agent = task, agent
+        self._is_in_hook = False
         self._overridden: dict[str, list[Callable[..., None]]] = {
             name: [
                 getattr(each, name)
@@ -62,6 +66,7 @@ class UserCallbacks:
         """Call each callback's method named `hook`, with the run's progress."""
         self._move_to(position)
         self._call(hook, *arguments)
+        self.metric_log.write_users_rows()
 
     def call_for_vector_step(self, played: VectorStep, position: Position) -> None:
         """Call the step and episode hooks row by row, so `progress` counts up one at a time."""
@@ -92,6 +97,7 @@ class UserCallbacks:
                 self._call(
                     "on_episode_end", Episode(env_id, episode.score, episode.steps, episode.frames)
                 )
+        self.metric_log.write_users_rows()
 
     def get_state(self) -> State:
         return {
@@ -102,6 +108,11 @@ class UserCallbacks:
     def set_state(self, state: State) -> None:
         for name in self._savers.keys() & state.keys():
             self._savers[name].set_state(user_state.unpack(state[name]))
+
+    def _log(self, name: Any, value: Any) -> None:
+        if not self._is_in_hook:
+            raise BadInputError("progress.log works only while one of a callback's hooks runs")
+        self.metric_log.add_users(name, value, self.progress.step)
 
     def _network_with(self, weights: str | None) -> NetworkFile:
         """The agent's network with the weights of that name, or else with those that it stores."""
@@ -139,12 +150,15 @@ class UserCallbacks:
         progress.seconds = position.seconds
 
     def _call(self, hook: str, *arguments: Any) -> None:
+        self._is_in_hook = True
         try:
             for method in self._overridden[hook] if self.failure is None else ():
                 call_in_own_folder("callback", method, (self.progress, *arguments), {})
         except Exception as error:
             self.failure = error
             self.progress.stop()
+        finally:
+            self._is_in_hook = False
 
 
 def _value(space: Space, columns: Columns, index: int) -> Any:

@@ -65,6 +65,7 @@ class Experiment:
         self.rescued_epoch: int | None = None  # whose network file was written after a failure
         self._stepper = VectorStepper(glue, plan, self._wrappers)
         self._log = EpisodeLog(store, glue.agent)
+        self._user_callbacks.metric_log = self._log.metrics
         self._actions = ActionLog(store.actions, task.actions)
         self._evaluator = Evaluator(
             glue,

@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import math
+import numbers
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +19,16 @@ from glueq.glue.messages import ACTION_MASK, PAID, State
 from glueq.glue.roles import BatchAgent
 from glueq.glue.spaces import Discrete, NumberedActions, Space
 from glueq.storage.files import write_atomically
-from glueq.storage.logs import CsvLog, EpisodeRow, EpochRow, InfoRow, MetricRow, action_columns
+from glueq.storage.logs import (
+    AGENT_PREFIX,
+    CsvLog,
+    EpisodeRow,
+    EpochRow,
+    InfoRow,
+    MetricRow,
+    action_columns,
+    is_reserved,
+)
 from glueq.storage.network_file import BEST_NAME, NetworkFile
 from glueq.storage.run_folder import RunStore
 
@@ -26,7 +36,8 @@ TOTAL = "total:"
 """Begins the name of a sum over the agent's `updates`. Its mean over each episode is logged."""
 
 _LOGGED_ELSEWHERE = {"step", "updates", "loss_total", "epsilon", "mean_q", "replay_bytes"}
-_MAX_NAMES = 256
+_MAX_NAMES = 256  # of the agent's, and again of the callbacks'
+_MAX_NAME_CHARACTERS = 128
 
 _RECENT_EPISODES = 20
 _MAX_INFO_NAMES = 256
@@ -135,10 +146,15 @@ def summarise(
 
 
 class MetricLog:
-    """`metrics.csv`: the agent's own metrics, for each training episode."""
+    """`metrics.csv`: the agent's own metrics, for each training episode, and callbacks' numbers.
 
-    def __init__(self, log: CsvLog) -> None:
-        self._log = log
+    The two never share a name. One that the agent takes up later than a callback gets a prefix.
+    """
+
+    def __init__(self, log: CsvLog, agent: BatchAgent) -> None:
+        self._log, self._agent = log, agent
+        self._users_names: set[str] = set()
+        self._users_rows: list[MetricRow] = []
         self._marks: dict[int, dict[str, float]] = {}  # by env_id, from when its episode began
 
     def add(self, episodes: Sequence[Episode], metrics: Mapping[str, float], step: int) -> None:
@@ -150,19 +166,70 @@ class MetricLog:
             before, self._marks[episode.env_id] = self._marks.get(episode.env_id, {}), mark
             updates = mark["updates"] - before.get("updates", 0.0)
             for name in names:
+                plain = name.removeprefix(TOTAL)
+                logged_name = AGENT_PREFIX + plain if plain in self._users_names else plain
                 if not name.startswith(TOTAL):
-                    rows.append(MetricRow(step, name, float(mark[name])))
+                    rows.append(MetricRow(step, logged_name, float(mark[name])))
                 elif updates:
                     mean = (mark[name] - before.get(name, 0.0)) / updates
-                    rows.append(MetricRow(step, name.removeprefix(TOTAL), mean))
+                    rows.append(MetricRow(step, logged_name, mean))
+        if rows:
+            self._log.append(*rows)
+
+    def add_users(self, name: Any, value: Any, step: int) -> None:
+        """Check a callback's number, and keep it for `write_users_rows`."""
+        if not isinstance(name, str) or name not in self._users_names:
+            self._check_new_name(name)
+        self._users_rows.append(MetricRow(step, str(name), _one_number(name, value)))
+        self._users_names.add(str(name))
+
+    def write_users_rows(self) -> None:
+        rows, self._users_rows = self._users_rows, []
         if rows:
             self._log.append(*rows)
 
     def get_state(self) -> State:
-        return {str(env_id): dict(mark) for env_id, mark in self._marks.items()}
+        marks = {str(env_id): dict(mark) for env_id, mark in self._marks.items()}
+        return {"marks": marks, "users_names": sorted(self._users_names)}
 
     def set_state(self, state: State) -> None:
-        self._marks = {int(env_id): mark for env_id, mark in state.items()}
+        self._marks = {int(env_id): mark for env_id, mark in state["marks"].items()}
+        self._users_names = set(state["users_names"])
+
+    def _check_new_name(self, name: Any) -> None:
+        # The log's reader would change any other name, or `--curves` would split it.
+        if not (
+            isinstance(name, str)
+            and 0 < len(name) <= _MAX_NAME_CHARACTERS
+            and name.isprintable()
+            and name == name.strip().lstrip("'")
+            and not {",", ";"} & set(name)
+        ):
+            raise BadInputError(
+                f"progress.log takes a name of 1 to {_MAX_NAME_CHARACTERS} printable characters, "
+                "with no comma or semicolon, no space at either end and no apostrophe at its "
+                f"start, not {name!r:.60}"
+            )
+        agents_names = self._agent.metrics().keys() - _LOGGED_ELSEWHERE
+        if is_reserved(name) or {name, TOTAL + name} & agents_names:
+            raise BadInputError(
+                f"progress.log cannot take the name {name!r}, which is kept for the run's own "
+                f"metrics; choose another, such as {'my_' + name!r}"
+            )
+        if len(self._users_names) == _MAX_NAMES:
+            raise BadInputError(
+                f"progress.log takes up to {_MAX_NAMES} names in a run, and {name!r} is one more"
+            )
+
+
+def _one_number(name: str, value: Any) -> float:
+    with contextlib.suppress(TypeError, ValueError, RuntimeError, OverflowError):
+        number = value.item() if hasattr(value, "item") else value  # NumPy's and torch's
+        if isinstance(number, numbers.Real):
+            return float(number)
+    shape = getattr(value, "shape", ())
+    found = f"an array of shape {tuple(shape)}" if shape else f"{value!r:.40}"
+    raise BadInputError(f"progress.log takes one real number for {name!r}, not {found}")
 
 
 class EpisodeLog:
@@ -171,7 +238,7 @@ class EpisodeLog:
     def __init__(self, store: RunStore, agent: BatchAgent) -> None:
         self._store = store
         self._agent = agent
-        self._metrics = MetricLog(store.metrics)
+        self.metrics = MetricLog(store.metrics, agent)
         self._recent_scores: list[float] = []
         # By env_id: the agent's updates and loss total when the episode began.
         self._marks: dict[int, tuple[float, float]] = {}
@@ -205,7 +272,7 @@ class EpisodeLog:
             self._recent_scores.append(episode.score)
         del self._recent_scores[:-_RECENT_EPISODES]
         self._store.learning.append(*rows)
-        self._metrics.add(played.finished, metrics, step)
+        self.metrics.add(played.finished, metrics, step)
 
     def add_info(self, played: VectorStep, step: int, phase: str) -> None:
         """Log the mean, last value and sum of each number in `info` at an episode's end."""
@@ -243,14 +310,14 @@ class EpisodeLog:
             "marks": self._marks,
             "info": self._info,
             "waiting_info": self._waiting_info and list(map(list, self._waiting_info)),
-            "metrics": self._metrics.get_state(),
+            "metrics": self.metrics.get_state(),
         }
 
     def set_state(self, state: State) -> None:
         self._recent_scores, self._marks = state["recent_scores"], state["marks"]
         self._info, waiting = state["info"], state["waiting_info"]
         self._waiting_info = waiting and [InfoRow(*row) for row in waiting]
-        self._metrics.set_state(state["metrics"])
+        self.metrics.set_state(state["metrics"])
 
 
 class ActionLog:
@@ -275,11 +342,11 @@ class ActionLog:
         actions = played.agent_reply.actions
         if self._numbered is None or len(played.finished) == len(played.env_ids):
             return
-        numbers: np.ndarray = (
+        chosen: np.ndarray = (
             actions[""] if self._are_numbers else self._numbered.to_numbers(actions)
         )
         counts = self._counts[evaluating]
-        for number in numbers.tolist():
+        for number in chosen.tolist():
             counts[number] += 1
 
     def end_training(self) -> None:

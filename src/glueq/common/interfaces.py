@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 
 class Environment(abc.ABC):
@@ -96,6 +96,7 @@ class Progress:
     metrics: Callable[[], dict[str, float]] = dataclasses.field(repr=False)  # asks the agent
     _sample: Callable[[int, int], ReplaySample | None] = dataclasses.field(repr=False)
     _network: Callable[[str | None], Any] = dataclasses.field(repr=False)  # by the weights' name
+    _log: Callable[[Any, Any], None] = dataclasses.field(repr=False)
     epoch: int = 0
     step: int = 0
     frames: int = 0
@@ -109,6 +110,14 @@ class Progress:
         The last network is evaluated before the run returns.
         """
         self.stopping = True
+
+    def log(self, name: str, value: SupportsFloat) -> None:
+        """Record a number at this step, for `Run.metric`, `--curves` and the trackers.
+
+        Call it from a hook. The value is a Python number, or a NumPy array or torch tensor with one
+        element. A run takes up to 256 names, and refuses those of its own training metrics.
+        """
+        self._log(name, value)
 
     def sample_replay(self, count: int, seed: int | None = None) -> ReplaySample | None:
         """Draw uniformly from the replay buffer, by `seed` or else by the step.

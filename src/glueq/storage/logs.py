@@ -28,6 +28,7 @@ METRIC_COLUMNS = {
 }
 LOGS_WITH_METRICS = (*METRIC_COLUMNS, "metrics.csv", "info.csv")
 
+AGENT_PREFIX = "agent/"  # before the name of an agent's metric, if another metric has that name
 _INFO_PREFIXES = {"last": "info", "mean": "info_mean", "sum": "info_sum"}
 
 
@@ -72,7 +73,7 @@ class InfoRow(NamedTuple):
 
 
 class MetricRow(NamedTuple):
-    """`metrics.csv`: one metric of the agent's own, for one training episode.
+    """`metrics.csv`: an agent's own metric for one training episode, or a callback's number.
 
     A mean over updates has no row for an episode without any.
     """
@@ -188,6 +189,12 @@ def _cell(value: object) -> object:
     return value
 
 
+def is_reserved(name: str) -> bool:
+    """Whether `metrics_in` may give this name to a training metric, whatever the agent."""
+    prefixes = AGENT_PREFIX, *(f"{prefix}/" for prefix in _INFO_PREFIXES.values())
+    return name in METRIC_COLUMNS["learning.csv"].values() or name.startswith(prefixes)
+
+
 def metrics_in(log_name: str, row: Mapping[str, Any]) -> Iterator[tuple[str, str, float]]:
     """The phase, name and value of each metric that has a value in a log's row."""
     if log_name == "info.csv":
@@ -195,7 +202,7 @@ def metrics_in(log_name: str, row: Mapping[str, Any]) -> Iterator[tuple[str, str
         names = {column: f"{prefix}/{row['name']}" for column, prefix in _INFO_PREFIXES.items()}
     elif log_name == "metrics.csv":
         is_taken = row["name"] in METRIC_COLUMNS["learning.csv"].values()
-        phase, names = "train", {"value": "agent/" * is_taken + row["name"]}
+        phase, names = "train", {"value": AGENT_PREFIX * is_taken + row["name"]}
     else:
         phase = "train" if log_name == MAIN_LOGS["train"] else "test"
         names = METRIC_COLUMNS[log_name]

@@ -166,6 +166,7 @@ def _upgrade_loop(loop: State, agents_progress: State) -> None:
     _add_missing(loop, evaluator={}, best_file=None, environment_was_lost=False)
     _add_missing(loop["turns"], in_flight=[])
     _add_missing(loop["log"], metrics={}, waiting_info=None)
+    loop["log"]["metrics"] = {"marks": loop["log"]["metrics"], "users_names": []}
     _add_missing(loop["actions"], held_counts=[])
     if phase:
         _add_missing(phase, round_ends_at=0, in_flight=None)
