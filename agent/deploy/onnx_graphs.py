@@ -59,20 +59,20 @@ def to_frames(stack: Tensor, leaf: Leaf, branch: Branch) -> Tensor:
     shape = (*stack.shape[:2], *branch.frame_shape)
     if not isinstance(leaf, Box):
         return stack.reshape(shape) - torch.tensor(leaf.firsts)
-    picture = image_layout(leaf)
-    if branch.kind == "vector" or picture is None:
+    image = image_layout(leaf)
+    if branch.kind == "vector" or image is None:
         return (stack.double() if branch.dtype else stack.float()).reshape(shape)
 
     if stack.is_floating_point() and not branch.dtype:
-        stack = (stack.clamp(0.0, float(picture.brightest)) * (255 / picture.brightest)).round()
-    rows, columns, channels = picture[:3]
-    if picture.channels_first:
+        stack = (stack.clamp(0.0, float(image.brightest)) * (255 / image.brightest)).round()
+    rows, columns, channels = image[:3]
+    if image.channels_first:
         pixels = stack.float().reshape(*shape[:2], -1, channels, rows, columns)
         pixels = pixels.permute(0, 1, 4, 5, 2, 3)
     else:
         pixels = stack.float().reshape(*shape[:2], -1, rows, columns, channels)
         pixels = pixels.permute(0, 1, 3, 4, 2, 5)
-    if math.prod(branch.frame_shape[2:]) < picture.frames * channels:
+    if math.prod(branch.frame_shape[2:]) < image.frames * channels:
         if branch.dtype:
             pixels = (pixels * torch.tensor(_FLOAT_GREY_WEIGHTS)).sum(5)
         else:
@@ -81,7 +81,7 @@ def to_frames(stack: Tensor, leaf: Leaf, branch: Branch) -> Tensor:
     pixels = pixels.flatten(4)
     if branch.block:
         pixels = _shrunk(pixels, branch, branch.block)
-    elif picture[:2] != branch.frame_shape[:2]:
+    elif image[:2] != branch.frame_shape[:2]:
         pixels = _resized(pixels, *branch.frame_shape[:2])
     return pixels.reshape(shape)
 
@@ -261,11 +261,11 @@ class _Actor(_Layers):
         reals = centre + radius * (reals.tanh() if self._squashes else reals).double()
         reals = reals.maximum(low).minimum(high)
 
-        actions, first_logit, first_real = [], 0, 0
+        actions, first_logit, first_continuous = [], 0, 0
         for leaf in self._parts.values():
             if isinstance(leaf, Box):
-                part = reals[:, first_real : first_real + math.prod(leaf.shape)]
-                first_real += math.prod(leaf.shape)
+                part = reals[:, first_continuous : first_continuous + math.prod(leaf.shape)]
+                first_continuous += math.prod(leaf.shape)
                 part = part if np.dtype(leaf.dtype).kind == "f" else part.round()
             else:
                 choices = []

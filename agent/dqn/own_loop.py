@@ -22,7 +22,7 @@ from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.common.errors import BadInputError
 from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import ACTION_MASK, AgentCalls, AgentSetup, Call
-from glueq.glue.spaces import Columns, from_row, row_of, split
+from glueq.glue.spaces import Columns, from_row, row_of, split, to_row
 from glueq.storage.files import with_home
 from glueq.storage.network_file import write_network
 
@@ -57,11 +57,9 @@ class OwnLoopLearner:
 
     def act(self, observation: Any, *, explore: bool = True, action_mask: Any = None) -> Any:
         """An ε-greedy action or, without `explore`, the best."""
-        actions, frames = (
-            self._translation.actions,
-            self._translation.frame(observation, "observation"),
-        )
-        info = {} if action_mask is None else {ACTION_MASK: actions.flatten_mask(action_mask)[None]}
+        frames = self._translation.frame(observation, "observation")
+        legal = self._legal(observation, action_mask)
+        info = {} if legal is None else {ACTION_MASK: legal[None]}
         batch = AgentCalls.single(Call.START, {}, info=info)
         player = self._agent.explorer if explore else self._agent.evaluator
         with self._exact():
@@ -98,7 +96,8 @@ class OwnLoopLearner:
         now = translation.frame(observation, "observation")
         following = translation.frame(next_observation, "next observation")
         number = translation.action_number(action)
-        legal = None if next_action_mask is None else translation.legal(next_action_mask)[None]
+        mask = self._legal(next_observation, next_action_mask)
+        legal = None if mask is None else translation.legal(mask)[None]
         reward = translation.reward(reward)
         call = Call.END if terminated else Call.TRUNCATED if truncated else Call.STEP
 
@@ -181,6 +180,12 @@ class OwnLoopLearner:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a network file, which `load_policy` and `Learner(nn_file=...)` open."""
         write_network(Path(with_home(path)), self._agent.network_file())
+
+    def _legal(self, observation: Any, mask: Any) -> np.ndarray | None:
+        """The actions that both the observation's own mask and the given one allow."""
+        space = self._agent.setup.task.observations
+        row = to_row(space, observation, "observation") if self._masks.observed else {}
+        return self._masks.legal(row, mask)
 
     def _estimates(self, reward_scale: float) -> ReturnEstimates:
         return ReturnEstimates.of(self._agent.setup.settings, reward_scale)

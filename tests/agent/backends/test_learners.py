@@ -160,7 +160,7 @@ def test_two_learners_learn_the_small_grids_q_table(train):
 
 def test_ppo_with_two_learners_finds_the_best_path_through_it(train):
     settings = GRID | {"steps_per_epoch": 4096, "test_length": 1}
-    run = train(**settings, agent="ppo", learners=2)
+    run = train(**settings, agent="ppo", test_policy="final", learners=2)
     assert run.results[-1]["reward_per_epoch"] == pytest.approx(0.9)
 
 

@@ -70,3 +70,18 @@ def test_it_is_obeyed_in_training_by_policies_by_the_server_and_by_onnx(settings
             else:
                 actions += [first, module(batch)["action"][0]]
             assert [np.ravel(each).tolist() for each in actions] == [env.open.tolist()] * 5
+
+
+def test_a_learner_obeys_it_and_gives_forbidden_actions_no_value():
+    env = Gates()
+    learner = glueq.Learner(env.observation_space, env.action_space)
+    now, allowed = env.reset(seed=0)[0], []
+    for _ in range(6):
+        action = learner.act(now)
+        values = learner.q_values({name: np.array([part]) for name, part in now.items()})
+        assert np.flatnonzero(np.isfinite(values)).tolist() == [action] == env.open.tolist()
+        following, reward, is_over, *_ = env.step(action)
+        learner.add(now, action, reward, following, is_over)
+        now = following
+        allowed.append(now["action_mask"].astype(bool).tolist())
+    assert learner.replay()["next_action_masks"].tolist()[:5] == allowed[:5]
