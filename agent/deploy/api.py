@@ -8,7 +8,7 @@ import numpy as np
 from glueq.agent.compute import Compute
 from glueq.agent.config import ComputeSettings
 from glueq.agent.deploy.stored import compute_for_playing, open_network, open_player
-from glueq.agent.deploy.values import ReturnEstimates, legal_in_batch, warn_unless_returns
+from glueq.agent.deploy.values import ReturnEstimates, legal_in_batch
 from glueq.agent.networks import compatibility
 from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.parts import Part
@@ -115,10 +115,7 @@ def check_values(column: np.ndarray, leaf: Leaf, what: str) -> None:
 
 @under_torch_defaults("__init__", "q_values")
 class Network:
-    """A stored Q-network, as `glueq.load_network` returns it.
-
-    Opening it warns if the way that it was trained makes its Q-values differ from returns.
-    """
+    """A stored Q-network, as `glueq.load_network` returns it."""
 
     def __init__(self, stored: NetworkFile, device: str, module: Any = "") -> None:
         if stored.agent in (PPO, DDPG):
@@ -126,7 +123,6 @@ class Network:
                 f"the network is {stored.agent.upper()}'s, and has no Q-value for each action; "
                 "glueq.load_policy, glueq eval and glueq watch can play it"
             )
-        warn_unless_returns(stored)
         self._stored = stored
         self._space = compatibility.raw_observation_space(stored)
         self._masks = ActionMasks(self._space, compatibility.action_space(stored))

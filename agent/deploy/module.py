@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from glueq.agent.deploy.onnx_graphs import Normalise, graph_of
-from glueq.agent.deploy.values import warn_unless_returns
 from glueq.agent.networks import compatibility
 from glueq.agent.networks.network import Network
 from glueq.agent.parts import Part
@@ -28,7 +27,6 @@ class PolicyModule(nn.Module):
 
     def __init__(self, stored: NetworkFile, module: Any = "") -> None:
         super().__init__()
-        warn_unless_returns(stored)
         self._space = compatibility.observation_space(stored)
         self.policy = graph_of(stored, Part.of_network(stored.architecture, module))
         state = compatibility.normaliser_state(stored)

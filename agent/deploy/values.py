@@ -9,18 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.deploy.config import why_not_returns
 from glueq.agent.dqn import losses
 from glueq.agent.dqn.config import Munchausen
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.player import Explorers, GreedyPolicy, Randoms, masked
 from glueq.common.errors import BadInputError
-from glueq.common.notices import logger, notices_as_warnings
 from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import Q_VALUES, Actions
 from glueq.glue.spaces import NumberedActions, as_array, row_of
-from glueq.storage.network_file import NetworkFile
 
 _FLOAT32 = np.finfo(np.float32)
 
@@ -64,13 +61,6 @@ class ReturnEstimates:
         """The same for arrays."""
         mask = None if legal is None else torch.from_numpy(legal)
         return self.of_tensors(torch.from_numpy(outputs), mask).numpy()
-
-
-def warn_unless_returns(stored: NetworkFile) -> None:
-    """For the user's call of `load_network` or `load_module`."""
-    if reason := why_not_returns(stored.settings):
-        with notices_as_warnings():
-            logger.warning(reason)
 
 
 def legal_in_batch(

@@ -1,6 +1,7 @@
 """The Python API. Each function imports what it needs, so that `import glueq` stays light."""
 
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
@@ -210,9 +211,12 @@ def _as_the_agent_sees(stored: "NetworkFile", is_meant: bool) -> "NetworkFile":
 
 def _read_for_batches(path: _Source, weights: str | None, unnormalised: bool) -> "NetworkFile":
     """Refuses a network that would normalise what its user has normalised already."""
+    from glueq.agent.deploy.config import why_not_returns
     from glueq.config.inheritance import check_wrappers
 
     stored = _read_network(path, weights)
+    if reason := why_not_returns(stored.settings):
+        warnings.warn(reason, stacklevel=3)
     if isinstance(path, Progress) and not unnormalised:
         stored.wrapper_state = None
     if stored.wrapper_state and stored.wrapper_state.normaliser:
