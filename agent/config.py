@@ -99,6 +99,65 @@ class NetworkSettings(Settings, frozen=True):
         read_layers(self.layer)
 
 
+class OwnModule(Settings, frozen=True):
+    """The user's module in place of all layers."""
+
+    topic = "part"
+    switches = {"network_module": bool}
+
+    network_module: Annotated[
+        str, about("the import path of your torch.nn.Module that is the whole Q-network")
+    ] = ""
+    network_arg: Annotated[list[str], about("KEY=VALUE for --network-module; repeatable")] = []
+
+
+class Transfer(Settings, frozen=True):
+    """First weights for some layers, from another network."""
+
+    switches = {"transfer_from": bool}
+
+    transfer_from: Annotated[str, about("start from some layers of this network file")] = ""
+    transfer_layers: Annotated[
+        str, about("the layers that --transfer-from gives, counted from the input: 1,2,3")
+    ] = ""
+    freeze_transferred: Annotated[bool, about("do not train the transferred layers")] = False
+    rotate_kernels: Annotated[
+        int, about("turn the transferred first layer: 1 clockwise, -1 anticlockwise", ge=-1, le=1)
+    ] = 0
+
+    def __post_init__(self) -> None:
+        if not self.transfer_layers:
+            raise BadInputError("--transfer-from needs --transfer-layers")
+
+
+class QNetworkSettings(NetworkSettings, frozen=True):
+    """A network with a value for each action."""
+
+    dueling: Annotated[bool, about("learn the state's value and the advantages apart")] = False
+    action_input: Annotated[bool, about("Q(s, a) takes the action as an input")] = False
+    noisy: Annotated[
+        float, about("σ₀ of noisy dense layers, which explore by themselves; 0 for none", ge=0)
+    ] = 0.0
+    own_module: OwnModule | None = None
+    transfer: Transfer | None = None
+
+
+class TablePolicy(Settings, frozen=True):
+    """The policy by which a table is played. PPO shares `test_policy`."""
+
+    topic = "tabular"
+
+    softmax_beta: Annotated[
+        float, about("the behaviour policy is proportional to exp(this × Q)", ge=0)
+    ] = 0.002
+    test_policy: TestPolicy = "final"
+
+    @property
+    def test_beta(self) -> float | None:
+        """None where evaluation is greedy."""
+        return self.softmax_beta if self.test_policy == "behaviour" else None
+
+
 class UpdateRule(Settings, frozen=True):
     """Plain gradient descent, and the base of the other rules."""
 
@@ -178,6 +237,10 @@ class OptimizerSettings(Settings, frozen=True):
 class AgentSettings(Settings, frozen=True):
     """The base of every agent's section. The random agent needs nothing more."""
 
+    def first_rates(self) -> tuple[float, float]:
+        """Return the first learning rate and discount, which deep_q_rl puts in a folder's name."""
+        return 0, 0
+
 
 class NetworkAgentSettings(AgentSettings, frozen=True):
     """What every agent that trains a network has."""
@@ -199,6 +262,9 @@ class NetworkAgentSettings(AgentSettings, frozen=True):
 
     def discount_at(self, step: int) -> float:
         return self.discount(step)
+
+    def first_rates(self) -> tuple[float, float]:
+        return self.optimizer.learning_rate(0), self.discount_at(0)
 
 
 class ComputeSettings(Settings, frozen=True):

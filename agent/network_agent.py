@@ -17,10 +17,10 @@ from glueq.agent.config import ComputeSettings, NetworkAgentSettings
 from glueq.agent.deploy.stored import open_player
 from glueq.agent.networks import compatibility, layouts
 from glueq.agent.networks.preprocessing import Preprocessor
-from glueq.agent.normalization import InputStatistics, ReturnScale
 from glueq.agent.parts import UserParts, seeded_torch
 from glueq.agent.player import NetworkPlayer, Player
-from glueq.agent.recent_scales import RecentReturns
+from glueq.agent.scales.normalization import InputStatistics, ReturnScale
+from glueq.agent.scales.recent import RecentReturns
 from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
 from glueq.common.errors import DivergedError
 from glueq.common.notices import collected_notices

@@ -1,7 +1,8 @@
 """The built-in agents: what each one needs, reads and takes. `--help` loads this module, so
 it imports no torch, and NumPy only where it looks at spaces.
 
-A new agent is a folder with its implementation, and an entry in `AGENTS`.
+A new agent is a folder with its implementation, and an entry in `AGENTS`. No other code asks which
+agent it has: it reads a fact of the entry, or of the network file.
 """
 
 from __future__ import annotations
@@ -9,13 +10,13 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from glueq.agent.config import AgentSettings
+from glueq.agent.config import AgentSettings, NetworkAgentSettings
 from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.deploy.config import FrozenSettings
-from glueq.agent.dqn.config import DqnSettings, SarsaSettings
+from glueq.agent.dqn import config as dqn
 from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.tabular.config import TabularSettings
 from glueq.common.errors import BadInputError, did_you_mean
@@ -24,6 +25,7 @@ from glueq.common.settings import names_in
 if TYPE_CHECKING:
     from glueq.glue.messages import Task
     from glueq.glue.spaces import Space
+    from glueq.storage.action_layout import Model
     from glueq.storage.network_file import NetworkFile
 
 AUTO = "auto"
@@ -40,19 +42,30 @@ class AgentEntry:
     """One built-in agent. Code is named as `module:name` under `glueq.agent`, and imported late."""
 
     implementation: str  # its `BuiltInAgent`
+    title: str  # its name in a sentence
     family: str  # the `agent` of its network files. One family shares those, and its presets
     presets: tuple[str, str, str]  # for Atari, for other images, and for everything else
     settings: type[AgentSettings] = AgentSettings  # its section of a run's configuration
+    help_heading: str = ""  # if its section's topic is the agent's own name
     unmet_need: Callable[[Task], str] = lambda task: ""  # what it needs of the spaces, and lacks
-    plan: str = ""  # (task, its settings) -> its network's `Architecture`
-    check_memory: str = ""  # (that architecture, its settings); it raises if a run would not fit
-    open_player: str = ""  # plays a network file of its family
-    settings_of_file: Callable[[NetworkFile], dict[str, Any]] = lambda stored: {}
-    shape_settings: Collection[str] = ()  # those of its own that a network file fixes
-    is_tabular: bool = False  # its file holds a table, with a final and a behaviour policy
-    can_be_sampled: bool = False  # its file can be played with `--test-policy behaviour`
     queues_updates: bool = False
     shares_batches: bool = False  # among several learners
+
+    # Its sizes. The last three take that architecture and its settings.
+    plan: str = ""  # (task, its settings) -> its network's `Architecture`
+    check_memory: str = ""  # it raises if a run would not fit
+    replay_bytes: str = ""
+    mirror_bytes: str = ""  # of a GPU's memory, for the replay buffer's frames
+
+    # Its family's network files. Only the agent after which the family is named has these.
+    model: Model = "q_network"
+    open_player: str = ""  # `PolicyContext` -> `Player`
+    open_q_function: str = ""  # `PolicyContext` -> `QFunction`, if each action has a Q-value
+    return_estimates: str = ""  # turns a Q-network's outputs into returns, in an exported graph
+    why_not_returns: Callable[[Mapping[str, Any], bool], str] = lambda settings, may_lack_masks: ""
+    valuation: type[NetworkAgentSettings] = NetworkAgentSettings  # reads a file's discount
+    settings_of_file: Callable[[NetworkFile], dict[str, Any]] = lambda stored: {}
+    shape_settings: Collection[str] = ()  # those of its own that a network file fixes
 
     def takes(self, setting: str) -> bool:
         return setting in names_in(self.settings)
@@ -102,64 +115,83 @@ def _bounded_actions(task: Task) -> str:
 AGENTS = {
     "dqn": AgentEntry(
         "dqn.agent:QAgent",
+        "DQN",
         family="dqn",
         presets=("fast", "pictures", "vectors"),
-        settings=DqnSettings,
+        settings=dqn.DqnSettings,
         unmet_need=_discrete_actions,
         plan="dqn.sizing:plan",
         check_memory="dqn.sizing:check_memory",
-        open_player="dqn.agent:open_player",
+        replay_bytes="dqn.sizing:replay_bytes",
+        mirror_bytes="dqn.sizing:mirror_bytes",
+        open_player="dqn.policy:open_player",
+        open_q_function="dqn.policy:open_q_function",
+        return_estimates="dqn.policy:ReturnEstimates",
+        why_not_returns=dqn.why_not_returns,
+        valuation=dqn.DqnSettings,
         queues_updates=True,
         shares_batches=True,
     ),
     "sarsa": AgentEntry(
         "dqn.sarsa:SarsaAgent",
+        "SARSA",
         family="dqn",
         presets=("sarsa_pictures", "sarsa_pictures", "sarsa"),
-        settings=SarsaSettings,
+        settings=dqn.SarsaSettings,
         unmet_need=_discrete_actions,
         plan="dqn.sizing:plan",
     ),
     "ppo": AgentEntry(
         "ppo.agent:PpoAgent",
+        "PPO",
         family="ppo",
         presets=("ppo_pictures", "ppo_pictures", "ppo"),
         settings=PpoSettings,
+        help_heading="PPO",
         unmet_need=_policy_actions,
         plan="ppo.sizing:plan",
         check_memory="ppo.sizing:check_memory",
+        model="stochastic_actor",
         open_player="ppo.policy:open_player",
-        can_be_sampled=True,
         shares_batches=True,
     ),
     "ddpg": AgentEntry(
         "ddpg.agent:DdpgAgent",
+        "DDPG",
         family="ddpg",
         presets=("ddpg_pictures", "ddpg_pictures", "ddpg"),
         settings=DdpgSettings,
+        help_heading="DDPG",
         unmet_need=_bounded_actions,
         plan="ddpg.sizing:plan",
         check_memory="ddpg.sizing:check_memory",
+        replay_bytes="ddpg.sizing:replay_bytes",
+        model="deterministic_actor",
         open_player="ddpg.policy:open_player",
         settings_of_file=lambda stored: {"twin_critics": stored.critics > 1},
         shape_settings=("twin_critics",),
     ),
     "tabular": AgentEntry(
         "tabular.agent:TabularAgent",
+        "the tabular agent",
         family="tabular",
         presets=("tabular",) * 3,
         settings=TabularSettings,
+        help_heading="Tabular agent",
         unmet_need=lambda task: (
             _discrete_actions(task) or _discrete(task.observations, "observations")
         ),
+        model="table",
         open_player="tabular.controller:open_player",
+        open_q_function="tabular.controller:open_q_function",
         settings_of_file=lambda stored: {"memory_length": stored.architecture.history_frames - 1},
         shape_settings=("memory_length",),
-        is_tabular=True,
-        can_be_sampled=True,
     ),
     "random": AgentEntry(
-        "random_agent:RandomAgent", family="dqn", presets=("fast", "pictures", "vectors")
+        "random.agent:RandomAgent",
+        "the random agent",
+        family="dqn",
+        presets=("fast", "pictures", "vectors"),
     ),
 }
 
@@ -167,6 +199,27 @@ AGENTS = {
 def entry_of(agent: str) -> AgentEntry:
     """A user's own agent counts as Q-learning, whose presets and files it may use."""
     return AGENTS.get(agent, AGENTS[DEFAULT])
+
+
+def entry_of_file(stored: NetworkFile) -> AgentEntry:
+    """The agent that plays a network file. The file's reader knows no agents, so this checks it."""
+    entry = AGENTS.get(stored.agent)
+    if entry is None or not entry.open_player:
+        raise BadInputError(f"the network file is for the unknown agent {stored.agent!r:.40}")
+    if entry.model != stored.model:
+        raise BadInputError(
+            f"the network file is damaged: it holds a {stored.model}, but {entry.title} "
+            f"plays a {entry.model}"
+        )
+    return entry
+
+
+def why_not_returns(stored: NetworkFile, may_lack_masks: bool = False) -> str:
+    """Say why the file's Q-values may be no returns, or return "".
+
+    Pass `may_lack_masks` if they are worked out with no mask, though its task may have one.
+    """
+    return entry_of_file(stored).why_not_returns(stored.settings, may_lack_masks)
 
 
 def settings_of(agent: str) -> type[AgentSettings]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from glueq.agent.actor_critic_agent import ActorCriticAgent
 from glueq.agent.compute import Compute
-from glueq.agent.ddpg.config import DdpgSettings
+from glueq.agent.ddpg.config import DDPG, DdpgSettings
 from glueq.agent.ddpg.learner import DdpgLearner
 from glueq.agent.ddpg.policy import DeterministicPolicy
 from glueq.agent.network_agent import LEAST_STATISTICS_STEPS
@@ -30,7 +30,6 @@ from glueq.glue.messages import (
 )
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
-from glueq.storage.action_layout import DDPG
 from glueq.storage.architecture import Architecture
 from glueq.storage.network_file import NetworkFile
 

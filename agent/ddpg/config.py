@@ -8,6 +8,8 @@ from glueq.common.errors import BadInputError
 from glueq.common.schedules import Schedule
 from glueq.common.settings import about
 
+DDPG = "ddpg"
+
 
 class DdpgSettings(NetworkAgentSettings, frozen=True):
     """DDPG, with TD3's three changes as switches."""

@@ -7,13 +7,11 @@ import numpy as np
 
 from glueq.agent.compute import Compute
 from glueq.agent.config import ComputeSettings
-from glueq.agent.deploy.stored import compute_for_playing, open_network, open_player
-from glueq.agent.deploy.values import ReturnEstimates, legal_in_batch
+from glueq.agent.deploy.stored import compute_for_playing, open_player, open_q_function
+from glueq.agent.deploy.values import legal_in_batch
 from glueq.agent.networks import compatibility
-from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.parts import Part
 from glueq.agent.player import masked
-from glueq.agent.tabular.controller import Controller
 from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.common import frames
 from glueq.common.errors import BadInputError
@@ -34,7 +32,6 @@ from glueq.glue.spaces import (
     stack_rows,
     to_row,
 )
-from glueq.storage.action_layout import DDPG, PPO, TABLE, TABULAR
 from glueq.storage.network_file import NetworkFile
 
 _MOST_ROWS_A_COLUMN = 16  # cropping keeps the proportions, so a sliver would grow without bound
@@ -118,26 +115,11 @@ class Network:
     """A stored Q-network, as `glueq.load_network` returns it."""
 
     def __init__(self, stored: NetworkFile, device: str, module: Any = "") -> None:
-        if stored.agent in (PPO, DDPG):
-            raise BadInputError(
-                f"the network is {stored.agent.upper()}'s, and has no Q-value for each action; "
-                "glueq.load_policy, glueq eval and glueq watch can play it"
-            )
+        part = Part.of_network(stored.architecture, module)
+        self._q_function = open_q_function(stored, _compute(device, stored), part)
         self._stored = stored
         self._space = compatibility.raw_observation_space(stored)
         self._masks = ActionMasks(self._space, compatibility.action_space(stored))
-        self._estimates = ReturnEstimates.of(stored.settings, stored.reward_scale)
-        self._make_frames = Preprocessor(
-            compatibility.observation_space(stored), stored.architecture
-        )
-        if stored.agent != TABULAR:
-            self._module = open_network(
-                stored, _compute(device, stored), Part.of_network(stored.architecture, module)
-            )
-        else:
-            self._table = Controller(
-                stored.weights[TABLE], self._space, compatibility.action_space(stored), 0
-            )
 
     def q_values(self, batch: Any, action_mask: Any = None) -> np.ndarray:
         """B stacked observations, as the environment's process sends them -> B × actions.
@@ -157,14 +139,9 @@ class Network:
         }
         if state := compatibility.normaliser_state(self._stored):
             columns = {"": state.normalise(columns[""])}
-        if self._stored.agent == TABULAR:
-            outputs = self._table.q_values(_in_stacks(columns, history))
-        else:
-            with self._module.compute.exact():
-                outputs = self._module.q_values(_in_stacks(self._make_frames(columns), history))
         newest = {name: column[history - 1 :: history] for name, column in columns.items()}
-        legal = legal_in_batch(self._masks, newest, action_mask, len(outputs))
-        return masked(self._estimates(outputs, legal), legal)
+        legal = legal_in_batch(self._masks, newest, action_mask, len(next(iter(newest.values()))))
+        return masked(self._q_function(_in_stacks(columns, history), legal), legal)
 
 
 @under_torch_defaults("__init__", "act")

@@ -3,9 +3,14 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from glueq.agent.config import AgentSettings, DeathEndsEpisode, OwnEncoder, TestEpsilon
-from glueq.agent.dqn.config import Munchausen, OwnModule
-from glueq.agent.tabular.config import TablePolicy
+from glueq.agent.config import (
+    AgentSettings,
+    DeathEndsEpisode,
+    OwnEncoder,
+    OwnModule,
+    TablePolicy,
+    TestEpsilon,
+)
 from glueq.common.settings import Settings, about
 
 
@@ -22,15 +27,6 @@ class FrozenSettings(AgentSettings, frozen=True):
 def is_sampled(settings: Mapping[str, Any]) -> bool:
     """Whether a network with these flat settings is played by sampling its policy."""
     return TablePolicy.take_from(settings).test_policy == "behaviour"
-
-
-def why_not_returns(settings: Mapping[str, Any]) -> str:
-    """Say why the Q-values of a network with these settings may be no returns, or return ""."""
-    if settings.get("loss"):
-        return "the Q-values are whatever its own --loss trained, and need not be returns"
-    if Munchausen.take_from(settings).munchausen == 1:
-        return "the Q-values are not returns: at --munchausen 1, all but the best are too low"
-    return ""
 
 
 class ServerSettings(Settings, frozen=True):

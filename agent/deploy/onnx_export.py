@@ -15,20 +15,20 @@ import numpy as np
 import torch
 
 from glueq.agent.compute import Compute
-from glueq.agent.deploy.config import is_sampled, why_not_returns
+from glueq.agent.deploy.config import is_sampled
 from glueq.agent.deploy.onnx_graphs import LOGITS, Normalised, graph_of, named
 from glueq.agent.deploy.stored import open_network, open_player
-from glueq.agent.dqn.config import Munchausen
 from glueq.agent.networks import compatibility
 from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.parts import Part
+from glueq.agent.registry import why_not_returns
 from glueq.common.errors import BadInputError
 from glueq.common.extras import require_extra
 from glueq.common.user_code import EXTERNAL
 from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import NORMALISER, Q_VALUES, AgentCalls, Call
 from glueq.glue.spaces import Box, Columns, Leaf, leaves
-from glueq.storage.action_layout import DDPG, PPO, ActionLayout
+from glueq.storage.action_layout import ActionLayout
 from glueq.storage.network_file import NetworkFile
 
 _WIDEST_BOUND = 1e4  # beyond it, a bound says nothing about the usual values
@@ -88,7 +88,7 @@ def _own_outputs(stored: NetworkFile, part: Part | None, stacks: Columns, rows: 
             np.arange(rows), calls, observations, np.zeros(rows), np.zeros(rows, bool)
         )
         choices = player.play(batch, 0.0)
-    if stored.agent not in (PPO, DDPG):
+    if not stored.has_actor:
         return {Q_VALUES: choices.extras[Q_VALUES]}
 
     actions = compatibility.action_space(stored)
@@ -154,15 +154,8 @@ def remark(stored: NetworkFile) -> str:
     """Say what the graph's user could mistake about its outputs, or return ""."""
     if is_sampled(stored.settings):
         return "each run of the graph samples the action; --test-policy final gives the likeliest"
-    if reason := why_not_returns(stored.settings):
-        return reason
     has_no_masks = stored.task and stored.task.kind == "atari" and not stored.task.wrappers
-    if Munchausen.take_from(stored.settings).munchausen and not has_no_masks:
-        return (
-            "the Q-values are returns only where all actions are legal, or the observation holds "
-            "the mask, since Munchausen's bonus is taken off for those actions"
-        )
-    return ""
+    return why_not_returns(stored, may_lack_masks=not has_no_masks)
 
 
 def steps_outside(stored: NetworkFile) -> list[str]:

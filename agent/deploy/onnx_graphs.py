@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from glueq.agent import registry
 from glueq.agent.compute import Compute
 from glueq.agent.deploy.config import is_sampled
 from glueq.agent.deploy.stored import open_network
-from glueq.agent.deploy.values import ReturnEstimates
 from glueq.agent.networks import compatibility
 from glueq.agent.parts import Part
 from glueq.common.errors import BadInputError
 from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import Q_VALUES, WrapperState
 from glueq.glue.spaces import Box, Leaf, image_layout, leaves
-from glueq.storage.action_layout import DDPG, LOG_DEVIATION, PPO, TABLE, TABULAR, ActionLayout
+from glueq.storage.action_layout import LOG_DEVIATION, TABLE, ActionLayout
 from glueq.storage.architecture import Branch
 from glueq.storage.network_file import NetworkFile
 
@@ -138,14 +138,14 @@ LOGITS = "logits"
 
 def graph_of(stored: NetworkFile, part: Part | None) -> "Graph":
     """The module that suits the file's agent, in eval mode."""
-    if stored.agent == TABULAR:
+    if stored.model == "table":
         if is_sampled(stored.settings):
             raise BadInputError(
                 "--test-policy behaviour needs actions, but a table's graph gives its Q-values; "
                 "take their softmax, or use glueq serve or glueq.load_policy"
             )
         return _Table(stored).eval()
-    return (_Actor if stored.agent in (PPO, DDPG) else _QValues)(stored, part).eval()
+    return (_Actor if stored.has_actor else _QValues)(stored, part).eval()
 
 
 def named(kind: str, leaf: str) -> str:
@@ -225,7 +225,8 @@ class _Layers(Graph):
 class _QValues(_Layers):
     def __init__(self, stored: NetworkFile, part: Part | None) -> None:
         super().__init__(stored, part)
-        self._estimates = ReturnEstimates.of(stored.settings, stored.reward_scale)
+        estimates = registry.load(registry.entry_of_file(stored).return_estimates)
+        self._estimates = estimates.of(stored.settings, stored.reward_scale)
 
     def from_frames(self, frames: dict[str, Tensor], legal: Tensor | None) -> tuple[Tensor, ...]:
         return (_masked(self._estimates.of_tensors(self.outputs(frames), legal), legal),)
@@ -241,7 +242,7 @@ class _Actor(_Layers):
         super().__init__(stored, part)
         actions = compatibility.action_space(stored)
         self._parts, self._layout = leaves(actions), ActionLayout(actions)
-        self._squashes = stored.agent == DDPG
+        self._squashes = stored.model == "deterministic_actor"
         self._samples = is_sampled(stored.settings)
         if self._samples and self._layout.continuous:
             self.deviations = nn.Buffer(torch.tensor(stored.weights[LOG_DEVIATION]).exp())

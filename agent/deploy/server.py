@@ -32,7 +32,6 @@ from glueq.glue.spaces import Row, describe, stack_rows
 from glueq.glue.zmq.policy_hub import Client, PolicyHub
 from glueq.glue.zmq.protocol import VERSION, Act, Failure, Welcome
 from glueq.glue.zmq.sockets import Socket
-from glueq.storage.action_layout import TABULAR
 from glueq.storage.network_file import NetworkFile
 
 
@@ -187,7 +186,7 @@ def _terms(stored: NetworkFile) -> dict[str, Any]:
         "view of the screen": task and task.applied and msgspec.to_builtins(task.applied),
         "wrappers": task and [split_spec(spec)[1] for spec in task.wrappers],
         "normaliser": compatibility.normaliser_state(stored) is not None,
-        "kind": "a table" if stored.agent == TABULAR else "a network",
+        "kind": "a table" if stored.model == "table" else "a network",
         "history length": architecture.history_frames,
         "frames": {
             each.leaf: (each.kind, each.frame_shape, each.block, each.dtype)

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -22,16 +23,18 @@ from glueq.common.errors import BadInputError
 from glueq.common.notices import collected_notices, logger
 from glueq.glue.messages import Actions, AgentCalls, AgentDescription, AgentReport, AgentSetup, Task
 from glueq.glue.roles import BatchAgent
-from glueq.glue.spaces import Space
-from glueq.storage.action_layout import TABULAR
+from glueq.glue.spaces import Columns, Space
 from glueq.storage.architecture import LARGE_NETWORK_MULTIPLICATIONS
 from glueq.storage.network_file import NetworkFile
+
+QFunction: TypeAlias = Callable[[Columns, np.ndarray | None], np.ndarray]
+"""From history × batch observations for each leaf, and the legal actions, to estimated returns."""
 
 
 def device_for_playing(name: str, stored: NetworkFile) -> torch.device:
     """`auto` gives the device that would train the network."""
     is_large = stored.architecture.multiplications() >= LARGE_NETWORK_MULTIPLICATIONS
-    return choose_device(name, gpu_is_faster=is_large and stored.agent != TABULAR)
+    return choose_device(name, gpu_is_faster=is_large and stored.model != "table")
 
 
 def compute_for_playing(settings: ComputeSettings, stored: NetworkFile) -> Compute:
@@ -42,7 +45,7 @@ def compute_for_playing(settings: ComputeSettings, stored: NetworkFile) -> Compu
 
 def open_network(stored: NetworkFile, compute: Compute, part: Part | None = None) -> Network:
     """The torch module of the file's `architecture`: its Q-network, or its actor."""
-    if stored.agent == TABULAR:
+    if stored.model == "table":
         raise BadInputError("the file is the tabular agent's, and holds a table, not a network")
     weights = {name: stored.weights[name] for name in stored.architecture.weight_shapes()}
     return Network(stored.architecture, weights, compute, part)
@@ -80,6 +83,24 @@ def open_player(
 
     The file's `test_policy` says whether PPO or a table is sampled.
     """
+    opener = registry.load(registry.entry_of_file(stored).open_player)
+    return opener(_context(stored, compute, seed, part, task))
+
+
+def open_q_function(stored: NetworkFile, compute: Compute, part: Part | None) -> QFunction:
+    """The Q-values of a file that has one for each action."""
+    entry = registry.entry_of_file(stored)
+    if not entry.open_q_function:
+        raise BadInputError(
+            f"the network is {entry.title}'s, and has no Q-value for each action; "
+            "glueq.load_policy, glueq eval and glueq watch can play it"
+        )
+    return registry.load(entry.open_q_function)(_context(stored, compute, 0, part, None))
+
+
+def _context(
+    stored: NetworkFile, compute: Compute, seed: int, part: Part | None, task: Task | None
+) -> PolicyContext:
     observations, actions = (
         compatibility.observation_space(stored),
         compatibility.action_space(stored),
@@ -89,8 +110,7 @@ def open_player(
         compatibility.check_observations_fit(stored, task)
         outputs = compatibility.match_actions(stored, task)
         observations, actions = task.observations, task.actions
-    context = PolicyContext(stored, compute, seed, part, task, observations, actions, outputs)
-    return registry.load(registry.AGENTS[stored.agent].open_player)(context)
+    return PolicyContext(stored, compute, seed, part, task, observations, actions, outputs)
 
 
 @under_torch_defaults("init", "step")

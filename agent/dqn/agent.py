@@ -8,11 +8,10 @@ import numpy as np
 from glueq.agent.backends.eager import EagerBackend
 from glueq.agent.backends.queued import QueuedBackend, StagedActing
 from glueq.agent.compute import Compute
-from glueq.agent.deploy.stored import PolicyContext
-from glueq.agent.deploy.values import ReturnEstimates, StoredQPolicy
 from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.dqn.guide import Guide
 from glueq.agent.dqn.learner import QLearner
+from glueq.agent.dqn.policy import ReturnEstimates
 from glueq.agent.dqn.replay import QReplayBuffer
 from glueq.agent.network_agent import LEAST_STATISTICS_STEPS, NetworkAgent
 from glueq.agent.networks.initialization import initial_weights
@@ -20,7 +19,7 @@ from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.networks.transfer import chosen_layers, log_cautions, transferred_weights
 from glueq.agent.networks.user_modules import with_module
-from glueq.agent.player import GreedyPolicy, NetworkPlayer, Player, legal_actions
+from glueq.agent.player import GreedyPolicy, NetworkPlayer, legal_actions
 from glueq.agent.replay.buffer import sample_for_user
 from glueq.agent.replay.demonstrations import DemonstrationMixer
 from glueq.agent.replay.frame_buffer import Records
@@ -268,13 +267,6 @@ class QAgent(NetworkAgent[DqnSettings]):
         if self._submitted:
             submitted, self._submitted = self._submitted, None
             self.replay.update_priorities(*submitted, self._backend.collect())
-
-
-def open_player(context: PolicyContext) -> Player:
-    """For a stored Q-network."""
-    estimates = ReturnEstimates.of(context.stored.settings, context.stored.reward_scale)
-    actions = NumberedActions(context.actions)
-    return context.player(StoredQPolicy(context.network(), estimates, actions, context.outputs))
 
 
 def _q_function(

@@ -1,57 +1,14 @@
 """The sections of DQN and SARSA, and the alternatives that they choose among."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from glueq.agent.config import NetworkAgentSettings, NetworkSettings, TargetTau
+from glueq.agent.config import NetworkAgentSettings, QNetworkSettings, TargetTau
 from glueq.agent.dqn.exploration_config import ExplorationSettings
 from glueq.agent.replay.config import Horizon, ReplaySettings, UpdateSettings
 from glueq.common.errors import BadInputError
 from glueq.common.schedules import Schedule, read_schedule
 from glueq.common.settings import Settings, about
-
-
-class OwnModule(Settings, frozen=True):
-    """The user's module in place of all layers."""
-
-    topic = "part"
-    switches = {"network_module": bool}
-
-    network_module: Annotated[
-        str, about("the import path of your torch.nn.Module that is the whole Q-network")
-    ] = ""
-    network_arg: Annotated[list[str], about("KEY=VALUE for --network-module; repeatable")] = []
-
-
-class Transfer(Settings, frozen=True):
-    """First weights for some layers, from another network."""
-
-    switches = {"transfer_from": bool}
-
-    transfer_from: Annotated[str, about("start from some layers of this network file")] = ""
-    transfer_layers: Annotated[
-        str, about("the layers that --transfer-from gives, counted from the input: 1,2,3")
-    ] = ""
-    freeze_transferred: Annotated[bool, about("do not train the transferred layers")] = False
-    rotate_kernels: Annotated[
-        int, about("turn the transferred first layer: 1 clockwise, -1 anticlockwise", ge=-1, le=1)
-    ] = 0
-
-    def __post_init__(self) -> None:
-        if not self.transfer_layers:
-            raise BadInputError("--transfer-from needs --transfer-layers")
-
-
-class QNetworkSettings(NetworkSettings, frozen=True):
-    """A network with a value for each action."""
-
-    dueling: Annotated[bool, about("learn the state's value and the advantages apart")] = False
-    action_input: Annotated[bool, about("Q(s, a) takes the action as an input")] = False
-    noisy: Annotated[
-        float, about("σ₀ of noisy dense layers, which explore by themselves; 0 for none", ge=0)
-    ] = 0.0
-    own_module: OwnModule | None = None
-    transfer: Transfer | None = None
-
 
 ClipDelta = Annotated[
     float, about("the TD error beyond which the loss is linear (Huber); 0 for squared", ge=0)
@@ -363,3 +320,18 @@ class DqnSettings(QLearningSettings, frozen=True):
 
     def discount_at(self, step: int) -> float:
         return self.horizon_at(step).discount
+
+
+def why_not_returns(settings: Mapping[str, Any], may_lack_masks: bool) -> str:
+    """Say why the Q-values of a network with these flat settings may be no returns, if they may."""
+    alpha = Munchausen.take_from(settings).munchausen
+    if settings.get("loss"):
+        return "the Q-values are whatever its own --loss trained, and need not be returns"
+    if alpha == 1:
+        return "the Q-values are not returns: at --munchausen 1, all but the best are too low"
+    if alpha and may_lack_masks:
+        return (
+            "the Q-values are returns only where all actions are legal, or the observation holds "
+            "the mask, since Munchausen's bonus is taken off for those actions"
+        )
+    return ""

@@ -20,9 +20,9 @@ from glueq.agent.dqn.objectives import (
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.normalization import InputStatistics
 from glueq.agent.replay.config import Horizon
 from glueq.agent.replay.demonstrations import Demonstrations
+from glueq.agent.scales.normalization import InputStatistics
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.common.seeding import generator

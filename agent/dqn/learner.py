@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from glueq.agent.augmentations import Augmentation
+from glueq.agent.dqn.augmentations import Augmentation
 from glueq.agent.dqn.batch import Batch, StepInputs
 from glueq.agent.dqn.config import (
     DqnSettings,

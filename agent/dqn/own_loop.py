@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from glueq.agent.backends import eager
-from glueq.agent.deploy.values import ReturnEstimates, legal_in_batch
+from glueq.agent.deploy.values import legal_in_batch
 from glueq.agent.dqn.agent import QAgent
 from glueq.agent.dqn.config import Tightening
 from glueq.agent.dqn.learner import UpdateResult
+from glueq.agent.dqn.policy import ReturnEstimates
 from glueq.agent.dqn.user_batches import Translation
 from glueq.agent.networks.network import Network
 from glueq.agent.player import masked

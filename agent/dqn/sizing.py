@@ -2,7 +2,12 @@
 
 from glueq.agent.dqn.config import CategoricalHead, DqnSettings, QuantileHead, SarsaSettings
 from glueq.agent.networks.layouts import plan_architecture
-from glueq.agent.replay.memory import replay_budget
+from glueq.agent.replay.memory import (
+    frame_fields,
+    free_bytes_needed,
+    replay_budget,
+    transition_bytes,
+)
 from glueq.glue.messages import Task
 from glueq.glue.spaces import NumberedActions
 from glueq.storage.architecture import Architecture, Support
@@ -28,3 +33,17 @@ def plan(task: Task, settings: DqnSettings | SarsaSettings) -> Architecture:
 def check_memory(architecture: Architecture, settings: DqnSettings) -> None:
     """Refuse a replay buffer that the free memory cannot hold."""
     replay_budget(architecture, settings.replay, continuous_actions=False)
+
+
+def replay_bytes(architecture: Architecture, settings: DqnSettings) -> int:
+    """The memory that the full replay buffer is expected to take."""
+    replay = settings.replay
+    return replay.max_history * transition_bytes(frame_fields(architecture, replay), replay, 0)
+
+
+def mirror_bytes(architecture: Architecture, settings: DqnSettings) -> int:
+    """The GPU memory that must be free for the replay buffer's frames to be mirrored there."""
+    if settings.demonstrations:
+        return 0
+    replay = settings.replay
+    return free_bytes_needed(frame_fields(architecture, replay), replay.max_history)

@@ -13,11 +13,11 @@ from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.user_modules import with_module
 from glueq.agent.parts import Part
+from glueq.agent.registry import AGENTS
 from glueq.common.seeding import generator
 from glueq.glue.messages import AgentSetup
 from glueq.storage.action_layout import (
     LOG_DEVIATION,
-    PPO,
     ActionLayout,
     critic_architecture,
     critic_prefix,
@@ -34,7 +34,7 @@ class ActorCritic:
 
     def __init__(self, stored: NetworkFile, compute: Compute, part: Part | None = None) -> None:
         self.compute = compute
-        critic = critic_architecture(stored.agent, stored.architecture)
+        critic = critic_architecture(stored.model, stored.architecture)
         architectures = {"": stored.architecture}
         architectures |= {critic_prefix(index): critic for index in range(stored.critics)}
         self._networks = {
@@ -90,6 +90,7 @@ def untrained_file(
 ) -> NetworkFile:
     """Return an actor that prefers nothing, and its critics. `plain` has no user's encoder."""
     layout, random = ActionLayout(setup.task.actions), generator(setup.seed, "weights")
+    model = AGENTS[agent].model
 
     def with_encoder(number: int) -> tuple[Architecture, dict[str, np.ndarray]]:
         return with_module(plain, encoder, setup.seed + number) if encoder else (plain, {})
@@ -101,13 +102,14 @@ def untrained_file(
         weights["output.bias"][:] = 0
     for index in range(critics):
         own = with_encoder(1 + index)[1] | initial_weights(
-            critic_architecture(agent, actor), settings, random
+            critic_architecture(model, actor), settings, random
         )
         weights |= {critic_prefix(index) + name: array for name, array in own.items()}
-    if agent == PPO and layout.continuous:
+    if model == "stochastic_actor" and layout.continuous:
         weights[LOG_DEVIATION] = np.full(layout.continuous, math.log(_FIRST_DEVIATION), np.float32)
     return NetworkFile(
         agent=agent,
+        model=model,
         architecture=actor,
         critics=critics,
         weights=weights,

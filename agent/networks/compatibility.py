@@ -6,7 +6,6 @@ from glueq.common.errors import BadInputError
 from glueq.glue.messages import AgentSetup, Task, WrapperState
 from glueq.glue.spaces import Box, Discrete, NumberedActions, Space, describe, leaves
 from glueq.storage import network_file
-from glueq.storage.action_layout import DDPG, PPO
 from glueq.storage.network_file import NetworkFile
 
 
@@ -53,7 +52,7 @@ def check_observations_fit(network: NetworkFile, task: Task) -> None:
 def check_actions_fit(network: NetworkFile, task: Task) -> None:
     """Refuse a task whose actions are not the network's."""
     own = action_space(network)
-    if network.agent in (PPO, DDPG) or not _is_discrete(task.actions):
+    if network.has_actor or not _is_discrete(task.actions):
         if [*_outline(own).items()] == [*_outline(task.actions).items()]:  # in the outputs' order
             return
         outputs, actions = f"the actions {describe(own)}", describe(task.actions)
@@ -65,7 +64,7 @@ def check_actions_fit(network: NetworkFile, task: Task) -> None:
     trained, hint = network.task, ""
     if trained and trained.name != task.name:
         hint = f"; it was trained on {trained.name}"
-        hint += ", and --transfer-from can reuse its hidden layers" * (network.agent == "dqn")
+        hint += ", and --transfer-from can reuse its hidden layers" * (network.model == "q_network")
     elif trained and trained.action_codes:
         hint = f"; pass --action-set {','.join(map(str, trained.action_codes))}"
     raise BadInputError(f"the network has {outputs}, but {task.name} has {actions}{hint}")

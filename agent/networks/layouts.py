@@ -8,6 +8,7 @@ import numpy as np
 
 from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.listed_layers import read_layers
+from glueq.agent.registry import AGENTS
 from glueq.common.errors import BadInputError
 from glueq.common.frames import FRAME_SIZE
 from glueq.glue.messages import Task
@@ -22,7 +23,7 @@ from glueq.glue.spaces import (
     describe,
     leaves,
 )
-from glueq.storage.action_layout import PPO, ActionLayout, actor_outputs
+from glueq.storage.action_layout import ActionLayout, actor_outputs
 from glueq.storage.architecture import Architecture, Branch, Convolution, Dense
 
 _LONGEST_TABLE_SIDE = 256  # with only two axes, anything up to this may be a table or a map
@@ -162,16 +163,17 @@ def _how_to_shrink(architecture: Architecture) -> str:
 
 
 def plan_actor(agent: str, task: Task, settings: NetworkSettings) -> Architecture:
-    """Return PPO's or DDPG's actor.
+    """Return that agent's actor.
 
-    Where there are convolutions, PPO's actor also gives the state's value, to save a second pass.
+    A stochastic actor with convolutions also gives the state's value, to save a second pass.
     """
     bare = plan_architecture(task.observations, 1, settings)
     if bare.dropout or any(layer.l1 or layer.l2 for layer in read_layers(settings.layer)):
         what = "--network-type ram_dropout" if bare.dropout else "l1 or l2 in a --layer"
         raise BadInputError(f"{what} and --agent {agent} cannot combine")
-    critics = 0 if agent == PPO and any(branch.convolutions for branch in bare.branches) else 1
-    outputs = actor_outputs(agent, ActionLayout(task.actions), critics)
+    is_stochastic = AGENTS[agent].model == "stochastic_actor"
+    critics = 0 if is_stochastic and any(branch.convolutions for branch in bare.branches) else 1
+    outputs = actor_outputs(ActionLayout(task.actions), critics)
     return plan_architecture(task.observations, outputs, settings)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from glueq.agent.dqn.config import QNetworkSettings
+from glueq.agent.config import QNetworkSettings
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.user_modules import fresh_module_weights

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from glueq.agent.dqn.config import QNetworkSettings, Transfer
+from glueq.agent.config import QNetworkSettings, Transfer
 from glueq.agent.networks.layouts import LAYOUTS
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger

@@ -12,14 +12,14 @@ from glueq.agent.network_agent import LEAST_STATISTICS_STEPS
 from glueq.agent.networks.actor_critic import untrained_file
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.player import NetworkPlayer, legal_actions
-from glueq.agent.ppo.config import PpoSettings
+from glueq.agent.ppo.config import PPO, PpoSettings
 from glueq.agent.ppo.learner import METRICS, PpoLearner
 from glueq.agent.ppo.policy import ActorPolicy, Distribution, draw_noise
 from glueq.agent.ppo.sizing import check_memory
 from glueq.glue.messages import Actions, AgentCalls, AgentSetup, State
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
-from glueq.storage.action_layout import LOG_DEVIATION, PPO, ActionLayout, actor_outputs
+from glueq.storage.action_layout import LOG_DEVIATION, ActionLayout, actor_outputs
 from glueq.storage.architecture import Architecture
 from glueq.storage.network_file import NetworkFile
 
@@ -79,7 +79,7 @@ class PpoAgent(ActorCriticAgent[PpoSettings]):
         return PpoSettings.take_from(setup.settings)
 
     def untrained_file(self, plain: Architecture) -> NetworkFile:
-        gives_value = plain.actions > actor_outputs(PPO, ActionLayout(self.setup.task.actions), 1)
+        gives_value = plain.actions > actor_outputs(ActionLayout(self.setup.task.actions), 1)
         settings, critics = self.config.network, 0 if gives_value else 1
         return untrained_file(PPO, self.setup, plain, settings, critics, self.parts.encoder)
 

@@ -5,6 +5,8 @@ from typing import Annotated
 from glueq.agent.config import BatchSize, NetworkAgentSettings, TestPolicy
 from glueq.common.settings import about
 
+PPO = "ppo"
+
 
 class PpoSettings(NetworkAgentSettings, frozen=True):
     """Proximal policy optimisation."""

@@ -4,10 +4,9 @@ import math
 
 from glueq.agent import resources
 from glueq.agent.networks.layouts import plan_actor
-from glueq.agent.ppo.config import PpoSettings
+from glueq.agent.ppo.config import PPO, PpoSettings
 from glueq.common.errors import BadInputError
 from glueq.glue.messages import Task
-from glueq.storage.action_layout import PPO
 from glueq.storage.architecture import Architecture
 
 _COPIES_OF_A_ROLLOUT = 4  # as it is joined, laid out for the network, and sampled

@@ -9,7 +9,7 @@ import numpy as np
 
 from glueq.agent.base import BuiltInAgent
 from glueq.agent.networks import compatibility
-from glueq.agent.tabular.config import PLAY_POLICY, RETURN_METRIC, TabularSettings
+from glueq.agent.tabular.config import PLAY_POLICY, RETURN_METRIC, TABULAR, TabularSettings
 from glueq.agent.tabular.controller import Controller
 from glueq.common.errors import BadInputError
 from glueq.glue.messages import (
@@ -22,7 +22,7 @@ from glueq.glue.messages import (
 )
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Box, NumberedActions, leaves
-from glueq.storage.action_layout import MAX_TABLE_ENTRIES, TABLE, TABULAR, table_shape
+from glueq.storage.action_layout import MAX_TABLE_ENTRIES, TABLE, table_shape
 from glueq.storage.architecture import Architecture, Branch
 from glueq.storage.network_file import NetworkFile
 
@@ -220,6 +220,7 @@ def _empty_table(setup: AgentSetup, memory_length: int) -> NetworkFile:
         )
     return NetworkFile(
         agent=TABULAR,
+        model="table",
         architecture=architecture,
         weights={TABLE: np.zeros(shape, np.float32)},
         task=setup.task,

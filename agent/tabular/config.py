@@ -2,30 +2,16 @@
 
 from typing import Annotated
 
-from glueq.agent.config import AgentSettings, TestEpsilon, TestPolicy
+from glueq.agent.config import AgentSettings, TablePolicy, TestEpsilon
 from glueq.common.errors import BadInputError
-from glueq.common.settings import Settings, about
+from glueq.common.settings import about
+
+TABULAR = "tabular"
 
 PLAY_POLICY = "play_policy"
 """Begins the message that starts an evaluation of the `final` or the `behaviour` policy."""
 
 RETURN_METRIC = "discounted_return"
-
-
-class TablePolicy(Settings, frozen=True):
-    """The policy by which a table is played. PPO shares `test_policy`."""
-
-    topic = "tabular"
-
-    softmax_beta: Annotated[
-        float, about("the behaviour policy is proportional to exp(this × Q)", ge=0)
-    ] = 0.002
-    test_policy: TestPolicy = "final"
-
-    @property
-    def test_beta(self) -> float | None:
-        """None where evaluation is greedy."""
-        return self.softmax_beta if self.test_policy == "behaviour" else None
 
 
 class TabularSettings(AgentSettings, frozen=True):
@@ -52,3 +38,6 @@ class TabularSettings(AgentSettings, frozen=True):
     def __post_init__(self) -> None:
         if self.learning_rate > 1:
             raise BadInputError("--learning-rate is the tabular agent's first α, so at most 1")
+
+    def first_rates(self) -> tuple[float, float]:
+        return self.learning_rate, self.discount

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from glueq.agent.config import TablePolicy
 from glueq.agent.player import Generators, Player, legal_actions
-from glueq.agent.tabular.config import TablePolicy
 from glueq.glue.messages import Q_VALUES, Actions, AgentCalls, Call, State
 from glueq.glue.spaces import Columns, Discrete, NumberedActions, Space
 from glueq.storage.action_layout import TABLE
 
 if TYPE_CHECKING:  # it imports torch, which the tabular agent does without
-    from glueq.agent.deploy.stored import PolicyContext
+    from glueq.agent.deploy.stored import PolicyContext, QFunction
 
 
 class Controller(Player):
-    """GreedyPolicy, with ties broken at random; or, with a `beta`, the softmax behaviour policy."""
+    """Greedy, with ties broken at random; or, with a `beta`, the softmax behaviour policy."""
 
     def __init__(
         self,
@@ -114,3 +114,10 @@ def open_player(context: "PolicyContext") -> Player:
     controller = Controller(table, context.observations, context.actions, context.seed)
     controller.beta = TablePolicy.take_from(context.stored.settings).test_beta
     return controller
+
+
+def open_q_function(context: "PolicyContext") -> "QFunction":
+    """For a stored table."""
+    table = context.stored.weights[TABLE]
+    controller = Controller(table, context.observations, context.actions, context.seed)
+    return lambda stacks, legal: controller.q_values(stacks)

@@ -211,11 +211,11 @@ def _as_the_agent_sees(stored: "NetworkFile", is_meant: bool) -> "NetworkFile":
 
 def _read_for_batches(path: _Source, weights: str | None, unnormalised: bool) -> "NetworkFile":
     """Refuses a network that would normalise what its user has normalised already."""
-    from glueq.agent.deploy.config import why_not_returns
+    from glueq.agent.registry import why_not_returns
     from glueq.config.inheritance import check_wrappers
 
     stored = _read_network(path, weights)
-    if reason := why_not_returns(stored.settings):
+    if reason := why_not_returns(stored):
         warnings.warn(reason, stacklevel=3)
     if isinstance(path, Progress) and not unnormalised:
         stored.wrapper_state = None

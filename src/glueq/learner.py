@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from glueq.agent.config import ComputeSettings, user_parts_in
-from glueq.agent.dqn.config import DqnSettings, Transfer
+from glueq.agent.config import ComputeSettings, Transfer, user_parts_in
+from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.dqn.own_loop import OwnLoopLearner
 from glueq.agent.registry import AGENTS, AUTO, DEFAULT, has_image
 from glueq.common import user_code

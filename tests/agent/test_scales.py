@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from glueq.agent.normalization import InputStatistics
-from glueq.agent.recent_scales import RecentReturns
+from glueq.agent.scales.normalization import InputStatistics
+from glueq.agent.scales.recent import RecentReturns
 from glueq.storage.architecture import Architecture, Branch
 
 from support import logged, outcome, read_csv, train_in_process

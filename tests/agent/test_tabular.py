@@ -148,7 +148,7 @@ def test_the_behaviour_policy_is_played_by_load_policy_eval_record_and_tests(mon
     assert tested.results[0]["num_episodes"] == pytest.approx(200, rel=0.25)
 
     assert main(["eval", "pong", "--test-policy=behaviour"]) == 2
-    assert "is for the tabular agent" in capsys.readouterr().err
+    assert "is for PPO and the tabular agent" in capsys.readouterr().err
     with pytest.raises(ValueError, match="but --test-policy is final"):
         glueq.load_policy(run, test_policy="final", softmax_beta=1)
 

@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from glueq.agent.config import NetworkSettings
-from glueq.agent.dqn.config import QNetworkSettings, Transfer
+from glueq.agent.config import NetworkSettings, QNetworkSettings, Transfer
 from glueq.agent.networks import layouts, transfer
 from glueq.agent.networks.initialization import initial_weights
 from glueq.cli import main

@@ -16,10 +16,10 @@ from glueq.agent.dqn.learner import QLearner
 from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.networks.network import Network
 from glueq.agent.parts import UserParts, seeded_torch
-from glueq.agent.ppo.config import PpoSettings
+from glueq.agent.ppo.config import PPO, PpoSettings
 from glueq.agent.ppo.learner import METRICS, PpoLearner
 from glueq.agent.ppo.policy import Distribution
-from glueq.storage.action_layout import PPO, ActionLayout
+from glueq.storage.action_layout import ActionLayout
 from glueq.storage.network_file import NetworkFile
 
 # Only the agent applies gradients, so the others need no memory for that.

@@ -10,10 +10,8 @@ from typing import Any
 
 import msgspec
 
-from glueq.agent.config import MODULE_SETTINGS, PARTS
-from glueq.agent.dqn.config import Transfer
-from glueq.agent.registry import AGENTS, AUTO
-from glueq.agent.tabular.config import TablePolicy
+from glueq.agent.config import MODULE_SETTINGS, PARTS, TablePolicy, Transfer
+from glueq.agent.registry import AGENTS, AUTO, entry_of_file, readers_of
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.common.settings import flag, names_in
@@ -62,7 +60,7 @@ def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[s
         "dueling": architecture.dueling,
     }
     inherited["agent"] = _agent_for(network, given.get("agent", AUTO))
-    inherited |= AGENTS[network.agent].settings_of_file(network)
+    inherited |= entry_of_file(network).settings_of_file(network)
     if names_code(inherited.get("update_rule", "")):  # a file's import path is never loaded
         del inherited["update_rule"]
     if "preset" not in given:
@@ -78,12 +76,10 @@ def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[s
 
 def policy_to_play(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, Any]:
     """Which policy the user asks for, if any: a β alone means a table's softmax."""
-    asked, entry = pick(given, ("test_policy", "softmax_beta")), AGENTS[network.agent]
-    for name, is_taken, takers in (
-        ("softmax_beta", entry.is_tabular, "the tabular agent"),
-        ("test_policy", entry.can_be_sampled, "the tabular agent and PPO"),
-    ):
-        if name in asked and not is_taken:
+    asked, entry = pick(given, names_in(TablePolicy)), entry_of_file(network)
+    for name in asked:
+        if not entry.takes(name):
+            takers = " and ".join(AGENTS[each].title for each in readers_of(name))
             raise BadInputError(
                 f"{flag(name)} is for {takers}, but the network is {network.agent}'s; "
                 "--test-epsilon makes it explore"
@@ -98,7 +94,7 @@ def to_deploy(network: NetworkFile, given: Mapping[str, Any], source: str = "") 
 
     By default a table is greedy, and PPO is played as its run was evaluated.
     """
-    default = {"test_policy": "final"} if AGENTS[network.agent].is_tabular else {}
+    default = {"test_policy": "final"} if network.model == "table" else {}
     asked = read_settings(pick(given, names_in(TablePolicy)), source)
     settings = network.settings | default | policy_to_play(network, asked)
     return msgspec.structs.replace(network, settings=settings)
@@ -109,7 +105,7 @@ def settings_for_transfer(given: Mapping[str, Any]) -> dict[str, Any]:
     from glueq.agent.networks.transfer import layer_numbers  # it brings OpenCV along
 
     donor = read_network(given["transfer_from"])
-    if AGENTS[donor.agent].is_tabular:
+    if donor.model == "table":
         raise BadInputError("--transfer-from needs a network, but the file holds a table")
     takes_first = "1" in layer_numbers(given.get("transfer_layers", ""))
     if not takes_first or "normalise_observations" in given:
@@ -189,7 +185,7 @@ def environment_of(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, 
 
 
 def _agent_for(network: NetworkFile, named: str) -> str:
-    if named in AGENTS and AGENTS[named].family != network.agent:
+    if named in AGENTS and AGENTS[named].family != entry_of_file(network).family:
         raise BadInputError(
             f"--agent {named} conflicts with the network file, whose agent is {network.agent}"
         )

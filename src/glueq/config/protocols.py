@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from glueq.agent.registry import FROZEN
+from glueq.agent.registry import AGENTS, FROZEN
 from glueq.common.settings import flag
 
 _NATURE = {
@@ -108,8 +108,9 @@ def protocol_name(settings: Mapping[str, Any]) -> str:
 
 
 def _follows(settings: Mapping[str, Any], name: str, value: Any) -> bool:
-    is_moot = settings.get("agent") == "random" and name in ("death_ends_episode", "test_epsilon")
-    return is_moot or settings.get(name) == value
+    entry = AGENTS.get(settings.get("agent", ""))
+    is_moot = name in ("death_ends_episode", "test_epsilon") and entry and not entry.takes(name)
+    return bool(is_moot) or settings.get(name) == value
 
 
 def _is_a_variation(settings: Mapping[str, Any]) -> bool:

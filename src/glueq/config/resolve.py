@@ -10,8 +10,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from glueq.agent import registry
-from glueq.agent.config import PARTS
-from glueq.agent.dqn.config import DqnSettings, HlGaussHead
+from glueq.agent.config import PARTS, NetworkAgentSettings
 from glueq.agent.registry import AGENTS, AUTO, DEFAULT, FROZEN
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
@@ -37,6 +36,7 @@ _RAM_OBSERVATIONS = {
     **dict.fromkeys(("just_ram", "big_ram", "ram_dropout"), "ram"),
     **dict.fromkeys(("mixed_ram", "big_mixed_ram"), "both"),
 }
+_OF_HEADS = ("atoms", "value_min", "value_max", "atom_spacing", "hl_gauss", "quantiles")
 
 
 def preset_values(name: str) -> dict[str, Any]:
@@ -87,7 +87,8 @@ def resolve(
     }
 
     _announce_protocol(layers, names)
-    if agent == DEFAULT and preset == registry.suitable_preset(agent, task):
+    has_heads = agent in AGENTS and "atoms" in names
+    if has_heads and preset == registry.suitable_preset(agent, task):
         _fit_head(layers, task)
     settle_clashes(layers, names)
     for section in sections:
@@ -107,7 +108,7 @@ def resolve(
         if may_never_end and layers.rank("test_frame_cap") == Rank.DEFAULT:
             layers.lay(Rank.DEFAULT, "follows from the environment", {"test_frame_cap": 0})
         _check_learners(layers)
-    if agent in AGENTS and AGENTS[agent].settings is DqnSettings:
+    if has_heads:
         _fit_support(layers)
     if "max_history" in names:
         _fit_history(layers)
@@ -280,7 +281,7 @@ def _check_learners(layers: Layers) -> None:
 
 def _fit_head(layers: Layers, task: Task) -> None:
     """Among many actions the usual preset has plain Q-values, unless the user shapes its head."""
-    is_presets = layers.rank(*names_in(HlGaussHead), "quantiles") == Rank.PRESET
+    is_presets = layers.rank(*_OF_HEADS) == Rank.PRESET
     if is_presets and registry.has_many_actions(task):
         reason = f"{layers.shown('atoms')} is slow with over {registry.MANY_ACTIONS} actions"
         layers.change("atoms", reason, {"atoms": 0, "hl_gauss": 0.0})
@@ -289,9 +290,9 @@ def _fit_head(layers: Layers, task: Task) -> None:
 
 def _fit_support(layers: Layers) -> None:
     """HL-Gauss learns no return beyond its atoms, so a preset's range follows a higher discount."""
-    settings = DqnSettings.take_from(layers.values)
-    if not isinstance(settings.head, HlGaussHead):
+    if not (layers["atoms"] and layers["hl_gauss"]):
         return
+    settings = NetworkAgentSettings.take_from(layers.values)
     ends = ("value_min", "value_max")
     discount, atoms = max(settings.discount.values), layers.shown("atoms")
     cause = "rewards" if settings.rewards == "raw" else "discount"

@@ -30,9 +30,7 @@ TOPICS = {
     "exploration": "Exploration",
     "compute": "Hardware",
     "part": "Your own parts of an agent",
-    "ppo": "PPO",
-    "ddpg": "DDPG",
-    "tabular": "Tabular agent",
+    **{name: entry.help_heading for name, entry in AGENTS.items() if entry.help_heading},
     "process": "Processes",
 }
 """The heading of each topic of `glueq train --help`."""

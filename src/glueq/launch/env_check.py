@@ -67,9 +67,7 @@ def _agent(task: Task, config: RunConfig) -> Iterator[Finding]:
         return
     agent = config.task.agent
     text = f"{agent}, preset {config.run.preset}, network {layouts.summarise(architecture)}"
-    actions = (
-        f", {counted(architecture.actions, 'action')}" if entry.family == registry.DEFAULT else ""
-    )
+    actions = f", {counted(architecture.actions, 'action')}" if entry.model == "q_network" else ""
     yield Finding("ok", "agent", text + actions)
     parts = leaves(task.observations)
     for branch in architecture.branches:

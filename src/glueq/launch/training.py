@@ -9,8 +9,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from glueq.agent.config import AgentSettings, NetworkAgentSettings
-from glueq.agent.tabular.config import TabularSettings
 from glueq.common import user_code
 from glueq.common.errors import BadInputError, GlueqError, StoppedError
 from glueq.common.interfaces import Callback
@@ -70,18 +68,11 @@ def create_store(request: Request, started: Started) -> RunStore:
     else:
         name = re.sub(r"[^\w.-]+", "-", re.split("[:/]", started.task.name)[-1]) or "run"
         folder = RunFolder.create_named(
-            config.run.experiment_prefix or name, *_first_rates(config.agent)
+            config.run.experiment_prefix or name, *config.agent.first_rates()
         )
     if config.output.write == "logs":
         folder.write_logs_only()
     return folder
-
-
-def _first_rates(agent: AgentSettings) -> tuple[float, float]:
-    """Return the first learning rate and discount, which deep_q_rl puts in a folder's name."""
-    if isinstance(agent, NetworkAgentSettings):
-        return agent.optimizer.learning_rate(0), agent.discount_at(0)
-    return (agent.learning_rate, agent.discount) if isinstance(agent, TabularSettings) else (0, 0)
 
 
 def best_episode_video(

@@ -21,7 +21,6 @@ from glueq.launch import peers
 from glueq.launch.request import request_to_play
 from glueq.launch.screen import open_screen
 from glueq.launch.startup import Started, start
-from glueq.storage.action_layout import TABULAR
 from glueq.storage.files import with_home
 from glueq.storage.network_file import NetworkFile
 
@@ -128,7 +127,7 @@ def evaluate(network: Path, flags: Mapping[str, Any], episodes: int) -> Evaluati
     finished = play.finished
     compares = started.protocol and plays_the_published_game(config.to_settings())
     scores = [episode.score for episode in finished]
-    mean, is_table = statistics.fmean(scores), play.network.agent == TABULAR
+    mean, is_table = statistics.fmean(scores), play.network.model == "table"
     return Evaluation(
         mean=mean,
         standard_error=evaluation.standard_error(scores),

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from glueq.agent.deploy.config import why_not_returns
-from glueq.agent.dqn.config import DqnSettings
+from glueq.agent.registry import entry_of_file, why_not_returns
 from glueq.analysis.dashboard import Dashboard, Moment, Valuation
 from glueq.analysis.video import VideoWriter
 from glueq.analysis.window import Window
@@ -72,7 +71,7 @@ def valuation_of(play: NetworkEvaluator) -> Valuation:
     """How the network's training valued rewards. A protocol changes only the play."""
     network = play.network
     settings = preset_values(play.started.config.run.preset) | network.settings
-    trained = DqnSettings.take_from(pick(settings, _VALUATION_SETTINGS))
+    trained = entry_of_file(network).valuation.take_from(pick(settings, _VALUATION_SETTINGS))
     discount = trained.discount_at(network.step or 0)
     return Valuation(discount, trained.rewards == "clip", trained.death_ends_episode)
 
@@ -137,7 +136,7 @@ def _images(
     play: NetworkEvaluator, own: WatchSettings, episodes: float, rate: float
 ) -> Iterator[np.ndarray]:
     def every_image() -> Iterator[np.ndarray]:
-        if (reason := why_not_returns(play.network.settings)) and own.q_values:
+        if (reason := why_not_returns(play.network)) and own.q_values:
             logger.warning(reason)
         dashboard = Dashboard(action_names(play), own.height, own.q_values, not reason)
         finished, shown = 0, 0

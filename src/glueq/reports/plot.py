@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from glueq.agent.deploy.config import why_not_returns
+from glueq.agent.registry import why_not_returns
 from glueq.analysis.dashboard import Moment
 from glueq.analysis.plots import returns, style
 from glueq.analysis.plots.network import Grid, plot_first_layer, plot_heat_map
@@ -173,6 +173,6 @@ def _plot_play(file: Path, own: PlotSettings, flags: Mapping[str, Any]) -> Figur
 
 def _with_caveat(figure: Figure, network: NetworkFile) -> Figure:
     """Say beside a figure of Q-values why they may be no returns, if there is a reason."""
-    if reason := why_not_returns(network.settings):
+    if reason := why_not_returns(network):
         figure.supylabel(f"Note: {reason}", size=7)
     return figure

@@ -1,10 +1,11 @@
-"""How PPO's, DDPG's and the tabular agent's arrays and outputs are laid out.
+"""What a network file can hold, and how an actor's or a table's arrays and outputs are laid out.
 
 An actor puts out a logit for each value of each discrete element, and then a number for each
 continuous one, on a scale where −1 and 1 are its bounds. Elements follow the space's leaves.
 """
 
 import math
+from typing import Literal, TypeAlias
 
 import msgspec
 import numpy as np
@@ -17,7 +18,12 @@ MAX_LOGITS = 2**16  # the discrete elements × the most values that one of them 
 
 _NO_BOUND = 2.0**62  # environments write a type's largest number for infinity
 
-PPO, DDPG, TABULAR = "ppo", "ddpg", "tabular"
+Model: TypeAlias = Literal["q_network", "table", "stochastic_actor", "deterministic_actor"]
+"""What a file's weights are, whichever agent trained them.
+
+A stochastic actor gives a distribution, and its critic values states. A deterministic actor gives
+the tanh of its outputs, and its critics value an action in a state.
+"""
 
 LOG_DEVIATION = "log_deviation"
 TABLE = "table"
@@ -37,7 +43,7 @@ def misfit(space: Space) -> str:
 
 
 class ActionLayout:
-    """Where each element of an action lies in the outputs of PPO's and DDPG's networks."""
+    """Where each element of an action lies in an actor's outputs."""
 
     def __init__(self, space: Space) -> None:
         parts = leaves(space)
@@ -92,27 +98,27 @@ def critic_prefix(index: int) -> str:
     return f"critic{index + 1}."
 
 
-def actor_outputs(agent: str, layout: ActionLayout, critics: int) -> int:
-    """The actor's number of outputs. Where PPO has no critic apart, the last is the value."""
-    return layout.logits + layout.continuous + (agent == PPO and not critics)
+def actor_outputs(layout: ActionLayout, critics: int) -> int:
+    """The actor's number of outputs. Where it has no critic apart, the last is the value."""
+    return layout.logits + layout.continuous + (not critics)
 
 
-def critic_architecture(agent: str, actor: Architecture) -> Architecture:
-    """The actor's layers with one output. DDPG's reads the action too, as a last branch."""
+def critic_architecture(model: Model, actor: Architecture) -> Architecture:
+    """The actor's layers with one output. If it reads the action too, that is a last branch."""
     action = Branch(ACTION_LEAF, "vector", (actor.actions,), stacked=False)
-    branches = (*actor.branches, action) if agent == DDPG else actor.branches
+    branches = (*actor.branches, action) if model == "deterministic_actor" else actor.branches
     return msgspec.structs.replace(actor, branches=branches, actions=1)
 
 
 def actor_critic_shapes(
-    agent: str, actor: Architecture, layout: ActionLayout, critics: int
+    model: Model, actor: Architecture, layout: ActionLayout, critics: int
 ) -> Shapes:
-    """The shape of each array of a PPO or DDPG network, by name."""
+    """The shape of each array of an actor and its critics, by name."""
     shapes = actor.weight_shapes()
     for index in range(critics):
-        own = critic_architecture(agent, actor).weight_shapes()
+        own = critic_architecture(model, actor).weight_shapes()
         shapes |= {critic_prefix(index) + name: shape for name, shape in own.items()}
-    if agent == PPO and layout.continuous:
+    if model == "stochastic_actor" and layout.continuous:
         shapes[LOG_DEVIATION] = (layout.continuous,)
     return shapes
 

@@ -107,12 +107,27 @@ def _constant_or_schedule(text: Any, is_whole: bool) -> Any:
 
 def upgrade_network(state: State, version: int) -> State:
     """Return a network file's content. The keys that it may lack have defaults in its structs."""
+    if version < 2:
+        state = state | {"model": _model_of(state.get("agent", "dqn"))}
     settings = state.get("settings")
     return (
         state | {"settings": upgrade_settings(settings, version)}
         if type(settings) is dict
         else state
     )
+
+
+def _model_of(agent: Any) -> str:
+    """Version 1 said what its weights were only by naming its agent."""
+    models = {
+        "dqn": "q_network",
+        "ppo": "stochastic_actor",
+        "ddpg": "deterministic_actor",
+        "tabular": "table",
+    }
+    if not isinstance(agent, str) or agent not in models:
+        raise ValueError(f"it is for the unknown agent {agent!r}")
+    return models[agent]
 
 
 # Run folders

@@ -23,7 +23,7 @@ from glueq.common.user_code import EXTERNAL, split_spec
 from glueq.glue.messages import NORMALISER, State, Task, WrapperState
 from glueq.glue.spaces import FRAME_SPACE, MAX_ACTIONS, Box, Dict, Leaf, Space, image_layout, leaves
 from glueq.storage import action_layout, inert_pickle, migrations, user_state
-from glueq.storage.action_layout import DDPG, PPO, TABLE, TABULAR, ActionLayout, Shapes
+from glueq.storage.action_layout import TABLE, ActionLayout, Model, Shapes
 from glueq.storage.architecture import Architecture, Branch
 from glueq.storage.deep_q_rl.learner import is_learner, network_fields
 from glueq.storage.files import check_version, with_home, write_atomically
@@ -40,7 +40,7 @@ from glueq.storage.stored_config import CONFIG_NAME, read_stored_config
 _ARGUMENTS = ("env_arg", "encoder_arg", "network_arg")  # those that playing a file needs
 _MAX_AXES = 16
 _MAX_TABLE_HISTORY = 17
-_CRITICS = {"dqn": (0,), PPO: (0, 1), DDPG: (1, 2), TABULAR: (0,)}
+_ACTORS_CRITICS = {"stochastic_actor": (0, 1), "deterministic_actor": (1, 2)}
 _MOST_PADDING = 16  # pixels of a frame
 _WIDE_DTYPES = {"picture": "float32", "vector": "float64"}
 _NUMERIC = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64|128)")
@@ -56,26 +56,24 @@ _CHECKSUM_LABEL = b"\nglueq sha256 "
 
 
 def expected_shapes(
-    agent: str, architecture: Architecture, task: Task | None, critics: int
+    model: Model, architecture: Architecture, task: Task | None, critics: int
 ) -> Shapes:
     """The arrays that a file with these parts must hold."""
-    if agent not in _CRITICS:
-        raise ValueError(f"it is for the unknown agent {agent!r}")
-    _check_layers(agent, architecture)
+    _check_layers(model, architecture)
     if not reads(architecture, task.observations if task else implied_observations(architecture)):
         raise ValueError("its architecture does not fit its observations")
-    if critics not in _CRITICS[agent] or (task is None and agent != "dqn"):
-        raise ValueError(f"it lacks a part that the agent {agent} needs, or has one too many")
+    if critics not in _ACTORS_CRITICS.get(model, (0,)) or (task is None and model != "q_network"):
+        raise ValueError(f"it lacks a part that a {model} needs, or has one too many")
     if task is None:
         return architecture.weight_shapes()
-    if agent in (PPO, DDPG):
-        layout = _checked_layout(agent, architecture, task, critics)
-        return action_layout.actor_critic_shapes(agent, architecture, layout, critics)
+    if model in _ACTORS_CRITICS:
+        layout = _checked_layout(model, architecture, task, critics)
+        return action_layout.actor_critic_shapes(model, architecture, layout, critics)
     if _combinations(task.actions, "actions") != architecture.actions or len(
         task.action_codes
     ) not in (0, architecture.actions):
         raise ValueError(f"its {architecture.actions} outputs do not fit its actions")
-    if agent != TABULAR:
+    if model != "table":
         return architecture.weight_shapes()
     if _combinations(task.observations, "observations") > MAX_ACTIONS:
         raise ValueError("it has too many observations for a table")
@@ -134,21 +132,21 @@ def reads(architecture: Architecture, observations: Space) -> bool:
     )
 
 
-def _check_layers(agent: str, architecture: Architecture) -> None:
+def _check_layers(model: Model, architecture: Architecture) -> None:
     for branch in architecture.branches:
         if branch.convolutions and len(branch.frame_shape) < 2:
             raise ValueError("it has a convolution on an input that is no image")
         if branch.dtype not in (None, _WIDE_DTYPES.get(branch.kind)):
             raise ValueError(f"a {branch.kind} cannot have frames of {branch.dtype}")
     plain = Architecture(*msgspec.structs.astuple(architecture)[:4])
-    if architecture.has_own_layers and agent != TABULAR:  # any agent's network may have an encoder
+    if architecture.has_own_layers and model != "table":  # any network may have an encoder
         plain = replace(plain, module=architecture.module)
     if (
         (architecture.action_input and (architecture.dueling or architecture.dropout))
         or (architecture.support and architecture.support.low >= architecture.support.high)
         or (architecture.quantiles and (architecture.support or not architecture.has_own_layers))
-        or (agent != "dqn" and replace(architecture, output_bias=True) != plain)
-        or (agent == TABULAR and architecture.history_frames > _MAX_TABLE_HISTORY)
+        or (model != "q_network" and replace(architecture, output_bias=True) != plain)
+        or (model == "table" and architecture.history_frames > _MAX_TABLE_HISTORY)
     ):
         raise ValueError("its switches contradict one another")
     if not all(layer.positions for layer in architecture.layers()):
@@ -164,15 +162,15 @@ def _combinations(space: Space, what: str) -> int:
     return math.prod(counts) if 0 < len(counts) <= action_layout.MAX_ELEMENTS else 0
 
 
-def _checked_layout(agent: str, actor: Architecture, task: Task, critics: int) -> ActionLayout:
+def _checked_layout(model: Model, actor: Architecture, task: Task, critics: int) -> ActionLayout:
     parts = leaves(task.actions).values()
     if not all(map(_is_sound, parts)) or action_layout.misfit(task.actions):
         raise ValueError("its action space is not one that glueq can use")
     layout = ActionLayout(task.actions)
     if (
         not layout.is_ordered
-        or (agent == DDPG and layout.logits)
-        or actor.actions != action_layout.actor_outputs(agent, layout, critics)
+        or (model == "deterministic_actor" and layout.logits)
+        or actor.actions != action_layout.actor_outputs(layout, critics)
         or (task.action_codes and (layout.continuous or layout.counts != [len(task.action_codes)]))
     ):
         raise ValueError(f"its {actor.actions} outputs do not fit its actions")
@@ -217,7 +215,8 @@ class NetworkFile(msgspec.Struct, kw_only=True):
 
     format: str = FORMAT
     version: int = VERSION
-    agent: str = "dqn"
+    agent: str = "dqn"  # the one that can play it and train it further
+    model: Model = "q_network"
     architecture: Architecture
     weights: dict[str, np.ndarray]
     task: Task | None  # None where the file does not say what it was trained on
@@ -226,9 +225,14 @@ class NetworkFile(msgspec.Struct, kw_only=True):
     # Outputs × this are in reward units.
     reward_scale: Annotated[float, msgspec.Meta(gt=0, le=3e38)] = 1.0
     settings: dict[str, Any] = {}
-    critics: Annotated[int, msgspec.Meta(ge=0, le=2)] = 0  # PPO's and DDPG's, beside the actor
+    critics: Annotated[int, msgspec.Meta(ge=0, le=2)] = 0  # beside an actor
     episodes: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = 0  # behind a table
     wrapper_state: WrapperState | None = None  # what the environment's wrappers learnt
+
+    @property
+    def has_actor(self) -> bool:
+        """Whether its network gives actions, in place of a Q-value for each."""
+        return self.model in _ACTORS_CRITICS
 
     @property
     def has_whole_recipe(self) -> bool:
@@ -271,7 +275,7 @@ class NetworkFile(msgspec.Struct, kw_only=True):
             # It will travel to the agent, so all but its weights must fit into a message.
             msgspec.msgpack.encode(network._without_arrays())
             shapes = expected_shapes(
-                network.agent, network.architecture, network.task, network.critics
+                network.model, network.architecture, network.task, network.critics
             )
             network.weights = checked_weights(shapes, network.weights)
             if network.wrapper_state is not None:

@@ -8,11 +8,8 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from glueq.agent.config import MODULE_SETTINGS
-from glueq.agent.ddpg.config import DdpgSettings
-from glueq.agent.dqn.config import DqnSettings, Tightening
 from glueq.agent.registry import entry_of, load
 from glueq.agent.replay import memory
-from glueq.agent.replay.memory import frame_fields, free_bytes_needed
 from glueq.common.errors import BadInputError
 from glueq.common.user_code import names_code
 from glueq.config.schema import RunConfig
@@ -53,23 +50,16 @@ def gpu_memory(config: RunConfig, architecture: Architecture) -> GpuMemory:
     """An estimate from the network's size, the batch and the replay buffer."""
     weights = sum(map(math.prod, architecture.weight_shapes().values()))
     inputs = sum(each.frame_size * architecture.frames_read(each) for each in architecture.branches)
-    agent = config.agent
-    targets = agent.targets if isinstance(agent, DqnSettings) else None
-    bounds = targets.tightening_bounds if isinstance(targets, Tightening) else 0
-    batch_size = agent.flat().get("batch_size", config.schedule.num_envs)  # or else a vector step
-    states = batch_size * 2 * (1 + bounds)
+    settings = config.agent.flat()
+    batch_size = settings.get("batch_size", config.schedule.num_envs)  # or else a vector step
+    states = batch_size * 2 * (1 + settings.get("tightening_bounds", 0))
     working_bytes = _CONTEXT_BYTES + weights * _BYTES_PER_WEIGHT
     working_bytes += states * inputs * _BYTES_PER_INPUT
 
-    if (
-        not isinstance(agent, DqnSettings)
-        or agent.demonstrations
-        or config.compute.updates == "direct"
-    ):
+    mirror_bytes = entry_of(config.task.agent).mirror_bytes
+    if not mirror_bytes or config.compute.updates == "direct":
         return GpuMemory(working_bytes, 0)
-    replay = agent.replay
-    fields = frame_fields(architecture, replay)
-    return GpuMemory(working_bytes, free_bytes_needed(fields, replay.max_history))
+    return GpuMemory(working_bytes, load(mirror_bytes)(architecture, config.agent))
 
 
 # What is in use before the agent's own check, which counts the replay and a reserve.
@@ -164,12 +154,8 @@ def _architecture(config: RunConfig, task: Task | None) -> Architecture | None:
 
 
 def _replay_bytes(config: RunConfig, architecture: Architecture) -> int:
-    if not isinstance(config.agent, DqnSettings | DdpgSettings):
-        return 0
-    replay = config.agent.replay
-    action_reals = architecture.actions if isinstance(config.agent, DdpgSettings) else 0
-    fields = memory.frame_fields(architecture, replay)
-    return replay.max_history * memory.transition_bytes(fields, replay, action_reals)
+    replay_bytes = entry_of(config.task.agent).replay_bytes
+    return load(replay_bytes)(architecture, config.agent) if replay_bytes else 0
 
 
 @functools.cache

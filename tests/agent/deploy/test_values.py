@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import glueq
-from glueq.agent.deploy.values import ReturnEstimates
+from glueq.agent.dqn.policy import ReturnEstimates
 from glueq.play.evaluation import playing
 from glueq.play.watch import moments
 from glueq.storage.network_file import read_network, write_network

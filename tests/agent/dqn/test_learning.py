@@ -17,9 +17,9 @@ from glueq.agent.dqn.losses import q_target, td_loss
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.networks.network import Network
-from glueq.agent.normalization import Moments, ReturnScale
 from glueq.agent.optimizers import Optimizer
 from glueq.agent.replay.frame_buffer import Transitions
+from glueq.agent.scales.normalization import Moments, ReturnScale
 from glueq.common.errors import DivergedError
 from glueq.glue.spaces import FRAME_SPACE, Discrete
 

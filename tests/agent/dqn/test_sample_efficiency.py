@@ -8,7 +8,7 @@ from gymnasium import spaces
 import glueq
 from glueq.agent.networks.jitter import draw_jitters, jittered
 from glueq.agent.networks.network import Network
-from glueq.agent.normalization import InputStatistics
+from glueq.agent.scales.normalization import InputStatistics
 from glueq.storage.architecture import Architecture, Branch
 
 from support import ROOT, train_in_process

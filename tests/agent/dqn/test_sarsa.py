@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import glueq
 from glueq.agent.dqn.sarsa import SarsaAgent
-from glueq.agent.random_agent import RandomAgent
+from glueq.agent.random.agent import RandomAgent
 from glueq.cli import main
 from glueq.glue.gymnasium_spaces import from_gymnasium, in_own_types
 from glueq.glue.messages import AgentCalls, AgentSetup, Call, Task

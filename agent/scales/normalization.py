@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from glueq.agent.recent_scales import RecentInputs
+from glueq.agent.scales.recent import RecentInputs
 from glueq.glue.messages import State
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns

@@ -1,0 +1,118 @@
+"""A stored Q-network's policy, and the estimates of returns that users are shown."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from glueq.agent.deploy.stored import PolicyContext, QFunction
+from glueq.agent.dqn import losses
+from glueq.agent.dqn.config import Munchausen
+from glueq.agent.networks.network import Network
+from glueq.agent.networks.preprocessing import Preprocessor, Stacks
+from glueq.agent.player import Explorers, GreedyPolicy, Player, Randoms, masked
+from glueq.glue.messages import Q_VALUES, Actions
+from glueq.glue.spaces import Columns, NumberedActions
+
+_FLOAT32 = np.finfo(np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class ReturnEstimates:
+    """Undoes the scaling of rewards, and the bonus by which Munchausen DQN widens action gaps.
+
+    Such a network's output is a return plus α times the action's clipped log-policy. The outputs
+    fix that policy, so the bonus can be taken off exactly, also where it is clipped. With α = 1
+    that would give all good actions one value, so the bonus is then left on.
+    """
+
+    munchausen: Munchausen
+    reward_scale: float
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any], reward_scale: float) -> Self:
+        """For a network that was trained with those flat settings."""
+        return cls(Munchausen.take_from(settings), reward_scale)
+
+    def of_tensors(self, outputs: Tensor, legal: Tensor | None = None) -> Tensor:
+        """[B, A] -> [B, A]. The best legal action stays the best."""
+        alpha, temperature = self.munchausen.munchausen, self.munchausen.munchausen_temperature
+        if not 0 < alpha < 1:
+            return outputs * self.reward_scale
+        if legal is not None:
+            legal = legal | ~legal.any(dim=1, keepdim=True)  # a last state may allow nothing
+        bonuses = losses.munchausen_bonuses(
+            losses.log_policy(outputs, legal, temperature), temperature
+        )
+        returns = (outputs - alpha * bonuses) * self.reward_scale
+        # A narrower gap may round to nothing, and the action that comes first would win the tie.
+        candidates = outputs if legal is None else outputs.masked_fill(~legal, -math.inf)
+        is_best = candidates == candidates.amax(dim=1, keepdim=True)
+        best = returns.masked_fill(~is_best, -math.inf).amax(dim=1, keepdim=True)
+        below_best = best - best.abs() * float(_FLOAT32.eps) - float(_FLOAT32.tiny)
+        return returns.where(is_best, returns.minimum(below_best))
+
+    def __call__(self, outputs: np.ndarray, legal: np.ndarray | None = None) -> np.ndarray:
+        """The same for arrays."""
+        mask = None if legal is None else torch.from_numpy(legal)
+        return self.of_tensors(torch.from_numpy(outputs), mask).numpy()
+
+
+class StoredQPolicy:
+    """A stored Q-network's greedy choices, each with the estimates of all actions' returns.
+
+    `known` gives the network's output for each action. Where it is −1, the value is −∞.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        estimates: ReturnEstimates,
+        actions: NumberedActions,
+        known: np.ndarray,
+    ) -> None:
+        self._network, self._estimates = network, estimates
+        self._actions, self._known, self.combinations = actions, known, actions.count
+
+    def decide(
+        self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers, randoms: Randoms
+    ) -> Actions:
+        outputs, is_known = self._network.q_values(stacks), self._known >= 0
+        greedy = GreedyPolicy(lambda _: masked(outputs[:, self._known], is_known), self._actions)
+        own_legal = None
+        if legal is not None:
+            own_legal = np.ones(outputs.shape, bool)
+            own_legal[:, self._known[is_known]] = legal[:, is_known]
+        returns = masked(self._estimates(outputs, own_legal)[:, self._known], is_known)
+        actions = greedy.decide(stacks, legal, explorers, randoms).actions
+        return Actions(actions, {Q_VALUES: returns})
+
+
+def open_player(context: PolicyContext) -> Player:
+    """For a stored Q-network."""
+    estimates = ReturnEstimates.of(context.stored.settings, context.stored.reward_scale)
+    actions = NumberedActions(context.actions)
+    return context.player(StoredQPolicy(context.network(), estimates, actions, context.outputs))
+
+
+def open_q_function(context: PolicyContext) -> QFunction:
+    """For a stored Q-network."""
+    stored, network = context.stored, context.network()
+    estimates = ReturnEstimates.of(stored.settings, stored.reward_scale)
+    preprocess = Preprocessor(context.observations, stored.architecture)
+
+    def q_values(stacks: Columns, legal: np.ndarray | None) -> np.ndarray:
+        flat = {leaf: each.reshape(-1, *each.shape[2:]) for leaf, each in stacks.items()}
+        frames = {
+            leaf: each.reshape(preprocess.history_frames, -1, *each.shape[1:])
+            for leaf, each in preprocess(flat).items()
+        }
+        with context.compute.exact():
+            outputs = network.q_values(frames)
+        return estimates(outputs, legal)
+
+    return q_values
