@@ -1,4 +1,4 @@
-"""ε-greedy play for many environments at once, each with its own frame stack and generator.
+"""ε-greedy play for many environments at once, each with its own frames, generator and state.
 
 A `NetworkPlayer` decides which rows explore, and its `BatchPolicy` chooses the actions. Training,
 evaluation, `load_policy` and the server all play through it.
@@ -6,6 +6,7 @@ evaluation, `load_policy` and the server all play through it.
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -15,6 +16,11 @@ from glueq.common.errors import BadInputError
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import ACTION_MASK, START, Actions, AgentCalls, State
 from glueq.glue.spaces import Columns, NumberedActions
+
+PolicyState: TypeAlias = Mapping[str, np.ndarray]
+"""What a policy carries from one step of an episode to the next, as named arrays."""
+
+NO_STATE: PolicyState = MappingProxyType({})
 
 
 class FrameStacker:
@@ -45,6 +51,36 @@ class FrameStacker:
         self._pasts = {int(env_id): past for env_id, past in state.items()}
 
 
+class PolicyStates:
+    """Each environment's policy state. It is `first` at an episode's start."""
+
+    def __init__(self, first: PolicyState) -> None:
+        self._first = first
+        self._states: dict[int, PolicyState] = {}
+
+    def gather(self, env_ids: Sequence[int], calls: Sequence[int]) -> PolicyState:
+        """Return new arrays, with a row for each of those environments."""
+        rows = [
+            self._first if call == START else self._states.get(env_id, self._first)
+            for env_id, call in zip(env_ids, calls, strict=True)
+        ]
+        return {name: np.array([row[name] for row in rows]) for name in self._first}
+
+    def keep(self, env_ids: Sequence[int], states: PolicyState) -> None:
+        """Copy each environment's row, since a policy may use its arrays again."""
+        for row, env_id in enumerate(env_ids):
+            self._states[env_id] = {name: np.array(states[name][row]) for name in self._first}
+
+    def forget(self, env_id: int) -> None:
+        self._states.pop(env_id, None)
+
+    def get_state(self) -> State:
+        return {str(env_id): state for env_id, state in self._states.items()}
+
+    def set_state(self, state: State) -> None:
+        self._states = {int(env_id): each for env_id, each in state.items()}
+
+
 class Generators(dict[int, np.random.Generator]):
     """One for each environment. Each is made when it is first used."""
 
@@ -69,6 +105,7 @@ class Generators(dict[int, np.random.Generator]):
 class Player(abc.ABC):
     """Chooses actions for any number of environments, and never learns."""
 
+    first_state = NO_STATE  # its policy's
     _generators: Generators
 
     @abc.abstractmethod
@@ -84,7 +121,7 @@ class Player(abc.ABC):
 
     @abc.abstractmethod
     def get_state(self) -> State:
-        """The histories and generators, and no weights."""
+        """The histories, generators and policy states, and no weights."""
 
     @abc.abstractmethod
     def set_state(self, state: State) -> None: ...
@@ -111,10 +148,21 @@ class BatchPolicy(Protocol):
     """What differs between kinds of network."""
 
     combinations: int  # the length of an action mask; 0 where there can be none
+    first_state: PolicyState  # one environment's, as an episode starts
 
     def decide(
-        self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers, randoms: Randoms
-    ) -> Actions: ...
+        self,
+        stacks: Stacks,
+        states: PolicyState,
+        legal: np.ndarray | None,
+        explorers: Explorers,
+        randoms: Randoms,
+    ) -> tuple[Actions, PolicyState]:
+        """Return the rows' actions and their next states.
+
+        Each array of the states has the rows on its first axis, and then its shape in
+        `first_state`. A row's state must move on even where that row explores.
+        """
 
 
 class NetworkPlayer(Player):
@@ -127,6 +175,8 @@ class NetworkPlayer(Player):
         self._stacker = FrameStacker(preprocess.history_frames)
         self._generators = Generators(seed, purpose)
         self._streaks: dict[int, list[int]] = {}
+        self.first_state = policy.first_state
+        self._states = PolicyStates(policy.first_state)
 
     def play(self, batch: AgentCalls, epsilon: float, frames: Columns | None = None) -> Actions:
         """`frames` are the batch's observations, if they have been preprocessed already."""
@@ -135,8 +185,8 @@ class NetworkPlayer(Player):
         rows, explorers, randoms = batch.acting_rows(), {}, []
         if not len(rows):
             return Actions({})
-        calls = batch.calls[rows].tolist()
-        for index, env_id in enumerate(batch.copies[rows].tolist()):
+        env_ids, calls = batch.copies[rows].tolist(), batch.calls[rows].tolist()
+        for index, env_id in enumerate(env_ids):
             if calls[index] == START or env_id not in self._streaks:
                 self._streaks[env_id] = []
             streak, random = self._streaks[env_id], self._generators[env_id]
@@ -144,24 +194,33 @@ class NetworkPlayer(Player):
             if (draw := -1.0 if streak else random.random()) < epsilon:
                 explorers[index] = Explorer(random, draw, streak)
         legal = None if legal is None else legal[rows]
-        return self._policy.decide(stacks_of(stacks, rows), legal, explorers, randoms)
+        states = self._states.gather(env_ids, calls) if self.first_state else NO_STATE
+        actions, states = self._policy.decide(
+            stacks_of(stacks, rows), states, legal, explorers, randoms
+        )
+        if states:
+            self._states.keep(env_ids, states)
+        return actions
 
     def forget(self, env_id: int) -> None:
         self._stacker.forget(env_id)
         self._generators.pop(env_id, None)
         self._streaks.pop(env_id, None)
+        self._states.forget(env_id)
 
     def get_state(self) -> State:
         return {
             "stacker": self._stacker.get_state(),
             "streaks": [[env_id, list(streak)] for env_id, streak in self._streaks.items()],
             "generators": self._generators.get_state(),
+            "policy_states": self._states.get_state(),
         }
 
     def set_state(self, state: State) -> None:
         self._stacker.set_state(state["stacker"])
         self._streaks = dict(state["streaks"])
         self._generators.set_state(state["generators"])
+        self._states.set_state(state["policy_states"])
 
 
 class ExplorationGuide(Protocol):
@@ -175,6 +234,8 @@ class ExplorationGuide(Protocol):
 class GreedyPolicy:
     """The legal action of the greatest Q-value, or for an explorer a random one."""
 
+    first_state = NO_STATE
+
     def __init__(
         self,
         q_values: Callable[[Stacks], np.ndarray],
@@ -186,8 +247,13 @@ class GreedyPolicy:
         self._longest_streak, self._guide = longest_streak, guide
 
     def decide(
-        self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers, randoms: Randoms
-    ) -> Actions:
+        self,
+        stacks: Stacks,
+        states: PolicyState,
+        legal: np.ndarray | None,
+        explorers: Explorers,
+        randoms: Randoms,
+    ) -> tuple[Actions, PolicyState]:
         numbers = np.zeros(len(randoms), np.int64)
         if len(explorers) < len(numbers):
             numbers = masked(self._q_values(stacks), legal).argmax(axis=1)
@@ -197,7 +263,7 @@ class GreedyPolicy:
             numbers[row] = (
                 guided[row] if row in guided else self._random_action(explorer, own_legal)
             )
-        return Actions(self._actions.to_columns(numbers))
+        return Actions(self._actions.to_columns(numbers)), states
 
     def _guided_actions(
         self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers

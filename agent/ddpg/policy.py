@@ -10,7 +10,7 @@ from glueq.agent.deploy.stored import PolicyContext
 from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.networks.network import Network, States
 from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.player import Explorers, Player, Randoms
+from glueq.agent.player import NO_STATE, Explorers, Player, PolicyState, Randoms
 from glueq.glue.messages import Q_VALUES, Actions
 from glueq.glue.spaces import Columns
 from glueq.storage.action_layout import ActionLayout
@@ -25,6 +25,7 @@ class DeterministicPolicy:
     """With a `reward_scale`, each choice comes with the first critic's value of it."""
 
     combinations = 0
+    first_state = NO_STATE
 
     def __init__(
         self,
@@ -37,15 +38,20 @@ class DeterministicPolicy:
         self._layout, self._reward_scale = layout, reward_scale
 
     def decide(
-        self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers, randoms: Randoms
-    ) -> Actions:
+        self,
+        stacks: Stacks,
+        states: PolicyState,
+        legal: np.ndarray | None,
+        explorers: Explorers,
+        randoms: Randoms,
+    ) -> tuple[Actions, PolicyState]:
         actions = self.actions(stacks)
         for row, (random, _, _) in explorers.items():
             actions[row] = random.uniform(-1, 1, self._layout.continuous)
         if self._reward_scale is None:
-            return Actions(self.to_columns(actions))
+            return Actions(self.to_columns(actions)), states
         values = self.values(stacks, actions) * np.float32(self._reward_scale)
-        return Actions(self.to_columns(actions), {Q_VALUES: values})
+        return Actions(self.to_columns(actions), {Q_VALUES: values}), states
 
     def actions(self, stacks: Stacks) -> np.ndarray:
         return np.tanh(self._actor.q_values(stacks))

@@ -146,7 +146,7 @@ class Network:
 
 @under_torch_defaults("__init__", "act")
 class Policy:
-    """Plays one episode at a time, keeping the history of frames."""
+    """Plays one episode at a time, keeping the history of frames and the policy's state."""
 
     def __init__(
         self,
@@ -167,7 +167,7 @@ class Policy:
         self._call = Call.START
 
     def reset(self) -> None:
-        """Forget the frames seen. Call this when an episode begins."""
+        """Forget the episode so far. Call this when an episode begins."""
         self._call = Call.START
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:

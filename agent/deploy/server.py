@@ -51,7 +51,7 @@ class _Checked(NamedTuple):
 
 
 class ServedPolicy:
-    """The network being served, with each client's frame stack and generator."""
+    """The network being served, with each client's frame stack, generator and policy state."""
 
     def __init__(self, loaded: Loaded, epsilon: float) -> None:
         stored = loaded.stored
@@ -68,7 +68,7 @@ class ServedPolicy:
         self._player.forget(client)
 
     def replace(self, successor: Loaded) -> None:
-        """Clients go on in mid-episode, so it must read the same frames."""
+        """Clients go on in mid-episode, so it must read the same frames and the same states."""
         successor.player.set_state(self._player.get_state())
         self._player, self._values = successor.player, RawValues(successor.stored)
 
@@ -149,7 +149,7 @@ class ModelReloader:
             self._tried = seen
             try:
                 successor = self._load()
-                _check_fits(successor.stored, self.first.stored, self._path)
+                _check_fits(successor, self.first, self._path)
             except Exception as error:
                 logger.warning(f"still serving the old network: {error}")
             else:
@@ -163,7 +163,7 @@ class ModelReloader:
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _check_fits(new: NetworkFile, old: NetworkFile, path: Path) -> None:
+def _check_fits(new: Loaded, old: Loaded, path: Path) -> None:
     served = _terms(old)
     for what, value in _terms(new).items():
         if value != served[what]:
@@ -175,8 +175,9 @@ def _check_fits(new: NetworkFile, old: NetworkFile, path: Path) -> None:
             raise BadInputError(f"{path} differs in its {what}{detail}")
 
 
-def _terms(stored: NetworkFile) -> dict[str, Any]:
+def _terms(loaded: Loaded) -> dict[str, Any]:
     """All that clients and their histories depend on."""
+    stored, first_state = loaded.stored, loaded.player.first_state
     task, architecture = stored.task, stored.architecture
     return {
         "observations": compatibility.raw_observation_space(stored),
@@ -188,6 +189,7 @@ def _terms(stored: NetworkFile) -> dict[str, Any]:
         "normaliser": compatibility.normaliser_state(stored) is not None,
         "kind": "a table" if stored.model == "table" else "a network",
         "history length": architecture.history_frames,
+        "policy state": {name: (str(each.dtype), each.shape) for name, each in first_state.items()},
         "frames": {
             each.leaf: (each.kind, each.frame_shape, each.block, each.dtype)
             for each in architecture.branches

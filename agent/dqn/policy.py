@@ -14,7 +14,15 @@ from glueq.agent.dqn import losses
 from glueq.agent.dqn.config import Munchausen
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
-from glueq.agent.player import Explorers, GreedyPolicy, Player, Randoms, masked
+from glueq.agent.player import (
+    NO_STATE,
+    Explorers,
+    GreedyPolicy,
+    Player,
+    PolicyState,
+    Randoms,
+    masked,
+)
 from glueq.glue.messages import Q_VALUES, Actions
 from glueq.glue.spaces import Columns, NumberedActions
 
@@ -68,6 +76,8 @@ class StoredQPolicy:
     `known` gives the network's output for each action. Where it is −1, the value is −∞.
     """
 
+    first_state = NO_STATE
+
     def __init__(
         self,
         network: Network,
@@ -79,8 +89,13 @@ class StoredQPolicy:
         self._actions, self._known, self.combinations = actions, known, actions.count
 
     def decide(
-        self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers, randoms: Randoms
-    ) -> Actions:
+        self,
+        stacks: Stacks,
+        states: PolicyState,
+        legal: np.ndarray | None,
+        explorers: Explorers,
+        randoms: Randoms,
+    ) -> tuple[Actions, PolicyState]:
         outputs, is_known = self._network.q_values(stacks), self._known >= 0
         greedy = GreedyPolicy(lambda _: masked(outputs[:, self._known], is_known), self._actions)
         own_legal = None
@@ -88,8 +103,8 @@ class StoredQPolicy:
             own_legal = np.ones(outputs.shape, bool)
             own_legal[:, self._known[is_known]] = legal[:, is_known]
         returns = masked(self._estimates(outputs, own_legal)[:, self._known], is_known)
-        actions = greedy.decide(stacks, legal, explorers, randoms).actions
-        return Actions(actions, {Q_VALUES: returns})
+        chosen, states = greedy.decide(stacks, states, legal, explorers, randoms)
+        return Actions(chosen.actions, {Q_VALUES: returns}), states
 
 
 def open_player(context: PolicyContext) -> Player:

@@ -18,7 +18,7 @@ from glueq.agent.deploy.config import is_sampled
 from glueq.agent.deploy.stored import PolicyContext
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.player import Explorers, Player, Randoms
+from glueq.agent.player import NO_STATE, Explorers, Player, PolicyState, Randoms
 from glueq.glue.messages import Actions
 from glueq.glue.spaces import MAX_ACTIONS
 from glueq.storage.action_layout import LOG_DEVIATION, ActionLayout
@@ -121,9 +121,9 @@ def _softmax(logits: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
     return logs.gather(2, choices[:, :, None]).squeeze(2), -(logs.exp() * logs).sum(dim=2)
 
 
-def _normal(means: Tensor, log_deviations: Tensor, reals: Tensor) -> tuple[Tensor, Tensor]:
+def _normal(means: Tensor, log_deviations: Tensor, continuous: Tensor) -> tuple[Tensor, Tensor]:
     widths = log_deviations + _LOG_ROOT_TWO_PI
-    standard = (reals - means) / log_deviations.exp()
+    standard = (continuous - means) / log_deviations.exp()
     return -0.5 * standard**2 - widths, (widths + 0.5).expand_as(means)
 
 
@@ -132,6 +132,8 @@ class ActorPolicy:
 
     On Atari, `known` may give the output for each action, or -1 where there is none.
     """
+
+    first_state = NO_STATE
 
     def __init__(
         self,
@@ -147,20 +149,25 @@ class ActorPolicy:
         self.combinations = self._distribution.combinations
 
     def decide(
-        self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers, randoms: Randoms
-    ) -> Actions:
+        self,
+        stacks: Stacks,
+        states: PolicyState,
+        legal: np.ndarray | None,
+        explorers: Explorers,
+        randoms: Randoms,
+    ) -> tuple[Actions, PolicyState]:
         distribution, outputs = self._distribution, self._actor.q_values(stacks)
         if self._known is not None:
             outputs = np.where(self._known >= 0, outputs[:, self._known], -np.inf)
         choices = distribution.choose(outputs, legal, randoms if self._samples else ())
-        reals = distribution.means(outputs)
+        continuous = distribution.means(outputs)
         if self._samples and self._log_deviations is not None:
-            reals = reals + draw_noise(self._log_deviations.numpy(force=True), randoms)
+            continuous = continuous + draw_noise(self._log_deviations.numpy(force=True), randoms)
         for row, (random, _, _) in explorers.items():
             own_legal = None if legal is None else legal[[row]]
             choices[row] = distribution.choose(np.zeros_like(outputs[:1]), own_legal, [random])[0]
-            reals[row] = random.uniform(-1, 1, self._layout.continuous)
-        return Actions(self._layout.to_columns(choices, reals))
+            continuous[row] = random.uniform(-1, 1, self._layout.continuous)
+        return Actions(self._layout.to_columns(choices, continuous)), states
 
 
 def open_player(context: PolicyContext) -> Player:

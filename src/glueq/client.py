@@ -47,7 +47,7 @@ class PolicyClient:
         self._starts = True
 
     def reset(self) -> None:
-        """Forget the frames seen. Call this when an episode begins."""
+        """Forget the episode so far. Call this when an episode begins."""
         self._starts = True
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:

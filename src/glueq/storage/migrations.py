@@ -238,9 +238,9 @@ def _upgrade_agent(agent: State) -> None:
     if "explorer" in agent:  # DQN or SARSA
         _rename(learner["weights"], test="average")
         _add_missing(learner, user_modules={}, last_reset=None)
-        _add_missing(agent["explorer"], streaks=[])
+        _add_missing(agent["explorer"], streaks=[], policy_states={})
     if "progress" in agent:  # any agent with a network
-        _add_missing(agent["evaluator"], streaks=[])
+        _add_missing(agent["evaluator"], streaks=[], policy_states={})
     if "replay" in agent:
         _add_missing(agent["replay"]["hold_out"], states=3200)
 
