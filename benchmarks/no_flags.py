@@ -4,7 +4,7 @@
     python benchmarks/no_flags.py [ENV...] [--seeds 1 2 3]
 
 The flags in `TASKS` only end a run. Each is one process with one thread, whose processor time is
-given. Its best network then plays 30 fresh episodes.
+given. Its best network then plays 30 fresh episodes, or more where `EPISODES` says so.
 """
 
 import argparse
@@ -22,6 +22,9 @@ ALONE = ["--transport=in-process", "--threads=1", "--quiet"]
 TASKS = {
     "CartPole-v1": "",
     "Acrobot-v1": "",
+    "FrozenLake-v1": "",
+    "CliffWalking-v1": "",
+    "Taxi-v4": "",
     f"{Path(__file__).with_name('scaled_cartpole.py')}:make": "",
     "MountainCar-v0": "--target-score -110",
     "LunarLander-v3": "--max-steps 300000 --target-score 230",
@@ -32,6 +35,7 @@ TASKS = {
     "VizdoomBasic-v1": "--max-steps 20000",
     "stocks-v0": "--max-steps 10000",
 }
+EPISODES = {"FrozenLake-v1": 1000, "Taxi-v4": 1000}
 
 
 def random_score(spec: str) -> float:
@@ -46,7 +50,8 @@ def trained(spec: str, seed: int) -> str:
         before = os.times()
         subprocess.run([*GLUEQ, "train", *flags, *ALONE], check=True, stdout=subprocess.DEVNULL)
         seconds = sum(os.times()[2:4]) - sum(before[2:4])
-        result = json.loads(subprocess.check_output([*GLUEQ, "eval", run, "--json", "--quiet"]))
+        scoring = [f"--episodes={EPISODES.get(spec, 30)}", "--json", "--quiet"]
+        result = json.loads(subprocess.check_output([*GLUEQ, "eval", run, *scoring]))
         steps = glueq.Run(run).statistics["steps"]
     return f"{result['mean']:.4g} after {steps:,} steps and {seconds:.0f} s"
 

@@ -1,9 +1,8 @@
 """Multi-step returns that stay right when the stored actions are not the current policy's.
 
 A plain n-step return values whatever policy filled the replay buffer. Here each later action has a
-regret: the value that the current policy would have gained in its place. A large regret cuts the
-return there (Watkins 1989), and a small one is added back (Harutyunyan et al. 2016). Either way,
-the target has the same fixed point as a one-step target, however random the environment is.
+regret: the value that the current policy would have gained in its place. The return is cut at the
+first action whose regret is not small, which is Watkins's rule (1989) with a tolerance.
 """
 
 from collections.abc import Callable
@@ -15,25 +14,24 @@ from glueq.agent.dqn import losses
 from glueq.agent.dqn.batch import Batch, Path
 from glueq.agent.dqn.objectives import NetworkView, TargetRule
 
-# Of the state's value. Where actions are nearly as good as each other, the best one changes with
-# every update, and cutting at all the others would leave hardly any return longer than a step.
+# A share of the state's value or, if that is smaller, of a typical return. Smaller regrets are
+# mostly the network's noise, and cutting at them would leave few returns longer than a step. Adding
+# them back to the return lets that noise raise all values until it drowns a sparse reward.
 SMALL_REGRET = 0.02
 
 
 def corrected(batch: Batch[Tensor], target: NetworkView, rule: TargetRule) -> Batch[Tensor]:
-    """Return the batch with corrected returns, as plain transitions that any loss can learn."""
+    """Return the batch with its returns cut, as plain transitions that any loss can learn."""
     path = batch.path
     assert path is not None
     regrets, values = _regrets(path, target, rule)
-    cuts = (regrets.abs() > SMALL_REGRET * values.abs()) & (path.discounts > 0)
-    is_followed = cuts.cumsum(dim=1) == 0
-    at_end = _picker(is_followed)
-    added = (path.discounts * regrets * is_followed).sum(dim=1)
+    cuts = (regrets.abs() > SMALL_REGRET * values.abs().clamp(min=1)) & (path.discounts > 0)
+    at_end = _picker(is_followed=cuts.cumsum(dim=1) == 0)
     legal_next = batch.legal_next
     if path.legal is not None and legal_next is not None:
         legal_next = at_end(path.legal, legal_next)
     return batch._replace(
-        rewards=at_end(path.returns, batch.rewards) + added,
+        rewards=at_end(path.returns, batch.rewards),
         discounts=at_end(path.discounts, batch.discounts),
         next_states=list(map(at_end, path.states, batch.next_states)),
         legal_next=legal_next,

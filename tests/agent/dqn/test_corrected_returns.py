@@ -1,6 +1,5 @@
 """`--correct-returns`. A linear network over one-hot states is a table of values."""
 
-import math
 import pickle
 
 import gymnasium
@@ -67,12 +66,12 @@ VALUES = [[0, 0], [10, 6], [20, 19.8], [0, 40]]
     [
         ([1, 0, 0, 0], None, 1 + 2 / 2 + 4 / 4 + 40 / 8),
         ([1, 1, 0, 0], None, 1 + 10 / 2),
-        ([1, 0, 1, 0], None, 1 + 2 / 2 + (4 + 0.2) / 4 + 40 / 8),
+        ([1, 0, 1, 0], None, 1 + 2 / 2 + 4 / 4 + 40 / 8),
         ([1, 1, 0, 0], [[1, 1], [0, 1], [1, 1], [1, 0]], 1 + 2 / 2 + 4 / 4 + 0 / 8),
     ],
-    ids=["the best actions", "a large regret cuts", "a small one is added", "a mask leaves none"],
+    ids=["the best actions", "a large regret cuts", "a small one does not", "a mask leaves none"],
 )
-def test_a_return_is_cut_or_corrected_where_the_policy_would_act_otherwise(actions, legal, target):
+def test_a_return_is_cut_where_the_policy_would_act_otherwise(actions, legal, target):
     buffer = buffer_of(range(4), actions, [0, 1, 2, 4], 3, legal=legal and np.array(legal, bool))
     assert errors(learner_of(VALUES), sample(buffer, [0])) == pytest.approx([target])
 
@@ -85,12 +84,19 @@ def test_under_double_q_the_online_network_says_what_the_policy_is():
     assert errors(learner, sample(cut, [0])) == pytest.approx([1 + 6 / 2])
 
 
-def test_munchausens_bonus_offsets_most_of_a_regret():
-    """Every policy is even, so each bonus is −0.9 τ ln 2 and each soft value Q + τ ln 2."""
-    learner = learner_of([[0, 0], [10, 10], [20, 20]], munchausen=0.9, munchausen_temperature=1)
-    buffer, ln2 = buffer_of(range(3), [0, 0, 0], [0, 1, 2], 2), math.log(2)
-    target = 1 - 0.9 * ln2 + (2 + 0.1 * ln2) / 2 + (20 + ln2) / 4
+@pytest.mark.parametrize(("second", "target"), [(0.085, 1 + 2 / 2), (0.075, 1 + 0.1 / 2)])
+def test_among_small_values_the_tolerance_is_a_share_of_one(second, target):
+    learner = learner_of([[0, 0], [0.1, second], [0, 0]])
+    buffer = buffer_of(range(3), [0, 1, 0], [0, 1, 2], 2)
     assert errors(learner, sample(buffer, [0])) == pytest.approx([target])
+
+
+@pytest.mark.parametrize(("second", "later"), [(9.5, 2 / 2 + 20 / 4), (7, 10 / 2)])
+def test_munchausens_bonus_offsets_most_of_a_regret(second, later):
+    """The gap of 0.5 leaves a regret of 0.05. That of 3 leaves 2.1, as the bonus is clipped."""
+    learner = learner_of([[0, -5], [10, second], [20, 0]], munchausen=0.9)
+    buffer = buffer_of(range(3), [0, 1, 0], [0, 1, 2], 2)
+    assert errors(learner, sample(buffer, [0])) == pytest.approx([1 + later])
 
 
 @pytest.mark.parametrize(
@@ -126,10 +132,10 @@ def naive_target(episode, t, n_step, discount, target, online):
     if following["terminal"]:
         return following["reward"]
     regret = value(following) - target[following["state"], following["action"]]
-    if n_step == 1 or t + 2 == len(episode) or abs(regret) > 0.02 * abs(value(following)):
+    if n_step == 1 or t + 2 == len(episode) or abs(regret) > 0.02 * max(abs(value(following)), 1):
         return following["reward"] + discount * value(following)
     later = naive_target(episode, t + 1, n_step - 1, discount, target, online)
-    return following["reward"] + discount * (regret + later)
+    return following["reward"] + discount * later
 
 
 @pytest.mark.parametrize("seed", range(12))
