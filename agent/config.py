@@ -73,6 +73,7 @@ class NetworkSettings(Settings, frozen=True):
             "nature",
             "linear",
             "fast",
+            "impala",
             "dense",
             "just_ram",
             "big_ram",
@@ -82,6 +83,9 @@ class NetworkSettings(Settings, frozen=True):
         ],
         about("the network's architecture"),
     ] = "nature"
+    network_width: Annotated[
+        int, about("a factor on the number of filters in each convolution", ge=1, le=16)
+    ] = 1
     layer: Annotated[
         list[str], about("a hidden dense layer in place of the type's, as '64 tanh'; repeatable")
     ] = []

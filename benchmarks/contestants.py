@@ -5,7 +5,6 @@ Imports are inside the functions, because they are part of each one's start-up t
 
 import functools
 import itertools
-import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -138,9 +137,7 @@ def screens_of(rom: str) -> Any:
 def _multiply_adds(architecture: Any) -> int:
     """Two forward passes and a backward one of twice the size, less the images' gradient."""
     first = architecture.layers()[0]
-    return 32 * (
-        4 * architecture.multiplications() - first.positions * math.prod(first.weight_shape)
-    )
+    return 32 * (4 * architecture.multiplications() - first.multiplications)
 
 
 def bare_arithmetic(clock: Clock, device: str) -> None:

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from glueq.agent.deploy.onnx_graphs import Normalise, graph_of
 from glueq.agent.networks import compatibility
-from glueq.agent.networks.network import Network
 from glueq.agent.parts import Part
 from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.common.errors import BadInputError
@@ -31,13 +30,9 @@ class PolicyModule(nn.Module):
         self.policy = graph_of(stored, Part.of_network(stored.architecture, module))
         state = compatibility.normaliser_state(stored)
         self.normalise = Normalise(state) if state else None
-        for network in self._networks():
-            network.is_handed_over = True
         self.requires_grad_(True).eval()
 
     def forward(self, observations: Any, action_mask: Any = None) -> Tensor | dict[str, Tensor]:
-        for network in self._networks():
-            network.find_tensors()
         device = next(itertools.chain(self.parameters(), self.buffers())).device
         parts = split(self._space, observations, "batch")
         batches = {name: torch.as_tensor(part, device=device) for name, part in parts.items()}
@@ -84,6 +79,3 @@ class PolicyModule(nn.Module):
                     f"the module takes a batch of shape {wanted}, not {tuple(batch.shape)}"
                 )
         return frames
-
-    def _networks(self) -> list[Network]:
-        return [each for each in self.policy.children() if isinstance(each, Network)]

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from glueq.agent import registry
 from glueq.agent.compute import Compute
 from glueq.agent.deploy.config import is_sampled
-from glueq.agent.deploy.stored import open_network
 from glueq.agent.networks import compatibility
+from glueq.agent.networks.network import Network
 from glueq.agent.parts import Part
 from glueq.common.errors import BadInputError
 from glueq.glue.masks import ActionMasks
@@ -215,7 +215,9 @@ class _Table(Graph):
 class _Layers(Graph):
     def __init__(self, stored: NetworkFile, part: Part | None) -> None:
         super().__init__(stored)
-        self.network = open_network(stored, Compute(torch.device("cpu")), part)
+        weights = {name: stored.weights[name] for name in self.architecture.weight_shapes()}
+        compute = Compute(torch.device("cpu"))
+        self.network = Network(self.architecture, weights, compute, part, sets_mode=False)
         self.requires_grad_(False)
 
     def outputs(self, frames: dict[str, Tensor]) -> Tensor:

@@ -125,7 +125,7 @@ def listed_classifier(
         zip(architecture.layers(), kernels + dense, biases, strict=True)
     ):
         if (weight.shape, bias.shape) != (layer.weight_shape, layer.weight_shape[:1]):
-            needed = layer.weight_shape if layer.stride else layer.weight_shape[::-1]
+            needed = layer.weight_shape if weight.ndim == 4 else layer.weight_shape[::-1]
             raise BadInputError(
                 f"{source} has {matrices[index].shape} and {bias.shape} as arr_{2 * index} and "
                 f"arr_{2 * index + 1}, but these observations and --phi-length "

@@ -1,1 +1,1 @@
-"""Q-networks: their layouts, their inputs and the torch module that runs them."""
+"""Every agent's networks: their layouts, their inputs and their torch modules."""

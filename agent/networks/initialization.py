@@ -33,12 +33,12 @@ def initial_weights(
     rules = _TORCH_RULE if is_deep_linear else _RULES.get(settings.network_type, _TORCH_RULE)
     shapes, weights = architecture.weight_shapes(), {}
     for name, shape in shapes.items():
-        layer, _, part = name.partition(".")
+        if name.startswith("module."):
+            continue
+        layer, _, part = name.rpartition(".")
         weight_shape = shapes.get(f"{layer}.weight", ())
         if layer.endswith("_input"):
             values = np.full(shape, part == "deviation")
-        elif layer == "module":
-            continue
         elif part.endswith("_noise"):
             values = np.full(shape, noise_deviation / math.sqrt(weight_shape[1]))
         else:

@@ -24,9 +24,17 @@ from glueq.glue.spaces import (
     leaves,
 )
 from glueq.storage.action_layout import ActionLayout, actor_outputs
-from glueq.storage.architecture import Architecture, Branch, Convolution, Dense
+from glueq.storage.architecture import (
+    Architecture,
+    Branch,
+    Convolution,
+    Dense,
+    ImageSpec,
+    ResidualStage,
+)
 
 _LONGEST_TABLE_SIDE = 256  # with only two axes, anything up to this may be a table or a map
+_LONGEST_TINY_SIDE = 12  # an image up to this gets one layer
 _MIN_FULL_STRIDE_SIDE = 60  # below it, the named networks' strides would leave too few features
 
 
@@ -35,14 +43,17 @@ class ImagePlan(NamedTuple):
 
     rows: int
     columns: int
-    convolutions: tuple[Convolution, ...]
+    convolutions: tuple[ImageSpec, ...]
     block: tuple[int, int]  # as in `Branch`
 
 
-def plan_image(leaf: Box, image: ImageLayout, convolutions: tuple[Convolution, ...]) -> ImagePlan:
-    """Pixel for pixel, or shrunk by whole blocks. `convolutions` are those for 84×84."""
+def plan_image(leaf: Box, image: ImageLayout, specs: tuple[ImageSpec, ...]) -> ImagePlan:
+    """Pixel for pixel, or shrunk by whole blocks. `specs` are those for 84×84."""
     block = _block(leaf, image)
     rows, columns = math.ceil(image.rows / block[0]), math.ceil(image.columns / block[1])
+    if specs and isinstance(specs[-1], ResidualStage):
+        return ImagePlan(rows, columns, _stages_for(min(rows, columns), specs), block)
+    convolutions = tuple(each for each in specs if isinstance(each, Convolution))
     if convolutions and min(rows, columns) < MIN_LARGE_SIDE:
         convolutions = _small_convolutions(image, convolutions[0].layer_norm)
     elif convolutions and min(rows, columns) < _MIN_FULL_STRIDE_SIDE:
@@ -51,6 +62,13 @@ def plan_image(leaf: Box, image: ImageLayout, convolutions: tuple[Convolution, .
         convolutions = (halved, *later)
     rows, columns = (_covered_side(side, convolutions) for side in (rows, columns))
     return ImagePlan(rows, columns, convolutions, block)
+
+
+def _stages_for(side: int, stages: tuple[ImageSpec, ...]) -> tuple[ImageSpec, ...]:
+    """Each stage halves the sides, so a small image gets fewer. The last one ends in a ReLU."""
+    if side < MIN_LARGE_SIDE:
+        stages = stages[: 1 if side <= _LONGEST_TINY_SIDE else 2]
+    return *stages[:-1], msgspec.structs.replace(stages[-1], activation="relu")
 
 
 def _block(leaf: Box, image: ImageLayout) -> tuple[int, int]:
@@ -72,7 +90,7 @@ def _covered_side(side: int, convolutions: tuple[Convolution, ...]) -> int:
 
 
 def _small_convolutions(image: ImageLayout, layer_norm: bool) -> tuple[Convolution, ...]:
-    if min(image.rows, image.columns) <= 12:
+    if min(image.rows, image.columns) <= _LONGEST_TINY_SIDE:
         return (Convolution(16, 3, 1, layer_norm),)
     return Convolution(16, 4, 2, layer_norm), Convolution(32, 3, 1, layer_norm)
 
@@ -86,7 +104,7 @@ _RAM_DIVISOR = 256.0
 class Layout(NamedTuple):
     """The layers of one `--network-type`."""
 
-    convolutions: tuple[Convolution, ...]
+    convolutions: tuple[ImageSpec, ...]
     hidden: tuple[Dense, ...]
     # Before the join, in the networks of Sygnowski and Michalewski (2016).
     ram_hidden: tuple[Dense, ...] | None = None
@@ -96,6 +114,7 @@ class Layout(NamedTuple):
 
 _NIPS = Convolution(16, 8, 4), Convolution(32, 4, 2)
 _FAST = Convolution(16, 8, 4, True), Convolution(32, 4, 2, True), Convolution(32, 3, 1, True)
+_IMPALA = ResidualStage(16), ResidualStage(32), ResidualStage(32)
 
 LAYOUTS = {
     "nips": Layout(_NIPS, (Dense(256),)),
@@ -104,6 +123,7 @@ LAYOUTS = {
     ),
     "linear": Layout((), ()),
     "fast": Layout(_FAST, (Dense(256, layer_norm=True),)),
+    "impala": Layout(_IMPALA, (Dense(256, layer_norm=True),)),
     "dense": Layout((), (Dense(128, layer_norm=True),) * 2),
     "just_ram": Layout((), (Dense(128),) * 2, ()),
     "big_ram": Layout((), (Dense(128),) * 4, ()),
@@ -142,6 +162,7 @@ def plan_architecture(
         raise BadInputError(
             f"the network would have {weights:,} weights, above the limit of {MAX_WEIGHTS:,}; "
             + _how_to_shrink(architecture)
+            + ", or lower the --network-width" * (settings.network_width > 1)
         )
     return architecture
 
@@ -181,11 +202,12 @@ def summarise(architecture: Architecture) -> str:
     """For instance "convolutional (16, 32, 32 filters; 256 units)"."""
     if module := architecture.module:
         return f"on the encoder {module.name}" if module.features else module.name
-    shapes = [layer.weight_shape for layer in architecture.layers()[:-1]]
-    filters = ", ".join(str(shape[0]) for shape in shapes if len(shape) == 4)
-    units = ", ".join(str(shape[0]) for shape in shapes if len(shape) == 2)
+    specs = [layer.spec for layer in architecture.layers()[:-1]]
+    filters = ", ".join(str(each.filters) for each in specs if not isinstance(each, Dense))
+    units = ", ".join(str(each.units) for each in specs if isinstance(each, Dense))
     if filters:
-        return f"convolutional ({filters} filters; {units or 'no hidden'} units)"
+        kind = "residual" if ResidualStage in map(type, specs) else "convolutional"
+        return f"{kind} ({filters} filters; {units or 'no hidden'} units)"
     return f"dense ({units} units)" if units else "linear"
 
 
@@ -206,7 +228,10 @@ def _plan_branch(name: str, leaf: Leaf, layout: Layout, settings: NetworkSetting
         plan[:2] if channels == 1 else (*plan[:2], channels),
         divisor=float(image.brightest),
         normalised=settings.normalise_observations,
-        convolutions=plan.convolutions,
+        convolutions=tuple(
+            msgspec.structs.replace(each, filters=each.filters * settings.network_width)
+            for each in plan.convolutions
+        ),
         hidden=layout.screen_hidden,
         block=None if plan[:2] == image[:2] else plan.block,
         dtype="float32" if is_float else None,

@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from glueq.agent.config import QNetworkSettings, Transfer
+from glueq.agent.config import NetworkSettings, QNetworkSettings, Transfer
 from glueq.agent.networks.layouts import LAYOUTS
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
-from glueq.storage.architecture import Architecture, Layer
+from glueq.storage.architecture import Architecture, Convolution, Layer
 from glueq.storage.network_file import NetworkFile
 
 
@@ -35,8 +35,11 @@ def transferred_weights(
 ) -> dict[str, np.ndarray]:
     """The donor's arrays for the layers that `--transfer-layers` names."""
     layers = chosen_layers(architecture, transfer.transfer_layers)
-    if transfer.rotate_kernels and not (1 in layers and layers[1].stride):
-        raise BadInputError("--rotate-kernels needs a convolution as layer 1 in --transfer-layers")
+    if transfer.rotate_kernels and not (1 in layers and isinstance(layers[1].spec, Convolution)):
+        found = f", but that layer is {_describe(layers[1])}" if 1 in layers else ""
+        raise BadInputError(
+            f"--rotate-kernels needs a convolution as layer 1 in --transfer-layers{found}"
+        )
     donor_layers, weights = donor.architecture.layers()[:-1], {}
     for number, layer in layers.items():
         source = donor_layers[number - 1] if number <= len(donor_layers) else None
@@ -45,14 +48,13 @@ def transferred_weights(
                 f"cannot transfer layer {number}: it is {_describe(layer)} here, but "
                 f"{_describe(source)} in the --transfer-from network{_advice(donor, settings)}"
             )
-        weight = donor.weights[f"{source.name}.weight"]
-        if number == 1:
-            weight = weight * _unit_ratio(architecture, donor.architecture)
-        if number == 1 and transfer.rotate_kernels:
-            weight = np.rot90(weight, -transfer.rotate_kernels, axes=(2, 3)).copy()
-        weights[f"{layer.name}.weight"] = weight
-        if layer.has_bias:
-            weights[f"{layer.name}.bias"] = donor.weights[f"{source.name}.bias"]
+        for name in layer.spec.weight_shapes(layer.input_shape):
+            array = donor.weights[f"{source.name}.{name}"]
+            if (number, name) == (1, "weight"):
+                array = array * _unit_ratio(architecture, donor.architecture)
+                if transfer.rotate_kernels:
+                    array = np.rot90(array, -transfer.rotate_kernels, axes=(2, 3)).copy()
+            weights[f"{layer.name}.{name}"] = array
     return weights
 
 
@@ -62,7 +64,7 @@ def log_cautions(
     """Say why the same weights will not compute here what they did in the donor."""
     theirs = donor.architecture
     ours_norm, their_norm = (
-        any(layer.layer_norm for layer in each.layers()) for each in (architecture, theirs)
+        any(layer.spec.layer_norm for layer in each.layers()) for each in (architecture, theirs)
     )
     if ours_norm != their_norm:
         logger.warning(
@@ -86,13 +88,7 @@ def _unit_ratio(ours: Architecture, theirs: Architecture) -> float:
 
 
 def _describe(layer: Layer | None) -> str:
-    if layer is None:
-        return "missing"
-    outputs, inputs, *kernel = layer.weight_shape
-    if not kernel:
-        return f"dense ({inputs} inputs, {outputs} units{'' if layer.has_bias else ', no bias'})"
-    size = "×".join(map(str, (inputs, *kernel)))
-    return f"a convolution ({outputs} filters of {size}, stride {layer.stride})"
+    return layer.spec.describe(layer.input_shape) if layer else "missing"
 
 
 def _advice(donor: NetworkFile, settings: QNetworkSettings) -> str:
@@ -100,6 +96,9 @@ def _advice(donor: NetworkFile, settings: QNetworkSettings) -> str:
     flags = []
     if network_type in list(LAYOUTS) and network_type != settings.network_type:
         flags.append(f"--network-type {network_type}")
+    width = donor.settings.get("network_width", NetworkSettings().network_width)
+    if isinstance(width, int) and width != settings.network_width:
+        flags.append(f"--network-width {width}")
     if frames != settings.phi_length:
         flags.append(f"--phi-length {frames}")
     return f"; {' '.join(flags)} would match it" if flags else ""

@@ -78,6 +78,16 @@ def encode(module: nn.Module, part: Part, states: dict[str, Tensor]) -> Tensor:
     return features.flatten(1)
 
 
+def predict(module: nn.Module, part: Part, states: dict[str, Tensor], actions: int) -> Tensor:
+    """Scaled states by leaf -> [B, A], from a module that replaces all the layers."""
+    q_values = part.call(module, states.get("", states))
+    batch = next(iter(states.values())).shape[0]
+    if not isinstance(q_values, Tensor) or q_values.shape != (batch, actions):
+        found = describe(q_values)
+        raise BadInputError(f"{part} gave {found}, not one of shape (batch, {actions})")
+    return q_values
+
+
 def describe(value: Any) -> str:
     """What a user's code returned, for a message."""
     if isinstance(value, Tensor):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from glueq.agent.compute import Compute
-from glueq.storage.architecture import Layer
+from glueq.storage.architecture import Convolution, Layer
 
 
 class NativeEncoder:
@@ -18,9 +18,9 @@ class NativeEncoder:
     def __init__(
         self, layers: Sequence[Layer], tensors: Mapping[str, Tensor], compute: Compute
     ) -> None:
-        self.layers, self._compute = layers, compute
-        self._convolutions = [layer for layer in layers if layer.stride]
-        self._dense = layers[len(self._convolutions) :]
+        self._compute = compute
+        self._convolutions = [each.spec for each in layers if isinstance(each.spec, Convolution)]
+        self._dense = [each.spec for each in layers[len(self._convolutions) :]]
         self._parameters = [
             tensors[f"{layer.name}.{part}"] for layer in layers for part in ("weight", "bias")
         ]
@@ -68,9 +68,16 @@ class NativeEncoder:
         return passes
 
 
-def native_output(features: Tensor, weight: Tensor, bias: Tensor, compute: Compute) -> Tensor:
-    """`torch.nn.functional.linear` of [B, F], in fp32."""
-    return _Output.apply(features.contiguous(), weight, bias, compute)
+class NativeOutput(nn.Module):
+    """The kernels in place of a plain output layer, from [B, F] and in fp32."""
+
+    def __init__(self, layer: nn.Module, compute: Compute) -> None:
+        super().__init__()
+        self.layer, self.compute = layer, compute
+
+    def forward(self, features: Tensor) -> Tensor:
+        layer = self.layer
+        return _Output.apply(features.contiguous(), layer.weight, layer.bias, self.compute)
 
 
 class _Output(torch.autograd.Function):

@@ -36,7 +36,7 @@ TOPICS = {
 """The heading of each topic of `glueq train --help`."""
 
 SHAPE_SETTINGS = (
-    *("network_type", "layer", "phi_length", "dueling", "action_input", "noisy"),
+    *("network_type", "network_width", "layer", "phi_length", "dueling", "action_input", "noisy"),
     *("atoms", "value_min", "value_max", "atom_spacing", "quantiles"),
     *("normalise_observations", "subtract_background", "keep_colour"),
     *("network_arg", "encoder_arg"),

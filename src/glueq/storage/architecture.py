@@ -1,11 +1,12 @@
 """The shape of a network, as plain data that a network file can hold.
 
 Each leaf of the observation feeds one branch. The branches' outputs are joined and pass through
-the hidden layers to one output for each action.
+the hidden layers to one output for each action. A layer's spec says what the layer holds and what
+shape it gives, so that a file can be checked without torch. `agent/networks/layers.py` runs it.
 """
 
 import math
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -21,28 +22,92 @@ LARGE_NETWORK_MULTIPLICATIONS = 1_000_000
 
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**24)]
 Activation = Literal["relu", "linear", "leaky_relu", "elu", "tanh", "sigmoid", "softmax"]
+Shape: TypeAlias = tuple[int, ...]  # in PyTorch's order: channels or outputs first
 
 ACTION_LEAF = "(action)"  # of the branch by which a critic reads the action
 
 _USUAL_DTYPES = {"picture": "uint8", "vector": "float32", "one_hot": "int32"}
 
 
-class Convolution(msgspec.Struct, frozen=True):
+class Convolution(msgspec.Struct, frozen=True, tag_field="kind", tag="convolution"):
     """A square, unpadded convolution, followed by a ReLU."""
+
+    label: ClassVar[str] = "conv"  # in the layer's name
 
     filters: Positive
     kernel: Positive
     stride: Positive
     layer_norm: bool = False
 
+    def output_shape(self, inputs: Shape) -> Shape:
+        sides = (max((side - self.kernel) // self.stride + 1, 0) for side in inputs[1:])
+        return self.filters, *sides
+
+    def weight_shapes(self, inputs: Shape) -> dict[str, Shape]:
+        weight = self.filters, inputs[0], self.kernel, self.kernel
+        return {"weight": weight, "bias": (self.filters,)}
+
+    def multiplications(self, inputs: Shape) -> int:
+        return math.prod(self.output_shape(inputs)) * inputs[0] * self.kernel**2
+
+    def describe(self, inputs: Shape) -> str:
+        size = f"{inputs[0]}×{self.kernel}×{self.kernel}"
+        return f"a convolution ({self.filters} filters of {size}, stride {self.stride})"
+
+
+class ResidualStage(msgspec.Struct, frozen=True, tag_field="kind", tag="residual_stage"):
+    """A stage of Impala's encoder: a convolution, pooling, and two residual blocks of two more."""
+
+    label: ClassVar[str] = "stage"
+    layer_norm: ClassVar[bool] = False
+
+    filters: Positive
+    activation: Activation = "linear"
+
+    def output_shape(self, inputs: Shape) -> Shape:
+        return self.filters, *((side + 1) // 2 for side in inputs[1:])
+
+    def weight_shapes(self, inputs: Shape) -> dict[str, Shape]:
+        shapes: dict[str, Shape] = {}
+        for number, channels in enumerate([inputs[0]] + [self.filters] * 4, 1):
+            shapes[f"conv{number}.weight"] = self.filters, channels, 3, 3
+            shapes[f"conv{number}.bias"] = (self.filters,)
+        return shapes
+
+    def multiplications(self, inputs: Shape) -> int:
+        return 9 * self.filters * (math.prod(inputs) + 4 * math.prod(self.output_shape(inputs)))
+
+    def describe(self, inputs: Shape) -> str:
+        return f"a residual stage (from {inputs[0]} channels to {self.filters})"
+
+
+ImageSpec: TypeAlias = Convolution | ResidualStage
+"""The layers that read feature maps. A file tells them apart by their `kind`."""
+
 
 class Dense(msgspec.Struct, frozen=True):
     """A fully connected layer."""
+
+    label: ClassVar[str] = "dense"
 
     units: Positive
     activation: Activation = "relu"
     layer_norm: bool = False
     bias: bool = True
+
+    def output_shape(self, inputs: Shape) -> Shape:
+        return (self.units,)
+
+    def weight_shapes(self, inputs: Shape) -> dict[str, Shape]:
+        shapes: dict[str, Shape] = {"weight": (self.units, math.prod(inputs))}
+        return shapes | {"bias": (self.units,)} if self.bias else shapes
+
+    def multiplications(self, inputs: Shape) -> int:
+        return self.units * math.prod(inputs)
+
+    def describe(self, inputs: Shape) -> str:
+        bias = "" if self.bias else ", no bias"
+        return f"dense ({math.prod(inputs)} inputs, {self.units} units{bias})"
 
 
 class Support(msgspec.Struct, frozen=True):
@@ -91,7 +156,7 @@ class Branch(msgspec.Struct, frozen=True):
     counts: tuple[Positive, ...] = ()  # how many values each element of a one_hot frame can take
     divisor: Annotated[float, msgspec.Meta(gt=0)] = 1.0
     normalised: bool = False  # by the weights `NAME.mean` and `NAME.deviation`, not by `divisor`
-    convolutions: tuple[Convolution, ...] = ()
+    convolutions: tuple[ImageSpec, ...] = ()
     hidden: tuple[Dense, ...] = ()
     stacked: bool = True  # else it reads the newest frame alone
     # An image is padded to whole blocks of these rows and columns, each of which becomes a pixel.
@@ -110,21 +175,43 @@ class Branch(msgspec.Struct, frozen=True):
         """The number of inputs that one frame gives."""
         return sum(self.counts) if self.kind == "one_hot" else math.prod(self.frame_shape)
 
+    def statistics_shapes(self) -> dict[str, Shape]:
+        """The arrays by which it is normalised."""
+        if not self.normalised:
+            return {}
+        # Pixels share one deviation: their own would blow up those that rarely change.
+        deviation = () if self.kind == "picture" else self.frame_shape
+        shapes = {"mean": self.frame_shape, "deviation": deviation}
+        if self.dtype == "float64":  # what the mean lost by being a float32 weight
+            shapes["mean_remainder"] = self.frame_shape
+        return shapes
+
 
 class Layer(NamedTuple):
-    """One layer of an `Architecture`, with its name and sizes worked out."""
+    """A spec at its place in an `Architecture`."""
 
     name: str
-    weight_shape: tuple[int, ...]  # PyTorch's order: outputs first
-    stride: int = 0  # 0 for a dense layer
-    has_bias: bool = True
-    positions: int = 1  # at which a convolution is applied
-    activation: Activation = "relu"
-    layer_norm: bool = False
+    spec: ImageSpec | Dense
+    input_shape: Shape
+    noisy: bool = False
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.spec.output_shape(self.input_shape)
+
+    @property
+    def weight_shape(self) -> Shape:
+        """The shape of its first array."""
+        return next(iter(self.weight_shapes().values()))
 
     @property
     def multiplications(self) -> int:
-        return math.prod(self.weight_shape) * self.positions
+        return self.spec.multiplications(self.input_shape)
+
+    def weight_shapes(self) -> dict[str, Shape]:
+        """Its arrays, by their names within the layer."""
+        own = self.spec.weight_shapes(self.input_shape)
+        return own | {f"{name}_noise": shape for name, shape in own.items() if self.noisy}
 
 
 class Architecture(msgspec.Struct, frozen=True):
@@ -164,21 +251,14 @@ class Architecture(msgspec.Struct, frozen=True):
 
     def branch_layers(self, index: int) -> tuple[list[Layer], int]:
         """The branch's layers, and the number of features that it puts out."""
-        branch, layers, prefix = self.branches[index], [], f"branch{index + 1}_"
-        features = self.frames_read(branch) * branch.frame_size
+        branch, prefix = self.branches[index], f"branch{index + 1}_"
+        shape: Shape = (self.frames_read(branch) * branch.frame_size,)
         if branch.convolutions:
             rows, columns = branch.frame_shape[:2]
-            channels = features // (rows * columns)
-            for number, convolution in enumerate(branch.convolutions, 1):
-                filters, kernel, stride, layer_norm = msgspec.structs.astuple(convolution)
-                shape = (filters, channels, kernel, kernel)
-                channels = filters
-                rows, columns = (max((side - kernel) // stride + 1, 0) for side in (rows, columns))
-                name = f"{prefix}conv{number}"
-                layers.append(Layer(name, shape, stride, True, rows * columns, "relu", layer_norm))
-            features = channels * rows * columns
-        dense, features = _dense_layers(prefix, branch.hidden, features)
-        return layers + dense, features
+            shape = shape[0] // (rows * columns), rows, columns
+        image_layers, shape = _stacked(prefix, branch.convolutions, shape)
+        dense_layers, shape = _stacked(prefix, branch.hidden, shape)
+        return image_layers + dense_layers, math.prod(shape)
 
     def joint_layers(self) -> list[Layer]:
         """The hidden layers after the join, then the output layer."""
@@ -187,10 +267,11 @@ class Architecture(msgspec.Struct, frozen=True):
             widths[: len(self.observed_branches)] = [self.module.features]
         features = sum(widths)
         features += self.actions * self.action_input
-        hidden, features = _dense_layers("", self.hidden, features)
+        hidden, shape = _stacked("", self.hidden, (features,))
         outputs = 1 if self.action_input else self.actions + self.dueling
-        shape = (outputs * (self.support.atoms if self.support else self.quantiles or 1), features)
-        return [*hidden, Layer("output", shape, has_bias=self.output_bias, activation="linear")]
+        units = outputs * (self.support.atoms if self.support else self.quantiles or 1)
+        output = Layer("output", Dense(units, "linear", bias=self.output_bias), shape)
+        return [layer._replace(noisy=self.noisy) for layer in (*hidden, output)]
 
     def layers(self) -> list[Layer]:
         if not self.has_own_layers:
@@ -204,32 +285,31 @@ class Architecture(msgspec.Struct, frozen=True):
         guess = sum(math.prod(shape) * (100 if len(shape) > 2 else 1) for shape in shapes)
         return guess + sum(layer.multiplications for layer in self.layers())
 
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+    def weight_shapes(self) -> dict[str, Shape]:
         """Every array that a network of this shape holds, by name."""
-        shapes = {}
-        for index, branch in enumerate(self.branches):
-            if branch.normalised:
-                shapes[f"branch{index + 1}_input.mean"] = branch.frame_shape
-                # Pixels share one deviation: their own would blow up those that rarely change.
-                shared = branch.kind == "picture"
-                shapes[f"branch{index + 1}_input.deviation"] = () if shared else branch.frame_shape
-                if branch.dtype == "float64":  # what the mean lost by being a float32 weight
-                    shapes[f"branch{index + 1}_input.mean_remainder"] = branch.frame_shape
+        shapes = {
+            f"{input_name(index)}.{name}": shape
+            for index, branch in enumerate(self.branches)
+            for name, shape in branch.statistics_shapes().items()
+        }
         if self.module:
             shapes |= {f"module.{name}": shape for name, shape in self.module.shapes.items()}
-        noisy = self.joint_layers() if self.noisy else []
         for layer in self.layers():
-            for suffix in ("", "_noise") if layer in noisy else ("",):
-                shapes[f"{layer.name}.weight{suffix}"] = layer.weight_shape
-                if layer.has_bias:
-                    shapes[f"{layer.name}.bias{suffix}"] = layer.weight_shape[:1]
+            shapes |= {f"{layer.name}.{name}": each for name, each in layer.weight_shapes().items()}
         return shapes
 
 
-def _dense_layers(prefix: str, dense: tuple[Dense, ...], features: int) -> tuple[list[Layer], int]:
+def input_name(index: int) -> str:
+    """The name of the layer that scales a branch's frames. `index` counts from 0."""
+    return f"branch{index + 1}_input"
+
+
+def _stacked(
+    prefix: str, specs: tuple[ImageSpec | Dense, ...], shape: Shape
+) -> tuple[list[Layer], Shape]:
+    """Layers of which each reads the one before, and the shape that the last one gives."""
     layers = []
-    for number, each in enumerate(dense, 1):
-        name, shape = f"{prefix}dense{number}", (each.units, features)
-        layers.append(Layer(name, shape, 0, each.bias, 1, each.activation, each.layer_norm))
-        features = each.units
-    return layers, features
+    for number, spec in enumerate(specs, 1):
+        layers.append(Layer(f"{prefix}{spec.label}{number}", spec, shape))
+        shape = spec.output_shape(shape)
+    return layers, shape

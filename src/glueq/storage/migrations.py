@@ -109,12 +109,23 @@ def upgrade_network(state: State, version: int) -> State:
     """Return a network file's content. The keys that it may lack have defaults in its structs."""
     if version < 2:
         state = state | {"model": _model_of(state.get("agent", "dqn"))}
-    settings = state.get("settings")
-    return (
-        state | {"settings": upgrade_settings(settings, version)}
-        if type(settings) is dict
-        else state
-    )
+    if type(settings := state.get("settings")) is dict:
+        state = state | {"settings": upgrade_settings(settings, version)}
+    if version < 2 and type(architecture := state.get("architecture")) is dict:
+        state = state | {"architecture": _with_each(architecture, "branches", _tag_convolutions)}
+    return state
+
+
+def _tag_convolutions(branch: State) -> State:
+    """Version 1 had only one kind of layer for images."""
+    return _with_each(branch, "convolutions", lambda layer: layer | {"kind": "convolution"})
+
+
+def _with_each(state: State, key: str, change: Callable[[State], State]) -> State:
+    """Change each dictionary that the key lists. The reader refuses anything else."""
+    if not isinstance(items := state.get(key), list | tuple):
+        return state
+    return state | {key: [change(each) if type(each) is dict else each for each in items]}
 
 
 def _model_of(agent: Any) -> str:

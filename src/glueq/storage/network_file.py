@@ -149,7 +149,7 @@ def _check_layers(model: Model, architecture: Architecture) -> None:
         or (model == "table" and architecture.history_frames > _MAX_TABLE_HISTORY)
     ):
         raise ValueError("its switches contradict one another")
-    if not all(layer.positions for layer in architecture.layers()):
+    if not all(all(layer.output_shape) for layer in architecture.layers()):
         raise ValueError("it has a kernel larger than the image that it reads")
 
 

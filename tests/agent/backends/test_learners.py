@@ -20,6 +20,7 @@ from glueq.agent.backends.distributed.rendezvous import ChildRanks, Ranks
 from glueq.agent.config import ComputeSettings
 from glueq.common.errors import BadInputError
 from glueq.config.schema import RunConfig
+from glueq.storage.network_file import read_network
 from glueq.sweeps.resources import needs_of
 
 from support import ROOT, TINY_ATARI, outcome, read_csv, train_in_process
@@ -139,7 +140,14 @@ def test_frozen_layers_stay_frozen(train):
     donor = train(**SWITCHES["pictures"]).path
     settings = SWITCHES["pictures"] | {"transfer_from": str(donor), "transfer_layers": "1"}
     settings |= {"freeze_transferred": True}
-    check_alike(train(**settings), train(**settings, learners=2))
+    alone, shared = train(**settings), train(**settings, learners=2)
+    check_alike(alone, shared)
+    given = read_network(donor).weights
+    thawed = train(**settings | {"freeze_transferred": False}, learners=2)
+    for run, stays in ((alone, True), (shared, True), (thawed, False)):
+        weights = read_network(run.path).weights
+        for name in ("branch1_conv1.weight", "branch1_conv1.bias"):
+            assert np.array_equal(weights[name], given[name]) == stays
 
 
 def test_a_resume_may_change_the_learners(train, capsys):

@@ -3,6 +3,7 @@
 import functools
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 from glueq.agent.backends.native import kernels as native
 from glueq.agent.backends.native.coverage import covered_layers
-from glueq.agent.backends.native.encoder import NativeEncoder, native_output
+from glueq.agent.backends.native.encoder import NativeEncoder, NativeOutput
 from glueq.agent.compute import Compute
 from glueq.agent.networks.jitter import draw_jitters, jittered
 from glueq.agent.networks.layouts import LAYOUTS
@@ -66,13 +67,12 @@ class Case:
         for layer in self.layers:
             fan_in = np.prod(layer.weight_shape[1:])
             weight = torch.tensor(random.normal(size=layer.weight_shape) * (2 / fan_in) ** 0.5)
-            if layer.stride:
+            if isinstance(layer.spec, Convolution):
                 weight = weight.contiguous(memory_format=torch.channels_last)
             bias = torch.tensor(random.normal(size=layer.weight_shape[0]) / 10)
             self.tensors[f"{layer.name}.weight"] = weight.float().requires_grad_()
             self.tensors[f"{layer.name}.bias"] = bias.float().requires_grad_()
-        last = self.layers[-1]
-        features = last.weight_shape[0] * last.positions
+        features = np.prod(self.layers[-1].output_shape)
         self.upstream = torch.tensor(random.normal(size=(batch, features)), dtype=torch.float32)
 
     def encode(self, instruction_set=None, threads=1):
@@ -95,15 +95,15 @@ class Case:
         is_clear = torch.ones(len(x), dtype=torch.bool)
         for layer in self.layers:
             pair = [self.tensors[f"{layer.name}.{part}"].double() for part in ("weight", "bias")]
-            if layer.stride:
-                x = functional.conv2d(x, *pair, layer.stride)
+            if isinstance(layer.spec, Convolution):
+                x = functional.conv2d(x, *pair, layer.spec.stride)
             else:
                 x = functional.linear(x.flatten(1), *pair)
             if moves_biases:
                 moves = (-1) ** torch.arange(x.shape[1]) * 3 * x.detach().abs().max()
                 self.tensors[f"{layer.name}.bias"].data += moves
                 x = x + moves.view(-1, *[1] * (x.ndim - 2))
-            x = functional.layer_norm(x, x.shape[1:]) if layer.layer_norm else x
+            x = functional.layer_norm(x, x.shape[1:]) if layer.spec.layer_norm else x
             is_clear &= x.detach().flatten(1).abs().amin(1) > 3e-6 * x.detach().std()
             x = x.relu()
         assert is_clear.float().mean() > 0.5
@@ -173,9 +173,10 @@ def test_the_output_layer_equals_torchs_in_fp32(instruction_set, batch, inputs, 
         for shape in ((batch, inputs), (units, inputs), units, (batch, units))
     )
     compute = Compute(torch.device("cpu"), threads=2, kernels=instruction_set)
+    layer = NativeOutput(SimpleNamespace(weight=tensors[1], bias=tensors[2]), compute)
     found, expected = (
         [output.detach(), *torch.autograd.grad(output, tensors, upstream)]
-        for output in (native_output(*tensors, compute), functional.linear(*tensors))
+        for output in (layer(tensors[0]), functional.linear(*tensors))
     )
     assert_close(found, expected, FP32_BOUNDS)
 

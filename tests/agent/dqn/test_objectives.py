@@ -12,7 +12,8 @@ from glueq.agent.compute import Compute
 from glueq.agent.dqn import losses
 from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.dqn.learner import QLearner
-from glueq.agent.networks.network import Network, atoms_of
+from glueq.agent.networks.head import atoms_of
+from glueq.agent.networks.network import Network
 from glueq.agent.parts import Part, UserParts
 from glueq.agent.replay.frame_buffer import Neighbours, Transitions
 from glueq.glue.spaces import Discrete

@@ -61,8 +61,8 @@ def test_the_tuned_forward_pass_equals_a_plain_one(device, network_type, phi_len
     for layer in architecture.layers():
         weight, bias = w[f"{layer.name}.weight"], w.get(f"{layer.name}.bias")
         x = (
-            functional.conv2d(x, weight, bias, layer.stride)
-            if layer.stride
+            functional.conv2d(x, weight, bias, layer.spec.stride)
+            if weight.ndim == 4
             else functional.linear(x.flatten(1), weight, bias)
         )
         if layer.name != "output":
@@ -73,3 +73,20 @@ def test_the_tuned_forward_pass_equals_a_plain_one(device, network_type, phi_len
     q_values = network.q_values({"": batch.swapaxes(0, 1).copy()})
     np.testing.assert_allclose(q_values, expected, atol=1e-4 if device == "cpu" else 1e-2)
     np.testing.assert_equal(network.get_weights(), weights)
+
+
+def test_the_encoder_and_the_head_run_the_layers_that_the_file_names():
+    architecture, weights = build("fast", dueling=True, normalise_observations=True)
+    before = torch.get_rng_state()
+    network = Network(architecture, weights, Compute(torch.device("cpu")))
+    assert torch.equal(torch.get_rng_state(), before)
+    assert list(network.state_dict()) == list(weights)
+    in_stages = [*network.encoder.parameters(), *network.head.parameters()]
+    assert list(map(id, in_stages)) == list(map(id, network.parameters()))
+
+    states = [torch.ones(2, 4, 84, 84, dtype=torch.uint8)]
+    features = network.encoder(states)
+    assert torch.equal(network.head(features)[:, :, 0], network(states))
+    network.output = torch.nn.Linear(256, 7)
+    value, advantages = network.output(features).split([1, 6], dim=1)
+    torch.testing.assert_close(network(states), value + advantages - advantages.mean(1, True))

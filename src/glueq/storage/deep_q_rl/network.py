@@ -44,7 +44,7 @@ def convert(learner: dict[Any, Any]) -> tuple[Architecture, dict[str, np.ndarray
     weights = {}
     for layer, old in zip(architecture.layers(), layers, strict=True):
         weights[f"{layer.name}.weight"] = old.weight
-        if layer.has_bias:
+        if "bias" in layer.weight_shapes():
             weights[f"{layer.name}.bias"] = (
                 np.zeros(len(old.weight), np.float32) if old.bias is None else old.bias
             )

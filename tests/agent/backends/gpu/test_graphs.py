@@ -33,6 +33,7 @@ CASES = {
     "rainbow on images": CATCH
     | {"atoms": 11, "noisy": 0.5, "double_q": True, "replay": "prioritised"}
     | {"importance_schedule": "linear(0.4, 1, 64)"},
+    "impala": CATCH | {"network_type": "impala"},
     "bf16 on images": CATCH
     | {"precision": "bf16", "learning_rate_schedule": "piecewise(0: 0.01, 50: 0.001)"},
     "tightening penalty": TAXI | {"tightening": "penalty"},

@@ -1,0 +1,120 @@
+"""The modules that read the observations. Each takes frames and their jitters, and gives [B, F]."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from glueq.agent.backends.native.encoder import NativeEncoder
+from glueq.agent.networks.jitter import jittered
+from glueq.agent.networks.layers import Composite, Convolution
+from glueq.agent.networks.scaling import Scale
+from glueq.agent.networks.user_modules import encode, predict
+from glueq.agent.parts import Part
+from glueq.storage.architecture import Architecture, Branch
+
+States: TypeAlias = Sequence[Tensor]
+"""A tensor [B, history, *frame] for each branch, as `to_arrays` lays them out."""
+
+
+class FlatBranch(Composite):
+    """Scaled frames, flattened, and then any dense layers."""
+
+    def __init__(self, spec: Branch, scale: nn.Module, dense: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.spec, self.scale, self.dense = spec, scale, nn.ModuleList(dense)
+
+    def forward(self, frames: Tensor, jitters: Tensor | None = None) -> Tensor:
+        x = _jittered_if_image(self.scale(frames), self.spec, jitters).flatten(1)
+        for layer in self.dense:
+            x = layer(x)
+        return x
+
+
+class ImageBranch(Composite):
+    """Layers on feature maps, and then any dense layers. `dtype` is what bytes are turned into."""
+
+    def __init__(
+        self,
+        scale: Scale,
+        convolutions: Sequence[nn.Module],
+        dense: Sequence[nn.Module],
+        dtype: torch.dtype,
+    ) -> None:
+        super().__init__()
+        self.scale, self.dtype = scale, dtype
+        self.convolutions, self.dense = nn.ModuleList(convolutions), nn.ModuleList(dense)
+
+    def forward(self, frames: Tensor, jitters: Tensor | None = None) -> Tensor:
+        x, divisor = self._centred(frames, jitters), self.scale.deviation
+        first, *later = self.convolutions
+        x = first(x, divisor) if isinstance(first, Convolution) else first(x / divisor)
+        for layer in later:
+            x = layer(x)
+        x = x.flatten(1)
+        for layer in self.dense:
+            x = layer(x)
+        return x
+
+    def _centred(self, frames: Tensor, jitters: Tensor | None) -> Tensor:
+        """[B, history, *frame] -> [B, channels, rows, columns], with channels last in memory."""
+        x = frames.movedim(1, 3).flatten(3).contiguous()  # a pixel's history becomes its channels
+        if not x.is_floating_point():  # floats are centred before bf16 can round them
+            x = x.to(self.dtype)
+        if (mean := self.scale.mean) is not None:
+            x = x - mean.to(x.dtype).reshape(*mean.shape[:2], -1).repeat(1, 1, frames.shape[1])
+        if jitters is not None:
+            x = jittered(x, jitters, row_axis=1)
+        return x.permute(0, 3, 1, 2)
+
+
+class NativeBranch(Composite):
+    """The native kernels in place of `plain`, and then the dense layers that they do not cover.
+
+    The kernels read only bytes, so `plain` runs where a user's augmentation has given floats.
+    """
+
+    def __init__(
+        self, plain: ImageBranch, kernels: NativeEncoder, dense: Sequence[nn.Module]
+    ) -> None:
+        super().__init__()
+        self.plain, self.kernels, self.dense = plain, kernels, nn.ModuleList(dense)
+
+    def forward(self, frames: Tensor, jitters: Tensor | None = None) -> Tensor:
+        if frames.dtype == torch.uint8:
+            scale = self.plain.scale
+            x = self.kernels(frames, scale.mean, float(scale.deviation), jitters)
+        else:
+            x = self.plain(frames, jitters)
+        for layer in self.dense:
+            x = layer(x)
+        return x
+
+
+class UsersBranches(Composite):
+    """A user's module in place of the observed branches. It takes all of their states at once.
+
+    An `--encoder` gives features, and a `--network-module` gives the Q-values themselves.
+    """
+
+    def __init__(
+        self, architecture: Architecture, scales: Sequence[nn.Module], module: nn.Module, part: Part
+    ) -> None:
+        super().__init__()
+        self.architecture, self.part = architecture, part
+        self.scales, self.module = nn.ModuleList(scales), module
+
+    def forward(self, states: States, jitters: Tensor | None = None) -> Tensor:
+        specs = self.architecture.observed_branches
+        by_leaf = {
+            spec.leaf: _jittered_if_image(scale(frames), spec, jitters)
+            for spec, scale, frames in zip(specs, self.scales, states, strict=False)
+        }
+        if self.architecture.has_own_layers:
+            return encode(self.module, self.part, by_leaf)
+        return predict(self.module, self.part, by_leaf, self.architecture.actions)
+
+
+def _jittered_if_image(x: Tensor, spec: Branch, jitters: Tensor | None) -> Tensor:
+    return jittered(x, jitters, row_axis=2) if jitters is not None and spec.kind == "picture" else x
