@@ -9,7 +9,6 @@ import pickle
 import struct
 
 import numpy as np
-import pytest
 
 from support import ROOT
 
@@ -20,11 +19,9 @@ FIRST_GPU = "cc_layers.CudaConvnetConv2DLayer"
 FIRST_CPU = "layers.StridedConv2DLayer"
 
 
-def real_file(name):
-    path = ROOT.parent / "shared" / "legacy" / name
-    if not path.exists():
-        pytest.skip(f"{path} is absent")
-    return path
+def theano_file(name):
+    """A file that the real Theano and Lasagne wrote, by `write.py` in the same folder."""
+    return ROOT / "tests" / "data" / "theano" / name
 
 
 @dataclasses.dataclass(eq=False)

@@ -49,8 +49,9 @@ def codes_played(monkeypatch):
     return played
 
 
-def test_eval_of_a_real_file_says_what_it_assumes(capsys):
-    assert evaluate(old.real_file("nips_cpu.pkl.gz"), "--rom=breakout", "--test-frame-cap=40") == 0
+def test_eval_of_theanos_file_says_what_it_assumes(capsys):
+    network = old.theano_file("nips_cpu.pkl.gz")
+    assert evaluate(network, "--rom=breakout", "--test-frame-cap=40") == 0
     output = capsys.readouterr()
     result = json.loads(output.out)
     assert (result["environment"], result["training_steps"]) == ("breakout", None)

@@ -38,15 +38,15 @@ def assert_computes(root, batch, expected):
 
 
 @pytest.mark.parametrize("name", ["linear", "nips_cpu", "just_ram"])
-def test_real_files_give_their_recorded_q_values(name):
-    network = glueq.load_network(old.real_file(f"{name}.pkl.gz"))
-    with np.load(old.real_file(f"{name}.npz")) as recorded:
+def test_theanos_files_give_their_recorded_q_values(name):
+    network = glueq.load_network(old.theano_file(f"{name}.pkl.gz"))
+    with np.load(old.theano_file(f"{name}.npz")) as recorded:
         q_values = network.q_values(recorded["inputs"])
         np.testing.assert_allclose(q_values, recorded["q_values"], rtol=0, atol=1e-4)
 
 
-def test_a_real_file_opens_unzipped_and_gives_its_settings():
-    Path("plain.pkl").write_bytes(gzip.decompress(old.real_file("linear.pkl.gz").read_bytes()))
+def test_theanos_file_opens_unzipped_and_gives_its_settings():
+    Path("plain.pkl").write_bytes(gzip.decompress(old.theano_file("linear.pkl.gz").read_bytes()))
     network = read_network("plain.pkl")
     assert (network.task, network.step, network.test_epsilon) == (None, None, 0.05)
     expected = {"preset": "nature", "network_type": "linear", "discount": 0.99, "batch_size": 2}
