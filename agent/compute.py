@@ -269,6 +269,9 @@ def choose_compute(
     left_to_torch = multiplications - (0 if kernels == native.TORCH else covered_multiplications)
     torch_is_idle = left_to_torch < min(multiplications, LARGE_NETWORK_MULTIPLICATIONS)
 
+    # Queueing changes a run, so one that has waited for its updates on a GPU goes on doing so.
+    has_waited = was_on_gpu and earlier.get("updates") == "direct"
+    updates = "queued" if on_gpu and not has_waited else "direct"
     compute = Compute(
         device,
         precision,
@@ -276,7 +279,7 @@ def choose_compute(
         settings.cudnn_deterministic,
         kernels,
         torch_threads=1 if torch_is_idle else threads,
-        queues_updates=settings.updates == "queued" or (settings.updates == "auto" and on_gpu),
+        queues_updates=(updates if settings.updates == "auto" else settings.updates) == "queued",
         cuda_graphs=settings.cuda_graphs and on_gpu,
         learners=learners,
     )

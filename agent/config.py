@@ -21,6 +21,7 @@ PARTS = {
     "loss": "loss_arg",
     "auxiliary_loss": "auxiliary_arg",
     "augmentation": "augmentation_arg",
+    "addon": "addon_arg",
     "update_rule": "optimizer_arg",
 }
 """Each setting that can name a part of the user's own, and the one that holds its arguments."""
@@ -60,6 +61,30 @@ class OwnEncoder(Settings, frozen=True):
         str, about("the import path of your torch.nn.Module from observations to features")
     ] = ""
     encoder_arg: Annotated[list[str], about("KEY=VALUE for --encoder; repeatable")] = []
+
+
+class OwnAuxiliaryLoss(Settings, frozen=True):
+    """The user's module, whose loss is added to the agent's."""
+
+    topic = "part"
+    switches = {"auxiliary_loss": bool}
+
+    auxiliary_loss: Annotated[
+        str, about("the import path of your torch.nn.Module whose loss is added")
+    ] = ""
+    auxiliary_arg: Annotated[list[str], about("KEY=VALUE for --auxiliary-loss; repeatable")] = []
+
+
+class OwnAddon(Settings, frozen=True):
+    """The user's module, whose methods add an idea to the agent."""
+
+    topic = "part"
+    switches = {"addon": bool}
+
+    addon: Annotated[
+        str, about("the import path of your torch.nn.Module that adds an idea to the agent")
+    ] = ""
+    addon_arg: Annotated[list[str], about("KEY=VALUE for --addon; repeatable")] = []
 
 
 class NetworkSettings(Settings, frozen=True):

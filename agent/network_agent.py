@@ -1,30 +1,32 @@
 """The skeleton of every agent that trains a network: Q-learning, SARSA, PPO and DDPG."""
 
 import abc
-import contextlib
 import math
 from collections.abc import Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 import numpy as np
 
 from glueq.agent import registry
+from glueq.agent.addon_steps import AddonSteps
+from glueq.agent.backends.frame_mirror import mirror_frames
 from glueq.agent.backends.native.coverage import covered_multiplications
 from glueq.agent.base import BuiltInAgent, Progress
 from glueq.agent.compute import Compute, choose_compute, keeping_floats
 from glueq.agent.config import ComputeSettings, NetworkAgentSettings
 from glueq.agent.deploy.stored import open_player
+from glueq.agent.learner import BaseLearner, Learner
 from glueq.agent.networks import compatibility, layouts
 from glueq.agent.networks.preprocessing import Preprocessor
-from glueq.agent.parts import UserParts, seeded_torch
+from glueq.agent.parts import UserParts
 from glueq.agent.player import NetworkPlayer, Player
+from glueq.agent.replay.buffer import ReplayBuffer
 from glueq.agent.scales.normalization import InputStatistics, ReturnScale
 from glueq.agent.scales.recent import RecentReturns
 from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
-from glueq.common.errors import DivergedError
+from glueq.agent.trainer import Trainer
 from glueq.common.notices import collected_notices
-from glueq.common.seeding import generator
 from glueq.glue.messages import (
     END,
     START,
@@ -32,6 +34,7 @@ from glueq.glue.messages import (
     AgentCalls,
     AgentReport,
     AgentSetup,
+    Restored,
     Snapshot,
     State,
 )
@@ -44,16 +47,19 @@ LEAST_STATISTICS_STEPS = 1000
 """An image's statistics are gathered until learning begins, but for no fewer steps than this."""
 
 Section = TypeVar("Section", bound=NetworkAgentSettings)
+OwnLearner = TypeVar("OwnLearner", bound=BaseLearner)
 
 
-class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
+class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section, OwnLearner]):
     """It replies first and learns afterwards, while the environment steps.
 
     `sources` has the user's parts by setting, as import paths or objects. Without `owns_torch`,
     torch's process-wide switches are left to the caller.
     """
 
-    evaluator: NetworkPlayer  # `build` makes it
+    # `build` makes these.
+    evaluator: NetworkPlayer
+    trainer: Trainer
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -76,8 +82,12 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
         """Return a network of that architecture, with any module of the user's added to it."""
 
     @abc.abstractmethod
+    def make_learner(self, compute: Compute) -> OwnLearner:
+        """Return the learner, with the weights of `self.first`. Every rank makes one."""
+
+    @abc.abstractmethod
     def build(self, compute: Compute) -> None:
-        """Make the agent's own parts, with the weights of `self.first`."""
+        """Make the agent's other parts."""
 
     @abc.abstractmethod
     def explore(self, calls: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
@@ -91,19 +101,9 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
     def weights(self) -> dict[str, np.ndarray]:
         """Those for a network file. Raises if any is not finite."""
 
-    @abc.abstractmethod
-    def set_input_statistics(self, statistics: Mapping[str, np.ndarray]) -> None: ...
-
     def hold_out_q(self) -> float | None:
         """The mean over the hold-out states of the best action's value, if the agent has any."""
         return None
-
-    def hardware(self) -> ComputeSettings:
-        """Return the hardware's settings. An agent that cannot queue its updates waits for each."""
-        settings = ComputeSettings.take_from(self.setup.settings)
-        if registry.AGENTS[self.name].queues_updates:
-            return settings
-        return msgspec.structs.replace(settings, updates="direct")
 
     def _architecture(self) -> Architecture:
         """Return the checkpoint's architecture, or plan that of a new run."""
@@ -119,9 +119,12 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
             self.stored = compatibility.starting_network(setup)
             self._plain = self.stored.architecture if self.stored else self._architecture()
             self.first = self.stored or self.untrained_file(self._plain)
-            architecture = self.first.architecture
+            architecture, hardware = (
+                self.first.architecture,
+                ComputeSettings.take_from(setup.settings),
+            )
             compute = choose_compute(
-                keeping_floats(self.hardware(), architecture, setup.earlier_facts),
+                keeping_floats(hardware, architecture, setup.earlier_facts),
                 architecture.multiplications(),
                 setup.earlier_facts,
                 covered_multiplications(architecture),
@@ -133,12 +136,37 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
             self.preprocess = Preprocessor(setup.task.observations, architecture)
             self._make_statistics()
             self.ranks, self._held_player, self.training_envs = None, None, setup.training_copies
+            self.learner = learner = self.make_learner(compute)
+            addon = learner.hooks.addon
+            self.addon_steps = AddonSteps(addon, learner.network, setup.seed) if addon else None
             self.build(compute)
-            if self.ranks:
-                self.resources.callback(self.ranks.close)
         self._is_built = True
         facts = compute.facts() | {"network": layouts.summarise(architecture)}
         return AgentReport(facts, notices, holds_networks=True)
+
+    def open_replica(self, setup: AgentSetup, first: NetworkFile, compute: Compute) -> OwnLearner:
+        """In another rank's process, stand in for `init` just far enough to make the learner."""
+        self.setup, self.config = setup, self.configure(setup)
+        self.parts = UserParts.load(self.sources, self.config, "learner")
+        self.first, self.stored = first, None if setup.network is None else first
+        return self.make_learner(compute)
+
+    def make_trainer(self, replay: ReplayBuffer | None = None, mirrors: bool = True) -> Trainer:
+        """Return what runs the learner on every rank. `replay` is where batches come from."""
+        compute, learner, mirror = self.compute, cast(Learner, self.learner), None
+        if compute.learners > 1:
+            from glueq.agent.backends.distributed.lead import start_ranks
+
+            arguments = self.name, self.setup, self.first, self.learner, self.sources
+            learner = self.ranks = start_ranks(*arguments)
+            self.resources.callback(self.ranks.close)
+        elif replay and mirrors and compute.queues_updates:
+            mirror = mirror_frames(replay.frame_buffer, self.first.architecture, compute.device)
+        if replay is None:
+            return Trainer(learner)
+        if self.addon_steps and self.learner.hooks.has("sample"):
+            replay.choose = self.addon_steps.sample
+        return Trainer(learner, replay.update_priorities, mirror)
 
     def step(self, batch: AgentCalls) -> Actions:
         if self.ranks:
@@ -195,22 +223,40 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
             wrapper_state=None,  # the experiment adds the current one
         )
 
+    def metrics(self) -> dict[str, float]:
+        self.trainer.synchronize()
+        return self.learner.totals | self.progress.metrics() | {"updates": self.learner.updates}
+
+    def restore(self, state: State) -> Restored:
+        if self.ranks:
+            self.ranks.send_state_again()
+        return super().restore(state)
+
     def save(self) -> Snapshot:
+        self.trainer.synchronize()
+        if self.ranks:  # as a resume from here would, in case their rounding has differed
+            self.ranks.send_state_again()
         return Snapshot(super().save().state, architecture=msgspec.to_builtins(self._plain))
 
     def stateful_parts(self) -> dict[str, Stateful]:
         parts: dict[str, Stateful] = {
+            "learner": self.learner,
             "progress": self.progress,
             "input_statistics": self._input_statistics,
             "return_scale": self._return_scale,
             "evaluator": self._evaluating_player,
         }
-        return parts | ({"recent_returns": self._recent_returns} if self._recent_returns else {})
+        optional: dict[str, Stateful | None] = {
+            "recent_returns": self._recent_returns,
+            "addon_steps": self.addon_steps,
+        }
+        return parts | {name: part for name, part in optional.items() if part}
 
     def count_step(self, calls: AgentCalls) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Count a vector step. Returns its starts, the rewards to learn from, and its terminals."""
         rewards, starts, terminal = calls.rewards, calls.calls == START, calls.calls == END
         self.progress.steps += int(np.count_nonzero(calls.calls))
+        self.learner.step = self.progress.step
         if self.config.death_ends_episode:
             terminal |= calls.life_lost
         if self.config.rewards == "clip":
@@ -221,7 +267,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
         """Update the statistics by which the networks normalise their inputs."""
         gathers = self.progress.gathers_statistics
         if statistics := self._input_statistics.observe(frames, is_learning, gathers):
-            self.set_input_statistics(statistics)
+            self.learner.set_input_statistics(statistics)
 
     def observe_rewards(self, calls: AgentCalls) -> None:
         """Update the scale of `--rewards scale`, and the limit on its rewards."""
@@ -254,16 +300,3 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section]):
         self._recent_returns = RecentReturns(num_envs) if config.recover_scales else None
         if config.recover_scales:
             self._input_statistics.watch(num_envs, self.stored.weights if self.stored else None)
-
-    def seeded_for_users_code(self) -> contextlib.AbstractContextManager[None]:
-        """Torch's generator as the seed and the step count fix it."""
-        if not self.parts:
-            return contextlib.nullcontext()
-        seed = generator(self.setup.seed, "users' code", self.progress.steps).integers(2**62)
-        return seeded_torch(int(seed), self.compute.device)
-
-    def diverged(self, subject: str) -> DivergedError:
-        return DivergedError(
-            f"{subject} no longer finite at step {self.progress.step:,}; lower --learning-rate, "
-            "or use --rewards scale"
-        )

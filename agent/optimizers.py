@@ -10,7 +10,7 @@ from torch import Tensor
 
 from glueq.agent.compute import Compute
 from glueq.agent.config import Adam, OptimizerSettings, RmsProp
-from glueq.agent.parts import Part, seeded_torch
+from glueq.agent.parts import Part
 from glueq.agent.trees import tree_map
 from glueq.common.errors import BadInputError
 from glueq.glue.messages import State
@@ -40,7 +40,7 @@ class Optimizer:
         part: Part | None = None,
         penalties: Sequence[tuple[float, float]] = (),
     ) -> None:
-        self._parameters, self._settings = parameters, settings
+        self.parameters, self._settings = parameters, settings
         self._penalties = penalties if any(map(any, penalties)) else ()
         self._rule: _BuiltInRule | _TorchRule = (
             _TorchRule(parameters, settings, part)
@@ -50,12 +50,19 @@ class Optimizer:
         self.get_state, self.set_state = self._rule.get_state, self._rule.set_state
         self.reset = self._rule.reset
 
-    def step(self, gradients: list[Tensor], learning_rate: float | Tensor, seed: int = 0) -> None:
+    def gradients_of(self, loss: Tensor) -> list[Tensor]:
+        """Return one for each parameter, laid out in memory as it is."""
+        for parameter in self.parameters:
+            parameter.grad = None
+        loss.backward(inputs=self.parameters)  # unlike autograd.grad, it keeps those layouts
+        return [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+
+    def step(self, gradients: list[Tensor], learning_rate: float | Tensor) -> None:
         """It overwrites the gradients, each of which must be laid out as its parameter is."""
         if self._penalties:
-            add_penalties(gradients, self._parameters, self._penalties)
+            add_penalties(gradients, self.parameters, self._penalties)
         clip(gradients, self._settings.clip_gradient_norm, self._settings.clip_gradient_value)
-        self._rule.apply(gradients, learning_rate, seed)
+        self._rule.apply(gradients, learning_rate)
 
 
 @torch.no_grad()
@@ -76,8 +83,13 @@ def clip(gradients: list[Tensor], norm: float = 0.0, value: float = 0.0) -> None
         torch._foreach_clamp_min_(gradients, -value)
         torch._foreach_clamp_max_(gradients, value)
     if norm:
-        total = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        torch._foreach_mul_(gradients, (norm / total).clamp(max=1))
+        torch._foreach_mul_(gradients, (norm / total_norm(gradients)).clamp(max=1))
+
+
+def total_norm(tensors: Sequence[Tensor]) -> Tensor:
+    """Return the Euclidean norm of all their elements together."""
+    norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(tensors))))
+    return norm
 
 
 @torch.no_grad()
@@ -107,7 +119,7 @@ class _BuiltInRule:
         # Each one's axes in the order of memory: convolutions' weights are stored channels last.
         self._axes = [sorted(range(p.ndim), key=p.stride, reverse=True) for p in parameters]
 
-    def apply(self, gradients: list[Tensor], learning_rate: float | Tensor, seed: int) -> None:
+    def apply(self, gradients: list[Tensor], learning_rate: float | Tensor) -> None:
         self._count += 1
         if self._settings.weight_decay and not self._fused_decay:
             decay_weights(self._parameters, learning_rate * self._settings.weight_decay)
@@ -208,15 +220,14 @@ class _TorchRule:
             raise BadInputError(f"{part} gave {self._optimizer!r:.60}, not a torch optimizer")
         self._first_state = self.get_state()
 
-    def apply(self, gradients: list[Tensor], learning_rate: float | Tensor, seed: int) -> None:
+    def apply(self, gradients: list[Tensor], learning_rate: float | Tensor) -> None:
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
             parameter.grad = gradient
         for group in self._optimizer.param_groups:
             group["lr"] = float(learning_rate)
         if self._decay:
             decay_weights(self._parameters, float(learning_rate) * self._decay)
-        with seeded_torch(seed, gradients[0].device):
-            self._part.call(self._optimizer.step)
+        self._part.call(self._optimizer.step)
 
     def reset(self) -> None:
         self.set_state(self._first_state)

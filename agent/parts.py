@@ -4,9 +4,11 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -76,6 +78,7 @@ class UserParts:
     loss: Part | None = None
     auxiliary_loss: Part | None = None
     augmentation: Part | None = None
+    addon: Part | None = None
     update_rule: Part | None = None
 
     @classmethod
@@ -106,9 +109,13 @@ NO_PARTS = UserParts()
 
 @contextlib.contextmanager
 def seeded_torch(seed: int, device: torch.device) -> Iterator[None]:
-    """Users' code may draw from torch's generator. It is seeded, and afterwards put back."""
+    """Users' code may draw from the global generators. They are seeded, and then put back."""
     on_gpu = device.type == "cuda"
-    with torch.random.fork_rng([device] if on_gpu else []):
+    with torch.random.fork_rng([device] if on_gpu else []), contextlib.ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state(legacy=False))
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
         torch.default_generator.manual_seed(seed)
         if on_gpu:
             torch.cuda.default_generators[device.index or 0].manual_seed(seed)

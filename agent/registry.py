@@ -48,7 +48,6 @@ class AgentEntry:
     settings: type[AgentSettings] = AgentSettings  # its section of a run's configuration
     help_heading: str = ""  # if its section's topic is the agent's own name
     unmet_need: Callable[[Task], str] = lambda task: ""  # what it needs of the spaces, and lacks
-    queues_updates: bool = False
     shares_batches: bool = False  # among several learners
 
     # Its sizes. The last three take that architecture and its settings.
@@ -129,7 +128,6 @@ AGENTS = {
         return_estimates="dqn.policy:ReturnEstimates",
         why_not_returns=dqn.why_not_returns,
         valuation=dqn.DqnSettings,
-        queues_updates=True,
         shares_batches=True,
     ),
     "sarsa": AgentEntry(
@@ -170,6 +168,7 @@ AGENTS = {
         open_player="ddpg.policy:open_player",
         settings_of_file=lambda stored: {"twin_critics": stored.critics > 1},
         shape_settings=("twin_critics",),
+        shares_batches=True,
     ),
     "tabular": AgentEntry(
         "tabular.agent:TabularAgent",

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+import torch
+
 _Tree = TypeVar("_Tree")
 _BRANCHING = dict, list, tuple
 
@@ -29,6 +32,19 @@ def tree_leaves(tree: Any) -> list[Any]:
         if part is not None:
             leaves += tree_leaves(part)
     return leaves
+
+
+def to_tensors(tree: Any, device: torch.device) -> Any:
+    """Its arrays as tensors on the device. Numbers stay numbers."""
+    return tree_map(
+        lambda leaf: torch.from_numpy(leaf).to(device) if isinstance(leaf, np.ndarray) else leaf,
+        tree,
+    )
+
+
+def take_rows(tree: _Tree, rows: np.ndarray) -> _Tree:
+    """Copies of those rows of every array."""
+    return tree_map(lambda leaf: leaf[rows], tree)
 
 
 def slice_rows(tree: _Tree, start: int, stop: int) -> _Tree:

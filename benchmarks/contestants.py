@@ -112,9 +112,8 @@ def bare_updates(clock: Clock, screens: Any, **hardware: Any) -> None:
     random, ones = np.random.default_rng(0), np.ones(32, np.float32)
     batches = []
     for _ in range(8):
-        now, later = (
-            {"": screens[random.integers(990, size=32) + np.arange(4)[:, None]]} for _ in "ab"
-        )
+        starts = random.integers(990, size=(2, 32))
+        now, later = ([screens[each + np.arange(4)[:, None]].swapaxes(0, 1)] for each in starts)
         batches.append(transitions(now, random.integers(6, size=32), ones, ones / 2, later))
     compute, steps = network.compute, settings["update_frequency"]
     kernels = compute.native_kernels() if compute.is_native else None
@@ -185,8 +184,8 @@ def _random_play(rom: str) -> Iterator[Any]:
 def _learner(hardware: dict[str, Any]) -> tuple[Any, ...]:
     """A function that does one update, the type of its argument, the settings and the network."""
     from glueq.agent.backends import eager
+    from glueq.agent.batch import Batch
     from glueq.agent.dqn.agent import QAgent
-    from glueq.agent.replay.frame_buffer import Transitions
     from glueq.config.resolve import preset_values
     from glueq.glue.messages import AgentSetup, Task
     from glueq.glue.spaces import FRAME_SPACE, Discrete
@@ -195,4 +194,4 @@ def _learner(hardware: dict[str, Any]) -> tuple[Any, ...]:
     agent = QAgent(owns_torch=False)
     agent.init(AgentSetup(settings, 0, Task("atari", "", FRAME_SPACE, Discrete(6)), 1))
     update = functools.partial(eager.train, agent.learner)
-    return update, Transitions, settings, agent.learner.network
+    return update, Batch, settings, agent.learner.network

@@ -16,7 +16,7 @@ from glueq.experiment.wrappers import SharedWrappers
 from glueq.glue.counters import Episode
 from glueq.glue.machine import VectorStep
 from glueq.glue.messages import ACTION_MASK, PAID, State
-from glueq.glue.roles import BatchAgent
+from glueq.glue.roles import LATEST, TOTAL, BatchAgent
 from glueq.glue.spaces import Discrete, NumberedActions, Space
 from glueq.storage.files import write_atomically
 from glueq.storage.logs import (
@@ -32,12 +32,10 @@ from glueq.storage.logs import (
 from glueq.storage.network_file import BEST_NAME, NetworkFile
 from glueq.storage.run_folder import RunStore
 
-TOTAL = "total:"
-"""Begins the name of a sum over the agent's `updates`. Its mean over each episode is logged."""
-
 _LOGGED_ELSEWHERE = {"step", "updates", "loss_total", "epsilon", "mean_q", "replay_bytes"}
 _MAX_NAMES = 256  # of the agent's, and again of the callbacks'
 _MAX_NAME_CHARACTERS = 128
+_LAST_LOGGED = -1  # beside the env_ids, the key of the metrics at any episode's latest end
 
 _RECENT_EPISODES = 20
 _MAX_INFO_NAMES = 256
@@ -161,8 +159,15 @@ class MetricLog:
         names = sorted(metrics.keys() - _LOGGED_ELSEWHERE)[:_MAX_NAMES]
         if not names:
             return
-        mark, rows = {name: metrics.get(name, 0.0) for name in ("updates", *names)}, []
-        for episode in episodes:
+        mark = {name: metrics.get(name, 0.0) for name in ("updates", *names)}
+        logged, self._marks[_LAST_LOGGED] = self._marks.get(_LAST_LOGGED, {}), mark
+        rows = [
+            MetricRow(step, name.removeprefix(LATEST), float(mark[name]))
+            for name in names
+            if name.startswith(LATEST) and mark[name] != logged.get(name)
+        ]
+        names = [name for name in names if not name.startswith(LATEST)]
+        for episode in episodes if names else ():
             before, self._marks[episode.env_id] = self._marks.get(episode.env_id, {}), mark
             updates = mark["updates"] - before.get("updates", 0.0)
             for name in names:

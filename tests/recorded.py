@@ -25,6 +25,9 @@ def train(**settings):
     return glueq.train(transport="in-process", quiet=True, **settings)
 
 
+DIAGNOSTICS = "gradient_norm", "td_error", "weight_norm", "dormant_units"
+
+
 def read_weights(path):
     return pickle.loads(Path(path).read_bytes())["weights"]
 
@@ -79,12 +82,14 @@ def record_run(run):
 
 
 def assert_run(run, record, exact, most_bonus=0.0):
-    """Logs may have gained columns since the record was made.
+    """Logs may have gained columns since the record was made, and the diagnostics.
 
     The releases' `mean_q` still had Munchausen's bonus, which lowered it by up to `most_bonus`.
     """
     assert {path.name for path in Path(run).glob("network_*.pkl")} == record["networks"].keys()
     logs = read_logs(run)
+    metrics = logs.get("metrics.csv", [])
+    metrics[:] = [row for row in metrics if row["name"] not in DIAGNOSTICS]
     for name, rows in record["logs"].items():
         assert len(logs[name]) == len(rows), name
         for row, recorded in zip(logs[name], rows, strict=True):

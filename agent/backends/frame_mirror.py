@@ -10,8 +10,10 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from glueq.agent import resources
+from glueq.agent.replay.frame_buffer import FrameBuffer
 from glueq.agent.replay.memory import free_bytes_needed
 from glueq.agent.replay.storage import Field
+from glueq.common.notices import logger
 from glueq.storage.architecture import Architecture
 
 
@@ -52,6 +54,18 @@ class FrameMirror:
         pinned = torch.empty(array.shape, dtype=_torch_dtype(array.dtype), pin_memory=is_on_gpu)
         pinned.numpy()[:] = array
         return pinned.to(self._device, non_blocking=True)
+
+
+def mirror_frames(
+    frame_buffer: FrameBuffer, architecture: Architecture, device: torch.device
+) -> FrameMirror | None:
+    """Keep a copy of the buffer's frames on the device from now on, if they fit."""
+    mirror = mirror_if_it_fits(architecture, frame_buffer.frame_fields, frame_buffer.slots, device)
+    if mirror is None:
+        logger.warning("the replay buffer is too large for the device, so it feeds it batches")
+    else:
+        frame_buffer.mirror = mirror.write
+    return mirror
 
 
 def mirror_if_it_fits(

@@ -1,6 +1,6 @@
 """Keeping a GPU busy: inputs reach fixed tensors in one copy, and only acting waits for it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,15 @@ from torch import Tensor
 
 from glueq.agent.backends.cuda_graph import CudaGraph
 from glueq.agent.backends.frame_mirror import FrameMirror
-from glueq.agent.dqn.batch import to_batch
-from glueq.agent.dqn.learner import QLearner
+from glueq.agent.batch import Batch
+from glueq.agent.learner import Learner
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks, to_arrays
-from glueq.agent.replay.frame_buffer import Transitions
-from glueq.agent.trees import slice_rows, tree_leaves, tree_map
+from glueq.agent.trees import tree_leaves, tree_map
 
 _ALIGNMENT_BYTES = 256
 _UPDATE_BRANCHES = 8  # on an H100, 6 are slower and 12 no faster
+_MOST_FORMS = 6  # two sizes of batch, with and without the diagnostics, and some to spare
 
 
 class Staging:
@@ -45,72 +45,81 @@ class Staging:
         self._on_device.copy_(self._host_rows[row], non_blocking=True)
 
 
+class StagedUpdate:
+    """A learner's update for one form of its arguments, which it reads from fixed tensors."""
+
+    def __init__(
+        self, learner: Learner, mirror: FrameMirror | None, arguments: Any, rows: int
+    ) -> None:
+        self._learner, self._mirror, compute = learner, mirror, learner.compute
+        example = {
+            str(index): leaf if isinstance(leaf, np.ndarray) else np.array(leaf, np.float32)
+            for index, leaf in enumerate(tree_leaves(arguments))
+        }
+        self._staging = Staging(example, rows, compute.device)
+        tensors = iter(self._staging.tensors.values())
+        self._batch, self._inputs = tree_map(lambda leaf: next(tensors), arguments)
+        self.metric_names: list[str] = []  # in the latest result
+        self._run: Callable[[], Tensor] = self._update
+        if compute.cuda_graphs and learner.can_be_captured:
+            self._run = CudaGraph(self._update, "the update", compute.device, _UPDATE_BRANCHES)
+
+    def __call__(self, leaves: Sequence[Any], row: int) -> Tensor:
+        """Return the loss, the metrics and the priorities, end to end."""
+        for staged, value in zip(self._staging.arrays.values(), leaves, strict=True):
+            staged[row] = value
+        self._staging.upload(row)
+        return self._run().clone()
+
+    def _update(self) -> Tensor:
+        batch = self._batch
+        if mirror := self._mirror:
+            batch = batch.map_states(lambda slots, batch_axes: mirror.gather(slots[0]))
+        result = self._learner.update(batch, self._inputs)
+        self.metric_names = list(result.metrics)
+        return torch.cat([torch.stack([result.loss, *result.metrics.values()]), result.priorities])
+
+
 class QueuedBackend:
-    """Updates are queued on the device, as a CUDA graph where they can be, and read back later.
+    """Updates are queued on the device, as CUDA graphs where they can be, and read back later.
 
     Each `submit` must be followed by a `collect` before the next.
     """
 
     most_updates = 32
 
-    def __init__(self, learner: QLearner, mirror: FrameMirror | None) -> None:
+    def __init__(self, learner: Learner, mirror: FrameMirror | None) -> None:
         self._learner, self._mirror = learner, mirror
-        self._form: Any = None  # of the staged arguments; a mask can turn up late, and n can change
-        self._results: list[Tensor] = []
-        self._metric_names: list[list[str]] = []
+        self._by_form: dict[object, StagedUpdate] = {}  # the one that was used last comes last
+        self._results: list[tuple[Tensor, list[str]]] = []
+        self._retired: list[StagedUpdate] = []  # which the device may still be running
 
-    def submit(self, transitions: Transitions, updates: int) -> None:
-        """`transitions` holds the batches of this many updates, end to end."""
-        batches = to_batch(transitions, self._learner.network.architecture)
-        samples = len(transitions.actions) // updates
-        for row in range(updates):
-            batch = slice_rows(batches, row * samples, (row + 1) * samples)
-            *arguments, self._seed = self._learner.begin_update(batch)
-            if row == 0 and (form := tree_map(np.size, arguments)) != self._form:
-                self._form = form
-                self._build(arguments)
-            for staged, value in zip(
-                self._staging.arrays.values(), tree_leaves(arguments), strict=True
-            ):
-                staged[row] = value
-            self._staging.upload(row)
-            self._results.append(self._run().clone())
-            self._metric_names.append(self._latest_metric_names)
+    def submit(self, batches: Sequence[Batch[np.ndarray]]) -> None:
+        for row, drawn in enumerate(batches):
+            batch, inputs, seed = self._learner.prepare(drawn)
+            leaves = tree_leaves((batch, inputs))
+            shapes = tuple(getattr(each, "shape", ()) for each in leaves)
+            form = shapes, tuple(each is None for each in (*batch, *inputs))
+            if (update := self._by_form.pop(form, None)) is None:
+                arguments = batch, inputs
+                update = StagedUpdate(self._learner, self._mirror, arguments, self.most_updates)
+            self._by_form[form] = update
+            if len(self._by_form) > _MOST_FORMS:
+                self._retired.append(self._by_form.pop(next(iter(self._by_form))))
+            with self._learner.seeded(seed):
+                self._results.append((update(leaves, row), update.metric_names))
 
     def collect(self) -> np.ndarray:
         """Wait for the queued updates. Returns their priorities, end to end."""
-        first_update, priorities = self._learner.updates - len(self._results), []
-        sizes = [len(each) for each in self._results]
-        rows = np.split(torch.cat(self._results).cpu().numpy(), np.cumsum(sizes)[:-1])
-        for index, (row, names) in enumerate(zip(rows, self._metric_names, strict=True)):
-            loss, *metrics = row[: 1 + len(names)].tolist()
-            priorities.append(row[1 + len(names) :])
-            named = dict(zip(names, metrics, strict=True))
-            self._learner.record(loss, named, priorities[-1], first_update + index)
-        self._results, self._metric_names = [], []
+        results, names = zip(*self._results, strict=True)
+        ends = np.cumsum([len(each) for each in results])
+        rows, priorities = np.split(torch.cat(results).cpu().numpy(), ends[:-1]), []
+        self._results, self._retired = [], []
+        for row, own_names in zip(rows, names, strict=True):
+            loss, *metrics = row[: 1 + len(own_names)].tolist()
+            priorities.append(row[1 + len(own_names) :])
+            self._learner.record(loss, dict(zip(own_names, metrics, strict=True)), priorities[-1])
         return np.concatenate(priorities)
-
-    def _build(self, arguments: list[Any]) -> None:
-        compute = self._learner.network.compute
-        example = {
-            str(index): leaf if isinstance(leaf, np.ndarray) else np.array(leaf, np.float32)
-            for index, leaf in enumerate(tree_leaves(arguments))
-        }
-        self._staging = Staging(example, self.most_updates, compute.device)
-        tensors = iter(self._staging.tensors.values())
-        self._batch, self._inputs = tree_map(lambda leaf: next(tensors), self._form)
-        self._run: Callable[[], Tensor] = self._update
-        if compute.cuda_graphs and self._learner.can_be_captured:
-            self._run = CudaGraph(self._update, "the update", compute.device, _UPDATE_BRANCHES)
-
-    def _update(self) -> Tensor:
-        batch = self._batch
-        if mirror := self._mirror:
-            batch = batch.map_states(lambda slots, batch_axes: mirror.gather(slots[0]))
-        result = self._learner.update(batch, self._inputs, self._seed)
-        self._latest_metric_names = list(result.metrics)
-        numbers = torch.stack([result.loss, *result.metrics.values()])
-        return torch.cat([numbers, result.priorities])
 
 
 class StagedActing:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from glueq.agent.actor_critic_agent import ActorCriticAgent
+from glueq.agent.batch import Batch
 from glueq.agent.compute import Compute
 from glueq.agent.ddpg.config import DDPG, DdpgSettings
 from glueq.agent.ddpg.learner import DdpgLearner
@@ -14,7 +15,7 @@ from glueq.agent.ddpg.policy import DeterministicPolicy
 from glueq.agent.network_agent import LEAST_STATISTICS_STEPS
 from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
 from glueq.agent.player import NetworkPlayer
-from glueq.agent.replay.buffer import ReplayBuffer, sample_for_user
+from glueq.agent.replay.buffer import ReplayBuffer, Wanted, sample_for_user
 from glueq.agent.replay.config import Horizon
 from glueq.agent.replay.frame_buffer import Records
 from glueq.glue.messages import (
@@ -66,7 +67,7 @@ class ActionNoise:
         self._latest[:] = state["latest"]
 
 
-class DdpgAgent(ActorCriticAgent[DdpgSettings]):
+class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
     """Deep deterministic policy gradients (Lillicrap et al. 2016)."""
 
     name = DDPG
@@ -77,6 +78,13 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings]):
     def untrained_file(self, plain: Architecture) -> NetworkFile:
         settings, critics = self.config.network, 1 + self.config.twin_critics
         return untrained_file(DDPG, self.setup, plain, settings, critics, self.parts.encoder)
+
+    def make_learner(self, compute: Compute) -> DdpgLearner:
+        networks, targets = (ActorCritic(self.first, compute, self.parts.encoder) for _ in range(2))
+        setup = self.setup
+        return DdpgLearner(
+            networks, targets, self.config, setup.seed, self.parts, setup.training_copies
+        )
 
     def build(self, compute: Compute) -> None:
         setup, config = self.setup, self.config
@@ -90,14 +98,13 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings]):
             continuous_actions=True,
         )
         super().build(compute)
-        self._targets = targets = ActorCritic(self.first, compute, self.parts.encoder)
-        self._learner = DdpgLearner(self.networks, targets, config, setup.seed, self.parts)
         self._noise = ActionNoise(config.action_noise, num_envs, self.layout.continuous)
         self._policy = DeterministicPolicy(self.networks.actor, self.networks.critics, self.layout)
         greedy = DeterministicPolicy(
             self.networks.actor.in_fp32(), self.networks.critics, self.layout
         )
         self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
+        self.trainer = self.make_trainer(self._replay)
 
     def explore(self, batch: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
         frames = self.preprocess(batch.observations)
@@ -112,37 +119,42 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings]):
             noise = self._noise.draw(batch.copies, batch.calls == START, generators, scale)
             actions = (self._policy.actions(stacks) + noise).clip(-1, 1)
         if not math.isfinite(actions.sum()):
-            raise self.diverged("the policy is")
-        columns = self._policy.to_columns(actions[batch.acting_rows()])
-        return Actions(columns, stop_reason=self._replay.reason_to_stop()), (batch, frames, actions)
+            raise self.learner.diverged("the policy became NaN or infinite")
+        rows, extras = batch.acting_rows(), cast(Columns, {})
+        if self.addon_steps:
+            own, step = actions[rows].astype(np.float32), self.progress.step
+            actions[rows], extras = self.addon_steps.step(batch, frames, None, own, step)
+        columns, reason = self._policy.to_columns(actions[rows]), self._replay.reason_to_stop()
+        return Actions(columns, stop_reason=reason), (batch, frames, actions, extras)
 
-    def learn(self, batch: AgentCalls, frames: Columns, actions: np.ndarray) -> None:
+    def learn(
+        self, batch: AgentCalls, frames: Columns, actions: np.ndarray, extras: Columns
+    ) -> None:
         progress, learning = self.progress, self.config.updates
         waiting_steps = self.config.replay.replay_start_size
         self.observe_inputs(frames, progress.steps >= max(waiting_steps, LEAST_STATISTICS_STEPS))
         starts, rewards, terminal = self.count_step(batch)
         self.observe_rewards(batch)
         self._replay.frame_buffer.reward_limit = self.reward_limit
-        self._replay.append(Records(batch.copies, starts, frames, rewards, terminal, actions))
+        self.trainer.synchronize()
+        self._replay.append(
+            Records(batch.copies, starts, frames, rewards, terminal, actions, extras=extras)
+        )
         due = (progress.steps - waiting_steps - progress.steps_learnt) // learning.update_frequency
         if due > 0:
             progress.steps_learnt += due * learning.update_frequency
-            with self.seeded_for_users_code():
-                for _ in range(due * learning.updates_per_training):
-                    self._update()
+            self.trainer.train(due * learning.updates_per_training, self._sample)
 
     def named_weights(self, name: str) -> Columns:
-        return self._targets.get_state() if name == "target" else super().named_weights(name)
+        if name == "target":
+            return self.learner.targets.get_state()
+        return super().named_weights(name)
 
     def hold_out_q(self) -> float | None:
         return self._replay.hold_out_q(self._policy.values)
 
     def metrics(self) -> dict[str, float]:
-        return self.progress.metrics() | {
-            "updates": self._learner.updates,
-            "loss_total": self._learner.loss_total,
-            "replay_bytes": self._replay.frame_buffer.size_bytes,
-        }
+        return super().metrics() | {"replay_bytes": self._replay.frame_buffer.size_bytes}
 
     def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
         history, observations = self._replay.frame_buffer, self.setup.task.observations
@@ -162,18 +174,15 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings]):
 
     def stateful_parts(self) -> dict[str, Stateful]:
         own: dict[str, Stateful] = {
-            "learner": self._learner,
             "replay": self._replay,
             "noise": self._noise,
         }
         return super().stateful_parts() | own
 
-    def _update(self) -> None:
-        step, updates = self.progress.step, self.config.updates
-        if draw := self._replay.draw(updates.batch_size, 1, step):
-            horizon = Horizon(round(updates.n_step(step)), self.config.discount(step))
-            batch = self._replay.transitions(draw, horizon, self.progress.reward_scale)
-            errors = self._learner.update(batch, self.learning_rates(step))
-            if errors is None:
-                raise self.diverged("the loss is")
-            self._replay.sampler.update_priorities(draw, errors)
+    def _sample(self, batches: int) -> list[Batch[np.ndarray]]:
+        step, updates, hooks = self.progress.step, self.config.updates, self.learner.hooks
+        horizon = Horizon(
+            round(updates.n_step(step)), self.config.discount(step), hooks.has("bonus")
+        )
+        wanted = Wanted(step, horizon, self.progress.reward_scale, hooks.future_steps)
+        return self._replay.sample(updates.batch_size, batches, wanted)

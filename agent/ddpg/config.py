@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from glueq.agent.config import NetworkAgentSettings, TargetTau
+from glueq.agent.config import NetworkAgentSettings, OwnAddon, OwnAuxiliaryLoss, TargetTau
 from glueq.agent.replay.config import ReplaySettings, UpdateSettings
 from glueq.common.errors import BadInputError
 from glueq.common.schedules import Schedule
@@ -32,6 +32,8 @@ class DdpgSettings(NetworkAgentSettings, frozen=True):
     target_noise: Annotated[
         float, about("σ of the noise on the targets' actions (TD3: 0.2)", ge=0, le=10)
     ] = 0.0
+    own_auxiliary_loss: OwnAuxiliaryLoss | None = None
+    own_addon: OwnAddon | None = None
 
     def __post_init__(self) -> None:
         if not self.target_tau:

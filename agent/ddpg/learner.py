@@ -1,45 +1,65 @@
 """DDPG's update, and TD3's three changes to it (Fujimoto et al. 2018)."""
 
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from glueq.agent.config import OptimizerSettings
+from glueq.agent.actor_critic_agent import ActorCriticLearner
+from glueq.agent.batch import Batch, StepInputs
 from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ddpg.policy import critic_values
-from glueq.agent.networks.actor_critic import ActorCritic, gradients_of
+from glueq.agent.learner import UpdateResult, detached
+from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.networks.network import Network, States
 from glueq.agent.optimizers import Optimizer
 from glueq.agent.parts import NO_PARTS, UserParts
-from glueq.agent.replay.frame_buffer import Transitions
-from glueq.common.seeding import generator, generator_state, set_generator_state
+from glueq.agent.views import Loss, NetworkView, Objective
 from glueq.glue.messages import State
 
 _MOST_TARGET_NOISE = 2.5  # in its own deviations: TD3 clips a σ of 0.2 at 0.5
+_TARGET_NOISE = "target actions"  # its name in a batch's `noise`
 
 
-class _Trained:
-    """Networks that one loss trains."""
+class ActorView(NetworkView):
+    """The actor, with its critics, as a loss sees them."""
 
-    def __init__(
-        self, networks: Sequence[Network], settings: OptimizerSettings, parts: UserParts
-    ) -> None:
-        self._parameters: list[Tensor] = [
-            p for n in networks for p in n.parameters() if p.requires_grad
-        ]
-        self.optimizer = Optimizer(
-            self._parameters, settings, networks[0].compute, parts.update_rule
-        )
+    def __init__(self, networks: ActorCritic, objective: Objective | None = None) -> None:
+        super().__init__(networks.actor, has_gradient=objective is not None)
+        self._critics, self.objective = networks.critics, objective
 
-    def descend(self, loss: Tensor, learning_rate: float) -> None:
-        self.optimizer.step(gradients_of(loss, self._parameters), learning_rate)
+    def __call__(self, states: States) -> Tensor:
+        """[B, elements]: the actions, from −1 to 1."""
+        return super().__call__(states).tanh()
+
+    def values(self, states: States, actions: Tensor, critics: int | None = None) -> list[Tensor]:
+        """[B] for each critic, or for the first few."""
+        with self._gradient_mode():
+            return critic_values(self._critics[:critics], states, actions)
 
 
-class DdpgLearner:
+def critics_loss(batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
+    """The squared errors against r + γ · the least Q⁻(s', μ⁻(s') + noise)."""
+    assert isinstance(online, ActorView) and isinstance(target, ActorView)
+    actions = target(batch.next_states)
+    if _TARGET_NOISE in batch.noise:
+        actions = (actions + batch.noise[_TARGET_NOISE]).clamp(-1, 1)
+    least = functools.reduce(torch.minimum, target.values(batch.next_states, actions))
+    targets = torch.addcmul(batch.rewards, batch.discounts, least)
+    errors = [each - targets for each in online.values(batch.states, batch.actions)]
+    return Loss(functools.reduce(torch.add, map(torch.square, errors)), errors[0])
+
+
+def actors_loss(batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
+    """Minus the first critic's value of the actor's actions."""
+    assert isinstance(online, ActorView)
+    (values,) = online.values(batch.states, online(batch.states), critics=1)
+    return Loss(-values, values)
+
+
+class DdpgLearner(ActorCriticLearner):
     """Trains the critics on each batch, and the actor on every `actor_delay`th."""
 
     def __init__(
@@ -49,68 +69,63 @@ class DdpgLearner:
         config: DdpgSettings,
         seed: int,
         parts: UserParts = NO_PARTS,
+        num_envs: int = 1,
     ) -> None:
-        self._networks, self._targets, self._config = networks, targets, config
-        self._actor = _Trained([networks.actor], config.optimizer, parts)
-        self._critics = _Trained(networks.critics, config.optimizer, parts)
-        self._random = generator(seed, "target noise")
-        self.updates, self.loss_total = 0, 0.0
+        super().__init__(networks, parts, num_envs, seed, "target noise")
+        self.targets, self._config = targets, config
+        self._actor, self._critics = map(self._optimizer_of, ([networks.actor], networks.critics))
 
-    def update(self, batch: Transitions, learning_rate: float) -> np.ndarray | None:
-        """The first critic's errors; or None, with nothing applied, if the loss is not finite."""
-        networks = self._networks
-        assert isinstance(batch.stacks, dict)
-        inputs, targets = networks.actor.inputs(batch.stacks), self.target_values(batch)
-        values = critic_values(networks.critics, inputs, self._tensor(batch.actions))
-        errors = [each - targets for each in values]
-        squares = functools.reduce(torch.add, map(torch.square, errors))
-        loss = (squares if batch.weights is None else squares * self._tensor(batch.weights)).mean()
-        if not math.isfinite(size := loss.item()):
-            return None
-        self._critics.descend(loss, learning_rate)
-        self.updates += 1
-        self.loss_total += math.sqrt(size)
-        if self.updates % self._config.actor_delay == 0:
-            self._improve_actor(inputs, learning_rate)
-        return errors[0].numpy(force=True)
+    def update(self, batch: Batch[Tensor], inputs: StepInputs) -> UpdateResult:
+        batch, metrics = self.hooks.with_bonus(batch, self.network)
+        online, target = ActorView(self.networks, critics_loss), ActorView(self.targets)
+        output = self.hooks.loss(batch, online, target)
+        loss = self.combine(output.losses, batch)
+        gradients = self.differentiate(loss, self._critics)
+        td_errors = online.builtin.priorities if online.builtin else None
+        metrics |= detached(output.metrics)
+        metrics |= self.diagnose(batch, inputs, self._critics, gradients, td_errors)
+        self._critics.step(gradients, inputs.learning_rate)
 
-    @torch.no_grad()
-    def target_values(self, batch: Transitions) -> Tensor:
-        """r + γ · the least Q⁻(s', μ⁻(s') + noise)."""
-        assert isinstance(batch.next_stacks, dict)
-        inputs = self._targets.actor.inputs(batch.next_stacks)
-        actions = self._targets.actor.forward(inputs).tanh()
-        if self._config.target_noise:
-            noise = self._random.standard_normal(tuple(actions.shape), np.float32)
-            noise = self._config.target_noise * noise.clip(-_MOST_TARGET_NOISE, _MOST_TARGET_NOISE)
-            actions = (actions + self._tensor(noise)).clamp(-1, 1)
-        least = functools.reduce(
-            torch.minimum, critic_values(self._targets.critics, inputs, actions)
-        )
-        return torch.addcmul(self._tensor(batch.returns), self._tensor(batch.discounts), least)
+        if inputs.target_tau is not None:
+            online = ActorView(self.networks, actors_loss)
+            own = self.hooks.loss(batch, online, target, "actor_loss")
+            own = self.hooks.with_auxiliary(own, batch, online, target)
+            gradients = self.differentiate(own.losses.mean(), self._actor)
+            self._actor.step(gradients, inputs.learning_rate)
+            self.targets.move_towards(self.networks, inputs.target_tau)
+            self.hooks.move_target(inputs.target_tau)
+            # A metric is logged as its mean over all updates, and the actor sits some out.
+            metrics |= {n: x * self._config.actor_delay for n, x in detached(own.metrics).items()}
+        return UpdateResult(loss.detach(), output.priorities.detach().float(), metrics)
+
+    def draw_inputs(self, batch: Batch[np.ndarray]) -> tuple[Batch[np.ndarray], StepInputs]:
+        config = self._config
+        if config.target_noise:
+            noise = self._random.standard_normal(batch.actions.shape, np.float32)
+            noise = config.target_noise * noise.clip(-_MOST_TARGET_NOISE, _MOST_TARGET_NOISE)
+            batch = batch._replace(noise={_TARGET_NOISE: noise})
+        actor_is_due = (self.updates + 1) % config.actor_delay == 0
+        learning_rate = config.optimizer.learning_rate(self.step)
+        return batch, StepInputs(learning_rate, config.target_tau if actor_is_due else None)
+
+    def modules(self) -> Sequence[nn.Module]:
+        return [*super().modules(), self.targets.actor, *self.targets.critics]
 
     def get_state(self) -> State:
-        return {
-            "targets": self._targets.get_state(),
-            "actor": self._actor.optimizer.get_state(),
-            "critics": self._critics.optimizer.get_state(),
-            "generator": generator_state(self._random),
-            "updates": self.updates,
-            "loss_total": self.loss_total,
+        return super().get_state() | {
+            "targets": self.targets.get_state(),
+            "actor": self._actor.get_state(),
+            "critics": self._critics.get_state(),
         }
 
     def set_state(self, state: State) -> None:
-        self._targets.set_state(state["targets"])
-        self._actor.optimizer.set_state(state["actor"])
-        self._critics.optimizer.set_state(state["critics"])
-        set_generator_state(self._random, state["generator"])
-        self.updates, self.loss_total = state["updates"], state["loss_total"]
+        super().set_state(state)
+        self.targets.set_state(state["targets"])
+        self._actor.set_state(state["actor"])
+        self._critics.set_state(state["critics"])
 
-    def _improve_actor(self, inputs: States, learning_rate: float) -> None:
-        actions = self._networks.actor.forward(inputs).tanh()
-        (values,) = critic_values(self._networks.critics[:1], inputs, actions)
-        self._actor.descend(-values.mean(), learning_rate)
-        self._targets.move_towards(self._networks, self._config.target_tau)
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._networks.compute.device)
+    def _optimizer_of(self, networks: Sequence[Network]) -> Optimizer:
+        """Either loss may train the user's modules."""
+        own = [each for network in networks for each in network.parameters() if each.requires_grad]
+        settings, rule = self._config.optimizer, self.hooks.parts.update_rule
+        return Optimizer([*own, *self.hooks.trained()], settings, self.compute, rule)

@@ -1,12 +1,12 @@
 """The Q-learning agent: it acts, remembers, and learns between one call and the next."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from glueq.agent.backends.eager import EagerBackend
-from glueq.agent.backends.queued import QueuedBackend, StagedActing
+from glueq.agent.backends.queued import StagedActing
+from glueq.agent.batch import Batch
 from glueq.agent.compute import Compute
 from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.dqn.guide import Guide
@@ -20,10 +20,9 @@ from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.networks.transfer import chosen_layers, log_cautions, transferred_weights
 from glueq.agent.networks.user_modules import with_module
 from glueq.agent.player import GreedyPolicy, NetworkPlayer, legal_actions
-from glueq.agent.replay.buffer import sample_for_user
+from glueq.agent.replay.buffer import Wanted, sample_for_user
 from glueq.agent.replay.demonstrations import DemonstrationMixer
 from glueq.agent.replay.frame_buffer import Records
-from glueq.agent.replay.samplers import Draw
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import (
     STEP,
@@ -43,7 +42,7 @@ from glueq.storage.architecture import Architecture
 from glueq.storage.network_file import NetworkFile
 
 
-class QAgent(NetworkAgent[DqnSettings]):
+class QAgent(NetworkAgent[DqnSettings, QLearner]):
     """DQN (Mnih et al. 2015), with the switches that make its family."""
 
     name = "dqn"
@@ -66,6 +65,16 @@ class QAgent(NetworkAgent[DqnSettings]):
             architecture=architecture, weights=weights, task=setup.task, step=0, test_epsilon=0.0
         )
 
+    def make_learner(self, compute: Compute) -> QLearner:
+        setup, config, architecture = self.setup, self.config, self.first.architecture
+        network = Network(architecture, self.first.weights, compute, self.parts.module)
+        transfer, frozen = config.network.transfer, []
+        if transfer and transfer.freeze_transferred and not self.stored:
+            layers = chosen_layers(architecture, transfer.transfer_layers)
+            frozen = [layer.name for layer in layers.values()]
+        num_envs = setup.training_copies
+        return self.learner_class(network, config, setup.seed, self.parts, frozen, num_envs)
+
     def build(self, compute: Compute) -> None:
         setup, config, architecture = self.setup, self.config, self.first.architecture
         exploration, start_steps = config.exploration, config.replay.replay_start_size
@@ -74,23 +83,9 @@ class QAgent(NetworkAgent[DqnSettings]):
             self.progress.earlier_steps = max(start_steps, int(self._epsilons.steps[-1]))
         self.actions = NumberedActions(setup.task.actions)
 
-        network = Network(architecture, self.first.weights, compute, self.parts.module)
-        frozen = []
-        if (
-            (transfer := config.network.transfer)
-            and transfer.freeze_transferred
-            and not self.stored
-        ):
-            layers = chosen_layers(architecture, transfer.transfer_layers)
-            frozen = [layer.name for layer in layers.values()]
-        self.learner = learner = self.learner_class(network, config, setup.seed, self.parts, frozen)
-
+        learner, network = self.learner, self.learner.network
         mixer = DemonstrationMixer(setup, config, architecture) if config.demonstrations else None
-        self.replay = QReplayBuffer(learner, setup.training_copies, setup.seed, mixer)
-        self._backend: EagerBackend | QueuedBackend = EagerBackend(learner)
-        if compute.queues_updates:
-            self._backend = QueuedBackend(learner, None if mixer else self.replay.mirror_frames())
-        self._submitted: tuple[Draw | None, int] | None = None  # and how many batches that was
+        self.replay = QReplayBuffer(architecture, config, setup.training_copies, setup.seed, mixer)
         guide = Guide(setup, config, network) if exploration.guide else None
         # These never change, so a run's checkpoints share one copy of each.
         unchanging: dict[str, Any] = {"demonstrations": mixer, "guide": guide}
@@ -110,10 +105,15 @@ class QAgent(NetworkAgent[DqnSettings]):
         greedy = GreedyPolicy(_q_function(learner.ema_network.in_fp32()), self.actions)
         self.explorer = NetworkPlayer(exploring, self.preprocess, setup.seed, "explore")
         self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
-        if compute.learners > 1:
-            from glueq.agent.backends.distributed.lead import distribute_q_learning
+        self.trainer = self.make_trainer(self.replay, mirrors=not mixer)
 
-            self.ranks = distribute_q_learning(learner, self.first, setup, self.sources)
+    @property
+    def wanted(self) -> Wanted:
+        """What the learner needs of its batches now."""
+        step, hooks = self.learner.step, self.learner.hooks
+        horizon = self.config.horizon_at(step)
+        horizon = horizon._replace(has_path=True) if hooks.has("bonus") else horizon
+        return Wanted(step, horizon, self.progress.reward_scale, hooks.future_steps)
 
     @property
     def epsilon(self) -> float:
@@ -126,7 +126,14 @@ class QAgent(NetworkAgent[DqnSettings]):
         if self.learns:
             self.observe(calls, frames)
         actions = self.explorer.play(calls, self.epsilon * self.explores, frames).actions
-        return Actions(actions, stop_reason=self.replay.reason_to_stop()), (calls, frames, actions)
+        extras: Columns = {}
+        if self.addon_steps:
+            numbers, extras = self.addon_steps.step(
+                calls, frames, self._legal(calls), self._numbers(actions), self.progress.step
+            )
+            actions = actions and self.actions.to_columns(numbers)
+        reply = Actions(actions, stop_reason=self.replay.reason_to_stop())
+        return reply, (calls, frames, actions, extras)
 
     def observe(self, calls: AgentCalls, frames: Columns) -> None:
         """Update the statistics of the inputs and the rewards."""
@@ -135,13 +142,17 @@ class QAgent(NetworkAgent[DqnSettings]):
         self.observe_rewards(calls)
         self.replay.frame_buffer.reward_limit = self.reward_limit
 
-    def learn(self, calls: AgentCalls, frames: Columns, actions: Columns) -> None:
-        numbers = self.actions.to_numbers(actions) if actions else np.zeros(0, np.int64)
-        records = self.remember(calls, frames, legal_actions(calls, self.actions.count), numbers)
+    def learn(self, calls: AgentCalls, frames: Columns, actions: Columns, extras: Columns) -> None:
+        records = self.remember(calls, frames, self._legal(calls), self._numbers(actions), extras)
         self.train(calls, records)
 
     def remember(
-        self, calls: AgentCalls, frames: Columns, legal: np.ndarray | None, actions: np.ndarray
+        self,
+        calls: AgentCalls,
+        frames: Columns,
+        legal: np.ndarray | None,
+        actions: np.ndarray,
+        extras: Columns,
     ) -> Records:
         """Count and store a vector step. `actions` has one for each row that starts or goes on."""
         starts, rewards, terminal = self.count_step(calls)
@@ -151,51 +162,41 @@ class QAgent(NetworkAgent[DqnSettings]):
         progress.episodes += ended
         if progress.steps > self.config.replay.replay_start_size:
             progress.learning_episodes += ended
-        self.learner.step, self.learner.episodes = progress.step, progress.episodes
-        records = Records(calls.copies, starts, frames, rewards, terminal, action_of_row, legal)
-        self._synchronize()
+        self.learner.episodes = progress.episodes
+        records = Records(
+            calls.copies, starts, frames, rewards, terminal, action_of_row, legal, extras
+        )
+        self.trainer.synchronize()
         self.replay.append(records)
         return records
 
     def train(self, calls: AgentCalls, records: Records) -> None:
         """Do the updates that are due, unless there is no whole transition to learn from yet."""
-        updates, batch_size = self._take_updates_due(), self.config.updates.batch_size
-        while updates > 0:
-            self._synchronize()
-            count = min(updates, self._backend.most_updates)
-            draw, transitions = self.replay.sample(batch_size, count, self.progress.reward_scale)
-            if transitions is None:
-                return
-            self._backend.submit(transitions, count)
-            self._submitted = draw, count
-            updates -= count
+        self.trainer.train(self._take_updates_due(), self.sample)
 
-    def set_input_statistics(self, statistics: Mapping[str, np.ndarray]) -> None:
-        self.learner.set_input_statistics(statistics)
+    def sample(self, batches: int) -> list[Batch[np.ndarray]]:
+        return self.replay.sample(self.config.updates.batch_size, batches, self.wanted)
 
     def weights(self) -> dict[str, np.ndarray]:
-        self._synchronize()
-        return self.learner.finite_weights(self.learner.ema_network)
+        self.trainer.synchronize()
+        return self.learner.finite(self.learner.ema_network.get_weights())
 
     def named_weights(self, name: str) -> Columns:
-        self._synchronize()
+        self.trainer.synchronize()
         learner = self.learner
         network = {
             "online": learner.network,
             "target": learner.target_network if self.config.has_target else None,
             "averaged": learner.ema_network if self.config.average else None,
         }.get(name)
-        return {} if network is None else learner.finite_weights(network)
+        return {} if network is None else learner.finite(network.get_weights())
 
     def hold_out_q(self) -> float | None:
         unscaled = ReturnEstimates.of(self.setup.settings, 1.0)
         return self.replay.hold_out_q(self.learner.ema_network.q_values, unscaled)
 
     def metrics(self) -> dict[str, float]:
-        self._synchronize()
-        metrics = self.learner.totals | self.progress.metrics()
-        metrics |= {
-            "updates": self.learner.updates,
+        metrics = super().metrics() | {
             "epsilon": self.epsilon,
             "replay_bytes": self.replay.frame_buffer.size_bytes,
         }
@@ -210,14 +211,12 @@ class QAgent(NetworkAgent[DqnSettings]):
 
     def stateful_parts(self) -> dict[str, Stateful]:
         own: dict[str, Stateful] = {
-            "learner": self.learner,
             "replay": self.replay,
             "explorer": self.explorer,
         }
         return super().stateful_parts() | own
 
     def save(self) -> Snapshot:
-        self._synchronize()
         snapshot = super().save()
         snapshot.state["acting_noise"] = generator_state(self._acting_noise)
         snapshot.chunks = [*self.replay.chunk_names(), *self._whole_chunks]
@@ -262,11 +261,11 @@ class QAgent(NetworkAgent[DqnSettings]):
         progress.trainings_done += owed
         return owed * settings.updates_per_training
 
-    def _synchronize(self) -> None:
-        """Take in the submitted updates' results. When that happens changes nothing."""
-        if self._submitted:
-            submitted, self._submitted = self._submitted, None
-            self.replay.update_priorities(*submitted, self._backend.collect())
+    def _legal(self, calls: AgentCalls) -> np.ndarray | None:
+        return legal_actions(calls, self.actions.count)
+
+    def _numbers(self, actions: Columns) -> np.ndarray:
+        return self.actions.to_numbers(actions) if actions else np.zeros(0, np.int64)
 
 
 def _q_function(

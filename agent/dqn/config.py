@@ -3,7 +3,13 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from glueq.agent.config import NetworkAgentSettings, QNetworkSettings, TargetTau
+from glueq.agent.config import (
+    NetworkAgentSettings,
+    OwnAddon,
+    OwnAuxiliaryLoss,
+    QNetworkSettings,
+    TargetTau,
+)
 from glueq.agent.dqn.exploration_config import ExplorationSettings
 from glueq.agent.replay.config import Horizon, ReplaySettings, UpdateSettings
 from glueq.common.errors import BadInputError
@@ -126,18 +132,6 @@ class OwnLoss(Settings, frozen=True):
 
     loss: Annotated[str, about("the import path of your loss function, as file.py:name")] = ""
     loss_arg: Annotated[list[str], about("KEY=VALUE for --loss; repeatable")] = []
-
-
-class OwnAuxiliaryLoss(Settings, frozen=True):
-    """The user's module, whose loss is added to the agent's."""
-
-    topic = "part"
-    switches = {"auxiliary_loss": bool}
-
-    auxiliary_loss: Annotated[
-        str, about("the import path of your torch.nn.Module whose loss is added")
-    ] = ""
-    auxiliary_arg: Annotated[list[str], about("KEY=VALUE for --auxiliary-loss; repeatable")] = []
 
 
 class TargetBySteps(Settings, frozen=True):
@@ -297,6 +291,7 @@ class DqnSettings(QLearningSettings, frozen=True):
         bool, about("correct --n-step returns for stored actions that the policy would not take")
     ] = False
     own_auxiliary_loss: OwnAuxiliaryLoss | None = None
+    own_addon: OwnAddon | None = None
     updates: UpdateSettings = UpdateSettings()
     update_episodes: Annotated[
         int, about("episodes between update phases, in place of steps", ge=0)

@@ -10,9 +10,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from glueq.agent.batch import Batch, Path
 from glueq.agent.dqn import losses
-from glueq.agent.dqn.batch import Batch, Path
-from glueq.agent.dqn.objectives import NetworkView, TargetRule
+from glueq.agent.dqn.objectives import TargetRule
+from glueq.agent.views import NetworkView
 
 # A share of the state's value or, if that is smaller, of a typical return. Smaller regrets are
 # mostly the network's noise, and cutting at them would leave few returns longer than a step. Adding

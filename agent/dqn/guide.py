@@ -9,20 +9,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from glueq.agent.backends import eager
+from glueq.agent.batch import Batch
 from glueq.agent.config import NetworkSettings
-from glueq.agent.dqn.batch import Batch, StepInputs
 from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.dqn.learner import QLearner
-from glueq.agent.dqn.objectives import (
-    LossOutput,
-    NetworkView,
-)
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.replay.buffer import Wanted
 from glueq.agent.replay.config import Horizon
 from glueq.agent.replay.demonstrations import Demonstrations
 from glueq.agent.scales.normalization import InputStatistics
+from glueq.agent.trees import to_tensors
+from glueq.agent.views import Loss, NetworkView
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.common.seeding import generator
@@ -33,14 +32,12 @@ from glueq.storage.demonstrations import SIGNATURE
 
 _BATCH_SIZE = 32
 _SURVEY_BATCHES = 32  # that give the inputs' statistics, and afterwards the agreement
-_ONE_STEP = Horizon(n_step=1, discount=1.0)  # a classifier reads no returns
+_ONE_STEP = Wanted(0, Horizon(n_step=1, discount=1.0))  # a classifier reads no returns
 
 
-def _cross_entropy(
-    batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs
-) -> LossOutput:
+def _cross_entropy(batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
     each = functional.cross_entropy(online(batch.states), batch.actions, reduction="none")
-    return LossOutput(each, each)
+    return Loss(each, each)
 
 
 def fit_classifier(
@@ -61,9 +58,9 @@ def fit_classifier(
     weights |= initial_weights(architecture, NetworkSettings(network_type="dense"), random)
     statistics = InputStatistics(architecture)
     for _ in range(_SURVEY_BATCHES):
-        stacks = shown.sample(_BATCH_SIZE, random, _ONE_STEP).stacks
-        assert isinstance(stacks, dict)
-        weights |= statistics.observe({leaf: each[-1] for leaf, each in stacks.items()}, False)
+        states = shown.sample(_BATCH_SIZE, random, _ONE_STEP).states
+        newest = {b.leaf: x[:, -1] for b, x in zip(architecture.branches, states, strict=True)}
+        weights |= statistics.observe(newest, False)
 
     network = Network(architecture, weights, q_network.compute, q_network.part)
     recipe = {
@@ -81,8 +78,8 @@ def fit_classifier(
     agreed = 0
     for _ in range(_SURVEY_BATCHES):
         batch = shown.sample(_BATCH_SIZE, random, _ONE_STEP)
-        assert isinstance(batch.stacks, dict)
-        agreed += int((network.q_values(batch.stacks).argmax(axis=1) == batch.actions).sum())
+        states, actions = to_tensors((batch.states, batch.actions), network.compute.device)
+        agreed += int((NetworkView(network)(states).argmax(dim=1) == actions).sum())
     return network, agreed / (_SURVEY_BATCHES * _BATCH_SIZE)
 
 

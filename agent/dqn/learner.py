@@ -1,18 +1,15 @@
 """One update of the Q-network from one batch."""
 
-import contextlib
 import functools
-import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from glueq.agent.dqn.augmentations import Augmentation
-from glueq.agent.dqn.batch import Batch, StepInputs
+from glueq.agent.batch import Batch, StepInputs
 from glueq.agent.dqn.config import (
+    C51Head,
     DqnSettings,
     SoftTarget,
     TargetByEpisodes,
@@ -20,33 +17,19 @@ from glueq.agent.dqn.config import (
     Tightening,
 )
 from glueq.agent.dqn.corrections import corrected
-from glueq.agent.dqn.objectives import (
-    EDGE_SHARE,
-    AuxiliaryLoss,
-    NetworkView,
-    choose_objective,
-    choose_target_rule,
-)
+from glueq.agent.dqn.objectives import EDGE_SHARE, choose_objective, choose_target_rule
+from glueq.agent.hooks import Hooks
+from glueq.agent.learner import BaseLearner, UpdateResult, detached
 from glueq.agent.networks.jitter import draw_jitters
 from glueq.agent.networks.listed_layers import read_layers
-from glueq.agent.networks.network import Network, States
+from glueq.agent.networks.network import Network
 from glueq.agent.networks.resets import reset_weights
 from glueq.agent.optimizers import Optimizer
-from glueq.agent.parts import NO_PARTS, UserParts, seeded_torch
-from glueq.common.errors import DivergedError
+from glueq.agent.parts import NO_PARTS, UserParts
+from glueq.agent.views import NetworkView
 from glueq.common.notices import logger
-from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import State
 from glueq.storage.architecture import Support
-
-
-class UpdateResult(NamedTuple):
-    """What an update reports. Nothing in it has a gradient."""
-
-    loss: Tensor  # of the whole batch
-    priorities: Tensor  # [B]: with the built-in losses, the TD errors
-    metrics: Mapping[str, Tensor]
-    q_values: Tensor | None  # [B, A]
 
 
 class EdgeWatch:
@@ -74,12 +57,10 @@ class EdgeWatch:
             )
 
 
-class QLearner:
-    """The networks, the optimizer and the loss.
+class QLearner(BaseLearner):
+    """The networks, the optimizer and the loss of Q-learning."""
 
-    A backend calls `begin_update` on the host, then `update`, which touches only tensors and so
-    can be a CUDA graph, and then `record` with the numbers that came back.
-    """
+    moves_target = True  # a user's own loop can hold the target network still
 
     def __init__(
         self,
@@ -88,38 +69,25 @@ class QLearner:
         seed: int = 0,
         parts: UserParts = NO_PARTS,
         frozen_layers: Collection[str] = (),
+        num_envs: int = 1,
     ) -> None:
-        self.network, self.config, self.frozen_layers = network, config, frozen_layers
-        architecture, compute = network.architecture, network.compute
+        super().__init__(network, Hooks(network, parts, seed, num_envs), seed, "update noise")
+        self.hooks.refuse("actor_loss", "Q-learning has no actor")
+        self.config, architecture = config, network.architecture
         # Either is the online network itself where the settings ask for none.
         self.target_network = network.frozen_copy() if config.has_target else network
         self.ema_network = network.frozen_copy() if config.average else network
-        self.objective = choose_objective(config, architecture, parts.loss)
-        self.runs_users_code = bool(parts or architecture.module)
-        self.user_modules = nn.ModuleDict()  # those outside the network
-        with seeded_torch(seed, torch.device("cpu")) if parts else contextlib.nullcontext():
-            if parts.augmentation:
-                self.user_modules["augmentation"] = Augmentation(parts.augmentation, architecture)
-            if parts.auxiliary_loss:
-                self.user_modules["auxiliary"] = AuxiliaryLoss(parts.auxiliary_loss, architecture)
-        self.user_modules.to(compute.device)
+        self.objective = choose_objective(config, architecture)
+        self.sums_losses = config.batch_accumulator == "sum"
 
         for name in frozen_layers:
             network.get_submodule(name).requires_grad_(False)
-        named = (*network.named_parameters(), *self.user_modules.named_parameters())
+        named = (*network.named_parameters(), *self.hooks.named_parameters())
         trained = {name: each for name, each in named if each.requires_grad}
-        self.parameters: list[Tensor] = list(trained.values())
         penalties = _penalties(list(trained), config)
         self.optimizer = Optimizer(
-            self.parameters, config.optimizer, compute, parts.update_rule, penalties
+            list(trained.values()), config.optimizer, self.compute, parts.update_rule, penalties
         )
-        # With several ranks, the distributed backend puts its own function here.
-        self.gradients = self.compute_gradients
-
-        self.step = self.episodes = 0  # the agent's, on which schedules and target copies depend
-        self.updates = 0
-        # Over all updates. The first sums the batch losses' square roots, which deep_q_rl logs.
-        self.totals = {"loss_total": 0.0}
         self._edges = EdgeWatch(architecture.support) if architecture.support else None
         self._target_period = -1  # the one in which the target was last copied
         self._last_reset: tuple[int, int] | None = None  # its number, and `updates` at the time
@@ -127,68 +95,56 @@ class QLearner:
         sides = [min(b.frame_shape[:2]) for b in architecture.branches if b.kind == "picture"]
         self._shift_pixels = min(config.jitter.random_shift, min(sides, default=1) - 1)
         self._augments = bool(sides and (self._shift_pixels or config.jitter.random_intensity))
-        self._random = generator(seed, "update noise")
 
-    def update(
-        self,
-        batch: Batch[Tensor],
-        inputs: StepInputs,
-        seed: int = 0,
-        check: Callable[[UpdateResult], None] = lambda result: None,
-    ) -> UpdateResult:
-        """`check` may raise, which leaves the weights as they were."""
-        result, gradients = self.gradients(batch, inputs, seed)
-        check(result)
-        self.optimizer.step(gradients, inputs.learning_rate, seed)
+    def update(self, batch: Batch[Tensor], inputs: StepInputs) -> UpdateResult:
+        batch, metrics = self.hooks.with_bonus(batch, self.network)
+        if batch.path and self.config.correct_returns:
+            batch = corrected(batch, self.views(batch, inputs)[1], choose_target_rule(self.config))
+        if self.runs_users_code:
+            batch = self.for_users_code(batch)
+
+        online, target = self.views(batch, inputs)
+        output = self.hooks.loss(batch, online, target)
+        output = self.hooks.with_auxiliary(output, batch, online, target)
+        loss = self.combine(output.losses, batch)
+
+        gradients = self.differentiate(loss, self.optimizer)
+        metrics |= detached(output.metrics)
+        metrics |= self.diagnose(batch, inputs, self.optimizer, gradients, self._td_errors(online))
+        self.apply(gradients, inputs)
+        q_values = None if online.q_values is None else online.q_values.detach()
+        return UpdateResult(loss.detach(), output.priorities.detach().float(), metrics, q_values)
+
+    def apply(self, gradients: list[Tensor], inputs: StepInputs) -> None:
+        """Take the optimizer's step, and let the networks that follow the online one do so."""
+        self.optimizer.step(gradients, inputs.learning_rate)
         if inputs.target_tau is not None:
-            self.target_network.move_towards(self.network, inputs.target_tau)
+            self.move_target(inputs.target_tau)
+        elif not self.config.has_target:
+            self.hooks.move_target()
         if inputs.ema_tau is not None:
             self.ema_network.move_towards(self.network, inputs.ema_tau)
-        return result
 
-    def compute_gradients(
-        self, batch: Batch[Tensor], inputs: StepInputs, seed: int
-    ) -> tuple[UpdateResult, list[Tensor]]:
-        """It depends on nothing but the weights and its arguments. The seed is for users' code."""
-        if not self.runs_users_code:
-            batch = self._corrected(batch, inputs)
-            output = self.objective(batch, *self._views(batch, inputs), inputs)
-        else:
-            with seeded_torch(seed, self.network.compute.device):
-                batch = self._for_users_code(self._corrected(batch, inputs))
-                online, target = self._views(batch, inputs)
-                output = self.objective(batch, online, target, inputs)
-                if "auxiliary" in self.user_modules:
-                    output = self.user_modules["auxiliary"](output, batch, online, target)
-        losses = output.losses if batch.weights is None else output.losses * batch.weights
-        loss = losses.sum() if self.sums_losses else losses.mean()
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss.backward()  # unlike autograd.grad, it lays each gradient out as its parameter
-        return UpdateResult(
-            loss.detach(),
-            output.priorities.detach().float(),
-            {name: value.detach() for name, value in output.metrics.items()},
-            None if output.q_values is None else output.q_values.detach(),
-        ), [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+    def move_target(self, tau: float | Tensor | None = None) -> None:
+        """Move the fraction `tau` of the way to the online weights, or else copy them."""
+        if self.config.has_target:
+            self.target_network.move_towards(self.network, tau)
+        self.hooks.move_target(tau)
 
-    def begin_update(
-        self, batch: Batch[np.ndarray], moves_target: bool = True
-    ) -> tuple[Batch[np.ndarray], StepInputs, int]:
-        """Count an update, reset or copy whatever is due, and draw the update's arguments."""
+    def draw_inputs(self, batch: Batch[np.ndarray]) -> tuple[Batch[np.ndarray], StepInputs]:
+        """Reset or copy whatever is due, and draw the update's random numbers."""
         config, network, random = self.config, self.network, self._random
         updates_since_reset = self.updates - self._reset_if_due()
-        if moves_target:
+        if self.moves_target:
             self._copy_target_if_due()
-        self.updates += 1
         online_noise = network.draw_noise(random)
-        batch = batch._replace(dropout_masks=network.draw_dropout(random, len(batch.actions)))
+        batch = batch._replace(noise=network.draw_dropout(random, len(batch.actions)))
         if self._augments:
             batch = self._with_jitters(batch)
         inputs = StepInputs(
             self.learning_rate, online_noise=online_noise, target_noise=network.draw_noise(random)
         )
-        if isinstance(config.target_network, SoftTarget) and moves_target:
+        if isinstance(config.target_network, SoftTarget) and self.moves_target:
             inputs = inputs._replace(target_tau=config.target_network.target_tau)
         if config.average:  # at first the moving average is a plain mean
             updates = min(self._updates_in(config.average.average_steps), updates_since_reset + 1)
@@ -199,89 +155,66 @@ class QLearner:
             inputs = inputs._replace(
                 tightening_weight=weights(self.step), uses_upper_bounds=float(not is_early)
             )
-        return batch, inputs, int(random.integers(2**62)) if self.runs_users_code else 0
+        return batch, inputs
 
-    def record(
-        self, loss: float, metrics: Mapping[str, float], priorities: np.ndarray, update: int
-    ) -> None:
-        """Add an update's numbers to `totals`. Raises if they show that training diverged."""
-        if not math.isfinite(loss):
-            raise _diverged(f"the loss became {'NaN' if math.isnan(loss) else 'infinite'}", update)
-        if self.runs_users_code and not np.isfinite(priorities).all():
-            raise _diverged("a priority became NaN or infinite", update)
-        self.totals["loss_total"] += math.sqrt(abs(loss))
-        for name, value in metrics.items():
-            if name == EDGE_SHARE and self._edges:
-                self._edges.add(value)
-            else:
-                self.totals[f"total:{name}"] = self.totals.get(f"total:{name}", 0.0) + value
+    def draw_seed(self) -> int:
+        return int(self._random.integers(2**62))
+
+    def record(self, loss: float, metrics: Mapping[str, float], priorities: np.ndarray) -> None:
+        super().record(loss, {n: x for n, x in metrics.items() if n != EDGE_SHARE}, priorities)
+        if self._edges and EDGE_SHARE in metrics:
+            self._edges.add(metrics[EDGE_SHARE])
 
     @property
     def learning_rate(self) -> float:
         return self.config.optimizer.learning_rate(self.step)
 
-    @property
-    def sums_losses(self) -> bool:
-        return self.config.batch_accumulator == "sum"
-
-    @property
-    def future_steps(self) -> int:
-        """How many a batch's `future` must hold."""
-        modules = self.user_modules.values()
-        return sum(each.future_steps for each in modules if isinstance(each, AuxiliaryLoss))
-
-    @property
-    def can_be_captured(self) -> bool:
-        """Users' code may wait for the GPU, or branch. Several ranks do wait."""
-        return not self.runs_users_code and self.gradients == self.compute_gradients
+    def modules(self) -> Sequence[nn.Module]:
+        return list(self._networks().values())
 
     def set_input_statistics(self, statistics: Mapping[str, np.ndarray]) -> None:
         for network in self._networks().values():
             network.set_weights(statistics)
 
-    def finite_weights(self, network: Network) -> dict[str, np.ndarray]:
-        """The weights to store. A last update can ruin them before any loss shows it."""
-        weights = network.get_weights()
-        if not all(np.isfinite(array).all() for array in weights.values()):
-            raise _diverged("the weights became NaN or infinite", self.updates)
-        return weights
-
     def get_state(self) -> State:
-        modules = self.user_modules.state_dict()
-        return {
-            "weights": {name: self.finite_weights(each) for name, each in self._networks().items()},
+        networks = self._networks().items()
+        return super().get_state() | {
+            "weights": {name: self.finite(each.get_weights()) for name, each in networks},
             "optimizer": self.optimizer.get_state(),
-            "user_modules": {name: np.array(x.numpy(force=True)) for name, x in modules.items()},
-            "counts": [self.updates, self.step, self.episodes, self._target_period],
+            "target_period": self._target_period,
             "last_reset": self._last_reset and list(self._last_reset),
-            "totals": dict(self.totals),
-            "generator": generator_state(self._random),
         }
 
     def set_state(self, state: State) -> None:
+        super().set_state(state)
         for name, network in self._networks().items():
             network.set_weights(state["weights"][name])
         self.optimizer.set_state(state["optimizer"])
-        modules = state["user_modules"]
-        self.user_modules.load_state_dict({name: torch.tensor(x) for name, x in modules.items()})
-        self.updates, self.step, self.episodes, self._target_period = state["counts"]
+        self._target_period = state["target_period"]
         self._last_reset = state["last_reset"] and tuple(state["last_reset"])
-        self.totals = dict(state["totals"])
-        set_generator_state(self._random, state["generator"])
 
-    def _views(self, batch: Batch[Tensor], inputs: StepInputs) -> tuple[NetworkView, NetworkView]:
-        """The online and the target network."""
+    def views(self, batch: Batch[Tensor], inputs: StepInputs) -> tuple[NetworkView, NetworkView]:
+        """Return the online and the target network, as a loss sees them."""
         jitters = (batch.states, batch.jitters), (batch.next_states, batch.next_jitters)
-        view, selector = functools.partial(NetworkView, jitters=jitters), None
+        online = NetworkView(self.network, True, inputs.online_noise | batch.noise, jitters)
+        target = NetworkView(self.target_network, False, inputs.target_noise, jitters)
+        online.objective, online.step_inputs = self.objective, inputs
         if self.config.double_q:
-            selector = view(self.network, inputs.target_noise, False, None)
-        online = view(self.network, inputs.online_noise | batch.dropout_masks, True, None)
-        return online, view(self.target_network, inputs.target_noise, False, selector)
+            target.selector = NetworkView(self.network, False, inputs.target_noise, jitters)
+        return online, target
 
-    def _corrected(self, batch: Batch[Tensor], inputs: StepInputs) -> Batch[Tensor]:
-        if batch.path is None:
-            return batch
-        return corrected(batch, self._views(batch, inputs)[1], choose_target_rule(self.config))
+    def for_users_code(self, batch: Batch[Tensor]) -> Batch[Tensor]:
+        """Return the batch augmented, and with a mask even where every action is legal."""
+        if batch.legal_next is None:
+            shape = len(batch.actions), self.network.architecture.actions
+            batch = batch._replace(legal_next=batch.actions.new_ones(shape, dtype=torch.bool))
+        return self.hooks.augmented(batch._replace(path=None))
+
+    def _td_errors(self, online: NetworkView) -> Tensor | None:
+        """They are the built-in loss's priorities, except under C51."""
+        if online.builtin is None or isinstance(self.config.head, C51Head):
+            return None
+        return online.builtin.priorities
 
     def _with_jitters(self, batch: Batch[np.ndarray]) -> Batch[np.ndarray]:
         settings = self.config.jitter
@@ -303,22 +236,8 @@ class QLearner:
         fresh = reset_weights(self.network, self.config.network, resets.reset_keep, self._random)
         self.network.set_weights(fresh)
         self.optimizer.reset()
-        if self.target_network is not self.network:
-            self.target_network.move_towards(self.network)
+        self.move_target()
         return self.updates
-
-    def _for_users_code(self, batch: Batch[Tensor]) -> Batch[Tensor]:
-        """Augmented, and with a mask even where every action is legal."""
-
-        def augmented(states: States, batch_axes: int) -> list[Tensor]:
-            flat = [each.flatten(0, batch_axes - 1) for each in states]
-            changed = self.user_modules["augmentation"](flat)
-            return [new.reshape(old.shape) for new, old in zip(changed, states, strict=True)]
-
-        if batch.legal_next is None:
-            shape = len(batch.actions), self.network.architecture.actions
-            batch = batch._replace(legal_next=batch.actions.new_ones(shape, dtype=torch.bool))
-        return batch.map_states(augmented) if "augmentation" in self.user_modules else batch
 
     def _copy_target_if_due(self) -> None:
         match self.config.target_network:
@@ -333,7 +252,7 @@ class QLearner:
                 return
         if period != self._target_period:
             self._target_period = period
-            self.target_network.move_towards(self.network)
+            self.move_target()
 
     def _updates_in(self, steps: int) -> float:
         settings = self.config.updates
@@ -361,7 +280,3 @@ def _penalties(names: Sequence[str], config: DqnSettings) -> list[tuple[float, f
         else by_layer.get(name.partition(".")[0], (config.l1, config.l2))
         for name in names
     ]
-
-
-def _diverged(what: str, update: int) -> DivergedError:
-    return DivergedError(f"{what} at update {update:,}; try a lower --learning-rate")

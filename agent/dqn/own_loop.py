@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from glueq.agent.backends import eager
+from glueq.agent.batch import Batch
 from glueq.agent.deploy.values import legal_in_batch
 from glueq.agent.dqn.agent import QAgent
 from glueq.agent.dqn.config import Tightening
-from glueq.agent.dqn.learner import UpdateResult
 from glueq.agent.dqn.policy import ReturnEstimates
 from glueq.agent.dqn.user_batches import Translation
+from glueq.agent.learner import UpdateResult
 from glueq.agent.networks.network import Network
 from glueq.agent.player import masked
-from glueq.agent.replay.frame_buffer import Transitions
 from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.common.errors import BadInputError
 from glueq.glue.masks import ActionMasks
@@ -45,7 +45,7 @@ class OwnLoopLearner:
         self._masks = ActionMasks(setup.task.observations, setup.task.actions)
         self._latest: UpdateResult | None = None
         self._open_end: Columns | None = None  # the frame from which the latest episode may go on
-        self._last_batch: tuple[Transitions, float] | None = None  # and its reward scale
+        self._last_batch: tuple[Batch[np.ndarray], float] | None = None  # and its reward scale
 
     @property
     def steps(self) -> int:
@@ -117,42 +117,48 @@ class OwnLoopLearner:
         Returns None while the replay buffer has nothing to give. Without `update_target`, the
         target network stays as it is, even if it is due to move.
         """
-        config, scale, draw = self._agent.config, self._progress.reward_scale, None
+        config, scale = self._agent.config, self._progress.reward_scale
         if batch is None:
-            draw, transitions = self._replay.sample(config.updates.batch_size, 1, scale)
-            if transitions is None:
+            if not (drawn := self._agent.sample(1)):
                 return None
+            (transitions,) = drawn
         elif isinstance(config.targets, Tightening):
             raise BadInputError("tightening needs the steps around each one, so it takes no batch")
-        elif self._learner.future_steps:
+        elif self._learner.hooks.future_steps:
             raise BadInputError(
                 "the auxiliary loss needs the steps after each, so it takes no batch"
             )
-        elif config.correct_returns and self._replay.horizon.n_step > 1 and "discounts" in batch:
+        elif (
+            config.correct_returns
+            and self._agent.wanted.horizon.n_step > 1
+            and "discounts" in batch
+        ):
             raise BadInputError(
                 "correct_returns needs the steps inside each return, so it takes only a batch of "
                 "single steps, without discounts"
             )
         else:
-            transitions = self._translation.from_user(batch, self._replay.horizon.discount)
+            transitions = self._translation.from_user(batch, self._agent.wanted.horizon.discount)
             limit = 1 if config.rewards == "clip" and "discounts" not in batch else math.inf
-            transitions.returns = transitions.returns.clip(-limit, limit) / np.float32(scale)
+            rewards = transitions.rewards.clip(-limit, limit) / np.float32(scale)
+            transitions = transitions._replace(rewards=rewards)
+        self._learner.moves_target = update_target
         with self._exact():
-            self._latest = eager.train(self._learner, transitions, update_target)
-        self._replay.update_priorities(draw, 1, self._latest.priorities.cpu().numpy())
+            self._latest = eager.train(self._learner, transitions)
+        self._replay.update_priorities(self._latest.priorities.cpu().numpy())
         self._last_batch = transitions, scale
         return self._latest.loss.item()
 
     def update_target(self) -> None:
         """Copy the weights to the target network now."""
-        self._learner.target_network.move_towards(self._learner.network)
+        self._learner.move_target()
 
     def replay(self) -> dict[str, Any]:
         """Every transition that `train` may draw, oldest first, as one batch."""
         history = self._replay.frame_buffer
         positions = np.arange(*(each[0] for each in history.whole_windows()))
         positions = positions[history.was_acted_on(0 * positions, positions)]
-        horizon = self._replay.horizon._replace(has_path=False)
+        horizon = self._agent.wanted.horizon._replace(has_path=False)
         transitions = history.transitions(0 * positions, positions, horizon)
         return self._translation.to_user(transitions, 1.0)
 
@@ -198,4 +204,4 @@ class OwnLoopLearner:
         batch = AgentCalls.single(call, {}, reward)
         self._agent.observe(batch, frames)
         actions = np.zeros(int(call <= Call.STEP), np.int64)  # the next transition will say
-        self._agent.remember(batch, frames, legal, actions)
+        self._agent.remember(batch, frames, legal, actions, {})

@@ -1,19 +1,18 @@
-"""What Q-learning adds to the replay buffer: demonstrations, bounds and future steps."""
+"""What Q-learning adds to the replay buffer: demonstrations, and the bounds of tightening."""
 
 import numpy as np
 
-from glueq.agent.backends.frame_mirror import FrameMirror, mirror_if_it_fits
-from glueq.agent.dqn.config import Tightening
-from glueq.agent.dqn.learner import QLearner
-from glueq.agent.replay.buffer import ReplayBuffer
-from glueq.agent.replay.config import Horizon
+from glueq.agent.batch import Batch, Bounds
+from glueq.agent.dqn.config import DqnSettings, Tightening
+from glueq.agent.replay.buffer import ReplayBuffer, Wanted, split_rows
 from glueq.agent.replay.demonstrations import DemonstrationMixer, mixed
-from glueq.agent.replay.frame_buffer import FrameBuffer, Neighbours, Records, Transitions
+from glueq.agent.replay.frame_buffer import FrameBuffer, Records
 from glueq.agent.replay.samplers import Draw
-from glueq.common.notices import logger
+from glueq.agent.trees import tree_map
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import State
 from glueq.glue.roles import Stateful
+from glueq.storage.architecture import Architecture
 
 
 class BoundSampler:
@@ -45,14 +44,16 @@ class BoundSampler:
         begins = records.starts | records.terminal
         self._first_positions[env_ids[begins]] = newest[begins]
 
-    def around(self, env_ids: np.ndarray, positions: np.ndarray, reward_scale: float) -> Neighbours:
+    def around(
+        self, env_ids: np.ndarray, positions: np.ndarray, reward_scale: float
+    ) -> Bounds[np.ndarray]:
         frame_buffer, discount = self._frame_buffer, self._discount
         arrays = {"episode_returns": self._episode_returns[frame_buffer.slot(env_ids, positions)]}
 
         # The usual target is the nearest bound. A window that ends early is a bound all the same.
         distances = frame_buffer.n_step - 1 + self._distances(len(env_ids))[:, 1:]
         owners, starts = (each.repeat(self._count - 1) for each in (env_ids, positions))
-        later_stacks = None
+        later_states = None
         if self._count > 1:
             returns, discounts, steps = frame_buffer.returns(
                 owners, starts, discount, distances.ravel()
@@ -60,7 +61,7 @@ class BoundSampler:
             arrays |= {"later_returns": returns, "later_discounts": discounts}
             if (legal := frame_buffer.legal(owners, starts + steps)) is not None:
                 arrays["later_legal"] = legal
-            later_stacks = frame_buffer.states(owners, starts + steps)
+            later_states = frame_buffer.states(owners, starts + steps)
 
         distances = self._distances(len(env_ids)).ravel()
         owners, ends = (each.repeat(self._count) for each in (env_ids, positions))
@@ -72,7 +73,9 @@ class BoundSampler:
             "earlier_actions": frame_buffer.actions(owners, starts),
         }
         scaled = {n: x / reward_scale if n.endswith("returns") else x for n, x in arrays.items()}
-        return Neighbours(later_stacks, frame_buffer.states(owners, starts), scaled)
+        earlier_states = frame_buffer.states(owners, starts)
+        bounds = Bounds(earlier_states=earlier_states, later_states=later_states, **scaled)
+        return tree_map(lambda x: x.reshape(len(env_ids), -1, *x.shape[1:]), bounds)
 
     def get_state(self) -> State:
         return {
@@ -96,72 +99,45 @@ class BoundSampler:
 
 
 class QReplayBuffer(ReplayBuffer):
-    """It gives the batches that this learner's loss needs."""
+    """It gives the batches that Q-learning's switches call for."""
 
     def __init__(
-        self, learner: QLearner, num_envs: int, seed: int, mixer: DemonstrationMixer | None = None
+        self,
+        architecture: Architecture,
+        config: DqnSettings,
+        num_envs: int,
+        seed: int,
+        mixer: DemonstrationMixer | None = None,
     ) -> None:
-        config = learner.config
-        architecture, most_n_step = learner.network.architecture, config.updates.most_n_step
-        super().__init__(architecture, config.replay, most_n_step, num_envs, seed)
-        self._learner, self._mixer = learner, mixer
-        self._bounds = None
+        super().__init__(architecture, config.replay, config.updates.most_n_step, num_envs, seed)
+        self._mixer, self._bounds = mixer, None
         if isinstance(config.targets, Tightening):
             random, discount = generator(seed, "bounds"), config.discount.last
             self._bounds = BoundSampler(self.frame_buffer, config.targets, discount, random)
-
-    @property
-    def horizon(self) -> Horizon:
-        """That of the transitions which the learner needs now."""
-        return self._learner.config.horizon_at(self._learner.step)
 
     def append(self, records: Records) -> None:
         super().append(records)
         if self._bounds:
             self._bounds.note_appended(records)
 
-    def sample(
-        self, size: int, batches: int, reward_scale: float
-    ) -> tuple[Draw | None, Transitions | None]:
-        """Batches end to end, and the part of them that the replay buffer gave."""
-        mixer, step = self._mixer, self._learner.step
-        ahead = self._learner.future_steps
-        shown = mixer.samples_in(size, step) if mixer else 0
-        if mixer and shown == size:
-            return None, mixer.sample(shown * batches, self.horizon, reward_scale, ahead)
-        draw = self.draw(size - shown, batches, step)
-        if draw is None:
-            return None, None
-        own = self.transitions(draw, self.horizon, reward_scale, ahead)
-        if mixer and shown:
-            return draw, mixed(
-                own, mixer.sample(shown * batches, self.horizon, reward_scale, ahead), batches
-            )
-        return draw, own
+    def sample(self, size: int, batches: int, wanted: Wanted) -> list[Batch[np.ndarray]]:
+        count = self._mixer.samples_in(size, wanted.step) if self._mixer else 0
+        own = super().sample(size - count, batches, wanted) if count < size else []
+        if not (self._mixer and count and (own or count == size)):
+            return own
+        shown = self._mixer.sample(count * batches, wanted)
+        anywhere = np.zeros(count * batches, np.int64)
+        extras = self.frame_buffer.extras(anywhere, anywhere)  # of which a recording has none
+        parts = split_rows(shown._replace(extras=tree_map(np.zeros_like, extras)), batches)
+        return list(map(mixed, own, parts)) if own else parts
 
-    def update_priorities(self, draw: Draw | None, batches: int, errors: np.ndarray) -> None:
-        if draw is not None:
-            own = errors.reshape(batches, -1)[:, : len(draw.env_ids) // batches]
-            self.sampler.update_priorities(draw, own.ravel())
-
-    def transitions(
-        self, draw: Draw, horizon: Horizon, reward_scale: float, future_steps: int = 0
-    ) -> Transitions:
-        transitions = super().transitions(draw, horizon, reward_scale, future_steps)
-        if self._bounds:
-            transitions.neighbours = self._bounds.around(draw.env_ids, draw.positions, reward_scale)
-        return transitions
+    def transitions(self, draw: Draw, wanted: Wanted) -> Batch[np.ndarray]:
+        batch = super().transitions(draw, wanted)
+        if self._bounds is None:
+            return batch
+        bounds = self._bounds.around(draw.env_ids, draw.positions, wanted.reward_scale)
+        return batch._replace(bounds=bounds)
 
     def _stateful_parts(self) -> dict[str, Stateful]:
         own: dict[str, Stateful | None] = {"bounds": self._bounds, "mixer": self._mixer}
         return super()._stateful_parts() | {name: part for name, part in own.items() if part}
-
-    def mirror_frames(self) -> FrameMirror | None:
-        """Keep a copy of the frames on the device from now on, if they fit."""
-        network, fields, slots = self._learner.network, self._fields, self.frame_buffer.slots
-        frames = mirror_if_it_fits(network.architecture, fields, slots, network.compute.device)
-        if frames is None:
-            logger.warning("the replay is too large for the device, so it feeds it batches")
-            return None
-        self.frame_buffer.mirror = frames.write
-        return frames

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.backends import eager
+from glueq.agent.batch import Batch, StepInputs
 from glueq.agent.dqn import losses
 from glueq.agent.dqn.agent import QAgent
-from glueq.agent.dqn.batch import Batch, StepInputs
 from glueq.agent.dqn.config import DqnSettings, SarsaSettings
-from glueq.agent.dqn.learner import QLearner, UpdateResult
-from glueq.agent.dqn.objectives import LossOutput, NetworkView, TemporalDifference
+from glueq.agent.dqn.learner import QLearner
+from glueq.agent.dqn.objectives import TemporalDifference
+from glueq.agent.learner import UpdateResult
 from glueq.agent.replay.buffer import HOLD_OUT_STATES
 from glueq.agent.replay.frame_buffer import Records
 from glueq.agent.replay.samplers import Draw
@@ -51,17 +51,16 @@ class SarsaAgent(QAgent):
         if stepped.any():
             env_ids = records.env_ids[stepped]
             latest = Draw(env_ids, self.replay.frame_buffer.written[env_ids] - 2)
-            horizon, scale = self.replay.horizon, self.progress.reward_scale
-            transitions = self.replay.transitions(latest, horizon, scale)
+            batch = self.replay.transitions(latest, self.wanted)
             # Where the chosen action is the only legal one, Q-learning's target is SARSA's.
             # After a truncation none was chosen, so there the best stands in.
             chosen = records.actions[stepped, None] == np.arange(self.actions.count)
-            legal = True if transitions.legal_next is None else transitions.legal_next
+            legal = True if batch.legal_next is None else batch.legal_next
             goes_on = calls.calls[stepped, None] == STEP
-            transitions.legal_next = np.where(goes_on, chosen, legal)
+            batch = batch._replace(legal_next=np.where(goes_on, chosen, legal))
             if isinstance(learner, TracedLearner):
                 learner.env_ids = env_ids.tolist()
-            eager.train(learner, transitions)
+            self.trainer.train(1, lambda count: [batch])
         if isinstance(learner, TracedLearner):
             learner.clear_traces(records.env_ids[records.starts | records.terminal].tolist())
 
@@ -75,7 +74,6 @@ class TracedLearner(QLearner):
     def __init__(self, settings: SarsaSettings, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._settings = settings
-        self.objective = _value_of_action
         self.env_ids: Sequence[int] = ()  # whose samples the next batch holds, in its order
         self._traces: dict[int, list[Tensor]] = {}
 
@@ -83,25 +81,33 @@ class TracedLearner(QLearner):
         for env_id in env_ids:
             self._traces.pop(env_id, None)
 
-    def compute_gradients(
-        self, batch: Batch[Tensor], inputs: StepInputs, seed: int
-    ) -> tuple[UpdateResult, list[Tensor]]:
+    def update(self, batch: Batch[Tensor], inputs: StepInputs) -> UpdateResult:
         clip_delta, errors = self._settings.head.clip_delta, []
-        total = [torch.zeros_like(each) for each in self.parameters]
+        total = [torch.zeros_like(each) for each in self.optimizer.parameters]
         share = 1 if self.sums_losses else 1 / len(self.env_ids)
         decay = self._settings.discount(self.step) * self._settings.trace_decay
         limit = clip_delta or math.inf
         for row, env_id in enumerate(self.env_ids):
-            sample = slice_rows(batch, row, row + 1)
-            result, trace = super().compute_gradients(sample, inputs, seed + row)
+            sample = self.hooks.augmented(slice_rows(batch, row, row + 1))
+            online, target = self.views(sample, inputs)
+            errors.append(TemporalDifference(0)(sample, online, target).priorities.detach())
+            assert online.q_values is not None
+            trace = self.optimizer.gradients_of(losses.of_action(online.q_values, sample.actions))
             if env_id in self._traces:
                 torch._foreach_add_(trace, self._traces[env_id], alpha=decay)
             self._traces[env_id] = trace
-            errors.append(result.priorities)
             slope = float(np.clip(errors[-1].item(), -limit, limit))  # of Huber's loss
             torch._foreach_add_(total, trace, alpha=-slope * share)
-        loss = losses.td_loss(torch.cat(errors), clip_delta).sum() * share
-        return UpdateResult(loss, torch.cat(errors), {}, None), total
+        td_errors = torch.cat(errors)
+        loss = losses.td_loss(td_errors, clip_delta).sum() * share
+        metrics = self.diagnose(batch, inputs, self.optimizer, total, td_errors)
+        self.apply(self.reduced(loss, total), inputs)
+        return UpdateResult(loss, td_errors, metrics)
+
+    @property
+    def can_be_captured(self) -> bool:
+        """The host decides which trace each sample adds to."""
+        return False
 
     def get_state(self) -> State:
         traces = {
@@ -112,20 +118,11 @@ class TracedLearner(QLearner):
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
-        ends = np.cumsum([each.numel() for each in self.parameters])[:-1]
+        ends = np.cumsum([each.numel() for each in self.optimizer.parameters])[:-1]
         self._traces = {
             int(env_id): [
                 torch.empty_like(like).copy_(torch.tensor(part).view(like.shape))
-                for like, part in zip(self.parameters, np.split(flat, ends), strict=True)
+                for like, part in zip(self.optimizer.parameters, np.split(flat, ends), strict=True)
             ]
             for env_id, flat in state["traces"].items()
         }
-
-
-def _value_of_action(
-    batch: Batch[Tensor], online: NetworkView, target: NetworkView, inputs: StepInputs
-) -> LossOutput:
-    """What is differentiated is Q(s, a) itself. Its priority is δ."""
-    _, errors, _, q_values = TemporalDifference(0)(batch, online, target, inputs)
-    assert q_values is not None
-    return LossOutput(losses.of_action(q_values, batch.actions), errors)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from glueq.agent.batch import Batch
 from glueq.agent.deploy.api import check_values
-from glueq.agent.networks.preprocessing import Preprocessor, Stacks
-from glueq.agent.replay.frame_buffer import Transitions
+from glueq.agent.networks.preprocessing import Preprocessor, Stacks, to_arrays
 from glueq.common.errors import BadInputError
 from glueq.glue.messages import Task
 from glueq.glue.spaces import (
@@ -35,6 +35,7 @@ class Translation:
 
     def __init__(self, task: Task, architecture: Architecture) -> None:
         self._task, self.actions = task, NumberedActions(task.actions)
+        self._architecture = architecture
         self._branches = {branch.leaf: branch for branch in architecture.branches}
         self._make_frames = Preprocessor(task.observations, architecture)
         self._make_leafs_frames = {
@@ -80,7 +81,7 @@ class Translation:
             raise BadInputError(f"the parts of the {what} differ in length")
         return frames
 
-    def from_user(self, batch: Any, discount: float) -> Transitions:
+    def from_user(self, batch: Any, discount: float) -> Batch[np.ndarray]:
         if not isinstance(batch, Mapping) or not {*_NEEDED} <= batch.keys() <= {
             *_NEEDED,
             *_OPTIONAL,
@@ -107,16 +108,22 @@ class Translation:
         if len({len(each) for each in columns}) > 1:
             raise BadInputError("the batch's entries differ in length")
         discounts = numbers.get("discounts", np.float32(discount)) * (numbers["terminated"] == 0)
-        return Transitions(
-            now, self.actions.to_numbers(actions), numbers["rewards"], discounts, following, legal
+        states, next_states = (to_arrays(self._architecture, each) for each in (now, following))
+        return Batch(
+            states,
+            self.actions.to_numbers(actions),
+            numbers["rewards"],
+            discounts,
+            next_states,
+            legal,
         )
 
-    def to_user(self, transitions: Transitions, reward_scale: float) -> dict[str, Any]:
+    def to_user(self, transitions: Batch[np.ndarray], reward_scale: float) -> dict[str, Any]:
         batch = {
-            "observations": self._observations(transitions.stacks),
+            "observations": self._observations(transitions.states),
             "actions": _nested(self._task.actions, self.actions.to_columns(transitions.actions)),
-            "rewards": transitions.returns * np.float32(reward_scale),
-            "next_observations": self._observations(transitions.next_stacks),
+            "rewards": transitions.rewards * np.float32(reward_scale),
+            "next_observations": self._observations(transitions.next_states),
             "terminated": transitions.discounts == 0,
             "discounts": transitions.discounts.copy(),
         }
@@ -129,11 +136,10 @@ class Translation:
         flags = self.actions.flatten_mask(mask)
         return flags | ~flags.any()
 
-    def _observations(self, stacks: Stacks | np.ndarray) -> Any:
-        assert isinstance(stacks, dict)
-        columns = {}
+    def _observations(self, states: list[np.ndarray]) -> Any:
+        by_leaf, columns = dict(zip(self._branches, states, strict=True)), {}
         for name, leaf in leaves(self._task.observations).items():
-            frames = stacks[name][0].copy()
+            frames = by_leaf[name][:, 0].copy()
             if self._branches[name].kind != "picture":
                 frames = frames if isinstance(leaf, Box) else frames + leaf.firsts
                 frames = frames.reshape(-1, *leaf.shape).astype(leaf.dtype)

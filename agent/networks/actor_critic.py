@@ -56,7 +56,7 @@ class ActorCritic:
             deviation = torch.tensor(stored.weights[LOG_DEVIATION], device=compute.device)
             self.tensors[LOG_DEVIATION] = torch.nn.Parameter(deviation)
 
-    def move_towards(self, other: "ActorCritic", tau: float) -> None:
+    def move_towards(self, other: "ActorCritic", tau: float | Tensor) -> None:
         for prefix, network in self._networks.items():
             network.move_towards(other._networks[prefix], tau)
 
@@ -70,9 +70,6 @@ class ActorCritic:
             name: np.array(tensor.detach().cpu().numpy(), order="C")
             for name, tensor in self.tensors.items()
         }
-
-    def is_finite(self) -> bool:
-        return all(each.isfinite().all() for each in self.tensors.values())
 
     @torch.no_grad()
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
@@ -117,12 +114,3 @@ def untrained_file(
         step=0,
         test_epsilon=0.0,
     )
-
-
-def gradients_of(loss: Tensor, parameters: list[Tensor]) -> list[Tensor]:
-    """Each is laid out in memory as its parameter is, which the fused optimizers assume."""
-    gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-    return [
-        gradient if gradient.stride() == own.stride() else torch.empty_like(own).copy_(gradient)
-        for own, gradient in zip(parameters, gradients, strict=True)
-    ]

@@ -1,5 +1,6 @@
 """The PPO agent: it gathers a rollout from all environments, learns from it, and throws it away."""
 
+import itertools
 import math
 from typing import Any
 
@@ -9,13 +10,14 @@ from glueq.agent.actor_critic_agent import ActorCriticAgent
 from glueq.agent.compute import Compute
 from glueq.agent.deploy.config import is_sampled
 from glueq.agent.network_agent import LEAST_STATISTICS_STEPS
-from glueq.agent.networks.actor_critic import untrained_file
+from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.player import NetworkPlayer, legal_actions
 from glueq.agent.ppo.config import PPO, PpoSettings
-from glueq.agent.ppo.learner import METRICS, PpoLearner
+from glueq.agent.ppo.learner import EXTRA, PpoLearner, as_actions
 from glueq.agent.ppo.policy import ActorPolicy, Distribution, draw_noise
 from glueq.agent.ppo.sizing import check_memory
+from glueq.agent.trees import take_rows
 from glueq.glue.messages import Actions, AgentCalls, AgentSetup, State
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
@@ -70,7 +72,7 @@ class Rollout:
 _FRAMES_FOLLOWED = 256  # at once, since their statistics are worked out in doubles
 
 
-class PpoAgent(ActorCriticAgent[PpoSettings]):
+class PpoAgent(ActorCriticAgent[PpoSettings, PpoLearner]):
     """Proximal policy optimisation (Schulman et al. 2017)."""
 
     name = PPO
@@ -83,28 +85,29 @@ class PpoAgent(ActorCriticAgent[PpoSettings]):
         settings, critics = self.config.network, 0 if gives_value else 1
         return untrained_file(PPO, self.setup, plain, settings, critics, self.parts.encoder)
 
+    def make_learner(self, compute: Compute) -> PpoLearner:
+        setup, networks = self.setup, ActorCritic(self.first, compute, self.parts.encoder)
+        distribution = Distribution(ActionLayout(setup.task.actions), compute.device)
+        return PpoLearner(
+            networks, distribution, self.config, setup.seed, self.parts, setup.training_copies
+        )
+
     def build(self, compute: Compute) -> None:
         setup = self.setup
         check_memory(self.first.architecture, self.config)
         super().build(compute)
-        self._distribution = Distribution(self.layout, compute.device)
-        self._learner = PpoLearner(
-            self.networks, self._distribution, self.config, setup.seed, self.parts
-        )
-        self._rollout = Rollout()
+        self._distribution, self._rollout = self.learner.distribution, Rollout()
         log_deviations = self.networks.tensors.get(LOG_DEVIATION)
         samples = is_sampled(setup.settings)
         policy = ActorPolicy(self.networks.actor.in_fp32(), log_deviations, self.layout, samples)
         self.evaluator = NetworkPlayer(policy, self.preprocess, setup.seed)
-        if compute.learners > 1:
-            from glueq.agent.backends.distributed.lead import distribute_ppo
-
-            self.ranks = distribute_ppo(self._learner, self.first, setup, self.sources)
+        self.trainer = self.make_trainer()
 
     def explore(self, batch: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
         """The few rows that end an episode draw an action too, which keeps the records alike."""
         legal = legal_actions(batch, self._distribution.combinations)
-        stacks = self.stacker.push(batch, self.preprocess(batch.observations))
+        frames = self.preprocess(batch.observations)
+        stacks = self.stacker.push(batch, frames)
         generators = [self.generators[env_id] for env_id in batch.copies.tolist()]
         outputs = self.networks.actor.q_values(stacks)
         choices = self._distribution.choose(outputs, legal, generators if self.explores else ())
@@ -115,9 +118,13 @@ class PpoAgent(ActorCriticAgent[PpoSettings]):
             reals = drawn["reals"] = reals + draw_noise(logs, generators) * self.explores
             drawn["log_deviations"] = logs[np.newaxis].repeat(len(reals), axis=0)
         if not math.isfinite(outputs.sum()):
-            raise self.diverged("the policy is")
+            raise self.learner.diverged("the policy became NaN or infinite")
         rows = batch.acting_rows()
         actions = self.layout.to_columns(choices[rows], reals[rows])
+        if self.addon_steps:
+            taken = as_actions(choices[rows], reals[rows])
+            extras = self.addon_steps.step(batch, frames, legal, taken, self.progress.step)[1]
+            drawn |= {EXTRA + name: column for name, column in extras.items()}
         return Actions(actions), (batch, stacks, legal, drawn)
 
     def learn(
@@ -128,20 +135,10 @@ class PpoAgent(ActorCriticAgent[PpoSettings]):
         outcome = {"starts": starts, "rewards": rewards, "terminal": terminal}
         self._rollout.append(stacks, legal, copies=batch.copies, **outcome, **drawn)
         if self.progress.steps - self.progress.steps_learnt >= self.config.rollout_steps:
-            with self.seeded_for_users_code():
-                self._train()
-
-    def metrics(self) -> dict[str, float]:
-        totals = self._learner.totals
-        return {
-            "step": self.progress.step,
-            "updates": self._learner.updates,
-            "loss_total": totals["root_value_loss"],
-            **{f"total:{name}": totals[name] for name in METRICS},
-        }
+            self._train()
 
     def stateful_parts(self) -> dict[str, Stateful]:
-        return super().stateful_parts() | {"learner": self._learner, "rollout": self._rollout}
+        return super().stateful_parts() | {"rollout": self._rollout}
 
     def _train(self) -> None:
         progress = self.progress
@@ -151,7 +148,8 @@ class PpoAgent(ActorCriticAgent[PpoSettings]):
             self.observe_inputs(newest, progress.steps_learnt >= LEAST_STATISTICS_STEPS)
         records["rewards"] = records["rewards"].clip(-self.reward_limit, self.reward_limit)
         discount = self.config.discount(progress.step)
-        samples = self._learner.samples(stacks, records, progress.reward_scale, discount)
-        if not self._learner.learn(samples, self.learning_rates(progress.step)):
-            raise self.diverged("the loss is")
+        samples = self.learner.samples(stacks, records, progress.reward_scale, discount)
+        rows = self.learner.shuffled_rows(len(samples.actions))
+        batches = (take_rows(samples, each) for each in rows)
+        self.trainer.train(len(rows), lambda count: list(itertools.islice(batches, count)))
         progress.steps_learnt = progress.steps

@@ -2,7 +2,13 @@
 
 from typing import Annotated
 
-from glueq.agent.config import BatchSize, NetworkAgentSettings, TestPolicy
+from glueq.agent.config import (
+    BatchSize,
+    NetworkAgentSettings,
+    OwnAddon,
+    OwnAuxiliaryLoss,
+    TestPolicy,
+)
 from glueq.common.settings import about
 
 PPO = "ppo"
@@ -31,3 +37,5 @@ class PpoSettings(NetworkAgentSettings, frozen=True):
     clip_value: Annotated[
         float, about("the objective ignores a value's change beyond this; 0 for none", ge=0)
     ] = 0.0
+    own_auxiliary_loss: OwnAuxiliaryLoss | None = None
+    own_addon: OwnAddon | None = None

@@ -1,36 +1,41 @@
-"""Learning from a rollout. Computing a batch's gradients and applying them are separate steps."""
+"""Learning from a rollout: its advantages, and one update on a batch of its steps."""
 
 import math
-from typing import TypeAlias
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.networks.actor_critic import ActorCritic, gradients_of
-from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.actor_critic_agent import ActorCriticLearner
+from glueq.agent.addons import Steps
+from glueq.agent.batch import Batch, OnPolicy, StepInputs
+from glueq.agent.learner import UpdateResult, detached
+from glueq.agent.networks.actor_critic import ActorCritic
+from glueq.agent.networks.network import States
+from glueq.agent.networks.preprocessing import Stacks, to_arrays
 from glueq.agent.optimizers import Optimizer
 from glueq.agent.parts import NO_PARTS, UserParts
 from glueq.agent.ppo import losses
 from glueq.agent.ppo.config import PpoSettings
 from glueq.agent.ppo.policy import Distribution
-from glueq.common.seeding import generator, generator_state, set_generator_state
+from glueq.agent.trees import slice_rows, take_rows, to_tensors, tree_leaves
+from glueq.agent.views import Loss, NetworkView
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import State
 from glueq.glue.spaces import Columns
 from glueq.storage.action_layout import LOG_DEVIATION
 
-Batch: TypeAlias = dict[str, Tensor]
-"""Every tensor has the samples on its first axis."""
-
-METRICS = "policy_loss", "value_loss", "entropy", "kl_divergence"
-"""Each is a mean over a batch's samples."""
+EXTRA = "extra/"
+"""Begins the name of a rollout's column that an add-on stored."""
 
 _LOG_DEVIATIONS = math.log(0.005), math.log(3.0)  # beyond these, a bonus or noise has run away
 _MOST_LOG_RATIO = 20.0  # far beyond any clip, and exp() of it is finite
-_VALUED_AT_ONCE = 256
+_ROWS_AT_ONCE = 256
 
 
-class PpoLearner:
+class PpoLearner(ActorCriticLearner):
     """Several passes of minibatch updates over a rollout."""
 
     def __init__(
@@ -40,119 +45,140 @@ class PpoLearner:
         config: PpoSettings,
         seed: int,
         parts: UserParts = NO_PARTS,
+        num_envs: int = 1,
     ) -> None:
-        self.networks, self._distribution = networks, distribution
-        self._config = config
-        self.parameters = [each for each in networks.tensors.values() if each.requires_grad]
-        self._optimizer = Optimizer(
-            self.parameters, config.optimizer, networks.compute, parts.update_rule
+        super().__init__(networks, parts, num_envs, seed, "batches")
+        self.hooks.refuse("actor_loss", "PPO trains its actor in `loss`")
+        self.hooks.refuse("act", "PPO can learn only from its own policy's actions")
+        self.hooks.refuse("sample", "PPO has no replay buffer")
+        if self.hooks.future_steps:
+            raise BadInputError("future_steps needs a replay buffer, and PPO has none")
+        self.distribution, self._config = distribution, config
+        self._log_deviations = networks.tensors.get(LOG_DEVIATION)
+        trained = [each for each in networks.tensors.values() if each.requires_grad]
+        self.optimizer = Optimizer(
+            trained + self.hooks.trained(), config.optimizer, self.compute, parts.update_rule
         )
-        self._random = generator(seed, "batches")
-        self.updates = 0
-        self.totals = dict.fromkeys(("root_value_loss", *METRICS), 0.0)
-        # With several ranks, the distributed backend puts its own function here.
-        self.gradients = self.compute_gradients
+
+    def update(self, batch: Batch[Tensor], inputs: StepInputs) -> UpdateResult:
+        online, target = NetworkView(self.network, has_gradient=True), NetworkView(self.network)
+        online.objective = self.objective
+        output = self.hooks.loss(batch, online, target)
+        output = self.hooks.with_auxiliary(output, batch, online, target)
+        loss = self.combine(output.losses, batch)
+
+        gradients = self.differentiate(loss, self.optimizer)
+        metrics = detached(output.metrics) | self.diagnose(batch, inputs, self.optimizer, gradients)
+        self.optimizer.step(gradients, inputs.learning_rate)
+        self.hooks.move_target()
+        if self._log_deviations is not None:
+            self._log_deviations.detach().clamp_(*_LOG_DEVIATIONS)
+        logged = metrics.get("value_loss", loss.detach())  # the whole loss can have either sign
+        return UpdateResult(logged, output.priorities.detach().float(), metrics)
+
+    def objective(self, batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
+        """The clipped objective, the values' error and the entropy bonus."""
+        config, old = self._config, batch.on_policy
+        assert old is not None
+        outputs = online(batch.states)
+        values = self._values(batch.states) if self.networks.critics else outputs[:, -1]
+        logs, entropies = self.distribution.evaluate(
+            outputs, self._log_deviations, old.choices, old.continuous, batch.legal
+        )
+        log_ratios = (logs - old.log_probabilities).clamp(max=_MOST_LOG_RATIO)
+        ratios, entropy = log_ratios.exp(), entropies.mean(dim=1)
+        objective = losses.clipped_objective(ratios, old.advantages, config.clip_ratio)
+        error = losses.value_loss(values, old.values, old.targets, config.clip_value)
+        each = config.value_weight * error - objective - config.entropy_bonus * entropy
+        with torch.no_grad():
+            metrics = {
+                "policy_loss": -objective.mean(),
+                "value_loss": error.mean(),
+                "entropy": entropy.mean(),
+                "kl_divergence": (ratios - 1 - log_ratios).mean(),
+            }
+        return Loss(each, error, metrics)
+
+    def draw_inputs(self, batch: Batch[np.ndarray]) -> tuple[Batch[np.ndarray], StepInputs]:
+        old = batch.on_policy
+        assert old is not None
+        if self._config.standardise_advantages and len(old.advantages) > 1:
+            advantages = torch.from_numpy(old.advantages)
+            deviation, mean = torch.std_mean(advantages)
+            old = old._replace(advantages=((advantages - mean) / (deviation + 1e-8)).numpy())
+        learning_rate = self._config.optimizer.learning_rate(self.step)
+        return batch._replace(on_policy=old), StepInputs(learning_rate)
 
     def samples(
         self, stacks: Stacks, records: Columns, reward_scale: float, discount: float
-    ) -> Batch:
-        """A sample for each record whose action's outcome is known."""
-        device = self.networks.compute.device
-        batch = {f"input{i}": each for i, each in enumerate(self.networks.actor.inputs(stacks))}
-        with torch.no_grad():
-            parts = zip(*(each.split(_VALUED_AT_ONCE) for each in batch.values()), strict=True)
-            batch["old_values"] = torch.cat([self._values(list(inputs)) for inputs in parts])
-        estimates = losses.advantages(
-            records["copies"].tolist(),
-            records["starts"].tolist(),
-            (records["rewards"] / reward_scale).tolist(),
-            records["terminal"].tolist(),
-            batch["old_values"].tolist(),
-            discount,
-            self._config.gae_lambda,
+    ) -> Batch[np.ndarray]:
+        """Return a sample for each record whose action's outcome is known."""
+        env_ids, starts = records["copies"].tolist(), records["starts"].tolist()
+        following = losses.successors(env_ids, starts)
+        now, later = np.array(list(following)), np.array(list(following.values()))
+        states = to_arrays(self.network.architecture, stacks)
+        taken = {name: column[now] for name, column in records.items()}
+        batch = Batch(
+            take_rows(states, now),
+            as_actions(taken["choices"], taken["reals"]),
+            records["rewards"][later] / reward_scale,
+            np.float32(discount) * ~records["terminal"][later],
+            take_rows(states, later) if self.hooks.addon or self.hooks.auxiliary else [],
+            legal=taken.get("legal"),
+            extras={n.removeprefix(EXTRA): x for n, x in taken.items() if n.startswith(EXTRA)},
         )
-        for name in ("outputs", "log_deviations", "choices", "reals", "legal"):
-            if name in records:
-                batch[name] = torch.from_numpy(records[name]).to(device)
-        batch = _rows(batch, torch.tensor(list(estimates), device=device))
-        batch["advantages"] = torch.tensor(list(estimates.values()), device=device)
-        batch["targets"] = batch["advantages"] + batch["old_values"]
-        acted_by = batch.pop("outputs"), batch.pop("log_deviations", None)
-        batch["old_logs"] = self._evaluate(*acted_by, batch)[0]
-        return batch
+        with self.seeded(self.draw_seed()), torch.no_grad():
+            values = np.concatenate([self._values(x).cpu().numpy() for x in self._parts(states)])
+            if self.hooks.has("bonus"):
+                steps = self._parts((batch.states, batch.actions, batch.next_states))
+                bonuses = [self.hooks.bonuses(Steps(*each), self.network) for each in steps]
+                batch.rewards[:] += torch.cat(bonuses).cpu().numpy()
+        rewards = np.zeros(len(env_ids))
+        rewards[later] = batch.rewards
+        outcomes = rewards.tolist(), records["terminal"].tolist(), values.tolist()
+        estimates = losses.advantages(env_ids, starts, *outcomes, discount, self._config.gae_lambda)
+        advantages = np.array(list(estimates.values()), np.float32)
+        on_policy = OnPolicy(
+            taken["choices"],
+            taken["reals"],
+            self._log_probabilities(taken),
+            values[now],
+            advantages,
+            advantages + values[now],
+        )
+        return batch._replace(rewards=batch.rewards.astype(np.float32), on_policy=on_policy)
 
-    def learn(self, samples: Batch, learning_rate: float) -> bool:
-        """False, with that batch not applied, if a loss is not finite."""
-        count = len(samples["targets"])
-        batches = max(round(count / self._config.batch_size), 1)
-        for _ in range(self._config.rollout_passes):
-            order = torch.from_numpy(self._random.permutation(count))
-            for rows in order.to(self.networks.compute.device).tensor_split(batches):
-                batch = _rows(samples, rows)
-                if self._config.standardise_advantages and len(rows) > 1:
-                    deviation, mean = torch.std_mean(batch["advantages"])
-                    batch["advantages"] = (batch["advantages"] - mean) / (deviation + 1e-8)
-                gradients, metrics = self.gradients(batch)
-                if not self._note(metrics.tolist()):
-                    return False
-                self.apply_gradients(gradients, learning_rate)
-        return True
-
-    def compute_gradients(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
-        """The gradient of the mean loss for each of `parameters`, and the `METRICS`."""
-        config, networks = self._config, self.networks
-        inputs = [tensor for name, tensor in batch.items() if name.startswith("input")]
-        outputs = networks.actor.forward(inputs)
-        values = self._values(inputs) if networks.critics else outputs[:, -1]
-        logs, entropies = self._evaluate(outputs, networks.tensors.get(LOG_DEVIATION), batch)
-        log_ratios = (logs - batch["old_logs"]).clamp(max=_MOST_LOG_RATIO)
-        ratios, entropy = log_ratios.exp(), entropies.mean()
-        objective = losses.clipped_objective(ratios, batch["advantages"], config.clip_ratio)
-        error = losses.value_loss(values, batch["old_values"], batch["targets"], config.clip_value)
-        loss = config.value_weight * error - objective - config.entropy_bonus * entropy
-        gradients = gradients_of(loss, self.parameters)
-        with torch.no_grad():
-            metrics = torch.stack([-objective, error, entropy, (ratios - 1 - log_ratios).mean()])
-        return gradients, metrics
-
-    def apply_gradients(self, gradients: list[Tensor], learning_rate: float) -> None:
-        self._optimizer.step(gradients, learning_rate)
-        if LOG_DEVIATION in self.networks.tensors:
-            self.networks.tensors[LOG_DEVIATION].detach().clamp_(*_LOG_DEVIATIONS)
+    def shuffled_rows(self, samples: int) -> list[np.ndarray]:
+        """Return the rows of each update's batch, for every pass over a rollout."""
+        batches = max(round(samples / self._config.batch_size), 1)
+        orders = (self._random.permutation(samples) for _ in range(self._config.rollout_passes))
+        return [rows for order in orders for rows in np.array_split(order, batches)]
 
     def get_state(self) -> State:
-        return {
-            "optimizer": self._optimizer.get_state(),
-            "generator": generator_state(self._random),
-            "updates": self.updates,
-            "totals": dict(self.totals),
-        }
+        return super().get_state() | {"optimizer": self.optimizer.get_state()}
 
     def set_state(self, state: State) -> None:
-        self._optimizer.set_state(state["optimizer"])
-        set_generator_state(self._random, state["generator"])
-        self.updates = state["updates"]
-        self.totals = dict(state["totals"])
+        super().set_state(state)
+        self.optimizer.set_state(state["optimizer"])
 
-    def _values(self, inputs: list[Tensor]) -> Tensor:
+    def _values(self, states: States) -> Tensor:
         (network,) = self.networks.critics or [self.networks.actor]
-        return network.forward(inputs)[:, -1]
+        return network.forward(states)[:, -1]
 
-    def _evaluate(
-        self, outputs: Tensor, log_deviations: Tensor | None, batch: Batch
-    ) -> tuple[Tensor, Tensor]:
-        taken = batch["choices"], batch["reals"], batch.get("legal")
-        return self._distribution.evaluate(outputs, log_deviations, *taken)
+    def _log_probabilities(self, taken: Columns) -> np.ndarray:
+        """Those of the actions under the policy that drew them."""
+        names = "outputs", "log_deviations", "choices", "reals", "legal"
+        arguments = to_tensors([taken.get(name) for name in names], self.compute.device)
+        return self.distribution.evaluate(*arguments)[0].cpu().numpy()
 
-    def _note(self, metrics: list[float]) -> bool:
-        if not np.isfinite(metrics).all():
-            return False
-        self.updates += 1
-        for name, metric in zip(METRICS, metrics, strict=True):
-            self.totals[name] += metric
-        self.totals["root_value_loss"] += math.sqrt(metrics[METRICS.index("value_loss")])
-        return True
+    def _parts(self, tree: Any) -> Iterator[Any]:
+        """A few rows at a time, on the device."""
+        for start in range(0, len(tree_leaves(tree)[0]), _ROWS_AT_ONCE):
+            yield to_tensors(slice_rows(tree, start, start + _ROWS_AT_ONCE), self.compute.device)
 
 
-def _rows(batch: Batch, rows: Tensor) -> Batch:
-    return {name: tensor.index_select(0, rows) for name, tensor in batch.items()}
+def as_actions(choices: np.ndarray, continuous: np.ndarray) -> np.ndarray:
+    """Return a batch's `actions`: [B] for one discrete element, and otherwise all side by side."""
+    if continuous.size:
+        return np.hstack([choices, continuous], dtype=np.float32)
+    return choices[:, 0] if choices.shape[1] == 1 else choices

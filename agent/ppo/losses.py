@@ -21,27 +21,34 @@ def advantages(
     that has no successor in its episode gets no estimate, but its value serves its predecessor.
     """
     estimates: dict[int, float] = {}
-    successors: dict[int, int] = {}  # by environment
-    for now in reversed(range(len(env_ids))):
-        later = successors.get(env_ids[now])
-        if later is not None and not starts[later]:
-            future = values[later] + gae_lambda * estimates.get(later, 0.0)
-            estimates[now] = (
-                rewards[later] + discount * future * (not terminal[later]) - values[now]
-            )
-        successors[env_ids[now]] = now
+    for now, later in successors(env_ids, starts).items():
+        future = values[later] + gae_lambda * estimates.get(later, 0.0)
+        estimates[now] = rewards[later] + discount * future * (not terminal[later]) - values[now]
     return estimates
 
 
+def successors(env_ids: Sequence[int], starts: Sequence[bool]) -> dict[int, int]:
+    """Return the next record of each record that has one in its episode, from the last one back."""
+    following: dict[int, int] = {}
+    latest: dict[int, int] = {}  # by environment
+    for now in reversed(range(len(env_ids))):
+        later = latest.get(env_ids[now])
+        if later is not None and not starts[later]:
+            following[now] = later
+        latest[env_ids[now]] = now
+    return following
+
+
 def clipped_objective(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
-    """[B, keys], [B] -> the mean of min(pÂ, clip(p, 1 ± clip)·Â), to be maximised."""
+    """[B, keys], [B] -> [B]: the keys' mean of min(pÂ, clip(p, 1 ± clip)·Â), to be maximised."""
     advantages = advantages[:, None]
-    return torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages).mean()
+    clipped = ratios.clamp(1 - clip, 1 + clip)
+    return torch.minimum(ratios * advantages, clipped * advantages).mean(dim=1)
 
 
 def value_loss(values: Tensor, old_values: Tensor, targets: Tensor, clip: float) -> Tensor:
-    """[B] each -> the mean squared error. With a `clip`, a greater change earns nothing."""
+    """[B] each -> the squared errors. With a `clip`, a greater change earns nothing."""
     if not clip:
-        return torch.nn.functional.mse_loss(values, targets)
+        return (values - targets) ** 2
     clipped = old_values + (values - old_values).clamp(-clip, clip)
-    return torch.maximum((values - targets) ** 2, (clipped - targets) ** 2).mean()
+    return torch.maximum((values - targets) ** 2, (clipped - targets) ** 2)

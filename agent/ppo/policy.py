@@ -32,6 +32,7 @@ class Distribution:
 
     def __init__(self, layout: ActionLayout, device: torch.device) -> None:
         self.layout, self._device = layout, device
+        self._tables: dict[str, Tensor] = {}
         counts = np.array(layout.counts, np.int64)
         is_numbered = not layout.continuous and math.prod(layout.counts) <= MAX_ACTIONS
         self.combinations = math.prod(layout.counts) if is_numbered else 0
@@ -76,14 +77,13 @@ class Distribution:
         """For each key, the log probability of the action taken and the entropy: [B, keys]."""
         layout, parts = self.layout, []
         if legal is not None:
-            logits = outputs[:, self._tensor(self._combined)].sum(dim=2)
-            place_values = [math.prod(layout.counts[i + 1 :]) for i in range(len(layout.counts))]
-            numbers = (choices * choices.new_tensor(place_values)).sum(dim=1, keepdim=True)
+            logits = outputs[:, self._on_device("_combined")].sum(dim=2)
+            numbers = (choices * self._on_device("_place_values")).sum(dim=1, keepdim=True)
             return _softmax(logits.masked_fill(~legal, _IMPOSSIBLE)[:, None], numbers)
         if self._is_ragged:
-            logits = outputs[:, self._tensor(self._places)]
+            logits = outputs[:, self._on_device("_places")]
             parts.append(
-                _softmax(logits.masked_fill(self._tensor(self._absent), _IMPOSSIBLE), choices)
+                _softmax(logits.masked_fill(self._on_device("_absent"), _IMPOSSIBLE), choices)
             )
         elif layout.counts:
             parts.append(
@@ -101,9 +101,18 @@ class Distribution:
     @functools.cached_property
     def _combined(self) -> np.ndarray:
         """Combinations × elements: the logits whose sum is each combination's."""
-        counts = np.array(self.layout.counts)
-        place_values = self.combinations // np.cumprod(counts)
-        return np.arange(self.combinations)[:, None] // place_values % counts + self._firsts
+        digits = np.arange(self.combinations)[:, None] // self._place_values
+        return digits % np.array(self.layout.counts) + self._firsts
+
+    @property
+    def _place_values(self) -> np.ndarray:
+        return self.combinations // np.cumprod(self.layout.counts)
+
+    def _on_device(self, table: str) -> Tensor:
+        """Each is copied there once, since a CUDA graph cannot copy from the host."""
+        if table not in self._tables:
+            self._tables[table] = self._tensor(getattr(self, table))
+        return self._tables[table]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)

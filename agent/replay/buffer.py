@@ -1,15 +1,19 @@
 """The replay buffer: a frame buffer, its sampler, and the hold-out states that `mean_q` follows."""
 
+import functools
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from glueq.agent.networks.preprocessing import Stacks
+from glueq.agent.batch import Batch
+from glueq.agent.networks.preprocessing import Stacks, to_arrays
 from glueq.agent.replay.config import Horizon, PrioritisedReplay, ReplaySettings
-from glueq.agent.replay.frame_buffer import FrameBuffer, Records, Transitions
+from glueq.agent.replay.frame_buffer import FrameBuffer, Records, scaled
 from glueq.agent.replay.memory import frame_fields, replay_budget
 from glueq.agent.replay.samplers import Draw, PrioritisedSampler, UniformSampler
 from glueq.agent.replay.storage import Field, make_store
+from glueq.agent.trees import slice_rows
 from glueq.common.seeding import generator
 from glueq.glue.messages import ReplayColumns, ReplayQuery, State
 from glueq.glue.roles import Stateful
@@ -128,6 +132,33 @@ class HoldOut:
         }
 
 
+class Wanted(NamedTuple):
+    """What a learner needs of its batches at one step of training."""
+
+    step: int
+    horizon: Horizon
+    reward_scale: float = 1.0
+    future_steps: int = 0
+
+
+def read_batch(
+    frame_buffer: FrameBuffer, env_ids: np.ndarray, positions: np.ndarray, wanted: Wanted
+) -> Batch[np.ndarray]:
+    """Return the transitions that begin at these records."""
+    batch = frame_buffer.transitions(env_ids, positions, wanted.horizon)
+    if steps := wanted.future_steps:
+        batch = batch._replace(future=frame_buffer.steps_ahead(env_ids, positions, steps))
+    return scaled(batch, wanted.reward_scale)
+
+
+def split_rows(batch: Batch[np.ndarray], batches: int) -> list[Batch[np.ndarray]]:
+    """Return the equal batches that this one holds end to end."""
+    if batches == 1:
+        return [batch]
+    size = len(batch.actions) // batches
+    return [slice_rows(batch, index * size, (index + 1) * size) for index in range(batches)]
+
+
 class ReplayBuffer:
     """Actions are kept as indices or, with `continuous_actions`, as a float for each output."""
 
@@ -141,36 +172,62 @@ class ReplayBuffer:
         continuous_actions: bool = False,
     ) -> None:
         self._sampling, self._seed = settings.sampling, seed
-        self._fields = fields = frame_fields(architecture, settings)
-        action_reals = architecture.actions if continuous_actions else 0
+        fields = frame_fields(architecture, settings)
+        action_elements = architecture.actions if continuous_actions else 0
         self._budget = replay_budget(architecture, settings, continuous_actions)
         sizes = num_envs, settings.max_history, architecture.history_frames, most_n_step
-        self.frame_buffer = FrameBuffer(fields, *sizes, action_reals)
+        to_states = functools.partial(to_arrays, architecture)
+        self.frame_buffer = FrameBuffer(fields, *sizes, action_elements, to_states)
         random = generator(seed, "replay")
         self.sampler = UniformSampler(self.frame_buffer, random)
         if isinstance(self._sampling, PrioritisedReplay):
             exponent = self._sampling.priority_exponent
             self.sampler = PrioritisedSampler(self.frame_buffer, random, exponent)
         self._hold_out = HoldOut(fields, architecture.history_frames)
+        self._latest: tuple[Draw, int] | None = None  # and how many batches it was for
+        # An add-on's `sample`: from the ages of a batch's transitions, and the oldest, to others.
+        self.choose: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
     def append(self, records: Records) -> None:
         self.frame_buffer.append(records)
         self.sampler.note_appended(records.env_ids)
 
-    def draw(self, samples: int, batches: int, step: int) -> Draw | None:
-        """Batches end to end, or None while there is no whole transition."""
+    def sample(self, size: int, batches: int, wanted: Wanted) -> list[Batch[np.ndarray]]:
+        """Return that many batches, or none while there is no whole transition."""
         if isinstance(self._sampling, PrioritisedReplay):
-            return self.sampler.draw(samples, batches, self._sampling.importance_exponent(step))
-        return self.sampler.draw(samples, batches)
+            draw = self.sampler.draw(size, batches, self._sampling.importance_exponent(wanted.step))
+        else:
+            draw = self.sampler.draw(size, batches)
+        if draw is None:
+            return []
+        for rows in (slice(n * size, (n + 1) * size) for n in range(batches if self.choose else 0)):
+            self._choose_again(draw, rows)
+        self._latest = draw, batches
+        return split_rows(self.transitions(draw, wanted), batches)
 
-    def transitions(
-        self, draw: Draw, horizon: Horizon, reward_scale: float, future_steps: int = 0
-    ) -> Transitions:
-        transitions = self.frame_buffer.transitions(draw.env_ids, draw.positions, horizon)
-        transitions.weights = draw.weights
-        if future_steps:
-            transitions.future = self.frame_buffer.steps_ahead(*draw[:2], future_steps)
-        return transitions.scaled(reward_scale)
+    def update_priorities(self, errors: np.ndarray) -> None:
+        """They are of the latest batches, end to end. Each begins with this buffer's samples."""
+        if self._latest:
+            (draw, batches), self._latest = self._latest, None
+            own = errors.reshape(batches, -1)[:, : len(draw.env_ids) // batches]
+            self.sampler.update_priorities(draw, own.ravel())
+
+    def transitions(self, draw: Draw, wanted: Wanted) -> Batch[np.ndarray]:
+        batch = read_batch(self.frame_buffer, draw.env_ids, draw.positions, wanted)
+        return batch._replace(weights=draw.weights)
+
+    def _choose_again(self, draw: Draw, rows: slice) -> None:
+        """An episode's last record begins no transition, so the one before it stands in."""
+        assert self.choose is not None
+        env_ids, drawn = draw.env_ids[rows], draw.positions[rows]
+        first, stop = (each[env_ids] for each in self.frame_buffer.whole_windows())
+        chosen = stop - 1 - self.choose(stop - 1 - drawn, stop - 1 - first)
+        chosen -= ~self.frame_buffer.was_acted_on(env_ids, chosen)
+        is_usable = (chosen >= first) & self.frame_buffer.was_acted_on(env_ids, chosen)
+        is_moved = is_usable & (chosen != drawn)
+        drawn[is_moved] = chosen[is_moved]
+        if draw.weights is not None:  # whose reason was the draw that has been replaced
+            draw.weights[rows][is_moved] = draw.weights[rows].mean()
 
     def hold_out_q(
         self, values: Callable[[Stacks], np.ndarray], as_returns: AsReturns | None = None

@@ -5,17 +5,13 @@ import math
 
 import numpy as np
 
+from glueq.agent.batch import Batch
 from glueq.agent.dqn.config import DqnSettings
-from glueq.agent.networks.preprocessing import Preprocessor, Stacks
-from glueq.agent.replay.config import Horizon
-from glueq.agent.replay.frame_buffer import (
-    FrameBuffer,
-    InnerSteps,
-    Records,
-    StepsAhead,
-    Transitions,
-)
+from glueq.agent.networks.preprocessing import Preprocessor, to_arrays
+from glueq.agent.replay.buffer import Wanted, read_batch
+from glueq.agent.replay.frame_buffer import FrameBuffer, Records
 from glueq.agent.replay.memory import MemoryBudget, frame_fields
+from glueq.agent.trees import tree_map
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.common.seeding import generator, generator_state, set_generator_state
@@ -49,9 +45,9 @@ class Demonstrations:
             advice=f"use a shorter file than {source}",
         )
         # With room to spare, so that the records after the last read as those of a new episode.
-        self.frame_buffer = FrameBuffer(
-            fields, 1, file.rows + 1, architecture.history_frames, config.updates.most_n_step
-        )
+        sizes = 1, file.rows + 1, architecture.history_frames, config.updates.most_n_step
+        to_states = functools.partial(to_arrays, architecture)
+        self.frame_buffer = FrameBuffer(fields, *sizes, to_states=to_states)
         make_frames = Preprocessor(task.observations, architecture)
         for block in file.blocks(task):
             rewards = block.rewards.clip(-1, 1) if config.rewards == "clip" else block.rewards
@@ -77,64 +73,27 @@ class Demonstrations:
     def __len__(self) -> int:
         return len(self._positions)
 
-    def sample(
-        self, count: int, random: np.random.Generator, horizon: Horizon, future_steps: int = 0
-    ) -> Transitions:
+    def sample(self, count: int, random: np.random.Generator, wanted: Wanted) -> Batch[np.ndarray]:
         positions = self._positions[random.integers(len(self), size=count)]
-        transitions = self.frame_buffer.transitions(0 * positions, positions, horizon)
-        if future_steps:
-            transitions.future = self.frame_buffer.steps_ahead(
-                0 * positions, positions, future_steps
-            )
-        return transitions
+        return read_batch(self.frame_buffer, 0 * positions, positions, wanted)
 
 
-def mixed(own: Transitions, shown: Transitions, batches: int) -> Transitions:
-    """Both hold this many batches end to end. So does the result: in each, `own`'s come first."""
-
-    def join(first: np.ndarray, second: np.ndarray, axis: int = 0) -> np.ndarray:
-        before, after = first.shape[:axis], first.shape[axis + 1 :]
-        parts = [each.reshape(*before, batches, -1, *after) for each in (first, second)]
-        return np.concatenate(parts, axis + 1).reshape(*before, -1, *after)
-
-    def join_stacks(first: Stacks | np.ndarray, second: Stacks | np.ndarray) -> Stacks:
-        assert isinstance(first, dict) and isinstance(second, dict)
-        return {leaf: join(stack, second[leaf], axis=1) for leaf, stack in first.items()}
-
-    def join_masks(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
-        if (known := second if first is None else first) is None:
-            return None
-        first, second = (
-            np.ones((len(each.actions), *known.shape[1:]), bool) if mask is None else mask
-            for each, mask in ((own, first), (shown, second))
-        )
-        return join(first, second)
-
-    result = Transitions(
-        join_stacks(own.stacks, shown.stacks),
-        join(own.actions, shown.actions),
-        join(own.returns, shown.returns),
-        join(own.discounts, shown.discounts),
-        join_stacks(own.next_stacks, shown.next_stacks),
-    )
-    result.legal = join_masks(own.legal, shown.legal)
-    result.legal_next = join_masks(own.legal_next, shown.legal_next)
-    if own.future and shown.future:
-        stacks = list(map(join_stacks, own.future.stacks, shown.future.stacks))
-        result.future = StepsAhead(stacks, *map(join, own.future[1:], shown.future[1:]))
-    if own.path and shown.path:
-        result.path = InnerSteps(
-            join_stacks(own.path.stacks, shown.path.stacks),
-            join(own.path.actions, shown.path.actions),
-            join(own.path.returns, shown.path.returns),
-            join(own.path.discounts, shown.path.discounts),
-            join_masks(own.path.legal, shown.path.legal),
-        )
+def mixed(own: Batch[np.ndarray], shown: Batch[np.ndarray]) -> Batch[np.ndarray]:
+    """Return one batch, in which `own`'s samples come first."""
     if own.weights is not None:
         # The mean of their batch's weights, so that their share of it is their share of the loss.
-        means = own.weights.reshape(batches, -1).mean(axis=1)
-        result.weights = join(own.weights, means.repeat(len(shown.actions) // batches))
-    return result
+        shown = shown._replace(weights=own.weights.mean().repeat(len(shown.actions)))
+    if (mask := shown.legal if own.legal is None else own.legal) is not None:
+        own, shown = _with_masks(own, mask.shape[1]), _with_masks(shown, mask.shape[1])
+    return tree_map(lambda first, second: np.concatenate([first, second]), own, shown)
+
+
+def _with_masks(batch: Batch[np.ndarray], actions: int) -> Batch[np.ndarray]:
+    if batch.legal is not None:
+        return batch
+    path, legal = batch.path, np.ones((len(batch.actions), actions), bool)
+    path = path and path._replace(legal=np.ones((*path.actions.shape, actions), bool))
+    return batch._replace(legal=legal, legal_next=legal, path=path)
 
 
 class DemonstrationMixer:
@@ -157,12 +116,8 @@ class DemonstrationMixer:
     def samples_in(self, batch_size: int, step: int) -> int:
         return math.floor(batch_size * self._shares(step) + 1e-9)
 
-    def sample(
-        self, count: int, horizon: Horizon, reward_scale: float, future_steps: int
-    ) -> Transitions:
-        return self._demonstrations.sample(count, self._random, horizon, future_steps).scaled(
-            reward_scale
-        )
+    def sample(self, count: int, wanted: Wanted) -> Batch[np.ndarray]:
+        return self._demonstrations.sample(count, self._random, wanted)
 
     def dump(self) -> State:
         return {"file": self._file}

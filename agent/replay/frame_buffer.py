@@ -7,11 +7,11 @@ one. A record's position counts its environment's records from the start of the 
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from glueq.agent.batch import Batch, Future, Path
 from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.replay.config import Horizon
 from glueq.agent.replay.storage import Field, RawStore, Store, make_store
@@ -36,7 +36,8 @@ class Rings:
         self.mirror: Callable[[np.ndarray, Columns], None] | None = None
         self.ring_records, self.slots = ring_records, num_envs * ring_records
         self.written = np.zeros(num_envs, np.int64)
-        self._leaves = list(frame_fields)
+        self.frame_fields = frame_fields
+        self._extra_fields: dict[str, Field] = {}
         fields = {**other_fields, **{f"frame/{leaf}": each for leaf, each in frame_fields.items()}}
         self._stores: dict[str, Store] = {
             name: make_store(field, self.slots) for name, field in fields.items()
@@ -65,6 +66,12 @@ class Rings:
         store = self._stores.get("illegal")
         return None if store is None else ~store.read(self.slot(env_ids, positions))
 
+    def extras(self, env_ids: np.ndarray, positions: np.ndarray) -> Columns:
+        return {
+            name: self.read(f"extra/{name}", self.slot(env_ids, positions))
+            for name in self._extra_fields
+        }
+
     def whole_blocks(self) -> list[str]:
         """The runs of records that are complete, and so never change until they are dropped."""
         return [name for name, whole in self._blocks() if whole]
@@ -87,6 +94,7 @@ class Rings:
             "written": self.written.copy(),
             "ages": self._ages.copy(),
             "mask_actions": 0 if any_mask is None else any_mask.shape[1],
+            "extras": {name: [x.dtype.name, *x.shape] for name, x in self._extra_fields.items()},
             "stores": {name: store.get_state() for name, store in self._stores.items()},
             "blocks": {name: self.dump_block(name) for name, whole in self._blocks() if not whole},
         }
@@ -95,19 +103,27 @@ class Rings:
         self.written[:], self._ages[:] = state["written"], state["ages"]
         if state["mask_actions"]:
             self._illegal_store(state["mask_actions"])
+        for name, (dtype, *shape) in state["extras"].items():
+            self._extra_store(name, Field(tuple(shape), np.dtype(dtype)))
         for name, store in self._stores.items():
             store.set_state(state["stores"][name])
         for name, content in state["blocks"].items():
             self.load_block(name, content)
 
     def _frames(self, slots: np.ndarray) -> Stacks:
-        return {leaf: self.read(f"frame/{leaf}", slots) for leaf in self._leaves}
+        return {leaf: self.read(f"frame/{leaf}", slots) for leaf in self.frame_fields}
 
     def _illegal_store(self, actions: int) -> Store:
         """Made with the first mask. Its zeros are right for all records before that."""
         if "illegal" not in self._stores:
             self._stores["illegal"] = RawStore(Field((actions,), np.dtype("?")), self.slots)
         return self._stores["illegal"]
+
+    def _extra_store(self, name: str, field: Field) -> Store:
+        if name not in self._extra_fields:
+            self._extra_fields[name] = field
+            self._stores[f"extra/{name}"] = RawStore(field, self.slots)
+        return self._stores[f"extra/{name}"]
 
     def _blocks(self) -> list[tuple[str, bool]]:
         blocks, size = [], self._block_records
@@ -124,7 +140,7 @@ class Rings:
 
 
 _NUMBERED_ACTION = Field((), np.dtype("u2"))
-_ACTION_REAL = np.dtype("f4")
+_CONTINUOUS_ELEMENT = np.dtype("f4")
 _MOST_REWARD = float(np.finfo(np.float32).max)
 _SCALARS = {
     "reward": Field((), np.dtype("f4")),
@@ -144,59 +160,21 @@ class Records:
     terminal: np.ndarray
     actions: np.ndarray
     legal: np.ndarray | None = None
+    extras: Columns = dataclasses.field(default_factory=dict)  # an add-on's own fields
 
 
-class StepsAhead(NamedTuple):
-    """The K steps from each sampled state on. The arrays are [B, K]."""
-
-    stacks: Sequence[Stacks | np.ndarray]
-    actions: np.ndarray
-    rewards: np.ndarray
-    mask: np.ndarray
-
-
-class InnerSteps(NamedTuple):
-    """The K = n − 1 steps at which each return could be cut. The arrays are [B, K, ...]."""
-
-    stacks: Stacks | np.ndarray  # K for each sample, end to end
-    actions: np.ndarray
-    returns: np.ndarray  # from the sampled step up to this one
-    discounts: np.ndarray  # of this step's value; 0 marks no such step
-    legal: np.ndarray | None
+def scaled(batch: Batch[np.ndarray], reward_scale: float) -> Batch[np.ndarray]:
+    """Return the batch, with its rewards divided in place."""
+    batch.rewards[:] /= reward_scale
+    if batch.future:
+        batch.future.rewards[:] /= reward_scale
+    if batch.path:
+        batch.path.returns[:] /= reward_scale
+    return batch
 
 
-class Neighbours(NamedTuple):
-    """For optimality tightening: several neighbours for each sample, end to end."""
-
-    later_stacks: Stacks | np.ndarray | None
-    earlier_stacks: Stacks | np.ndarray
-    arrays: dict[str, np.ndarray]
-
-
-@dataclasses.dataclass
-class Transitions:
-    """A sample of a frame buffer."""
-
-    stacks: Stacks | np.ndarray  # where the frames are mirrored, their slots: history × batch
-    actions: np.ndarray
-    returns: np.ndarray  # up to n discounted rewards
-    discounts: np.ndarray  # of the value of `next_stacks`: 0 after a terminal
-    next_stacks: Stacks | np.ndarray
-    legal_next: np.ndarray | None = None
-    weights: np.ndarray | None = None  # for the losses
-    neighbours: Neighbours | None = None
-    future: StepsAhead | None = None
-    legal: np.ndarray | None = None
-    path: InnerSteps | None = None
-
-    def scaled(self, reward_scale: float) -> Self:
-        """Itself, with its rewards divided in place."""
-        self.returns /= reward_scale
-        if self.future:
-            self.future.rewards[:] /= reward_scale
-        if self.path:
-            self.path.returns[:] /= reward_scale
-        return self
+def _batch_first(stacks: Stacks) -> list[np.ndarray]:
+    return [each.swapaxes(0, 1) for each in stacks.values()]
 
 
 class FrameBuffer(Rings):
@@ -209,19 +187,26 @@ class FrameBuffer(Rings):
         capacity: int,
         history_frames: int,
         n_step: int,
-        action_reals: int = 0,
+        action_elements: int = 0,
+        to_states: Callable[[Stacks], list[np.ndarray]] = _batch_first,
     ) -> None:
+        self._to_states = to_states
         self.history_frames, self.n_step = history_frames, n_step
         self.reward_limit = math.inf  # returns are made of rewards that are clipped to this size
         # Beside its share of transitions, a ring has the oldest's past and the newest's future.
         ring_records = math.ceil(capacity / num_envs) + history_frames - 1 + n_step
-        action = Field((action_reals,), _ACTION_REAL) if action_reals else _NUMBERED_ACTION
+        action = (
+            Field((action_elements,), _CONTINUOUS_ELEMENT) if action_elements else _NUMBERED_ACTION
+        )
         super().__init__(frame_fields, _SCALARS | {"action": action}, num_envs, ring_records)
 
     @staticmethod
-    def estimated_record_bytes(frame_fields: Mapping[str, Field], action_reals: int = 0) -> int:
+    def estimated_record_bytes(frame_fields: Mapping[str, Field], action_elements: int = 0) -> int:
         fields = *_SCALARS.values(), _NUMBERED_ACTION, *frame_fields.values()
-        return sum(field.estimated_bytes for field in fields) + action_reals * _ACTION_REAL.itemsize
+        return (
+            sum(field.estimated_bytes for field in fields)
+            + action_elements * _CONTINUOUS_ELEMENT.itemsize
+        )
 
     def append(self, records: Records) -> None:
         env_ids = records.env_ids
@@ -254,10 +239,13 @@ class FrameBuffer(Rings):
     def stacks(self, env_ids: np.ndarray, positions: np.ndarray) -> Stacks:
         return self._frames(self._stack_slots(env_ids, positions))
 
-    def states(self, env_ids: np.ndarray, positions: np.ndarray) -> Stacks | np.ndarray:
-        """The stacks, or only their slots if the frames are mirrored."""
+    def states(self, env_ids: np.ndarray, positions: np.ndarray) -> list[np.ndarray]:
+        """A batch's states, with the axes of `positions` first; only their slots if mirrored."""
+        if positions.ndim > 1:
+            flat = self.states(env_ids.repeat(positions.shape[1]), positions.ravel())
+            return [each.reshape(*positions.shape, *each.shape[1:]) for each in flat]
         slots = self._stack_slots(env_ids, positions)
-        return slots if self.mirror else self._frames(slots)
+        return [slots.T] if self.mirror else self._to_states(self._frames(slots))
 
     def actions(self, env_ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
         actions = self.read("action", self.slot(env_ids, positions))
@@ -286,53 +274,61 @@ class FrameBuffer(Rings):
         discounts = np.where((terminal & counts).any(axis=0), 0.0, discount**steps)
         return returns.astype(np.float32), discounts.astype(np.float32), steps
 
-    def steps_ahead(self, env_ids: np.ndarray, positions: np.ndarray, steps: int) -> StepsAhead:
+    def steps_ahead(
+        self, env_ids: np.ndarray, positions: np.ndarray, steps: int
+    ) -> Future[np.ndarray]:
         """Where the mask is false, the last state is repeated, and the rest is zero."""
         ahead = np.arange(steps)[:, None]
         window = self.slot(env_ids, positions + 1 + ahead)
         mask = self._in_episode(window)[0] & (ahead < self.written[env_ids] - 1 - positions)
-        return StepsAhead(
+        actions = self.actions(env_ids, positions + ahead)
+        actions[~mask] = 0
+        return Future(
             [self.states(env_ids, reached) for reached in positions + mask.cumsum(axis=0)],
-            (self.actions(env_ids, positions + ahead) * mask).T,
+            actions.swapaxes(0, 1),
             (self.rewards(window) * mask).T,
             mask.T,
         )
 
     def transitions(
         self, env_ids: np.ndarray, positions: np.ndarray, horizon: Horizon
-    ) -> Transitions:
+    ) -> Batch[np.ndarray]:
         """The horizon's n may be below the buffer's own."""
         distances = None if horizon.n_step == self.n_step else np.array(horizon.n_step)
         returns, discounts, steps = self.returns(env_ids, positions, horizon.discount, distances)
-        now: Stacks | np.ndarray
-        following: Stacks | np.ndarray
         if self.n_step == 1 and not self.mirror:  # the two stacks share all frames but one
             slots = self._stack_slots(env_ids, positions), self.slot(env_ids, positions + 1)
             window = self._frames(np.vstack(slots))
-            now = {leaf: frames[:-1] for leaf, frames in window.items()}
-            following = {leaf: frames[1:] for leaf, frames in window.items()}
+            now = self._to_states({leaf: frames[:-1] for leaf, frames in window.items()})
+            following = self._to_states({leaf: frames[1:] for leaf, frames in window.items()})
         else:
             now, following = (
                 self.states(env_ids, positions),
                 self.states(env_ids, positions + steps),
             )
-        actions, legal = self.actions(env_ids, positions), self.legal(env_ids, positions)
-        legal_next = self.legal(env_ids, positions + steps)
-        result = Transitions(now, actions, returns, discounts, following, legal_next, legal=legal)
-        if horizon.has_path and horizon.n_step > 1:
-            result.path = self._inner_steps(env_ids, positions, steps, horizon)
-        return result
+        has_path = horizon.has_path and horizon.n_step > 1
+        return Batch(
+            now,
+            self.actions(env_ids, positions),
+            returns,
+            discounts,
+            following,
+            self.legal(env_ids, positions + steps),
+            legal=self.legal(env_ids, positions),
+            extras=self.extras(env_ids, positions),
+            path=self._inner_steps(env_ids, positions, steps, horizon) if has_path else None,
+        )
 
     def _inner_steps(
         self, env_ids: np.ndarray, positions: np.ndarray, steps: np.ndarray, horizon: Horizon
-    ) -> InnerSteps:
+    ) -> Path[np.ndarray]:
         """`steps` has each return's length. Past that, its last step that acted is repeated."""
         ahead, owners = np.arange(1, horizon.n_step), env_ids[:, None]
         is_inside = ahead < steps[:, None]
         reached = positions[:, None] + np.minimum(ahead, steps[:, None] - 1)
         rewards = self.rewards(self.slot(owners, reached)) * is_inside
-        return InnerSteps(
-            self.states(env_ids.repeat(len(ahead)), reached.ravel()),
+        return Path(
+            self.states(env_ids, reached),
             self.actions(owners, reached),
             (rewards * horizon.discount ** (ahead - 1)).cumsum(axis=1).astype(np.float32),
             (is_inside * horizon.discount**ahead).astype(np.float32),
@@ -357,6 +353,8 @@ class FrameBuffer(Rings):
             stores[f"frame/{leaf}"].write(slots, frames)
         if self.mirror:
             self.mirror(slots, records.frames)
+        for name, values in records.extras.items():
+            self._extra_store(name, Field(values.shape[1:], values.dtype)).write(slots, values)
         if records.legal is not None:
             self._illegal_store(records.legal.shape[1]).write(slots, ~records.legal)
         elif "illegal" in stores:

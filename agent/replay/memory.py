@@ -29,12 +29,12 @@ def frame_fields(architecture: Architecture, settings: ReplaySettings) -> dict[s
 
 
 def transition_bytes(
-    fields: Mapping[str, Field], settings: ReplaySettings, action_reals: int
+    fields: Mapping[str, Field], settings: ReplaySettings, action_elements: int
 ) -> int:
     """The memory that one transition is expected to take."""
     has_priorities = isinstance(settings.sampling, PrioritisedReplay)
     priority_bytes = PrioritisedSampler.bytes_per_record if has_priorities else 0
-    return FrameBuffer.estimated_record_bytes(fields, action_reals) + priority_bytes
+    return FrameBuffer.estimated_record_bytes(fields, action_elements) + priority_bytes
 
 
 class MemoryBudget:

@@ -3,7 +3,8 @@
 The names in `__all__` are the public API. Every submodule is private.
 """
 
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from glueq.api import load_module, load_network, load_policy, make_env, plot, report, train
 from glueq.client import PolicyClient
@@ -11,6 +12,7 @@ from glueq.common.interfaces import Agent, Callback, Environment
 from glueq.run import Run
 
 if TYPE_CHECKING:
+    from glueq.agent.views import builtin_loss
     from glueq.learner import Learner
 
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "Learner",
     "PolicyClient",
     "Run",
+    "builtin_loss",
     "load_module",
     "load_network",
     "load_policy",
@@ -29,10 +32,10 @@ __all__ = [
     "train",
 ]
 
+_LOADING_TORCH = {"Learner": "glueq.learner", "builtin_loss": "glueq.agent.views"}
 
-def __getattr__(name: str) -> "type[Learner]":
-    if name != "Learner":
+
+def __getattr__(name: str) -> Any:
+    if name not in _LOADING_TORCH:
         raise AttributeError(f"module 'glueq' has no attribute {name!r}")
-    from glueq.learner import Learner  # only now, since it loads torch
-
-    return Learner
+    return getattr(importlib.import_module(_LOADING_TORCH[name]), name)

@@ -36,6 +36,7 @@ _TAKEN = {
     *("update_episodes", "updates_per_training", "average_steps", "death_ends_episode"),
     *names_in(Transfer),
     *("demonstrations", "demonstration_share", "guide", "guide_actions", "guide_updates"),
+    *("addon", "addon_arg"),
     *("exploration_streak", "act_with_average", "latest_share"),
     *("threads", "learners", "cuda_graphs"),
 }

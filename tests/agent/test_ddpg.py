@@ -6,6 +6,8 @@ import torch
 from other_tasks import Darts
 
 import glueq
+from glueq.agent.backends import eager
+from glueq.agent.batch import Batch
 from glueq.agent.compute import Compute
 from glueq.agent.ddpg.agent import ActionNoise
 from glueq.agent.ddpg.config import DdpgSettings
@@ -13,7 +15,6 @@ from glueq.agent.ddpg.learner import DdpgLearner
 from glueq.agent.ddpg.policy import critic_values
 from glueq.agent.ddpg.sizing import plan
 from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
-from glueq.agent.replay.frame_buffer import Transitions
 from glueq.glue.messages import Q_VALUES, AgentSetup, Task
 from glueq.glue.spaces import Box
 from glueq.play.evaluation import playing
@@ -21,18 +22,19 @@ from glueq.play.evaluation import playing
 from support import train_in_process
 
 RANDOM = np.random.default_rng(0)
-STACKS, NEXT_STACKS = ({"": RANDOM.standard_normal((1, 64, 3), np.float32)} for _ in range(2))
+STATES, NEXT_STATES = RANDOM.standard_normal((2, 64, 1, 3), np.float32)
 
 
 def batch(**changes):
     actions, returns = np.zeros((64, 2), np.float32), np.ones(64, np.float32)
     discounts = np.float32([0.9, 0] * 32)
-    return Transitions(STACKS, actions, returns, discounts, NEXT_STACKS, **changes)
+    return Batch([STATES], actions, returns, discounts, [NEXT_STATES], **changes)
 
 
 def make_learner(**own):
     task = Task("gymnasium", "", Box((3,), "float32"), Box((2,), "float32", (-1.0,), (1.0,)))
     settings = {"network_type": "dense", "phi_length": 1, "update_rule": "sgd", "target_tau": 0.25}
+    settings |= {"learning_rate": 0.1}
     setup, config = AgentSetup(settings, 0, task, 1), DdpgSettings.take_from(settings | own)
     stored = untrained_file(
         "ddpg", setup, plan(task, config), config.network, 1 + config.twin_critics, None
@@ -41,19 +43,26 @@ def make_learner(**own):
     return DdpgLearner(networks, targets, config, 0), networks, targets
 
 
+def target_values(learner):
+    """The first critic's values, less its errors."""
+    critics, states = learner.networks.critics, [torch.tensor(STATES)]
+    values = critic_values(critics, states, torch.zeros(64, 2))[0].detach()
+    return values - eager.train(learner, batch()).priorities
+
+
 def test_the_target_takes_the_lesser_critic_and_ends_at_a_terminal():
     learner, _, targets = make_learner(twin_critics=True)
-    inputs = targets.actor.inputs(NEXT_STACKS)
+    inputs = [torch.tensor(NEXT_STATES)]
     first, second = critic_values(targets.critics, inputs, targets.actor.forward(inputs).tanh())
     assert (first < second).any()
     assert (second < first).any()
-    found = learner.target_values(batch())
+    found = target_values(learner)
     torch.testing.assert_close(found[::2], 1 + 0.9 * torch.minimum(first, second)[::2])
-    assert found[1::2].tolist() == [1] * 32
+    torch.testing.assert_close(found[1::2], torch.ones(32))
 
 
 def test_target_noise_changes_the_targets_only_where_they_look_ahead():
-    plain, noisy = (make_learner(target_noise=n)[0].target_values(batch()) for n in (0, 0.2))
+    plain, noisy = (target_values(make_learner(target_noise=n)[0]) for n in (0, 0.2))
     assert (plain != noisy).tolist() == [True, False] * 32
 
 
@@ -65,9 +74,9 @@ def test_a_delayed_actor_and_the_soft_targets_move_on_every_second_update():
         names = (name for name, array in owner.get_state().items() if (array != first[name]).any())
         return {"critic" if name.startswith("critic") else "actor" for name in names}
 
-    learner.update(batch(), 0.1)
+    eager.train(learner, batch())
     assert (moved(networks), moved(targets)) == ({"critic"}, set())
-    learner.update(batch(), 0.1)
+    eager.train(learner, batch())
     assert moved(networks) == {"critic", "actor"}
     for name, array in networks.get_state().items():
         expected = 0.75 * first[name] + 0.25 * array
@@ -79,7 +88,7 @@ def test_importance_weights_scale_the_critics_step():
     for weights in (None, np.full(64, 0.5, np.float32)):
         learner, networks, _ = make_learner()
         before = networks.get_state()["critic1.output.bias"]
-        learner.update(batch(weights=weights), 0.1)
+        eager.train(learner, batch(weights=weights))
         steps.append((networks.get_state()["critic1.output.bias"] - before).item())
     assert steps[1] == pytest.approx(steps[0] / 2, rel=1e-3)
 

@@ -156,7 +156,7 @@ def test_the_steps_ahead_stop_at_an_episodes_end_a_terminal_and_the_newest_step(
     assert ahead.mask.tolist() == [[1, 1, 0], [1, 0, 0], [1, 1, 1], [1, 0, 0]]
     assert ahead.actions.tolist() == [[0, 1, 0], [3, 0, 0], [5, 6, 7], [7, 0, 0]]
     assert ahead.rewards.tolist() == [[10, 20, 0], [40, 0, 0], [60, 70, 80], [80, 0, 0]]
-    reached = [each[""][0].tolist() for each in ahead.stacks]
+    reached = [each[0][:, 0].tolist() for each in ahead.states]
     assert reached == [[1, 4, 6, 8], [2, 4, 7, 8], [2, 4, 8, 8]]
 
 

@@ -11,7 +11,6 @@ from torch.distributions import Categorical, Normal
 
 import glueq
 from glueq.agent.ppo import losses
-from glueq.agent.ppo.learner import PpoLearner
 from glueq.agent.ppo.policy import Distribution
 from glueq.common.errors import DivergedError
 from glueq.glue.gymnasium_spaces import to_gymnasium
@@ -105,27 +104,6 @@ def test_any_output_becomes_an_action_inside_its_bounds(dtype, bounds, output):
     columns = ActionLayout(box).to_columns(np.zeros((1, 0), int), np.array([[output, 1.0]]))
     assert from_row(box, row_of(columns, 0)) in to_gymnasium(box)
     assert columns[""][0, 1] == high or math.isinf(high - low)
-
-
-def test_a_batch_can_be_split_between_learners(monkeypatch):
-    compute, checked = PpoLearner.compute_gradients, []
-
-    def in_halves_too(self, batch):
-        gradients, figures = compute(self, batch)
-        size = len(batch["targets"])
-        (left, _), (right, _) = (
-            compute(self, {name: tensor[part] for name, tensor in batch.items()})
-            for part in (slice(10), slice(10, None))
-        )
-        joined = [(10 * a + (size - 10) * b) / size for a, b in zip(left, right, strict=True)]
-        torch.testing.assert_close(joined, gradients)
-        checked.append(size)
-        return gradients, figures
-
-    monkeypatch.setattr(PpoLearner, "compute_gradients", in_halves_too)
-    short = {"epochs": 1, "steps_per_epoch": 64, "test_length": 0, "rollout_passes": 2}
-    train(env=Errands, rollout_steps=64, batch_size=32, **short)
-    assert checked == [32] * 4
 
 
 @pytest.mark.parametrize("seed", range(3))

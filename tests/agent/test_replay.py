@@ -101,11 +101,11 @@ def test_replay_equals_a_brute_force_model(
             continue
         batch = history.transitions(draw.env_ids, draw.positions, horizon)
         columns = (
-            batch.stacks[""].swapaxes(0, 1),
+            batch.states[0],
             batch.actions,
-            batch.returns,
+            batch.rewards,
             batch.discounts,
-            batch.next_stacks[""].swapaxes(0, 1),
+            batch.next_states[0],
         )
         keys = zip(draw.env_ids.tolist(), draw.positions.tolist(), strict=True)
         rows = zip(*(column.tolist() for column in columns), strict=True)

@@ -16,7 +16,7 @@ from glueq.common.settings import Settings, flag
 from glueq.config import presets
 from glueq.config.options import OPTIONS, SCHEDULE_FLAGS, read_settings
 from glueq.config.resolve import preset_values
-from glueq.config.schema import PlaceSettings
+from glueq.config.schema import CodeSettings, PlaceSettings
 from glueq.glue.messages import Task
 from glueq.glue.spaces import FRAME_SPACE, Box, Discrete
 from glueq.launch.request import make_request
@@ -104,7 +104,7 @@ def test_one_flag_changes_one_field_or_is_refused_or_is_announced(preset):
     draw, (base, _) = random.Random(preset), resolve(preset)
     before, accepted = base.to_settings(), 0
     for name, option in OPTIONS.items():
-        if name in NOT_VARIED or option.group is PlaceSettings:
+        if name in NOT_VARIED or option.group in (PlaceSettings, CodeSettings):
             continue
         values = other_values(option, draw)
         for value in draw.sample(values, min(len(values), 2)):

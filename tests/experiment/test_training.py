@@ -140,7 +140,7 @@ def test_the_true_last_observation_is_stored_not_the_reset_one(monkeypatch):
     next_states, update = set(), eager.train
 
     def spy(self, batch):
-        next_states.update(batch.next_stacks[""].ravel().tolist())
+        next_states.update(batch.next_states[0].ravel().tolist())
         return update(self, batch)
 
     monkeypatch.setattr(eager, "train", spy)
@@ -175,10 +175,10 @@ def test_scores_are_whole_games_unclipped_while_the_replay_sees_lives_and_signs(
     run = train_in_process(**TINY_ATARI | settings, rom="space_invaders", n_step=1, frame_skip=8)
     game = read_csv(run.path / "learning.csv")[0]
     steps = np.arange(int(game["length"]))
-    stored = agents[0].replay.frame_buffer.transitions(0 * steps, steps, agents[0].replay.horizon)
+    stored = agents[0].replay.frame_buffer.transitions(0 * steps, steps, agents[0].wanted.horizon)
     assert (stored.discounts == 0).sum() == 3
-    assert stored.returns.max() == 1
-    assert float(game["score"]) >= 5 * stored.returns.sum() > 0
+    assert stored.rewards.max() == 1
+    assert float(game["score"]) >= 5 * stored.rewards.sum() > 0
 
 
 @pytest.mark.parametrize("flag", ["nn_file", "resume"])

@@ -27,8 +27,8 @@ class PretendNccl:
     def broadcast(self, buffer, root):
         return self._call("broadcast", buffer, root)
 
-    def reduce(self, buffer, root):
-        return self._call("reduce", buffer, root)
+    def allreduce(self, buffer):
+        return self._call("allreduce", buffer)
 
     def abort(self):
         if self._is_stuck:

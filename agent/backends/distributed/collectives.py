@@ -102,12 +102,12 @@ class NcclGroup:
         with variables_set(_LEAVE_ERRORS_TO_US):  # a user's groups keep theirs
             self._group: Any = distributed.ProcessGroupNCCL(store, rank, size, options)
 
-    def start(self, collective: str, buffer: Tensor, root: int) -> BackgroundCall:
+    def start(self, collective: str, buffer: Tensor, *root: int) -> BackgroundCall:
         group, stream = self._group, torch.cuda.current_stream(buffer.device)
 
         def call() -> None:
             with torch.cuda.stream(stream):  # each thread has its own current GPU and stream
-                getattr(group, collective)(buffer, root).wait()
+                getattr(group, collective)(buffer, *root).wait()
 
         return BackgroundCall(call)
 
@@ -143,9 +143,8 @@ class Link:
         on_one_host: bool,
         while_waiting: Callable[[], None] = lambda: None,
     ) -> None:
-        self._store, self._rank, self._size = store, rank, size
+        self._store, self.rank, self.size = store, rank, size
         self._on_one_host, self._while_waiting = on_one_host, while_waiting
-        self._outward, self._inward = messages.Envelopes(), messages.Envelopes()
         # No local variable may hold these: a traceback would keep their sockets open.
         self._gloo: Any = None
         self._nccl: NcclGroup | None = None
@@ -160,56 +159,44 @@ class Link:
 
     def use_gpus(self) -> None:
         store = distributed.PrefixStore("nccl", self._store)
-        self._nccl = NcclGroup(store, self._rank, self._size, self._on_one_host, _TO_ANSWER)
+        self._nccl = NcclGroup(store, self.rank, self.size, self._on_one_host, _TO_ANSWER)
 
-    def send_each(self, to_others: Sequence[Any]) -> None:
-        """Learner 0's half of `receive`."""
-        self._scatter([b"", *map(messages.encode, to_others)])
+    def send(self, message: Any) -> None:
+        """Rank 0's half of `receive`."""
+        data = torch.frombuffer(bytearray(messages.encode(message)), dtype=torch.uint8)
+        self._call("broadcast", torch.tensor([len(data)]), 0)
+        self._call("broadcast", data, 0)
 
     def receive(self, kind: Any) -> Any:
-        return messages.decode(self._scatter([]), kind)
+        size_bytes = torch.tensor([0])
+        self._call("broadcast", size_bytes, 0)
+        data = torch.empty(int(size_bytes), dtype=torch.uint8)
+        self._call("broadcast", data, 0)
+        return messages.decode(data.numpy().data, kind)
 
-    def reply(self, message: Any) -> None:
-        self._gather(messages.encode(message))
+    def wait_for_all(self) -> None:
+        self.add_up_on_host(torch.zeros(1))
 
-    def replies(self, kind: Any) -> list[Any]:
-        """Learner 0's half of `reply`."""
-        return [messages.decode(each, kind) for each in self._gather(b"")[1:]]
+    def add_up_on_host(self, numbers: Tensor) -> None:
+        self._call("allreduce", numbers)
 
     def broadcast(self, bundle: FlatBuffer) -> None:
-        """From learner 0."""
+        """From rank 0."""
         for buffer in bundle.buffers:
-            self._move("broadcast", buffer.view(torch.uint8))
+            self._move("broadcast", buffer.view(torch.uint8), 0)
 
     def add_up(self, bundle: FlatBuffer) -> None:
-        """Into learner 0's."""
+        """Every rank gets the sum."""
         for buffer in bundle.buffers:
-            self._move("reduce", buffer)
+            self._move("allreduce", buffer)
 
-    def _scatter(self, parts: Sequence[bytes]) -> memoryview:
-        envelopes, longest = self._outward, max(map(len, parts), default=0)
-        while True:
-            own = envelopes.sealed()
-            self._call("scatter", own, [envelopes.sealed(each, longest) for each in parts], 0)
-            if opened := envelopes.opened([own]):
-                return opened[0]
-
-    def _gather(self, own: bytes) -> list[memoryview]:
-        envelopes = self._inward
-        while True:
-            parts = [envelopes.sealed() for _ in range(self._size)]
-            # To all, since each must know if another's did not fit.
-            self._call("allgather", parts, envelopes.sealed(own, len(own)))
-            if opened := envelopes.opened(parts):
-                return opened
-
-    def _move(self, collective: str, buffer: torch.Tensor) -> None:
+    def _move(self, collective: str, buffer: Tensor, *root: int) -> None:
         if self._nccl is None:
-            self._call(collective, buffer, 0)
+            self._call(collective, buffer, *root)
             return
         # NCCL may wait for a dead learner for ever, but Gloo's sockets show a death at once. So
         # all keep asking by Gloo whether any is still busy.
-        call = self._nccl.start(collective, buffer, 0)
+        call = self._nccl.start(collective, buffer, *root)
         while True:
             with _as_broken_link():
                 busy = torch.tensor([int(not call.finishes_within(_BETWEEN_LOOKS))])

@@ -1,4 +1,4 @@
-"""A learner other than the agent. It keeps nothing from one update to the next."""
+"""A rank other than the agent. All that it knows, the agent can send it again."""
 
 import contextlib
 import dataclasses
@@ -6,19 +6,24 @@ import itertools
 import time
 from collections.abc import Mapping
 
-import msgspec
+import numpy as np
 import torch
 
+from glueq.agent import registry
 from glueq.agent.backends.distributed.collectives import BrokenLinkError, Link
-from glueq.agent.backends.distributed.jobs import Job, make_job
-from glueq.agent.backends.distributed.messages import Order, RankSetup, as_tensors
+from glueq.agent.backends.distributed.messages import NextUpdate, RankSetup
 from glueq.agent.backends.distributed.rendezvous import POLL_SECONDS, Place, Rendezvous
+from glueq.agent.backends.distributed.replica import Replica
 from glueq.agent.backends.native.kernels import TORCH, choose_kernels
 from glueq.agent.compute import Compute, choose_device
 from glueq.agent.config import ComputeSettings
+from glueq.agent.learner import BaseLearner
+from glueq.agent.trainer import Trainer
+from glueq.agent.trees import tree_map
 from glueq.common.errors import PeerLostError, StoppedError
 from glueq.common.stopping import StopRequest
 from glueq.glue.zmq.protocol import Failure
+from glueq.storage.network_file import NetworkFile
 
 
 @dataclasses.dataclass
@@ -28,7 +33,7 @@ class WorkerRank:
     place: Place
     rank: int
     rank_on_host: int
-    sources: Mapping[str, str]  # the SPECs of the user's parts
+    sources: Mapping[str, str]  # the import paths of the user's parts
 
     def serve(self, stop: StopRequest) -> None:
         """Work in one process group after another. It stops on request only between them."""
@@ -57,20 +62,24 @@ class WorkerRank:
             try:
                 link = Link(rendezvous.store, self.rank, self.place.size, self.place.is_one_host)
                 resources.callback(link.close)
-                job = self._prepare(link, resources)
+                replica = self._prepare(link, resources)
+                trainer = Trainer(replica)
                 while True:
-                    _obey(link, job, link.receive(Order | None))
+                    if update := link.receive(NextUpdate | None):
+                        _follow(trainer, replica.learner, update)
+                    else:  # a roll call
+                        link.wait_for_all()
             except BrokenLinkError:
                 rendezvous.leave(self.rank, None)
             except Exception as error:
                 rendezvous.leave(self.rank, Failure.of(error, "learner"))
 
-    def _prepare(self, link: Link, resources: contextlib.ExitStack) -> Job:
+    def _prepare(self, link: Link, resources: contextlib.ExitStack) -> Replica:
         rank_setup: RankSetup = link.receive(RankSetup)
         device = torch.device("cpu")
         if rank_setup.gpu is not None:
             device = choose_device(f"cuda:{rank_setup.gpu + self.rank_on_host}")
-        settings = ComputeSettings.take_from(rank_setup.settings)
+        settings = ComputeSettings.take_from(rank_setup.setup.settings)
         kernels = TORCH  # else each host takes the best instruction set that it has
         if rank_setup.gpu is None:
             kernels = choose_kernels(settings.kernels, rank_setup.precision)
@@ -81,23 +90,24 @@ class WorkerRank:
             settings.cudnn_deterministic,
             kernels,
             rank_setup.torch_threads,
+            rank_setup.queues_updates,
         )
         resources.enter_context(compute.applied())
-        job = make_job(rank_setup, compute, self.sources)
+        agent = registry.load(registry.AGENTS[rank_setup.agent].implementation)(self.sources)
+        first = NetworkFile.from_state(rank_setup.first)
+        replica = Replica(agent.open_replica(rank_setup.setup, first, compute), link)
         if rank_setup.gpu is not None:
             link.use_gpus()
-        link.reply(None)
-        return job
+        link.wait_for_all()
+        return replica
 
 
-def _obey(link: Link, job: Job, order: Order | None) -> None:
-    if order is None:
-        link.reply(None)
-        return
-    for weights, bundle in (job.weights[index] for index in order.changed_weights):
-        link.broadcast(bundle)
-        bundle.unpack(weights.tensors)
-    received = msgspec.convert((order.shard, order.inputs), tuple[job.shard_type, job.inputs_type])  # type: ignore[name-defined]
-    order.shard, order.inputs = as_tensors(received, job.compute.device)
-    link.reply(job.carry_out(order))
-    link.add_up(job.gradients)
+def _follow(trainer: Trainer, learner: BaseLearner, update: NextUpdate) -> None:
+    if update.state is not None:
+        learner.set_state(update.state)
+    if update.attributes is not None and learner.hooks.addon:
+        learner.hooks.addon.set_attributes(update.attributes, learner.compute.device)
+    learner.step, learner.episodes = update.step, update.episodes
+    batch = tree_map(np.array, update.batch)  # a message's arrays are read-only
+    trainer.train(1, lambda count: [batch])
+    trainer.synchronize()

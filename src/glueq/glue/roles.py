@@ -32,6 +32,12 @@ from glueq.glue.messages import (
 )
 from glueq.glue.spaces import Columns
 
+TOTAL = "total:"
+"""Begins the name of a sum over the agent's `updates`. Its mean over each episode is logged."""
+
+LATEST = "latest:"
+"""Begins the name of a metric that is seldom measured. It is logged only when it has changed."""
+
 
 class Stateful(Protocol):
     """A part of a role that can export and import its state: that is all a checkpoint is."""
@@ -128,7 +134,7 @@ class BatchAgent(Role, abc.ABC):
     def metrics(self) -> dict[str, float]:
         """Named metrics, any or none of `step`, `updates`, `loss_total`, `epsilon` and `mean_q`.
 
-        Others are logged for each episode: `total:NAME`, a sum over the updates, as a mean.
+        Others are logged for each episode, as `TOTAL` and `LATEST` say.
         """
         return {}
 

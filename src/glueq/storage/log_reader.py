@@ -17,7 +17,7 @@ from glueq.common.notices import logger
 from glueq.storage import log_layout
 from glueq.storage.files import plain_signs
 from glueq.storage.log_layout import POINT, TEXT_COLUMNS, Cell, Header, plain_number
-from glueq.storage.log_record import MAX_LOG_BYTES, path_to_read
+from glueq.storage.log_paths import MAX_LOG_BYTES, path_to_read
 from glueq.storage.logs import plain_text
 
 Log: TypeAlias = dict[str, NDArray[np.float64]]

@@ -16,11 +16,9 @@ from typing import NamedTuple
 from glueq.common.errors import BadInputError
 from glueq.common.notices import logger
 from glueq.storage.files import read_limited, write_atomically, writing
+from glueq.storage.log_paths import MAX_LOG_BYTES, behind_path, record_path
 from glueq.storage.logs import COLUMNS, CsvLog, LogFile, as_csv
 
-MAX_LOG_BYTES = 4 * 2**30
-
-_FOLDER_NAME = ".logs"
 _RETRY_SECONDS = 1.0
 
 
@@ -31,21 +29,6 @@ class LogMark(NamedTuple):
     rows: int = 0
     crc32: int = 0
     columns: Sequence[str] = ()
-
-
-def record_path(log: Path) -> Path:
-    """The record of the CSV file `log`."""
-    return log.parent / _FOLDER_NAME / f"{log.stem}.record"
-
-
-def _behind_path(log: Path) -> Path:
-    """An empty file, which exists while the CSV file refuses rows that the record has."""
-    return record_path(log).with_suffix(".behind")
-
-
-def path_to_read(log: Path) -> Path:
-    """The CSV file, or its record while the CSV file is waiting for rows."""
-    return record_path(log) if _behind_path(log).exists() else log
 
 
 def write_waiting_rows(run: Path) -> None:
@@ -64,7 +47,7 @@ class RecordedLog(CsvLog):
         self.path = path
         self._mark = LogMark()
         self._stamp: tuple[int, int] | None = None  # of the CSV file, when it last agreed
-        self._retry_at = 0.0 if _behind_path(path).exists() else None  # None unless it is behind
+        self._retry_at = 0.0 if behind_path(path).exists() else None  # None unless it is behind
 
     def sync(self) -> LogMark:
         """Put the record on disk, and say how far it has got."""
@@ -155,13 +138,13 @@ class RecordedLog(CsvLog):
             if self._retry_at is None:
                 logger.warning(f"cannot write {self.path} ({error.strerror}); it is tried again")
                 with contextlib.suppress(OSError):
-                    _behind_path(self.path).touch()
+                    behind_path(self.path).touch()
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             return
         if self._retry_at is not None:
             self._retry_at = None
-            with writing(_behind_path(self.path)):
-                _behind_path(self.path).unlink(missing_ok=True)
+            with writing(behind_path(self.path)):
+                behind_path(self.path).unlink(missing_ok=True)
 
     def _copy_record(self, newest: bytes) -> None:
         stamp = _stamp_of(self.path)

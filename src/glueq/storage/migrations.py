@@ -252,8 +252,27 @@ def _upgrade_agent(agent: State) -> None:
         _add_missing(agent["explorer"], streaks=[], policy_states={})
     if "progress" in agent:  # any agent with a network
         _add_missing(agent["evaluator"], streaks=[], policy_states={})
+        _upgrade_learner(learner, agent)
     if "replay" in agent:
         _add_missing(agent["replay"]["hold_out"], states=3200)
+        _add_missing(agent["replay"]["history"], extras={})
+
+
+def _upgrade_learner(learner: State, agent: State) -> None:
+    """In version 1 each agent's learner had a layout of its own."""
+    learner["user_modules"] = {"tensors": learner.get("user_modules", {}), "attributes": None}
+    if "counts" in learner:  # DQN or SARSA
+        names = "updates", "step", "episodes", "target_period"
+        learner |= zip(names, learner.pop("counts"), strict=True)
+        return
+    step = agent["progress"]["earlier_steps"] + agent["progress"]["steps"]
+    learner |= {"weights": agent.pop("networks"), "step": step, "episodes": 0}
+    if "loss_total" in learner:  # DDPG
+        learner["totals"] = {"loss_total": learner.pop("loss_total")}
+    else:
+        totals = learner["totals"]
+        learner["totals"] = {"loss_total": totals.pop("root_value_loss")}
+        learner["totals"] |= {f"total:{name}": total for name, total in totals.items()}
 
 
 def _rename(state: State, **new_names: str) -> None:

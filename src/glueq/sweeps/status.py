@@ -16,8 +16,8 @@ from rich.text import Text
 from glueq.common.notices import logger
 from glueq.common.terminal import duration, short_path
 from glueq.progress import Display
+from glueq.storage.log_paths import path_to_read
 from glueq.storage.log_reader import read_rows
-from glueq.storage.log_record import path_to_read
 from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.planning import PlannedRun
 from glueq.sweeps.worker import TERMINATED, Attempt, Job

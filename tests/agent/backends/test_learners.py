@@ -9,13 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import glueq
 from glueq.agent import compute
-from glueq.agent.backends.distributed import lead, messages
-from glueq.agent.backends.distributed.collectives import FlatBuffer, Link
+from glueq.agent.backends.distributed import lead
+from glueq.agent.backends.distributed.collectives import FlatBuffer
 from glueq.agent.backends.distributed.rendezvous import ChildRanks, Ranks
 from glueq.agent.config import ComputeSettings
 from glueq.common.errors import BadInputError
@@ -47,7 +45,10 @@ SWITCHES = {
     "pictures": TAXI | {"env": "glueq/Catch-v0", "precision": "fp32", "adam_epsilon": 1.5e-4},
     "dropout": TINY_ATARI | SHORT | {"network_type": "ram_dropout", "replay_start_size": 90},
     "ppo": PPO | {"env": "Taxi", "frame_cap": 25, "batch_size": 21},
-    "ppo with reals": PPO | {"env": "Pendulum-v1", "frame_cap": 25, "batch_size": 21},
+    "td3": {name: value for name, value in TAXI.items() if name != "freeze_interval"}
+    | {"env": "Pendulum-v1", "twin_critics": True, "actor_delay": 2}
+    | {"target_noise": 0.2, "replay": "prioritised"},
+    "ppo with continuous actions": PPO | {"env": "Pendulum-v1", "frame_cap": 25, "batch_size": 21},
     "ppo with too few samples": PPO
     | {"env": "CartPole-v1", "num_envs": 1, "rollout_steps": 1, "steps_per_epoch": 12},
 }
@@ -123,7 +124,7 @@ def check_resumes_exactly(settings):
     assert outcome(train_in_process(resume=halted.path, epochs=2)) == outcome(whole)
 
 
-@pytest.mark.parametrize("switch", ["rainbow", "normalised", "ppo"])
+@pytest.mark.parametrize("switch", ["rainbow", "normalised", "ppo", "td3"])
 def test_two_learners_resume_exactly(train, switch):
     check_resumes_exactly(SWITCHES[switch])
 
@@ -172,13 +173,6 @@ def test_ppo_with_two_learners_finds_the_best_path_through_it(train):
     assert run.results[-1]["reward_per_epoch"] == pytest.approx(0.9)
 
 
-def test_the_target_is_sent_only_when_it_has_changed(train, monkeypatch):
-    broadcast, sent = Link.broadcast, []
-    monkeypatch.setattr(Link, "broadcast", lambda *both: (sent.append(both[1]), broadcast(*both)))
-    train(**TAXI, learners=2)
-    assert [sent.count(each) for each in dict.fromkeys(sent)] == [15, 3]
-
-
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -196,7 +190,7 @@ def test_bad_settings_are_refused_before_anything_is_written(settings, message):
     assert list(Path().iterdir()) == []
 
 
-@pytest.mark.parametrize(("agent", "env"), [("tabular", "Taxi"), ("ddpg", "Pendulum-v1")])
+@pytest.mark.parametrize(("agent", "env"), [("tabular", "Taxi"), ("sarsa", "Taxi")])
 def test_other_agents_are_refused(agent, env):
     with pytest.raises(BadInputError, match=f"--learners 2 and --agent {agent} cannot combine"):
         train_in_process(agent=agent, env=env, learners=2)
@@ -242,15 +236,3 @@ def test_a_bundle_keeps_types_and_layouts():
     bundle.unpack(copies)
     assert all(map(torch.equal, copies, tensors))
     assert [each.stride() for each in bundle.views] == [each.stride() for each in tensors]
-
-
-@given(st.lists(st.lists(st.integers(0, 2000), min_size=1, max_size=3), max_size=5))
-def test_messages_of_any_sizes_arrive_by_the_second_try(rounds):
-    envelopes = messages.Envelopes()
-    for sizes in rounds:
-        parts = [np.random.default_rng(size).bytes(size) for size in sizes]
-        for _ in range(2):
-            opened = envelopes.opened([envelopes.sealed(each, len(each)) for each in parts])
-            if opened:
-                break
-        assert [bytes(each) for each in opened] == parts

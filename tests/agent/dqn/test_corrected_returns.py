@@ -29,6 +29,7 @@ from support import CATCH, outcome, train_in_process
 def learner_of(target, online=None, actions=2, loss=None, **settings):
     """The tables are states × outputs. Nothing is learnt."""
     settings |= {"network_type": "linear", "phi_length": 1, "learning_rate": 0}
+    settings |= {"correct_returns": True}
     architecture, weights = q_network(Discrete(len(target)), actions, **settings)
     weights["output.weight"] = np.float32(target if online is None else online).T
     network = Network(architecture, weights, Compute(torch.device("cpu")))
@@ -54,7 +55,8 @@ def sample(buffer, positions, discount=0.5):
 
 
 def errors(learner, transitions):
-    return eager.train(learner, transitions, moves_target=False).priorities.numpy()
+    learner.moves_target = False
+    return eager.train(learner, transitions).priorities.numpy()
 
 
 # The episode visits the states in order, and is paid 1, 2 and 4. The first state's values are 0.
@@ -166,7 +168,7 @@ def test_the_targets_equal_a_naive_recursions(seed):
         parts.append(sample(buffer, list(wanted), 0.9))
         expected += wanted.values()
     learner = learner_of(target, online, actions=3, double_q=is_double)
-    np.testing.assert_allclose(errors(learner, mixed(*parts, 1)), expected, atol=1e-4)
+    np.testing.assert_allclose(errors(learner, mixed(*parts)), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(("corrects", "values"), [(True, [0.5, 0.2]), (False, [-0.25, 0.2])])

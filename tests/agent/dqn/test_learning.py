@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from glueq.agent.backends import eager
+from glueq.agent.batch import Batch, StepInputs
 from glueq.agent.compute import Compute
 from glueq.agent.config import NetworkSettings, OptimizerSettings
-from glueq.agent.dqn.batch import StepInputs, to_batch
 from glueq.agent.dqn.config import DqnSettings
 from glueq.agent.dqn.exploration_config import EpsilonDecay
 from glueq.agent.dqn.learner import QLearner
@@ -18,8 +18,8 @@ from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.layouts import plan_architecture
 from glueq.agent.networks.network import Network
 from glueq.agent.optimizers import Optimizer
-from glueq.agent.replay.frame_buffer import Transitions
 from glueq.agent.scales.normalization import Moments, ReturnScale
+from glueq.agent.trees import to_tensors
 from glueq.common.errors import DivergedError
 from glueq.glue.spaces import FRAME_SPACE, Discrete
 
@@ -44,10 +44,8 @@ def table(network):
 def transitions(*rows):
     """Rows of (state, action, return, discount, next state)."""
     states, actions, returns, discounts, next_states = map(np.array, zip(*rows, strict=True))
-    stacks, next_stacks = (
-        {"": each.reshape(1, -1, 1).astype("i4")} for each in (states, next_states)
-    )
-    return Transitions(stacks, actions, returns.astype("f4"), discounts.astype("f4"), next_stacks)
+    stacks, next_stacks = ([each.reshape(-1, 1, 1).astype("i4")] for each in (states, next_states))
+    return Batch(stacks, actions, returns.astype("f4"), discounts.astype("f4"), next_stacks)
 
 
 @pytest.mark.parametrize(
@@ -103,20 +101,17 @@ def test_three_steps_of_each_rule_match_the_arithmetic(device, rule, momentum, s
 
 
 def gradients(learner, batch):
-    tensors = eager.to_tensors(
-        to_batch(batch, learner.network.architecture), learner.network.compute.device
-    )
-    return learner.gradients(tensors, StepInputs(0), 0)[1]
+    tensors = to_tensors(batch, learner.compute.device)
+    output = learner.objective(tensors, *learner.views(tensors, StepInputs(0)))
+    return learner.optimizer.gradients_of(learner.combine(output.losses, tensors))
 
 
 def picture_batch():
     random = np.random.default_rng(0)
     stacks, next_stacks = (
-        {"": random.integers(256, size=(4, 3, 84, 84), dtype="u1")} for _ in "ab"
+        [random.integers(256, size=(4, 3, 84, 84), dtype="u1").swapaxes(0, 1)] for _ in "ab"
     )
-    return Transitions(
-        stacks, np.array([0, 1, 1]), np.ones(3, "f4"), np.zeros(3, "f4"), next_stacks
-    )
+    return Batch(stacks, np.array([0, 1, 1]), np.ones(3, "f4"), np.zeros(3, "f4"), next_stacks)
 
 
 def test_adam_moves_a_convolutional_network_as_its_formula_says(device):

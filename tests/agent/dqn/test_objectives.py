@@ -8,6 +8,7 @@ import torch
 
 from glueq.agent import optimizers
 from glueq.agent.backends import eager
+from glueq.agent.batch import Batch, Bounds
 from glueq.agent.compute import Compute
 from glueq.agent.dqn import losses
 from glueq.agent.dqn.config import DqnSettings
@@ -15,7 +16,6 @@ from glueq.agent.dqn.learner import QLearner
 from glueq.agent.networks.head import atoms_of
 from glueq.agent.networks.network import Network
 from glueq.agent.parts import Part, UserParts
-from glueq.agent.replay.frame_buffer import Neighbours, Transitions
 from glueq.glue.spaces import Discrete
 from glueq.storage.architecture import Support
 
@@ -40,12 +40,16 @@ def learner_of(online, target=None, user_loss=None, **settings):
 
 
 def stacks(*states):
-    return {"": np.int32(states).reshape(1, -1, 1)}
+    return [np.int32(states).reshape(-1, 1, 1)]
+
+
+def q_values(learner, *states):
+    return learner.network.forward([torch.tensor(stacks(*states)[0])]).detach().numpy()
 
 
 def one(state, action, reward, discount, following, **more):
     numbers = np.float32([reward]), np.float32([discount])
-    return Transitions(stacks(state), np.array([action]), *numbers, stacks(following), **more)
+    return Batch(stacks(state), np.array([action]), *numbers, stacks(following), **more)
 
 
 def table(network):
@@ -55,7 +59,8 @@ def table(network):
 def outcome(learner, transitions):
     """The loss, the priority, and how the table changed."""
     before = table(learner.network)
-    result = eager.train(learner, transitions, moves_target=False)
+    learner.moves_target = False
+    result = eager.train(learner, transitions)
     return result.loss.item(), result.priorities.item(), table(learner.network) - before
 
 
@@ -83,7 +88,7 @@ def test_which_network_picks_the_next_action_and_which_values_it(settings, legal
 
 def test_dueling_centres_the_advantages_of_each_state_alone():
     learner = learner_of([[5, 1, 3], [0, 10, 20]], dueling=True)
-    assert learner.network.q_values(stacks(0, 1)).tolist() == [[4, 6], [-5, 5]]
+    assert q_values(learner, 0, 1).tolist() == [[4, 6], [-5, 5]]
     close(outcome(learner, one(0, 0, 6, 0, 1)), (2, 2, [[2, 1, -1], [0, 0, 0]]))
 
 
@@ -101,7 +106,7 @@ def test_quantile_regression_weighs_each_error_by_its_quantiles_level():
 def test_qr_dqn_bootstraps_from_the_quantiles_of_the_action_with_the_best_mean(double, mean, moves):
     online, target = [[0, 2, 9, 9], [5, 5, 0, 0]], [[0, 0, 0, 0], [-8, 10, 4, 8]]
     learner = learner_of(online, target, quantiles=2, double_q=double)
-    close(learner.network.q_values(stacks(0)), [[1, 9]])
+    close(q_values(learner, 0), [[1, 9]])
     close(outcome(learner, one(0, 0, 1, 0.5, 1))[1:], (mean - 1, [[*moves, 0, 0], [0] * 4]))
 
 
@@ -175,7 +180,7 @@ def test_c51_moves_the_taken_actions_logits_to_the_projected_target(double, high
     online = np.log([[0.9, 0.1, 0.5, 0.5], [0.1, 0.9, 0.9, 0.1]])
     target = np.log([[0.5, 0.5, 0.5, 0.5], [0.75, 0.25, 0.2, 0.8]])
     learner = learner_of(online, target, atoms=2, value_min=0, value_max=1, double_q=double)
-    close(learner.network.q_values(stacks(0)), [[0.1, 0.5]])
+    close(q_values(learner, 0), [[0.1, 0.5]])
     divergence = high * math.log(2 * high) + (1 - high) * math.log(2 * (1 - high))
     change = [[0, 0, 0.5 - high, high - 0.5], [0] * 4]
     close(outcome(learner, one(0, 1, 0, 0.5, 1)), (divergence, divergence, change))
@@ -211,9 +216,10 @@ def tightened(episode_return=-INF, discount=0.5):
         "earlier_returns": [1, -50],
         "earlier_discounts": [0.5, 0],
     }
-    arrays = {name: np.float32(each) for name, each in numbers.items()}
-    bounds = Neighbours(stacks(2), stacks(3, 1), arrays | {"earlier_actions": np.array([1, 0])})
-    return one(0, 0, 1, discount, 1, neighbours=bounds)
+    arrays = {name: np.float32([each]) for name, each in numbers.items()}
+    later, earlier = ([each[0][None]] for each in (stacks(2), stacks(3, 1)))
+    arrays |= {"earlier_actions": np.array([[1, 0]]), "later_states": later}
+    return one(0, 0, 1, discount, 1, bounds=Bounds(earlier_states=earlier, **arrays))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What one update of Q-learning is given: a batch of transitions, and the step's own inputs.
+"""What one update of any agent is given: a batch of transitions, and the update's own inputs.
 
 B is the batch's size and A the number of actions. The host builds these records of NumPy arrays,
 and a backend turns those into tensors.
@@ -7,18 +7,11 @@ and a backend turns those into tensors.
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
-
-from glueq.agent.networks.preprocessing import Stacks, to_arrays
-from glueq.agent.replay.frame_buffer import Transitions
-from glueq.agent.trees import tree_map
-from glueq.storage.architecture import Architecture
-
 _Array = TypeVar("_Array")
 
 
 class Future(NamedTuple, Generic[_Array]):
-    """The K steps from each sampled state on, for an auxiliary loss."""
+    """The K steps from each sampled state on, for a user's loss."""
 
     states: list[list[_Array]]  # K of them: `states[k]` is k + 1 steps ahead
     actions: _Array  # [B, K]; the first is the batch's action
@@ -50,6 +43,17 @@ class Bounds(NamedTuple, Generic[_Array]):
     later_legal: _Array | None = None
 
 
+class OnPolicy(NamedTuple, Generic[_Array]):
+    """What the policy that gathered a rollout did at each step, and how well that went."""
+
+    choices: _Array  # [B, discrete elements]
+    continuous: _Array  # [B, continuous elements], before they were clipped to their bounds
+    log_probabilities: _Array  # [B, parts of the action]
+    values: _Array  # [B]
+    advantages: _Array  # [B]
+    targets: _Array  # [B]: for the values
+
+
 class Batch(NamedTuple, Generic[_Array]):
     """Every array has the samples on its first axis.
 
@@ -58,20 +62,22 @@ class Batch(NamedTuple, Generic[_Array]):
     """
 
     states: list[_Array]
-    actions: _Array  # [B]
+    actions: _Array  # [B] numbers, or [B, elements] where actions are continuous
     rewards: _Array  # [B]: n-step returns, clipped or scaled as `--rewards` says
     discounts: _Array  # [B]: γⁿ, or 0 after a terminal
     next_states: list[_Array]  # n steps on
     legal_next: _Array | None = None  # [B, A]
-    weights: _Array | None = None  # [B]: prioritised replay's importance weights
-    dropout_masks: dict[str, _Array] = {}  # by layer: [B, its inputs]
+    weights: _Array | None = None  # [B]: for the losses, such as prioritised replay's
+    legal: _Array | None = None  # [B, A]: in `states`
+    extras: dict[str, _Array] = {}  # what an add-on stored with each step
     future: Future[_Array] | None = None
     bounds: Bounds[_Array] | None = None
-    legal: _Array | None = None  # [B, A]: in `states`
+    path: Path[_Array] | None = None  # until the learner has finished the returns
+    on_policy: OnPolicy[_Array] | None = None
+    noise: dict[str, _Array] = {}  # each sample's own random numbers, such as dropout's masks
     # [B, 3]: what `--random-shift` does to `states` and `next_states` as a network reads them.
     jitters: _Array | None = None
     next_jitters: _Array | None = None
-    path: Path[_Array] | None = None  # until the learner has corrected the returns
 
     def map_states(self, function: Callable[[list[Any], int], list[Any]]) -> "Batch[_Array]":
         """`function` gets each set of states, and the number of axes before the history's."""
@@ -94,45 +100,10 @@ class StepInputs(NamedTuple):
     """All else that varies from update to update. In a CUDA graph, the numbers are tensors."""
 
     learning_rate: Any
-    target_tau: Any = None  # how far the target network moves afterwards, if at all
+    target_tau: Any = None  # how far the target networks move afterwards, if at all
     ema_tau: Any = None  # the same for the moving average of the weights
     online_noise: dict[str, Any] = {}  # by noisy layer
     target_noise: dict[str, Any] = {}
     tightening_weight: Any = None
     uses_upper_bounds: Any = None  # 1 or 0
-
-
-def to_batch(transitions: Transitions, architecture: Architecture) -> Batch[np.ndarray]:
-    """The replay buffer's sample, laid out for the network."""
-    samples = len(transitions.actions)
-
-    def states(stacks: Stacks | np.ndarray) -> list[np.ndarray]:
-        return [stacks.T] if isinstance(stacks, np.ndarray) else to_arrays(architecture, stacks)
-
-    def by_sample(array: np.ndarray) -> np.ndarray:
-        return array.reshape(samples, -1, *array.shape[1:])
-
-    future = bounds = path = None
-    if inner := transitions.path:
-        path = Path(list(map(by_sample, states(inner.stacks))), *inner[1:])
-    if ahead := transitions.future:
-        future = Future(list(map(states, ahead.stacks)), ahead.actions, ahead.rewards, ahead.mask)
-    if near := transitions.neighbours:
-        later = None if near.later_stacks is None else states(near.later_stacks)
-        bounds = tree_map(
-            by_sample,
-            Bounds(earlier_states=states(near.earlier_stacks), later_states=later, **near.arrays),
-        )
-    return Batch(
-        states(transitions.stacks),
-        transitions.actions,
-        transitions.returns,
-        transitions.discounts,
-        states(transitions.next_stacks),
-        transitions.legal_next,
-        transitions.weights,
-        future=future,
-        bounds=bounds,
-        legal=transitions.legal,
-        path=path,
-    )
+    diagnoses: Any = None  # 1 in the few updates that measure the diagnostics

@@ -1,0 +1,191 @@
+"""What every agent's learner does alike, and so all that a backend needs to run one."""
+
+import abc
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from torch import Tensor, nn
+
+from glueq.agent import diagnostics
+from glueq.agent.batch import Batch, StepInputs
+from glueq.agent.compute import Compute
+from glueq.agent.hooks import Hooks
+from glueq.agent.networks.network import Network
+from glueq.agent.optimizers import Optimizer
+from glueq.agent.parts import seeded_torch
+from glueq.common.errors import DivergedError
+from glueq.common.seeding import generator, generator_state, set_generator_state
+from glueq.glue.messages import State
+from glueq.glue.roles import LATEST, TOTAL
+
+Prepared: TypeAlias = tuple[Batch[np.ndarray], StepInputs, int]
+"""An update's two arguments, and the seed for any code of the user's that it runs."""
+
+Reduce: TypeAlias = Callable[[Tensor, list[Tensor]], tuple[Tensor, list[Tensor]]]
+"""From one rank's loss and gradients to those of the whole batch."""
+
+
+class UpdateResult(NamedTuple):
+    """What an update reports. Nothing in it has a gradient."""
+
+    loss: Tensor  # of the whole batch: `learning.csv` has the mean of its square root
+    priorities: Tensor  # [B]: with most built-in losses, the TD errors
+    metrics: Mapping[str, Tensor]
+    q_values: Tensor | None = None  # [B, A]
+
+
+class Learner(Protocol):
+    """A backend calls `prepare`, then `update` while `seeded`, and sooner or later `record`."""
+
+    @property
+    def compute(self) -> Compute: ...
+
+    @property
+    def can_be_captured(self) -> bool:
+        """Whether `update` may be replayed as a CUDA graph."""
+
+    def prepare(self, batch: Batch[np.ndarray]) -> Prepared:
+        """On the host: do whatever is due, and draw the update's random numbers."""
+
+    def seeded(self, seed: int) -> contextlib.AbstractContextManager[None]:
+        """Seed the generators that a user's code draws from."""
+
+    def update(self, batch: Batch[Tensor], inputs: StepInputs) -> UpdateResult:
+        """Change the weights. It touches only tensors, so that it can be a CUDA graph."""
+
+    def record(self, loss: float, metrics: Mapping[str, float], priorities: np.ndarray) -> None:
+        """On the host: take in the oldest update that is unrecorded. Raises if it diverged."""
+
+
+class BaseLearner(abc.ABC):
+    """The counts, the logs and the saved state of a `Learner`. `network` is the one that acts."""
+
+    sums_losses = False  # or else a batch's loss is their mean
+
+    def __init__(self, network: Network, hooks: Hooks, seed: int, purpose: str) -> None:
+        self.network, self.hooks, self.compute = network, hooks, network.compute
+        self.runs_users_code = bool(hooks.parts or network.architecture.module)
+        self.reduce: Reduce = lambda loss, gradients: (loss, gradients)  # ranks put theirs here
+        self.step = self.episodes = 0  # the agent's, on which schedules and target copies depend
+        self.updates = self._recorded = 0
+        # `loss_total` sums the batch losses' square roots, which deep_q_rl logs.
+        self.totals = {"loss_total": 0.0}
+        self._seed, self._random = seed, generator(seed, purpose)
+
+    @abc.abstractmethod
+    def draw_inputs(self, batch: Batch[np.ndarray]) -> tuple[Batch[np.ndarray], StepInputs]:
+        """The agent's own part of `prepare`. `updates` does not count this update yet."""
+
+    @abc.abstractmethod
+    def update(self, batch: Batch[Tensor], inputs: StepInputs) -> UpdateResult: ...
+
+    @abc.abstractmethod
+    def modules(self) -> Sequence[nn.Module]:
+        """Return every network of the agent's own, targets included."""
+
+    @abc.abstractmethod
+    def set_input_statistics(self, statistics: Mapping[str, np.ndarray]) -> None: ...
+
+    @property
+    def can_be_captured(self) -> bool:
+        """Users' code may wait for the GPU, or branch."""
+        return not self.runs_users_code
+
+    def prepare(self, batch: Batch[np.ndarray]) -> Prepared:
+        batch, inputs = self.draw_inputs(batch)
+        if self.updates % diagnostics.INTERVAL_UPDATES == 0:
+            inputs = inputs._replace(diagnoses=1.0)
+        self.updates += 1
+        return batch, inputs, self.draw_seed() if self.runs_users_code else 0
+
+    def draw_seed(self) -> int:
+        return int(generator(self._seed, "users' code", self.updates).integers(2**62))
+
+    def seeded(self, seed: int) -> contextlib.AbstractContextManager[None]:
+        if not self.runs_users_code:
+            return contextlib.nullcontext()
+        return seeded_torch(seed, self.compute.device)
+
+    def combine(self, losses: Tensor, batch: Batch[Tensor]) -> Tensor:
+        """[B] -> the batch's loss."""
+        weighted = losses if batch.weights is None else losses * batch.weights
+        return weighted.sum() if self.sums_losses else weighted.mean()
+
+    def differentiate(self, loss: Tensor, optimizer: Optimizer) -> list[Tensor]:
+        """Return the whole batch's gradients for that optimizer."""
+        return self.reduced(loss.detach(), optimizer.gradients_of(loss))
+
+    def reduced(self, loss: Tensor, gradients: list[Tensor]) -> list[Tensor]:
+        """Where the host waits for each update, this raises before a bad one is applied."""
+        loss, gradients = self.reduce(loss, gradients)
+        if not self.compute.queues_updates:
+            self._check(loss.item())
+        return gradients
+
+    def diagnose(
+        self,
+        batch: Batch[Tensor],
+        inputs: StepInputs,
+        optimizer: Optimizer,
+        gradients: list[Tensor],
+        td_errors: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """Return the diagnostics if they are due in this update, and otherwise nothing."""
+        if inputs.diagnoses is None:
+            return {}
+        weights = optimizer.parameters
+        measured = diagnostics.measure(self.network, batch.states, weights, gradients, td_errors)
+        return {LATEST + name: value for name, value in measured.items()}
+
+    def record(self, loss: float, metrics: Mapping[str, float], priorities: np.ndarray) -> None:
+        self._check(loss)
+        if self.runs_users_code and not np.isfinite(priorities).all():
+            raise self.diverged("a priority became NaN or infinite")
+        self._recorded += 1
+        totals = self.totals
+        totals["loss_total"] += math.sqrt(abs(loss))
+        for name, value in metrics.items():
+            if name.startswith(LATEST):
+                totals[name] = value
+            else:
+                totals[TOTAL + name] = totals.get(TOTAL + name, 0.0) + value
+
+    def finite(self, weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Check weights that are to be stored. An update can ruin them before a loss shows it."""
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            raise self.diverged("the weights became NaN or infinite")
+        return weights
+
+    def diverged(self, what: str) -> DivergedError:
+        return DivergedError(
+            f"{what} at update {self._recorded:,}; try a lower --learning-rate, or --rewards scale"
+        )
+
+    def get_state(self) -> State:
+        return {
+            "user_modules": self.hooks.get_state(),
+            "updates": self.updates,
+            "step": self.step,
+            "episodes": self.episodes,
+            "totals": dict(self.totals),
+            "generator": generator_state(self._random),
+        }
+
+    def set_state(self, state: State) -> None:
+        self.hooks.set_state(state["user_modules"])
+        self.updates = self._recorded = state["updates"]
+        self.step, self.episodes = state["step"], state["episodes"]
+        self.totals = dict(state["totals"])
+        set_generator_state(self._random, state["generator"])
+
+    def _check(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise self.diverged(f"the loss became {'NaN' if math.isnan(loss) else 'infinite'}")
+
+
+def detached(metrics: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the metrics without their gradients."""
+    return {name: value.detach() for name, value in metrics.items()}

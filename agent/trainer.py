@@ -1,0 +1,41 @@
+"""Running the updates that an agent owes, on whichever backend its hardware calls for."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from glueq.agent.backends.eager import EagerBackend
+from glueq.agent.backends.frame_mirror import FrameMirror
+from glueq.agent.backends.queued import QueuedBackend
+from glueq.agent.batch import Batch
+from glueq.agent.learner import Learner
+
+
+class Trainer:
+    """`report` gets the priorities of each set of batches, end to end, before the next is drawn."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        report: Callable[[np.ndarray], None] = lambda priorities: None,
+        mirror: FrameMirror | None = None,
+    ) -> None:
+        queues = learner.compute.queues_updates
+        self._backend = QueuedBackend(learner, mirror) if queues else EagerBackend(learner)
+        self._report, self._is_busy = report, False
+
+    def train(self, updates: int, draw: Callable[[int], Sequence[Batch[np.ndarray]]]) -> None:
+        """`draw(count)` gives that many batches, or none if there is nothing to learn from yet."""
+        while updates > 0:
+            self.synchronize()
+            if not (batches := draw(min(updates, self._backend.most_updates))):
+                return
+            self._backend.submit(batches)
+            self._is_busy = True
+            updates -= len(batches)
+
+    def synchronize(self) -> None:
+        """Take in the submitted updates' results. When that happens changes nothing."""
+        if self._is_busy:
+            self._is_busy = False
+            self._report(self._backend.collect())

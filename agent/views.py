@@ -1,0 +1,130 @@
+"""Networks as losses see them, and what a loss gives. Built-in losses and users' share both."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Self, TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from glueq.agent.batch import Batch, StepInputs
+from glueq.agent.networks.network import Network, Noise, States
+from glueq.common.errors import BadInputError
+
+
+class Loss(NamedTuple):
+    """What a loss gives for a batch. `losses` and `priorities` have one number for each sample."""
+
+    losses: Tensor
+    priorities: Tensor  # only their sizes count
+    metrics: Mapping[str, Tensor] = {}  # one number each
+
+
+Objective: TypeAlias = Callable[[Batch[Tensor], "NetworkView", "NetworkView"], Loss]
+"""A loss. It gets the batch, the online network and the target network."""
+
+
+class NetworkView:
+    """A network as a loss sees it in one update: with that update's noise, encoding a state once.
+
+    `jitters` pairs those states that are to be augmented with their jitters.
+    """
+
+    objective: Objective | None = None  # the run's own loss, in the view that it trains
+    step_inputs = StepInputs(0.0)
+    selector: "NetworkView | None" = None  # it picks the next action, under double Q-learning
+    addon: nn.Module | None = None  # the user's, or its copy that follows the target network
+    was_asked_to_select = False
+    # What the run's own loss last gave, and the Q-values on which it was taken.
+    builtin: Loss | None = None
+    q_values: Tensor | None = None
+    _head: Callable[[Tensor], Tensor] | None = None
+
+    def __init__(
+        self,
+        network: Network,
+        has_gradient: bool = False,
+        noise: Noise | None = None,
+        jitters: Sequence[tuple[States, Tensor | None]] = (),
+    ) -> None:
+        self._jitters = jitters
+        self._network, self._noise, self._has_gradient = network, noise or {}, has_gradient
+        self._encoded: list[tuple[States, object, Tensor]] = []
+
+    def __call__(self, states: States) -> Tensor:
+        """[B, A] Q-values, or an actor's outputs."""
+        return self.expected_values(self.outputs(states))
+
+    def expected_values(self, outputs: Tensor) -> Tensor:
+        """What `outputs` gives -> [B, A] Q-values."""
+        return self._network.expected_values(outputs)
+
+    def outputs(self, states: States) -> Tensor:
+        """The head's own: [B, A, atoms] logits, [B, A, quantiles] or [B, A, 1] values."""
+        if not self._network.has_features and self._head is None:
+            with self._gradient_mode():
+                return self._network.outputs(states, None, self._jitters_of(states))
+        return self.head(self.features(states))
+
+    def inputs(self, states: States) -> Tensor | dict[str, Tensor]:
+        """The states as scaled floats, [B, history, *frame], as a user's encoder gets them."""
+        branches = self._network.architecture.branches
+        by_leaf = {each.leaf: self._network.scaled(i, states[i]) for i, each in enumerate(branches)}
+        return by_leaf.get("", by_leaf)
+
+    def features(self, states: States) -> Tensor:
+        """[B, F]: the last hidden layer's output, which the head reads."""
+        with self._gradient_mode():
+            # Torch counts writes, so states that a user's loss has changed are encoded again.
+            stamp = torch.is_grad_enabled(), [(id(each), each._version) for each in states]
+            for seen, seen_stamp, features in self._encoded:
+                if seen is states and seen_stamp == stamp:
+                    return features
+            features = self._network.features(states, self._noise, self._jitters_of(states))
+        self._encoded.append((states, stamp, features))
+        return features
+
+    def head(self, features: Tensor) -> Tensor:
+        """[B, F] -> what `outputs` gives."""
+        with self._gradient_mode():
+            if self._head is None:
+                return self._network.head(features, self._noise)
+            return self._head(features).view(len(features), self._network.architecture.actions, -1)
+
+    def with_head(self, head: Callable[[Tensor], Tensor]) -> Self:
+        """Return a view with this head on the same features. It gives [B, `sizes.outputs`]."""
+        view = copy.copy(self)
+        view._head = head
+        return view
+
+    def selection_values(self, states: States) -> Tensor:
+        """[B, A] by which to pick the next action: the online network's under `--double-q`."""
+        self.was_asked_to_select = True
+        return (self.selector or self)(states)
+
+    @property
+    def atoms(self) -> Tensor:
+        """[atoms]: the returns that a distributional head's logits stand for."""
+        return self._network.atoms
+
+    def _jitters_of(self, states: States) -> Tensor | None:
+        return next((jitters for known, jitters in self._jitters if known is states), None)
+
+    def _gradient_mode(self) -> torch.set_grad_enabled:
+        return torch.set_grad_enabled(self._has_gradient and torch.is_grad_enabled())
+
+
+def builtin_loss(batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
+    """Return the loss that the run would have without yours: `losses`, `priorities` and `metrics`.
+
+    Call it in an add-on's `loss` or in a `--loss`, with the three arguments that those get. You
+    may change the batch first, and add to the result afterwards.
+    """
+    if online.objective is None:
+        raise BadInputError("builtin_loss needs the `online` that a loss is called with")
+    target.was_asked_to_select = True
+    if (selector := target.selector) and online._head:  # each head picks its own next action
+        target = copy.copy(target)
+        target.selector = selector.with_head(online._head)
+    online.builtin = online.objective(batch, online, target)
+    return online.builtin
