@@ -38,7 +38,8 @@ class NetworkView:
     # What the run's own loss last gave, and the Q-values on which it was taken.
     builtin: Loss | None = None
     q_values: Tensor | None = None
-    _head: Callable[[Tensor], Tensor] | None = None
+    _head: Callable[["NetworkView", States], Tensor] | None = None  # a user's, in the head's place
+    _plain: "NetworkView"  # this view without that head
 
     def __init__(
         self,
@@ -61,7 +62,11 @@ class NetworkView:
 
     def outputs(self, states: States) -> Tensor:
         """The head's own: [B, A, atoms] logits, [B, A, quantiles] or [B, A, 1] values."""
-        if not self._network.has_features and self._head is None:
+        if self._head is not None:
+            with self._gradient_mode():
+                outputs = self._head(self._plain, states)
+            return outputs.view(len(outputs), self._network.architecture.actions, -1)
+        if not self._network.has_features:
             with self._gradient_mode():
                 return self._network.outputs(states, None, self._jitters_of(states))
         return self.head(self.features(states))
@@ -87,14 +92,12 @@ class NetworkView:
     def head(self, features: Tensor) -> Tensor:
         """[B, F] -> what `outputs` gives."""
         with self._gradient_mode():
-            if self._head is None:
-                return self._network.head(features, self._noise)
-            return self._head(features).view(len(features), self._network.architecture.actions, -1)
+            return self._network.head(features, self._noise)
 
-    def with_head(self, head: Callable[[Tensor], Tensor]) -> Self:
-        """Return a view with this head on the same features. It gives [B, `sizes.outputs`]."""
+    def with_head(self, head: Callable[["NetworkView", States], Tensor]) -> Self:
+        """Return a view whose outputs are `head(network, states)`, where `network` is this view."""
         view = copy.copy(self)
-        view._head = head
+        view._head, view._plain = head, self
         return view
 
     def selection_values(self, states: States) -> Tensor:

@@ -13,6 +13,7 @@ TASKS: dict[str, tuple[str, dict[str, Any], int | None]] = {
     "glueq/CheeseMaze-v0": ("grids:CheeseMaze", {}, 300),
     "glueq/Tiger-v0": ("guessing:Tiger", {}, 300),
     "glueq/Voicemail-v0": ("guessing:Voicemail", {}, 300),
+    "glueq/DeepSea-v0": ("deep_sea:DeepSea", {}, None),
     "glueq/Random-v0": ("noise:Noise", {}, None),
 }
 
