@@ -10,7 +10,7 @@ import torch
 from glueq.agent.addons import Addon, Step
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.user_modules import describe
-from glueq.agent.parts import seeded_torch
+from glueq.agent.parts import seeded_for_user
 from glueq.agent.player import FrameStacker, stacks_of
 from glueq.agent.trees import to_tensors
 from glueq.agent.views import NetworkView
@@ -92,7 +92,7 @@ class AddonSteps:
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:
         seed = int(self._random.integers(2**62))
-        with seeded_torch(seed, self._network.compute.device), torch.no_grad():
+        with seeded_for_user(seed, self._network.compute.device), torch.no_grad():
             yield
 
     def _actions(self, given: Any, own: np.ndarray, legal: np.ndarray | None) -> np.ndarray:

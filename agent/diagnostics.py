@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from glueq.agent.networks.network import Network, States
 from glueq.agent.optimizers import total_norm
 
 INTERVAL_UPDATES = 100
@@ -16,17 +15,18 @@ _DORMANT_SHARE = 0.025  # of the layer's mean activity, as in Sokar et al. 2023
 
 @torch.no_grad()
 def measure(
-    network: Network,
-    states: States,
     weights: Sequence[Tensor],
     gradients: Sequence[Tensor],
     td_errors: Tensor | None,
+    activity: Tensor | None,
 ) -> dict[str, Tensor]:
-    """Return those that apply. The gradients are from before any penalty or clipping."""
+    """Return those that apply. The gradients are from before any penalty or clipping.
+
+    `activity` has the size of each last hidden unit's output, over the batch.
+    """
     measured = {"gradient_norm": total_norm(gradients), "weight_norm": total_norm(weights)}
     if td_errors is not None:
         measured["td_error"] = td_errors.abs().mean()
-    if network.has_features and network.architecture.hidden:
-        activity = network.features(states, {}).abs().mean(dim=0)
+    if activity is not None:
         measured["dormant_units"] = (activity <= _DORMANT_SHARE * activity.mean()).float().mean()
     return measured

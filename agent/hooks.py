@@ -13,7 +13,7 @@ from glueq.agent.augmentations import Augmentation
 from glueq.agent.batch import Batch
 from glueq.agent.networks.network import Network, States
 from glueq.agent.networks.user_modules import describe
-from glueq.agent.parts import NO_PARTS, Part, UserParts, seeded_torch
+from glueq.agent.parts import NO_PARTS, Part, UserParts, seeded_for_user
 from glueq.agent.trees import tree_leaves
 from glueq.agent.views import Loss, NetworkView, builtin_loss
 from glueq.common.errors import BadInputError
@@ -36,7 +36,7 @@ class Hooks(nn.Module):
         self.augmentation: Augmentation | None = None
         self.auxiliary: AuxiliaryLoss | None = None
         self.addon: Addon | None = None
-        with seeded_torch(seed, torch.device("cpu")) if parts else contextlib.nullcontext():
+        with seeded_for_user(seed, torch.device("cpu")) if parts else contextlib.nullcontext():
             if parts.augmentation:
                 self.augmentation = Augmentation(parts.augmentation, architecture)
             if parts.auxiliary_loss:

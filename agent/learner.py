@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from glueq.agent import diagnostics
@@ -15,7 +16,7 @@ from glueq.agent.compute import Compute
 from glueq.agent.hooks import Hooks
 from glueq.agent.networks.network import Network
 from glueq.agent.optimizers import Optimizer
-from glueq.agent.parts import seeded_torch
+from glueq.agent.parts import seeded_for_user
 from glueq.common.errors import DivergedError
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import State
@@ -107,7 +108,7 @@ class BaseLearner(abc.ABC):
     def seeded(self, seed: int) -> contextlib.AbstractContextManager[None]:
         if not self.runs_users_code:
             return contextlib.nullcontext()
-        return seeded_torch(seed, self.compute.device)
+        return seeded_for_user(seed, self.compute.device)
 
     def combine(self, losses: Tensor, batch: Batch[Tensor]) -> Tensor:
         """[B] -> the batch's loss."""
@@ -136,8 +137,13 @@ class BaseLearner(abc.ABC):
         """Return the diagnostics if they are due in this update, and otherwise nothing."""
         if inputs.diagnoses is None:
             return {}
-        weights = optimizer.parameters
-        measured = diagnostics.measure(self.network, batch.states, weights, gradients, td_errors)
+        activity = None
+        if self.network.architecture.hidden:
+            with torch.no_grad():
+                sizes = self.network.features(batch.states, {}).abs()
+            own = sizes.sum(dim=0) if self.sums_losses else sizes.mean(dim=0)
+            _, (activity,) = self.reduce(own.new_zeros(()), [own])
+        measured = diagnostics.measure(optimizer.parameters, gradients, td_errors, activity)
         return {LATEST + name: value for name, value in measured.items()}
 
     def record(self, loss: float, metrics: Mapping[str, float], priorities: np.ndarray) -> None:

@@ -109,14 +109,21 @@ NO_PARTS = UserParts()
 
 @contextlib.contextmanager
 def seeded_torch(seed: int, device: torch.device) -> Iterator[None]:
-    """Users' code may draw from the global generators. They are seeded, and then put back."""
+    """Seed torch's generator for the block, and put it back afterwards."""
     on_gpu = device.type == "cuda"
-    with torch.random.fork_rng([device] if on_gpu else []), contextlib.ExitStack() as restore:
+    with torch.random.fork_rng([device] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            torch.cuda.default_generators[device.index or 0].manual_seed(seed)
+        yield
+
+
+@contextlib.contextmanager
+def seeded_for_user(seed: int, device: torch.device) -> Iterator[None]:
+    """Do likewise with NumPy's and Python's too, since a user's code may draw from any."""
+    with seeded_torch(seed, device), contextlib.ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state(legacy=False))
         random.seed(seed)
         np.random.seed(seed % 2**32)
-        torch.default_generator.manual_seed(seed)
-        if on_gpu:
-            torch.cuda.default_generators[device.index or 0].manual_seed(seed)
         yield

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from glueq.agent.networks.layouts import MAX_WEIGHTS
-from glueq.agent.parts import Part, seeded_torch
+from glueq.agent.parts import Part, seeded_for_user
 from glueq.common.errors import BadInputError
 from glueq.storage.architecture import Architecture, UserModule
 from glueq.storage.sharing import is_withheld, with_values_from
@@ -104,7 +104,7 @@ def _build(architecture: Architecture, part: Part, seed: int) -> tuple[nn.Module
         )
         for branch in architecture.observed_branches
     }
-    with seeded_torch(seed, _CPU), torch.no_grad():
+    with seeded_for_user(seed, _CPU), torch.no_grad():
         if part.setting != "encoder":
             module = part.build_module(shapes.get("", shapes), architecture.actions)
             if not list(module.parameters()):

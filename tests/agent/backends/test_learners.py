@@ -159,7 +159,7 @@ def test_a_resume_may_change_the_learners(train, capsys):
 
 def test_two_learners_learn_the_small_grids_q_table(train):
     schedule = {"steps_per_epoch": 1400, "replay_start_size": 200, "update_frequency": 4}
-    learning = {"discount": 0.98, "n_step": 1, "rewards": "raw", "clip_delta": 0}
+    learning = {"discount": 0.98, "n_step": 1, "rewards": "raw", "clip_delta": 0, "atoms": 0}
     learning |= {"freeze_interval": 40, "average_steps": 0, "learning_rate": 0.003}
     run = train(**GRID, **schedule, **learning, epsilon_min=1, learners=2)
     q_values = glueq.load_network(run.path / "network_file_1.pkl").q_values(np.arange(2))

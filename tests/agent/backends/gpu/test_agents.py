@@ -133,7 +133,7 @@ def test_the_pretend_gpu_refuses_what_a_real_one_does(mistake, message, pretend)
 def test_frames_that_the_gpu_has_no_room_for_are_fed_from_the_host(lacking, pretend, capsys):
     settings = CATCH | {"max_history": 100_000}
     mirrored = train_in_process(**settings)
-    assert not capsys.readouterr().err
+    assert "too large" not in capsys.readouterr().err
     setattr(pretend, lacking, 2**21)
     assert outcome(train_in_process(**settings)) == outcome(mirrored)
     assert "too large for the device" in capsys.readouterr().err

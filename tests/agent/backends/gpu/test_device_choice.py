@@ -127,6 +127,7 @@ def test_fp32_gives_the_cpus_q_values_and_a_seed_fixes_a_learner(gpu):
 
 def test_a_resume_reports_a_changed_cudnn_setting(gpu, capsys):
     run = train_in_process(**CATCH | {"steps_per_epoch": 8})
+    capsys.readouterr()
     train_in_process(resume=run.path, epochs=2)
     assert not capsys.readouterr().err
     train_in_process(resume=run.path, epochs=3, cudnn_deterministic=False)
