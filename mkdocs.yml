@@ -59,6 +59,7 @@ nav:
       - dqn.md
       - ppo-ddpg-tabular.md
       - demonstrations.md
+      - addons.md
       - parts.md
       - own-agent.md
   - Results:
