@@ -18,8 +18,7 @@ MAY_KNOW_EVERY_AGENT = {"agent/registry.py", "src/glueq/storage/migrations.py"}
 EXCEPTIONS = {
     # The end of a tabular run needs the experiment and the plots, which no agent may import.
     "src/glueq/launch/policy_export.py": {"tabular"},
-    # These still run only the learners that they name.
-    "agent/backends/": {"dqn", "ppo"},
+    # These serve only DQN.
     "agent/replay/demonstrations.py": {"dqn"},
     "src/glueq/learner.py": {"dqn"},
 }
