@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+import msgspec
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -73,7 +74,7 @@ class Dense(nn.Module):
         return self.activation(y)
 
     def extra_repr(self) -> str:
-        return repr(self.spec)
+        return _settings_of(self.spec)
 
 
 class Convolution(nn.Module):
@@ -100,7 +101,7 @@ class Convolution(nn.Module):
         return x.relu().permute(0, 3, 1, 2)
 
     def extra_repr(self) -> str:
-        return repr(self.spec)
+        return _settings_of(self.spec)
 
 
 class ResidualStage(nn.Module):
@@ -132,6 +133,10 @@ def build_layer(layer: specs.Layer) -> nn.Module:
     """Return the layer's module on the CPU. Its weights are still to be set."""
     module: Any = _MODULES[type(layer.spec)](layer.spec, layer)
     return module.to(memory_format=torch.channels_last)
+
+
+def _settings_of(spec: msgspec.Struct) -> str:
+    return ", ".join(f"{name}={value}" for name, value in msgspec.structs.asdict(spec).items())
 
 
 def _space_to_depth(x: Tensor, side: int) -> Tensor:
