@@ -123,7 +123,7 @@ class QueuedBackend:
 
 
 class StagedActing:
-    """Stands in for `Network.q_values`. Batches are padded to a power of two: a graph for each."""
+    """Stands in for `Network.predict`. Batches are padded to a power of two: a graph for each."""
 
     def __init__(self, network: Network) -> None:
         self._network = network

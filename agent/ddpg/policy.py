@@ -54,7 +54,7 @@ class DeterministicPolicy:
         return Actions(self.to_columns(actions), {Q_VALUES: values}), states
 
     def actions(self, stacks: Stacks) -> np.ndarray:
-        return np.tanh(self._actor.q_values(stacks))
+        return np.tanh(self._actor.predict(stacks))
 
     @torch.no_grad()
     def values(self, stacks: Stacks, actions: np.ndarray | None = None) -> np.ndarray:

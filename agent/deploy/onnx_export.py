@@ -102,7 +102,7 @@ def _own_outputs(stored: NetworkFile, part: Part | None, stacks: Columns, rows: 
             map(Preprocessor(compatibility.observation_space(stored), architecture), by_age)
         )
         inputs = {name: np.array([each[name] for each in frames]) for name in stacks}
-        outputs[LOGITS] = open_network(stored, compute).q_values(inputs)[:, :logits]
+        outputs[LOGITS] = open_network(stored, compute).predict(inputs)[:, :logits]
     return outputs
 
 

@@ -193,7 +193,7 @@ class QAgent(NetworkAgent[DqnSettings, QLearner]):
 
     def hold_out_q(self) -> float | None:
         unscaled = ReturnEstimates.of(self.setup.settings, 1.0)
-        return self.replay.hold_out_q(self.learner.ema_network.q_values, unscaled)
+        return self.replay.hold_out_q(self.learner.ema_network.predict, unscaled)
 
     def metrics(self) -> dict[str, float]:
         metrics = super().metrics() | {
@@ -271,7 +271,7 @@ class QAgent(NetworkAgent[DqnSettings, QLearner]):
 def _q_function(
     network: Network, noise: Callable[[], np.random.Generator | None] = lambda: None
 ) -> Callable[[Stacks], np.ndarray]:
-    q_values = StagedActing(network) if network.compute.queues_updates else network.q_values
+    q_values = StagedActing(network) if network.compute.queues_updates else network.predict
     return lambda stacks: q_values(
         stacks, network.draw_noise(random) if (random := noise()) else None
     )

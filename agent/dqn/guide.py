@@ -166,7 +166,7 @@ class Guide:
 
     def scores(self, stacks: Stacks) -> np.ndarray:
         """Rows × actions. An action that no class stands for gets minus infinity."""
-        logits = self._network.q_values(stacks)
+        logits = self._network.predict(stacks)
         scores = np.full((len(logits), self._actions), -np.inf)
         np.maximum.at(scores.T, self._class_actions, logits.T)
         return scores

@@ -76,7 +76,7 @@ class OwnLoopLearner:
         """
         stacks = self._translation.stacks(observations, "observations")
         with self._exact():
-            q_values = self._network(target).q_values(stacks)
+            q_values = self._network(target).predict(stacks)
         parts = split(self._agent.setup.task.observations, observations, "observations")
         legal = legal_in_batch(self._masks, parts, action_mask, len(q_values))
         return masked(self._estimates(self._progress.reward_scale)(q_values, legal), legal)

@@ -96,7 +96,7 @@ class StoredQPolicy:
         explorers: Explorers,
         randoms: Randoms,
     ) -> tuple[Actions, PolicyState]:
-        outputs, is_known = self._network.q_values(stacks), self._known >= 0
+        outputs, is_known = self._network.predict(stacks), self._known >= 0
         greedy = GreedyPolicy(lambda _: masked(outputs[:, self._known], is_known), self._actions)
         own_legal = None
         if legal is not None:
@@ -127,7 +127,7 @@ def open_q_function(context: PolicyContext) -> QFunction:
             for leaf, each in preprocess(flat).items()
         }
         with context.compute.exact():
-            outputs = network.q_values(frames)
+            outputs = network.predict(frames)
         return estimates(outputs, legal)
 
     return q_values

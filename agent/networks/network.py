@@ -137,7 +137,7 @@ class Network(nn.Module):
         arrays = to_arrays(self.architecture, stacks)
         return [torch.from_numpy(array).to(self.compute.device) for array in arrays]
 
-    def q_values(self, stacks: Stacks, noise: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+    def predict(self, stacks: Stacks, noise: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
         """`forward` from and to NumPy, without a gradient."""
         device = self.compute.device
         tensors = {name: torch.from_numpy(each).to(device) for name, each in (noise or {}).items()}

@@ -109,7 +109,7 @@ class PpoAgent(ActorCriticAgent[PpoSettings, PpoLearner]):
         frames = self.preprocess(batch.observations)
         stacks = self.stacker.push(batch, frames)
         generators = [self.generators[env_id] for env_id in batch.copies.tolist()]
-        outputs = self.networks.actor.q_values(stacks)
+        outputs = self.networks.actor.predict(stacks)
         choices = self._distribution.choose(outputs, legal, generators if self.explores else ())
         reals = self._distribution.means(outputs)
         drawn = {"outputs": outputs, "choices": choices, "reals": reals}

@@ -165,7 +165,7 @@ class ActorPolicy:
         explorers: Explorers,
         randoms: Randoms,
     ) -> tuple[Actions, PolicyState]:
-        distribution, outputs = self._distribution, self._actor.q_values(stacks)
+        distribution, outputs = self._distribution, self._actor.predict(stacks)
         if self._known is not None:
             outputs = np.where(self._known >= 0, outputs[:, self._known], -np.inf)
         choices = distribution.choose(outputs, legal, randoms if self._samples else ())

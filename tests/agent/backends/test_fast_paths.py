@@ -74,9 +74,7 @@ def test_staged_acting_pads_any_batch_and_follows_the_weights(device):
     for rows in (3, 1, 4, 3, 3, 4, 3):
         network.set_weights({"output.bias": random.normal(size=3).astype("f4")})
         stacks, noise = random_stacks(network, rows), network.draw_noise(random)
-        np.testing.assert_allclose(
-            acting(stacks, noise), network.q_values(stacks, noise), atol=1e-2
-        )
+        np.testing.assert_allclose(acting(stacks, noise), network.predict(stacks, noise), atol=1e-2)
 
 
 @pytest.mark.parametrize(

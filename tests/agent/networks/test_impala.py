@@ -38,7 +38,7 @@ def test_it_computes_what_the_plain_torch_example_does(device):
 
     compute = Compute(torch.device(device))
     with compute.exact():
-        found = Network(architecture, weights, compute).q_values({"": frames.swapaxes(0, 1)})
+        found = Network(architecture, weights, compute).predict({"": frames.swapaxes(0, 1)})
     np.testing.assert_allclose(found, expected.detach(), atol=1e-4)
 
 
@@ -57,7 +57,7 @@ def test_the_layers_fit_the_image_and_the_width(network_type, shape, summary, fe
     architecture, weights = q_network(image, 2, network_type=network_type, network_width=3)
     assert (summarise(architecture), weights["dense1.weight"].shape[1]) == (summary, features)
     network = Network(architecture, weights, Compute(torch.device("cpu")))
-    assert network.q_values({"": np.ones((4, 1, *shape), "u1")}).shape == (1, 2)
+    assert network.predict({"": np.ones((4, 1, *shape), "u1")}).shape == (1, 2)
 
 
 @pytest.mark.parametrize("settings", [DQN, PPO], ids=["dqn", "ppo"])

@@ -43,7 +43,7 @@ def affine(weights, layer, x):
 def test_each_activation(activation, function):
     network, weights = build(layer=[f"6 {activation}"])
     expected = affine(weights, "output", function(affine(weights, "dense1", STATES)))
-    np.testing.assert_allclose(network.q_values({"": STATES[None]}), expected, atol=1e-6)
+    np.testing.assert_allclose(network.predict({"": STATES[None]}), expected, atol=1e-6)
 
 
 def test_a_listed_layers_first_weights():
@@ -57,7 +57,7 @@ def test_a_listed_layers_first_weights():
 def test_with_the_action_as_an_input_each_is_valued_by_one_output():
     network, weights = build(layer=["6 tanh"], action_input=True)
     assert weights["output.weight"].shape == (1, 6)
-    for action, found in enumerate(network.q_values({"": STATES[None]}).T):
+    for action, found in enumerate(network.predict({"": STATES[None]}).T):
         joined = np.hstack([STATES, np.eye(3)[[action] * 2]])
         expected = affine(weights, "output", np.tanh(affine(weights, "dense1", joined)))
         np.testing.assert_allclose(found, expected[:, 0], atol=1e-6)
@@ -77,8 +77,8 @@ def test_a_noisy_layer_adds_factorised_noise_and_without_it_is_its_mean():
         bias_shift = weights[f"{layer}.bias_noise"] * of_outputs
         noisy = affine(weights, layer, noisy) + noisy @ shift.T + bias_shift
         mean = affine(weights, layer, mean)
-    np.testing.assert_allclose(network.q_values({"": STATES[None]}, noise), noisy, atol=1e-6)
-    np.testing.assert_allclose(network.q_values({"": STATES[None]}), mean, atol=1e-6)
+    np.testing.assert_allclose(network.predict({"": STATES[None]}, noise), noisy, atol=1e-6)
+    np.testing.assert_allclose(network.predict({"": STATES[None]}), mean, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -112,4 +112,4 @@ def test_ram_is_divided_by_256_and_dropped_out_only_in_training():
         kept = noise[f"{layer}.kept"]
         assert set(kept.ravel()) == {0, 2} and kept.mean() == pytest.approx(1, abs=0.06)
         x = affine(weights, layer, np.maximum(x, 0) * kept)
-    np.testing.assert_allclose(network.q_values({"": ram[None]}, noise), x, atol=1e-5)
+    np.testing.assert_allclose(network.predict({"": ram[None]}, noise), x, atol=1e-5)

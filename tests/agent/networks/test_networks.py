@@ -70,7 +70,7 @@ def test_the_tuned_forward_pass_equals_a_plain_one(device, network_type, phi_len
     expected = x[:, :1] + x[:, 1:] - x[:, 1:].mean(1, keepdim=True) if tuned else x
 
     network = Network(architecture, weights, Compute(torch.device(device)))
-    q_values = network.q_values({"": batch.swapaxes(0, 1).copy()})
+    q_values = network.predict({"": batch.swapaxes(0, 1).copy()})
     np.testing.assert_allclose(q_values, expected, atol=1e-4 if device == "cpu" else 1e-2)
     np.testing.assert_equal(network.get_weights(), weights)
 
