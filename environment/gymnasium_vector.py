@@ -6,6 +6,7 @@ an episode's start, and never as a step.
 """
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,12 +17,14 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from glueq.common.errors import BadInputError, ProtocolError
 from glueq.common.global_generators import GlobalGenerators
+from glueq.common.notices import logger
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.common.user_arguments import check_keywords, parse_argument
 from glueq.common.user_code import call_user
 from glueq.environment import rendering
 from glueq.environment.adapters import layers_of
 from glueq.environment.factory import load_environment, name_of, parameters_of
+from glueq.environment.time_steps import InfoLimit
 from glueq.glue.gymnasium_spaces import from_gymnasium, in_own_types, unreadable_parts
 from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import (
@@ -137,7 +140,12 @@ class Pool:
     """
 
     def __init__(
-        self, env: Any, env_ids: list[int], task: Task, seeds: Callable[[], int | None]
+        self,
+        env: Any,
+        env_ids: list[int],
+        task: Task,
+        seeds: Callable[[], int | None],
+        notify: Callable[[str], None],
     ) -> None:
         self.env, self.env_ids, self._task, self._seeds = env, np.array(env_ids), task, seeds
         self._size = size = len(env_ids)
@@ -153,9 +161,15 @@ class Pool:
         # What each sub-environment shows now, which for one that has just reset is its start.
         self._latest: TimeSteps | None = None
         self._has_ended = np.zeros(size, bool)  # in the latest vector step
+        self._info_limit = InfoLimit(size, notify)
 
     def play(self, batch: EnvironmentCalls) -> TimeSteps:
         rows, stepping = self.env_ids.searchsorted(batch.copies), batch.calls == STEP
+        time_steps = self._play(rows, stepping, batch.actions)
+        time_steps.info = self._info_limit.keep(time_steps.info, rows, stepping)
+        return time_steps
+
+    def _play(self, rows: np.ndarray, stepping: np.ndarray, actions: Columns) -> TimeSteps:
         have_reset = bool(self._has_ended[rows[~stepping]].all())
         is_same_step = self._task.autoreset == "same_step"
         if not stepping.any():
@@ -166,7 +180,7 @@ class Pool:
             return self._latest.take(rows)
         if not have_reset or (is_same_step and not stepping.all()):
             raise ProtocolError(f"{self._task.name} cannot start one episode while others go on")
-        time_steps = self._step(rows[stepping], batch.actions)
+        time_steps = self._step(rows[stepping], actions)
         time_steps = time_steps if len(rows) == self._size else time_steps.take(rows)
         time_steps.frames = stepping.astype(np.int64)
         return time_steps
@@ -195,6 +209,7 @@ class Pool:
             ],
             "latest": self._latest.with_lists(),
             "has_ended": self._has_ended.copy(),
+            "info_names": self._info_limit.get_state(),
             "actions": {name: column.copy() for name, column in self._actions.items()},
         }
 
@@ -204,6 +219,7 @@ class Pool:
             call_user("environment", layer.set_state, user_state.unpack(packed))
         self._latest, self._has_ended[:] = TimeSteps(**state["latest"]), state["has_ended"]
         self._actions = {name: column.copy() for name, column in state["actions"].items()}
+        self._info_limit.set_state(state["info_names"])
 
     def _saving_layers(self) -> list[Any]:
         return list(filter(user_state.can_save, layers_of(self.env)))
@@ -305,6 +321,7 @@ class GymnasiumVector(BatchEnvironment):
     ) -> None:
         self._task, self._make, self._instance = task, make, instance
         self._seeds_resets = seeds_resets
+        self._notify = functools.cache(logger.warning)  # so that each text is logged once
         self._pools: list[Pool] = []
         self._pool_of_env: dict[int, Pool] = {}
         # By a pool's first env_id, so that training draws the same whatever evaluation does.
@@ -397,7 +414,8 @@ class GymnasiumVector(BatchEnvironment):
         with globals_.in_force():
             env = self._make(len(env_ids), seed()) if self._make else self._instance
             env.single_action_space.seed(0)
-            pool = Pool(env, env_ids, self._task, seed if self._seeds_resets else lambda: None)
+            seeds = seed if self._seeds_resets else lambda: None
+            pool = Pool(env, env_ids, self._task, seeds, self._notify)
         self._pools.append(pool)
         self._pool_of_env |= dict.fromkeys(env_ids, pool)
         return pool

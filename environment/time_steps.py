@@ -13,10 +13,15 @@ from glueq.environment.adapters import TIMED_OUT, Adapter, Step
 from glueq.environment.vector import TimeStep
 from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import ACTION_MASK, Task
-from glueq.glue.spaces import Box, Leaf, Row, as_array, leaves, stack_rows, to_row
+from glueq.glue.spaces import Box, Columns, Leaf, Row, as_array, leaves, stack_rows, to_row
 
 MAX_INFO_NAMES = 128  # in one episode
+_TOO_MANY_INFO_NAMES = (
+    f"the environment's info has more than {MAX_INFO_NAMES} numbers in an episode, so info.csv "
+    f"leaves out all after the first {MAX_INFO_NAMES}"
+)
 _MOST_INFO_DEPTH = 8
+_PLAIN_NUMBERS = float, int
 
 
 class StepReader:
@@ -35,7 +40,7 @@ class StepReader:
 
     def read(self, step: Step, frames: int) -> TimeStep:
         """`frames` counts unless an emulator has counted its own."""
-        terminal = bool(_scalar(step.terminal, "terminal flag"))
+        terminal = step.terminal is not False and bool(_scalar(step.terminal, "terminal flag"))
         # A terminal state is worth nothing, so the observation before can stand for it.
         if self.observation is None or not terminal or self._fits(step.observation):
             if self.watch is not None:
@@ -51,7 +56,7 @@ class StepReader:
             if (legal := self.masks.legal(self.observation, mask)) is not None:
                 info[ACTION_MASK] = legal
         reward = _scalar(step.reward, "reward")
-        truncated = bool(_scalar(step.truncated, "truncated flag"))
+        truncated = step.truncated is not False and bool(_scalar(step.truncated, "truncated flag"))
         frames = frames if step.frames is None else step.frames
         return TimeStep(self.observation, reward, terminal, truncated, step.life_lost, frames, info)
 
@@ -78,22 +83,55 @@ class StepReader:
         new = [name for name in found if name not in names]
         names |= dict.fromkeys(itertools.islice(new, MAX_INFO_NAMES - len(names)))
         if new[-1] not in names:
-            self._notify(
-                f"the environment's info has more than {MAX_INFO_NAMES} numbers in an episode, so "
-                f"info.csv leaves out all after the first {MAX_INFO_NAMES}"
-            )
+            self._notify(_TOO_MANY_INFO_NAMES)
         return {name: number for name, number in found.items() if name in names}
+
+
+class InfoLimit:
+    """Keeps each row of a vector environment to its episode's first names in `info`."""
+
+    def __init__(self, size: int, notify: Callable[[str], None]) -> None:
+        self._size, self._notify = size, notify
+        self._has_name: Columns = {}  # by name, the rows whose episodes have had it
+
+    def keep(self, info: Columns, rows: np.ndarray, stepping: np.ndarray) -> Columns:
+        """`info` has a number or NaN for each of `rows`. Those that are not `stepping` start."""
+        if self._has_name and not stepping.all():
+            started = rows[~stepping]
+            for flags in self._has_name.values():
+                flags[started] = False
+            self._has_name = {name: x for name, x in self._has_name.items() if x.any()}
+        kept = dict(info)
+        for name, column in info.items():
+            if name == ACTION_MASK:
+                continue
+            flags = self._has_name.setdefault(name, np.zeros(self._size, bool))
+            is_taken = ~np.isnan(column)
+            if len(self._has_name) > MAX_INFO_NAMES and (is_new := is_taken > flags[rows]).any():
+                is_full = np.sum(list(self._has_name.values()), axis=0)[rows] >= MAX_INFO_NAMES
+                if (is_left_out := is_new & is_full).any():
+                    self._notify(_TOO_MANY_INFO_NAMES)
+                    kept[name] = np.where(is_left_out, np.nan, column)
+                    is_taken &= ~is_left_out
+            flags[rows] |= is_taken
+        return kept
+
+    def get_state(self) -> Columns:
+        return {name: flags.copy() for name, flags in self._has_name.items()}
+
+    def set_state(self, state: Columns) -> None:
+        self._has_name = {name: flags.copy() for name, flags in state.items()}
 
 
 def _holds(leaf: Leaf, value: np.ndarray) -> bool:
     if isinstance(leaf, Box):
         return bool(np.isfinite(value).all())
-    offsets = value.ravel() - leaf.firsts
-    return bool(((offsets >= 0) & (offsets < leaf.counts)).all())
+    elements = zip(value.ravel().tolist(), leaf.firsts, leaf.counts, strict=True)
+    return all(first <= element < first + count for element, first, count in elements)
 
 
 def _scalar(value: Any, what: str) -> float:
-    if isinstance(value, float | int):
+    if isinstance(value, _PLAIN_NUMBERS):
         return float(value)
     array = as_array(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
@@ -104,6 +142,9 @@ def _scalar(value: Any, what: str) -> float:
 def _numbers_in(info: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
     for key, value in info.items():
         if key in (ACTION_MASK, TIMED_OUT):
+            continue
+        if isinstance(value, float):  # the usual case, for which the tests below are slow
+            yield f"{prefix}{key}", float(value)
             continue
         if hasattr(value, "detach") and value.shape == ():
             value = as_array(value)

@@ -14,7 +14,7 @@ from glueq.cli import main
 from glueq.common.errors import BadInputError
 
 from plugin_support import write
-from support import outcome, read_csv, train_in_process
+from support import logged, outcome, read_csv, train_in_process
 from toys import Dice
 
 MODES = [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP]
@@ -172,3 +172,22 @@ def normalised(num_envs):
 def test_what_cannot_work_is_refused_with_the_cause(settings, cause):
     with pytest.raises(BadInputError, match=cause):
         train_in_process(**TABLE | settings)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("count", [128, 129])
+def test_each_episode_logs_128_numbers_of_info_and_more_are_announced(mode, count):
+    class Talkative(Ladder):
+        def step(self, action):
+            *rest, info = super().step(action)
+            # The names differ between episodes, and the last ones come only with a later step.
+            numbers = range(100 if self.rung == 1 else count - 1)
+            return *rest, info | {f"sensor{n}of{self.top}": n for n in numbers}
+
+    def make(num_envs):
+        return SyncVectorEnv([Talkative] * num_envs, autoreset_mode=mode)
+
+    with logged() as messages:
+        run = train_in_process(env=make, num_envs=2, epochs=1, steps_per_epoch=20, test_length=0)
+    assert len(read_csv(run.path / "info.csv")) == 128 * len(run.metric("length").values) > 0
+    assert sum("more than 128 numbers" in each for each in messages) == count - 128
