@@ -3,7 +3,9 @@
 import abc
 import inspect
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+import msgspec
 
 from glueq.common.errors import BadInputError
 from glueq.common.interfaces import Environment
@@ -20,8 +22,10 @@ from glueq.glue.spaces import from_row, to_row
 TIMED_OUT = "TimeLimit.truncated"
 """The key in `info` by which the older gym tells a time limit from a terminal state."""
 
+_SEQUENCES = tuple, list
 
-class Step(NamedTuple):
+
+class Step(msgspec.Struct, frozen=True):
     """What an environment's reset or step gave, before it is checked and converted."""
 
     observation: Any
@@ -125,7 +129,7 @@ class GymAdapter(Adapter):
 
     def step(self, action: Any) -> Step:
         result = self._call_step(action)
-        if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+        if not isinstance(result, _SEQUENCES) or len(result) not in (4, 5):
             raise BadInputError(
                 "the environment's step must return (observation, reward, terminated, truncated, "
                 f"info) or (observation, reward, done, info), not {result!r:.80}"
@@ -171,7 +175,7 @@ class GlueqAdapter(Adapter):
 
     def step(self, action: Any) -> Step:
         result = self._call_step(action)
-        if not isinstance(result, tuple | list) or len(result) != 3:
+        if not isinstance(result, _SEQUENCES) or len(result) != 3:
             raise BadInputError(
                 "the environment's step must return (reward, observation, terminal), "
                 f"not {result!r:.80}"

@@ -100,12 +100,12 @@ class _AtariAdapter(GymAdapter):
         )
 
     def reset(self, seed: int) -> Step:
-        return super().reset(seed)._replace(frames=self._core.take_counts()[0])
+        return msgspec.structs.replace(super().reset(seed), frames=self._core.take_counts()[0])
 
     def step(self, action: Any) -> Step:
         step = super().step(action)
         frames, life_lost = self._core.take_counts()
-        return step._replace(frames=frames, life_lost=life_lost)
+        return msgspec.structs.replace(step, frames=frames, life_lost=life_lost)
 
 
 class _AtariFactory(Factory):

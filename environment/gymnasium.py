@@ -7,6 +7,7 @@ import msgspec
 
 from glueq.common.errors import BadInputError
 from glueq.common.global_generators import GlobalGenerators, global_generators_kept
+from glueq.common.isolation import call_many_in_own_folder
 from glueq.common.notices import logger
 from glueq.common.seeding import generator
 from glueq.environment.adapters import Adapter
@@ -50,7 +51,7 @@ class UserEnvironment(VectorEnvironment):
 
     def step(self, batch: EnvironmentCalls) -> TimeSteps:
         with global_generators_kept():
-            return super().step(batch)
+            return call_many_in_own_folder("environment", super().step, batch)
 
     def restore(self, state: State) -> Restored:
         restored = super().restore(state)
@@ -112,7 +113,7 @@ class UserEnvironment(VectorEnvironment):
         seed = int(generator(self._setup.seed, "making", env_id).integers(2**31))
         with GlobalGenerators.seeded(seed).in_force():
             adapter = self._factory(trains)
-        if any(adapter.layers()[-1] is other for other in self._in_use):
+        if id(adapter.layers()[-1]) in map(id, self._in_use):
             raise BadInputError(
                 f"{self._factory.name} returns the same instance each time; make a new one in "
                 "each call, or pass --single-instance"

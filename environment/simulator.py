@@ -210,7 +210,6 @@ class UserSimulator(Simulator):
         return time_step
 
     def _hold(self, action: Row) -> TimeStep:
-        drop_spare_normal()
         time_step = self._play_frame(action)
         for _ in range(self._around.frame_skip - 1):
             if not self.reader.allows(action, time_step):
@@ -278,11 +277,12 @@ class UserSimulator(Simulator):
         for event in self._history.events(whole):
             if isinstance(event, WrapperUpdate):
                 self.wrappers.update(event)
-                continue
-            choice, expected = event
-            time_step = self._reset(choice) if isinstance(choice, int) else self._hold(choice)
-            if fingerprint(time_step) != expected:
-                return False
+            else:
+                choice, expected = event
+                time_step = self._reset(choice) if isinstance(choice, int) else self._hold(choice)
+                if fingerprint(time_step) != expected:
+                    return False
+            drop_spare_normal()
         return True
 
     def _lost(self, unsaved: dict[str, int] | None) -> list[str]:

@@ -1,6 +1,7 @@
 """The two ways to save a user's environment: its episodes' seeds and actions, and `get_state()`."""
 
 import array
+import struct
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -33,8 +34,8 @@ _KNOWN_WRAPPERS = (
 
 def fingerprint(time_step: TimeStep) -> int:
     """A CRC-32 of all that an agent is shown. The rest of `info` may hold clocks."""
-    scalars = np.array([time_step.reward, time_step.terminal, time_step.truncated])
-    checksum = zlib.crc32(scalars.tobytes())
+    scalars = struct.pack("3d", time_step.reward, time_step.terminal, time_step.truncated)
+    checksum = zlib.crc32(scalars)
     for part in time_step.observation.values():
         checksum = zlib.crc32(part.tobytes(), checksum)
     if ACTION_MASK in time_step.info:

@@ -3,7 +3,9 @@
 Torch's is its CPU generator, and counts only once something has imported torch.
 """
 
+import _random
 import contextlib
+import ctypes
 import pickle
 import random
 import sys
@@ -12,6 +14,20 @@ from typing import Any
 
 import numpy as np
 from numpy.random import mtrand
+
+
+def _memory_of(generator: random.Random) -> memoryview:
+    """Its Mersenne Twister: a position and 624 words, all that CPython keeps after the header.
+
+    `getstate()` and `setstate()` convert every word, which takes as long as a step of CartPole.
+    """
+    header = object.__basicsize__
+    fields = ctypes.c_char * (_random.Random.__basicsize__ - header)
+    return memoryview(fields.from_address(id(generator) + header)).cast("B")
+
+
+_PYTHON: Any = vars(random)["_inst"]  # the module's functions are its methods
+_PYTHON_MEMORY = _memory_of(_PYTHON)
 
 
 def seed_global_generators(seed: int) -> None:
@@ -31,8 +47,8 @@ class GlobalGenerators:
     """One set of the three. It begins by taking back the set that is in force."""
 
     def __init__(self) -> None:
-        self._next_word: int | None = None  # of Python's generator
-        self._python: tuple[int, tuple[int, ...], float | None] = 0, (), None
+        self._python = memoryview(bytearray(len(_PYTHON_MEMORY)))
+        self._torch_generator: Any = None
         self.take_back()
 
     @classmethod
@@ -44,21 +60,15 @@ class GlobalGenerators:
 
     def put_in_force(self) -> None:
         mtrand.set_bit_generator(self._numpy)
-        random.setstate(self._python)
+        _PYTHON_MEMORY[:], _PYTHON.gauss_next = self._python, self._spare_normal
         if self._torch is not None:
-            _torch_generator().set_state(self._torch)
+            self._torch_generator.set_state(self._torch)
 
     def take_back(self) -> None:
-        """Note how far the set has got. Some set must be put in force before the next draw."""
+        """Note how far the set has got."""
         self._numpy: Any = mtrand.get_bit_generator()
-        # Reading Python's state takes half as long as a step of CartPole. One word shows if it has
-        # been used, and that word is put back by lowering the state's last number, its position.
-        word = random.getrandbits(32)
-        if word != self._next_word or self._python[2] is not None:  # which is a spare normal
-            version, words, spare_normal = random.getstate()
-            self._python = version, (*words[:-1], words[-1] - 1), spare_normal
-            self._next_word = word
-        torch_generator = _torch_generator()
+        self._python[:], self._spare_normal = _PYTHON_MEMORY, _PYTHON.gauss_next
+        torch_generator = self._torch_generator = self._torch_generator or _torch_generator()
         self._torch = torch_generator and torch_generator.get_state()
 
     @contextlib.contextmanager
@@ -72,12 +82,18 @@ class GlobalGenerators:
 
     def get_state(self) -> tuple[np.random.Generator, Any, np.ndarray | None]:
         torch_state = None if self._torch is None else self._torch.numpy()
-        return np.random.Generator(self._numpy), self._python, torch_state
+        python: Any = random.Random(0)  # a checkpoint holds the documented form
+        _memory_of(python)[:], python.gauss_next = self._python, self._spare_normal
+        return np.random.Generator(self._numpy), python.getstate(), torch_state
 
     def set_state(self, state: tuple[np.random.Generator, Any, np.ndarray | None]) -> None:
-        numpy, self._python, torch_state = state
-        self._numpy, self._next_word = numpy.bit_generator, None
-        if torch_state is not None and _torch_generator():
+        numpy, python_state, torch_state = state
+        python: Any = random.Random(0)
+        python.setstate(python_state)
+        self._numpy = numpy.bit_generator
+        self._python[:], self._spare_normal = _memory_of(python), python.gauss_next
+        self._torch_generator = _torch_generator()
+        if torch_state is not None and self._torch_generator:
             self._torch = sys.modules["torch"].from_numpy(torch_state.copy())
 
     def differs_from(self, other: "GlobalGenerators") -> bool:

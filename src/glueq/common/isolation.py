@@ -50,6 +50,19 @@ def call_in_own_folder(
                 folders[role] = theirs or ours
 
 
+def call_many_in_own_folder(role: str, function: Callable[..., _Result], *args: Any) -> _Result:
+    """Call a function that calls only that role, and look at the working folder once for all."""
+
+    def call() -> _Result:
+        token = _folders.set(None)
+        try:
+            return function(*args)
+        finally:
+            _folders.reset(token)
+
+    return call_in_own_folder(role, call, (), {})
+
+
 def _working_folder() -> str | None:
     try:
         return os.getcwd()  # noqa: PTH109 (a Path costs more than the call, on every step)

@@ -24,6 +24,7 @@ MIN_LARGE_SIDE = 36  # the least that Nature's three convolutions can read
 LONGEST_KEPT_SIDE = 100  # an image is shrunk only if both its sides are longer
 
 _MIN_SIDE = 5
+_PLAIN = np.ndarray, int  # the usual observations, which need no `as_array`
 
 
 class Box(msgspec.Struct, frozen=True, tag="box"):
@@ -84,6 +85,7 @@ class Tuple(msgspec.Struct, frozen=True, tag="tuple"):
 
 Leaf: TypeAlias = Box | Discrete | MultiDiscrete
 Space: TypeAlias = Box | Discrete | MultiDiscrete | Dict | Tuple
+_NESTED = Dict, Tuple
 
 FRAME_SPACE = Box((84, 84), "uint8", (0,), (255,))
 """An Atari frame as it travels: grey, and shrunk."""
@@ -108,7 +110,7 @@ def as_array(value: Any) -> np.ndarray:
 
 def leaves(space: Space, path: str = "") -> dict[str, Leaf]:
     """The space's leaves by path, in order."""
-    if not isinstance(space, Dict | Tuple):
+    if not isinstance(space, _NESTED):
         return {path: space}
     return {
         name: leaf
@@ -119,7 +121,7 @@ def leaves(space: Space, path: str = "") -> dict[str, Leaf]:
 
 def split(space: Space, value: Any, what: str, path: str = "") -> dict[str, Any]:
     """The part of `value` that belongs to each leaf. `what` names the value if it does not fit."""
-    if not isinstance(space, Dict | Tuple):
+    if not isinstance(space, _NESTED):
         return {path: value}
     parts: dict[str, Any] = {}
     for key, part in _parts(space):
@@ -135,7 +137,7 @@ def split(space: Space, value: Any, what: str, path: str = "") -> dict[str, Any]
 
 def to_row(space: Space, value: Any, what: str) -> Row:
     """Copy `value` into arrays of the space's shapes and types."""
-    if not isinstance(space, Dict | Tuple):
+    if not isinstance(space, _NESTED):
         return {"": _to_array(space, value, what)}
     parts = split(space, value, what)
     return {
@@ -156,7 +158,7 @@ def from_row(space: Space, row: Mapping[str, np.ndarray], path: str = "") -> Any
 
 def nest(space: Space, columns: Columns, path: str = "") -> Any:
     """A copy of a batch: one array or, for a space with parts, a dictionary or tuple of arrays."""
-    if not isinstance(space, Dict | Tuple):
+    if not isinstance(space, _NESTED):
         return np.array(columns[path])
     parts = {key: nest(part, columns, _join(path, key)) for key, part in _parts(space)}
     return parts if isinstance(space, Dict) else tuple(parts.values())
@@ -204,7 +206,7 @@ def _join(path: str, key: str | int) -> str:
 
 def _to_array(leaf: Leaf, value: Any, what: str) -> np.ndarray:
     try:
-        array = np.array(as_array(value), order="C")
+        array = np.array(value if type(value) in _PLAIN else as_array(value), order="C")
         if array.dtype != leaf.dtype:
             array = _converted(array, np.dtype(leaf.dtype))
     except (TypeError, ValueError, OverflowError):

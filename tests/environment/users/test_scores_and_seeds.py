@@ -9,6 +9,7 @@ import torch
 from gymnasium.wrappers import NormalizeReward
 
 import glueq
+from glueq.common.global_generators import GlobalGenerators
 
 from plugin_support import ONE_COPY, column, evaluate, train
 from support import outcome, read_csv
@@ -126,6 +127,20 @@ def test_an_environment_that_seeds_pythons_generator_gets_the_numbers_that_it_wo
         [alone.gauss(0, 1), *(alone.getrandbits(32) for _ in range(155))] for _ in range(10)
     ]
     assert drawn[0] == drawn[1] == [number for step in expected for number in step]
+
+
+def test_a_set_of_global_generators_holds_pythons_documented_state():
+    first, second = GlobalGenerators.seeded(3), GlobalGenerators.seeded(4)
+    alone = random.Random(3)
+    for _ in range(301):  # past the end of the generator's 624 words, and up to a spare normal
+        with first.in_force():
+            assert random.gauss(0, 1) == alone.gauss(0, 1)
+        with second.in_force():
+            random.random()
+    assert first.get_state()[1] == alone.getstate()
+    second.set_state(first.get_state())
+    with second.in_force():
+        assert random.getstate() == alone.getstate()
 
 
 def test_the_global_generators_are_saved_beside_an_environments_own_state(monkeypatch):
