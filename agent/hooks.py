@@ -196,8 +196,13 @@ class AuxiliaryLoss(nn.Module):
 
 
 def _stamps(batch: Batch[Tensor]) -> list[Any]:
-    """For each field, what changes if it is written to. Torch counts writes."""
-    return [[(id(each), each._version) for each in tree_leaves(field)] for field in batch]
+    """For each field, what changes if it is written to. Torch counts all writes but NumPy's."""
+
+    def stamp(tensor: Tensor) -> tuple[int, int, bytes]:
+        content = tensor.detach().numpy().tobytes() if tensor.is_cpu else b""
+        return id(tensor), tensor._version, content
+
+    return [list(map(stamp, tree_leaves(field))) for field in batch]
 
 
 def _future_steps(part: Part, module: nn.Module) -> int:

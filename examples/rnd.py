@@ -6,6 +6,7 @@ seldom seen, and the agent gets that error as a bonus.
 glueq train --env glueq/DeepSea-v0 --addon examples/rnd.py:RandomDistillation
 """
 
+import torch
 from torch import nn
 
 import glueq
@@ -15,6 +16,7 @@ class RandomDistillation(nn.Module):
     def __init__(self, sizes, weight=1.0, units=64):
         super().__init__()
         self.weight = weight
+        self.usual = nn.Buffer(torch.ones(()))  # the running mean of the errors
         self.fixed = nn.Sequential(nn.Flatten(), nn.Linear(sizes.inputs, units, bias=False))
         self.fixed.append(nn.LayerNorm(units)).requires_grad_(False)
         self.predictor = nn.Sequential(
@@ -25,9 +27,10 @@ class RandomDistillation(nn.Module):
         return (self.predictor(inputs) - self.fixed(inputs)).square().mean(dim=1)
 
     def bonus(self, steps, online):
-        return self.weight * self.novelty(online.inputs(steps.next_states))
+        return self.weight * (self.novelty(online.inputs(steps.next_states)) / self.usual).log1p()
 
     def loss(self, batch, online, target):
         losses, priorities, metrics = glueq.builtin_loss(batch, online, target)
         errors = self.novelty(online.inputs(batch.states))
+        self.usual.lerp_(errors.detach().mean(), 0.05)
         return losses + errors, priorities, {**metrics, "novelty": errors}

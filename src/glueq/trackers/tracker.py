@@ -96,6 +96,7 @@ class Receipt(msgspec.Struct):
     points: dict[str, int] = {}  # how many of each metric's, from its first
     is_complete: bool = False
     points_at_start: dict[str, int] | None = None  # kept until the tracker has finished
+    last_steps: dict[str, int] = {}  # of each metric's latest point
 
     @classmethod
     def read(cls, path: Path) -> "Receipt":
@@ -129,12 +130,14 @@ class BackgroundFeed(Feed):
     """Logs from a thread, and tries again after a failure: for a tracker that may be slow.
 
     It is to be given all the run's points, from the first. Such a tracker cannot be cut back to a
-    checkpoint, so the points that its receipt counts are passed over.
+    checkpoint, so the points that its receipt counts are passed over. A resume may take a row
+    back, such as a stop's last evaluation, so a point at a later step than those is always sent.
     """
 
     def __init__(self, tracker: Tracker, receipt: Path) -> None:
         super().__init__(tracker)
         self._receipt_path, self._receipt = receipt, Receipt.read(receipt)
+        self._earlier_steps: dict[str, int] = {}
         self._waiting = queue.SimpleQueue[Point]()
         self._batch: list[Point] = []  # taken from those, and not yet logged
         self._seen = collections.Counter[str]()
@@ -187,6 +190,7 @@ class BackgroundFeed(Feed):
             self._tracker.log(batch)
             for point in batch:
                 self._receipt.points[point.name] = self._receipt.points.get(point.name, 0) + 1
+                self._receipt.last_steps[point.name] = point.step
             self._batch = []
             self._save_receipt()
 
@@ -203,7 +207,9 @@ class BackgroundFeed(Feed):
         if self._is_given_up and self._receipt_path.exists():
             return
         kept = dict(points) if is_same_run else {}
-        self._receipt = Receipt(address, kept, points_at_start=dict(kept))
+        self._earlier_steps = earlier.last_steps if is_same_run else {}
+        last_steps = dict(self._earlier_steps)
+        self._receipt = Receipt(address, kept, points_at_start=dict(kept), last_steps=last_steps)
         self._is_started = True
         self._save_receipt()
         if self._tracker.hint:
@@ -213,7 +219,8 @@ class BackgroundFeed(Feed):
         while len(self._batch) < _BATCH_POINTS and not self._waiting.empty():
             point = self._waiting.get()
             self._seen[point.name] += 1
-            if self._seen[point.name] > self._receipt.points.get(point.name, 0):
+            is_later = point.step > self._earlier_steps.get(point.name, point.step)
+            if is_later or self._seen[point.name] > self._receipt.points.get(point.name, 0):
                 self._batch.append(point)
         return self._batch
 

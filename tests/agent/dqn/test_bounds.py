@@ -64,10 +64,9 @@ def test_bounds_equal_a_brute_force_model(script, frames, n_step, reach):
         if inserts % 10 or not positions:
             continue
         bounds = sampler.around(np.full(len(positions), copy), np.array(positions), SCALE)
-        found = bounds.arrays | {
-            "later_at": bounds.later_stacks[""][-1],
-            "earlier_at": bounds.earlier_stacks[""][-1],
-        }
+        found = bounds._asdict() | {"later_legal": np.zeros(len(positions))}
+        for side in ("later", "earlier"):
+            found[f"{side}_at"] = found.pop(f"{side}_states")[0][:, :, -1]
         found = {name: each.reshape(len(positions), -1).tolist() for name, each in found.items()}
         for row, position in enumerate(positions):
             total, factor, _ = walk(log, position, len(log))

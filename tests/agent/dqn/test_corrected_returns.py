@@ -108,8 +108,7 @@ def test_every_head_learns_a_cut_return_as_it_would_a_single_step(head):
     table = [[0] * 6, [0, 1, 5, 2, 0, -3], [1] * 6, [3, 0, 0, 2, 0, 0]]
     learner, steps = learner_of(table, **head), (range(4), [0, 1, 0, 0], [0, 1, 2, 4])
     cut, single = (errors(learner, sample(buffer_of(*steps, n), [0])) for n in (3, 1))
-    whole = sample(buffer_of(*steps, 3), [0])
-    whole.path = None
+    whole = sample(buffer_of(*steps, 3), [0])._replace(path=None)
     assert cut == pytest.approx(single) and cut != pytest.approx(errors(learner, whole))
 
 
