@@ -257,17 +257,19 @@ class _Actor(_Layers):
         if legal is not None:
             return self._among(legal, logits)
         scores = self._scores(logits) if layout.logits else logits
-        reals = outputs[:, layout.logits : layout.logits + layout.continuous]
+        continuous = outputs[:, layout.logits : layout.logits + layout.continuous]
         if self._samples and layout.continuous:
-            reals = reals + self.deviations * torch.randn_like(reals)
+            continuous = continuous + self.deviations * torch.randn_like(continuous)
         centre, radius, low, high = map(torch.tensor, layout.scaling())
-        reals = centre + radius * (reals.tanh() if self._squashes else reals).double()
-        reals = reals.maximum(low).minimum(high)
+        continuous = (
+            centre + radius * (continuous.tanh() if self._squashes else continuous).double()
+        )
+        continuous = continuous.maximum(low).minimum(high)
 
         actions, first_logit, first_continuous = [], 0, 0
         for leaf in self._parts.values():
             if isinstance(leaf, Box):
-                part = reals[:, first_continuous : first_continuous + math.prod(leaf.shape)]
+                part = continuous[:, first_continuous : first_continuous + math.prod(leaf.shape)]
                 first_continuous += math.prod(leaf.shape)
                 part = part if np.dtype(leaf.dtype).kind == "f" else part.round()
             else:

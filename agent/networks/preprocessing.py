@@ -40,21 +40,21 @@ def _converter(leaf: Leaf, branch: Branch) -> Callable[[np.ndarray], np.ndarray]
     if not isinstance(leaf, Box):
         firsts = np.array(leaf.firsts)
         return lambda column: (column.reshape(len(column), -1) - firsts).astype(dtype)
-    picture = image_layout(leaf)
-    if branch.kind == "vector" or picture is None:
+    image = image_layout(leaf)
+    if branch.kind == "vector" or image is None:
         return lambda column: column.reshape(len(column), -1).astype(dtype, copy=False)
 
     rows, columns = branch.frame_shape[:2]
-    is_greyed = math.prod(branch.frame_shape[2:]) < picture.frames * picture.channels
+    is_greyed = math.prod(branch.frame_shape[2:]) < image.frames * image.channels
 
     def convert(column: np.ndarray) -> np.ndarray:
-        batch, column = len(column), picture.channels_last(column)
+        batch, column = len(column), image.channels_last(column)
         if column.dtype.kind == "f" and dtype.kind != "f":
-            column = np.rint(column.clip(0, picture.brightest) * (255 / picture.brightest))
+            column = np.rint(column.clip(0, image.brightest) * (255 / image.brightest))
         column = np.ascontiguousarray(column, dtype)
         if is_greyed:
-            column = frames.to_grey(column.reshape(batch * picture.rows, -1, 3))
-        column = column.reshape(batch, picture.rows, picture.columns, -1)
+            column = frames.to_grey(column.reshape(batch * image.rows, -1, 3))
+        column = column.reshape(batch, image.rows, image.columns, -1)
         if block := branch.block:
             column = frames.padded(column, rows * block[0], columns * block[1])
             column = column if block == (1, 1) else frames.shrink(column, *block)

@@ -111,18 +111,18 @@ class PpoAgent(ActorCriticAgent[PpoSettings, PpoLearner]):
         generators = [self.generators[env_id] for env_id in batch.copies.tolist()]
         outputs = self.networks.actor.predict(stacks)
         choices = self._distribution.choose(outputs, legal, generators if self.explores else ())
-        reals = self._distribution.means(outputs)
-        drawn = {"outputs": outputs, "choices": choices, "reals": reals}
+        continuous = self._distribution.means(outputs)
+        drawn = {"outputs": outputs, "choices": choices, "reals": continuous}
         if self.layout.continuous:
             logs = self.networks.tensors[LOG_DEVIATION].numpy(force=True)
-            reals = drawn["reals"] = reals + draw_noise(logs, generators) * self.explores
-            drawn["log_deviations"] = logs[np.newaxis].repeat(len(reals), axis=0)
+            continuous = drawn["reals"] = continuous + draw_noise(logs, generators) * self.explores
+            drawn["log_deviations"] = logs[np.newaxis].repeat(len(continuous), axis=0)
         if not math.isfinite(outputs.sum()):
             raise self.learner.diverged("the policy became NaN or infinite")
         rows = batch.acting_rows()
-        actions = self.layout.to_columns(choices[rows], reals[rows])
+        actions = self.layout.to_columns(choices[rows], continuous[rows])
         if self.addon_steps:
-            taken = as_actions(choices[rows], reals[rows])
+            taken = as_actions(choices[rows], continuous[rows])
             extras = self.addon_steps.step(batch, frames, legal, taken, self.progress.step)[1]
             drawn |= {EXTRA + name: column for name, column in extras.items()}
         return Actions(actions), (batch, stacks, legal, drawn)

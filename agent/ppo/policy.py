@@ -71,7 +71,7 @@ class Distribution:
         outputs: Tensor,
         log_deviations: Tensor | None,
         choices: Tensor,
-        reals: Tensor,
+        continuous: Tensor,
         legal: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         """For each key, the log probability of the action taken and the entropy: [B, keys]."""
@@ -91,7 +91,7 @@ class Distribution:
             )
         if log_deviations is not None:
             means = outputs[:, layout.logits : layout.logits + layout.continuous]
-            parts.append(_normal(means, log_deviations, reals))
+            parts.append(_normal(means, log_deviations, continuous))
         by_element = parts[0] if len(parts) == 1 else map(torch.hstack, zip(*parts, strict=True))
         log_probabilities, entropies = by_element
         if len(self._to_keys) == len(layout.leaf_sizes):

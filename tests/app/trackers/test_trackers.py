@@ -271,3 +271,11 @@ def test_tensorboard_gets_the_mean_of_the_episodes_that_end_in_one_step(from_the
         shown = {point.step: point.value for point in board.Scalars(name)}  # the last, as served
         means = {step: statistics.fmean(v for s, v in points if s == step) for step, _ in points}
         assert shown == pytest.approx(means)
+
+
+def test_a_stops_last_evaluation_costs_no_later_point(flaky):
+    stopped = train_in_process(**DICE, mlflow=True, max_steps=40)
+    run = train_in_process(resume=stopped.path, agent=Dice, max_steps=90)
+    expected = logged(run.path)["test/score"]
+    assert [step for step, _ in expected] == [30, 60]
+    assert [each for each in flaky.by_name()["test/score"] if each[0] != 40] == expected
