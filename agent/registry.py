@@ -49,6 +49,7 @@ class AgentEntry:
     help_heading: str = ""  # if its section's topic is the agent's own name
     unmet_need: Callable[[Task], str] = lambda task: ""  # what it needs of the spaces, and lacks
     shares_batches: bool = False  # among several learners
+    own_loop: str = "own_loop.access:Access"  # what a `glueq.Learner` may ask of it
 
     # Its sizes. The last three take that architecture and its settings.
     plan: str = ""  # (task, its settings) -> its network's `Architecture`
@@ -118,6 +119,7 @@ AGENTS = {
         family="dqn",
         presets=("fast", "pictures", "vectors"),
         settings=dqn.DqnSettings,
+        own_loop="dqn.own_loop:QAccess",
         unmet_need=_discrete_actions,
         plan="dqn.sizing:plan",
         check_memory="dqn.sizing:check_memory",
@@ -136,6 +138,7 @@ AGENTS = {
         family="dqn",
         presets=("sarsa_pictures", "sarsa_pictures", "sarsa"),
         settings=dqn.SarsaSettings,
+        own_loop="dqn.own_loop:QAccess",
         unmet_need=_discrete_actions,
         plan="dqn.sizing:plan",
     ),

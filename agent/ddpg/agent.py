@@ -89,7 +89,7 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
     def build(self, compute: Compute) -> None:
         setup, config = self.setup, self.config
         num_envs, most_n_step = setup.training_copies, config.updates.most_n_step
-        self._replay = ReplayBuffer(
+        self.replay = ReplayBuffer(
             self.first.architecture,
             config.replay,
             most_n_step,
@@ -104,7 +104,7 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
             self.networks.actor.in_fp32(), self.networks.critics, self.layout
         )
         self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
-        self.trainer = self.make_trainer(self._replay)
+        self.trainer = self.make_trainer(self.replay)
 
     def explore(self, batch: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
         frames = self.preprocess(batch.observations)
@@ -124,7 +124,7 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
         if self.addon_steps:
             own, step = actions[rows].astype(np.float32), self.progress.step
             actions[rows], extras = self.addon_steps.step(batch, frames, None, own, step)
-        columns, reason = self._policy.to_columns(actions[rows]), self._replay.reason_to_stop()
+        columns, reason = self._policy.to_columns(actions[rows]), self.replay.reason_to_stop()
         return Actions(columns, stop_reason=reason), (batch, frames, actions, extras)
 
     def learn(
@@ -135,9 +135,9 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
         self.observe_inputs(frames, progress.steps >= max(waiting_steps, LEAST_STATISTICS_STEPS))
         starts, rewards, terminal = self.count_step(batch)
         self.observe_rewards(batch)
-        self._replay.frame_buffer.reward_limit = self.reward_limit
+        self.replay.frame_buffer.reward_limit = self.reward_limit
         self.trainer.synchronize()
-        self._replay.append(
+        self.replay.append(
             Records(batch.copies, starts, frames, rewards, terminal, actions, extras=extras)
         )
         due = (progress.steps - waiting_steps - progress.steps_learnt) // learning.update_frequency
@@ -151,38 +151,42 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
         return super().named_weights(name)
 
     def hold_out_q(self) -> float | None:
-        return self._replay.hold_out_q(self._policy.values)
+        return self.replay.hold_out_q(self._policy.values)
 
     def metrics(self) -> dict[str, float]:
-        return super().metrics() | {"replay_bytes": self._replay.frame_buffer.size_bytes}
+        return super().metrics() | {"replay_bytes": self.replay.frame_buffer.size_bytes}
 
     def sample_replay(self, query: ReplayQuery) -> ReplayColumns | None:
-        history, observations = self._replay.frame_buffer, self.setup.task.observations
+        history, observations = self.replay.frame_buffer, self.setup.task.observations
         architecture, to_actions = self.first.architecture, self._policy.to_columns
         return sample_for_user(history, query, architecture, observations, to_actions)
 
     def save(self) -> Snapshot:
         snapshot = super().save()
-        snapshot.chunks = self._replay.chunk_names()
+        snapshot.chunks = self.replay.chunk_names()
         return snapshot
 
     def save_chunk(self, name: str) -> State:
-        return self._replay.dump_chunk(name)
+        return self.replay.dump_chunk(name)
 
     def restore_chunk(self, chunk: Chunk) -> None:
-        self._replay.load_chunk(chunk.name, chunk.content)
+        self.replay.load_chunk(chunk.name, chunk.content)
 
     def stateful_parts(self) -> dict[str, Stateful]:
         own: dict[str, Stateful] = {
-            "replay": self._replay,
+            "replay": self.replay,
             "noise": self._noise,
         }
         return super().stateful_parts() | own
 
-    def _sample(self, batches: int) -> list[Batch[np.ndarray]]:
+    @property
+    def wanted(self) -> Wanted:
+        """What the learner needs of its batches now."""
         step, updates, hooks = self.progress.step, self.config.updates, self.learner.hooks
         horizon = Horizon(
             round(updates.n_step(step)), self.config.discount(step), hooks.has("bonus")
         )
-        wanted = Wanted(step, horizon, self.progress.reward_scale, hooks.future_steps)
-        return self._replay.sample(updates.batch_size, batches, wanted)
+        return Wanted(step, horizon, self.progress.reward_scale, hooks.future_steps)
+
+    def _sample(self, batches: int) -> list[Batch[np.ndarray]]:
+        return self.replay.sample(self.config.updates.batch_size, batches, self.wanted)

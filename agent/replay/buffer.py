@@ -38,15 +38,15 @@ def sample_for_user(
     env_ids, positions = draw.env_ids, draw.positions
     following = frame_buffer.slot(env_ids, positions + 1)
     return ReplayColumns(
-        _as_observed(frame_buffer.stacks(env_ids, positions), architecture, observations),
+        as_observed(frame_buffer.stacks(env_ids, positions), architecture, observations),
         to_actions(frame_buffer.actions(env_ids, positions)),
         frame_buffer.read("reward", following),
-        _as_observed(frame_buffer.stacks(env_ids, positions + 1), architecture, observations),
+        as_observed(frame_buffer.stacks(env_ids, positions + 1), architecture, observations),
         frame_buffer.read("terminal", following),
     )
 
 
-def _as_observed(stacks: Stacks, architecture: Architecture, observations: Space) -> Columns:
+def as_observed(stacks: Stacks, architecture: Architecture, observations: Space) -> Columns:
     """Batch first, in the space's own shapes and values. Of an image, only the frame is kept."""
     columns, parts = {}, leaves(observations)
     for branch in architecture.branches:

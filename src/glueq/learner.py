@@ -6,7 +6,9 @@ from typing import Any
 
 from glueq.agent.config import ComputeSettings, Transfer, user_parts_in
 from glueq.agent.dqn.config import DqnSettings
-from glueq.agent.dqn.own_loop import OwnLoopLearner
+from glueq.agent.dqn.own_loop import PlainSteps
+from glueq.agent.own_loop.learner import OwnLoopLearner
+from glueq.agent.own_loop.steps import RunSteps
 from glueq.agent.registry import AGENTS, AUTO, DEFAULT, has_image
 from glueq.common import user_code
 from glueq.common.errors import BadInputError
@@ -17,30 +19,33 @@ from glueq.config.resolve import resolve
 from glueq.config.schema import RunConfig
 from glueq.glue.gymnasium_spaces import from_gymnasium, unreadable_parts
 from glueq.glue.messages import AgentDescription, AgentSetup, Task
-from glueq.glue.spaces import describe
+from glueq.storage.agent_files import read_agent_files
 from glueq.storage.network_file import NetworkFile, read_network
 
-# The user's loop decides these, so intervals count calls of `train`.
-_FIXED = {
+_LEARNING_AGENTS = [name for name, entry in AGENTS.items() if names_in(entry.settings)]
+_DIRECT = {"updates": "direct"}  # each update's loss is read at once
+_TAKEN = {
+    *names_in(ComputeSettings, *(entry.settings for entry in AGENTS.values())),
+    *("preset", "agent", "seed", "nn_file"),
+} - {*_DIRECT, "threads", "learners", "cuda_graphs", "evaluation_episodes", "average_window"}
+
+# The user's loop decides these for a plain learner, so its intervals count calls of `train`.
+_PLAIN_FIXED = {
     "agent": DEFAULT,
     "phi_length": 1,
     "replay_start_size": 0,
     "update_frequency": 1,
-    "updates": "direct",
+    **_DIRECT,
 }
-_TAKEN = {
-    *names_in(DqnSettings, ComputeSettings),
-    *("seed", "nn_file"),
-} - {
-    *_FIXED,
+_PLAIN_TAKEN = _TAKEN & {*names_in(DqnSettings, ComputeSettings), "seed", "nn_file"} - {
+    *_PLAIN_FIXED,
     *("update_episodes", "updates_per_training", "average_steps", "death_ends_episode"),
     *names_in(Transfer),
     *("demonstrations", "demonstration_share", "guide", "guide_actions", "guide_updates"),
     *("addon", "addon_arg"),
     *("exploration_streak", "act_with_average", "latest_share"),
-    *("threads", "learners", "cuda_graphs"),
 }
-_DEFAULTS = {
+_PLAIN_DEFAULTS = {
     "update_rule": "adam",
     "learning_rate": 1e-3,
     "adam_epsilon": 1e-8,
@@ -56,15 +61,20 @@ _DEFAULTS = {
 
 
 class Learner(OwnLoopLearner):
-    """Q-learning in a loop that you step: `act`, `add` and `train`.
+    """An agent in a loop that you step: `act`, `add` and `train`.
 
-    It takes Gymnasium's spaces, and the agent's settings as keywords. An observation is a whole
-    state: to stack frames, wrap the environment. Bad input raises ValueError.
+    It takes Gymnasium's spaces, and the agent's settings as keywords. Bad input raises ValueError.
 
-    The defaults are plain DQN: the `dense` network (`fast` for images), one-step returns, raw
-    rewards, the Huber loss, Adam at 0.001 on the mean of batches of 32, γ 0.99, a uniform replay
-    buffer of 100,000, and ε from 1 to 0.05 over 10,000 steps. The target network is copied before
-    the first update, and every `freeze_interval` (100) calls of `train` after it.
+    With `preset` or `agent`, either of which may be "auto", it is the agent of a run with one
+    environment. `add` counts the steps, and `train` does the updates that the preset then calls
+    for. So it is too where plain DQN cannot serve: for continuous actions, and for an `nn_file`
+    that stacks frames or is another agent's.
+
+    Otherwise it is plain DQN, and each `train` is one update: the `dense` network (`fast` for
+    images) on single observations, one-step returns, raw rewards, the Huber loss, Adam at 0.001 on
+    the mean of batches of 32, γ 0.99, a uniform replay buffer of 100,000, and ε from 1 to 0.05 over
+    10,000 steps. The target network is copied before the first update, and every `freeze_interval`
+    (100) calls of `train` after it.
 
     `nn_file=path` goes on from that file's weights and step, with an empty replay buffer. The
     buffer stores each observation once, so an episode takes one more of `max_history`'s places than
@@ -89,27 +99,56 @@ class Learner(OwnLoopLearner):
             raise BadInputError(f"{name} is a setting of glueq.train(), but not of a Learner")
         code = {name: given[name] if isinstance(x, str) else x for name, x in code.items()}
         code = user_parts_in(code)
-        stored = _starting_network(given["nn_file"]) if given.get("nn_file") else None
-        config = _resolve(given, task, stored)
-        taken = pick(config.to_settings(), sorted({*_TAKEN, *_FIXED}))
-        network = stored.to_state() if stored else None
-        super().__init__(AgentSetup(taken, config.run.seed, task, 1, network), code)
+        stored = read_network(given["nn_file"]) if given.get("nn_file") else None
+        is_plain = _is_plain(given, task, stored)
+        config = (_resolve_plain if is_plain else _resolve)(given, task, stored)
+        kept = {*_PLAIN_TAKEN, *_PLAIN_FIXED} if is_plain else {*_TAKEN, *_DIRECT}
+        taken, donor = pick(config.to_settings(), sorted(kept)), given.get("transfer_from")
+        setup = AgentSetup(
+            taken,
+            config.run.seed,
+            task,
+            training_copies=1,
+            network=stored.to_state() if stored else None,
+            donor=read_network(donor).to_state() if donor else None,
+            files=read_agent_files(taken, task),
+        )
+        super().__init__(AGENTS[taken["agent"]], setup, code, PlainSteps if is_plain else RunSteps)
 
 
-def _starting_network(path: str) -> NetworkFile:
-    stored = read_network(path)
-    if stored.agent != DEFAULT or stored.architecture.history_frames > 1:
-        raise BadInputError(f"a Learner needs a Q-network that stacks no frames, unlike {path}")
-    return stored
+def _is_plain(given: Mapping[str, Any], task: Task, stored: NetworkFile | None) -> bool:
+    if "preset" in given or "agent" in given or AGENTS[DEFAULT].unmet_need(task):
+        return False
+    return stored is None or (stored.agent == DEFAULT and stored.architecture.history_frames == 1)
 
 
 def _resolve(given: Mapping[str, Any], task: Task, stored: NetworkFile | None) -> RunConfig:
-    if need := AGENTS[DEFAULT].unmet_need(task):
-        raise BadInputError(f"a Learner needs {need}, not {describe(task.actions)}")
+    if (agent := given.get("agent", AUTO)) not in (AUTO, *_LEARNING_AGENTS):
+        raise BadInputError(
+            f"a Learner's agent is one of {', '.join((AUTO, *_LEARNING_AGENTS))}, not {agent!r:.60}"
+        )
+    inherited = {}
+    if stored is not None:
+        if given.get("transfer_from"):
+            raise BadInputError("nn_file and transfer_from cannot combine")
+        inheritance.check_module(stored, given, "the network file")
+        inherited = pick(inheritance.inherited_settings(stored, given), _TAKEN)
+    elif given.get("transfer_from"):
+        inherited = inheritance.settings_for_transfer(given)
+    return resolve({**given, **_DIRECT}, inherited, task, AgentDescription(AUTO))
+
+
+def _resolve_plain(given: Mapping[str, Any], task: Task, stored: NetworkFile | None) -> RunConfig:
+    for name in given.keys() - _PLAIN_TAKEN:
+        raise BadInputError(
+            f"{name} is a setting of glueq.train(), but not of a Learner that has no preset or "
+            'agent; add preset="auto" to follow a whole recipe'
+        )
     inherited = {}
     if stored is not None:  # its shape, but not its recipe, whose intervals count other things
-        inherited = pick(inheritance.inherited_settings(stored, {**given, "preset": AUTO}), _TAKEN)
-    defaults = _DEFAULTS | {"network_type": "fast" if has_image(task) else "dense"}
+        shape = inheritance.inherited_settings(stored, {**given, "preset": AUTO})
+        inherited = pick(shape, _PLAIN_TAKEN)
+    defaults = _PLAIN_DEFAULTS | {"network_type": "fast" if has_image(task) else "dense"}
     return resolve(
-        {**given, **_FIXED}, inherited, task, AgentDescription(DEFAULT), defaults=defaults
+        {**given, **_PLAIN_FIXED}, inherited, task, AgentDescription(DEFAULT), defaults=defaults
     )

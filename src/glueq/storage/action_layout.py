@@ -81,6 +81,12 @@ class ActionLayout:
             start = stop
         return columns
 
+    def continuous_of(self, actions: Columns) -> np.ndarray:
+        """Actions -> [B, continuous elements], as `to_columns` takes them."""
+        parts = [actions[name].reshape(len(actions[name]), -1) for name in self._boxes]
+        offsets = np.concatenate(parts, axis=1).clip(self._low, self._high) - self._centre
+        return (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
+
     def scaling(self) -> tuple[np.ndarray, ...]:
         """For each continuous element: what 0 stands for, what 1 adds, and its two bounds."""
         return self._centre, self._radius, self._low, self._high

@@ -236,7 +236,7 @@ class NetworkFile(msgspec.Struct, kw_only=True):
 
     @property
     def has_whole_recipe(self) -> bool:
-        """Whether `settings` are a run's. A `Learner`'s and deep_q_rl's files have only some."""
+        """Whether `settings` are a run's. A plain `Learner`'s and deep_q_rl's files have some."""
         return "preset" in self.settings and self.step is not None
 
     def to_state(self) -> State:

@@ -141,6 +141,7 @@ def test_n_step_returns_stop_where_transitions_do_not_join():
     ],
     ids=["rainbow", "own loss"],
 )
+@pytest.mark.filterwarnings("ignore:the Q-values are whatever")
 def test_nested_spaces_come_back_from_the_replay_and_play_from_a_file(settings):
     observations = spaces.Dict(
         camera=spaces.Box(0, 255, (3, 40, 50), np.uint8),
@@ -180,17 +181,17 @@ def test_exploration_follows_its_schedule_and_obeys_masks():
 
 def test_the_manuals_loop_runs_and_its_file_can_be_scored():
     page = (ROOT / "docs/training-loop.md").read_text("utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace("20_000", "600"), {})
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace("20_000", "1_050"), {})
     assert main(["eval", "cartpole.pkl", "--env=CartPole-v1", "--episodes=1", "--quiet"]) == 0
 
 
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
-        (lambda: glueq.Learner(VECTOR, VECTOR), "discrete actions"),
+        (lambda: glueq.Learner(VECTOR, VECTOR, agent="dqn"), "discrete actions"),
         (lambda: table_learner(learnig_rate=1), "did you mean learning_rate"),
         (lambda: table_learner(phi_length=4), "not of a Learner"),
-        (lambda: table_learner(nn_file="pong"), "stacks no frames"),
+        (lambda: table_learner(nn_file="pong"), "conflicts with the network file"),
         (lambda: table_learner(double_q=True, freeze_interval=-1), "needs a target network"),
         (lambda: table_learner().act([1, 2, 3]), r"shape \(3,\)"),
         (lambda: table_learner().q_values([1, 2]), "shape B×2"),

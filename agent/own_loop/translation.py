@@ -1,5 +1,6 @@
 """Between the batches that users hold, in their spaces' terms, and the replay buffer's."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,9 @@ from msgspec.structs import replace
 from glueq.agent.batch import Batch
 from glueq.agent.deploy.api import check_values
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks, to_arrays
+from glueq.agent.replay.buffer import as_observed
 from glueq.common.errors import BadInputError
+from glueq.common.terminal import and_list
 from glueq.glue.messages import Task
 from glueq.glue.spaces import (
     Box,
@@ -24,31 +27,45 @@ from glueq.glue.spaces import (
     split,
     to_row,
 )
+from glueq.storage.action_layout import ActionLayout
 from glueq.storage.architecture import Architecture
 
 _NEEDED = "observations", "actions", "rewards", "next_observations", "terminated"
-_OPTIONAL = "discounts", "next_action_masks"
+_OPTIONAL = "discounts", "next_action_masks", "weights"
 
 
 class Translation:
     """Converts between users' batches, in their spaces' terms, and the replay buffer's."""
 
     def __init__(self, task: Task, architecture: Architecture) -> None:
-        self._task, self.actions = task, NumberedActions(task.actions)
-        self._architecture = architecture
+        self._task, self._architecture = task, architecture
+        self._is_continuous = any(isinstance(x, Box) for x in leaves(task.actions).values())
         self._branches = {branch.leaf: branch for branch in architecture.branches}
-        self._make_frames = Preprocessor(task.observations, architecture)
         self._make_leafs_frames = {
             branch.leaf: Preprocessor(task.observations, replace(architecture, branches=(branch,)))
             for branch in architecture.branches
         }
 
-    def frame(self, observation: Any, what: str) -> Columns:
-        """One observation, as a batch of one."""
-        return self._make_frames(_one(self._task.observations, observation, what))
+    @functools.cached_property
+    def _numbered(self) -> NumberedActions:
+        return NumberedActions(self._task.actions)
 
-    def action_number(self, action: Any) -> np.ndarray:
-        return self.actions.to_numbers(_one(self._task.actions, action, "action"))
+    @functools.cached_property
+    def _layout(self) -> ActionLayout:
+        return ActionLayout(self._task.actions)
+
+    def observation(self, observation: Any, what: str) -> Columns:
+        """One observation, as a batch of one."""
+        return _one(self._task.observations, observation, what)
+
+    def action(self, action: Any) -> Columns:
+        return _one(self._task.actions, action, "action")
+
+    def stored_actions(self, actions: Columns) -> np.ndarray:
+        """As a replay buffer holds them: numbers, or continuous elements from −1 to 1."""
+        if self._is_continuous:
+            return self._layout.continuous_of(actions)
+        return self._numbered.to_numbers(actions)
 
     def reward(self, reward: Any) -> float:
         return float(_one(Box((), "float32"), reward, "reward")[""][0])
@@ -64,11 +81,13 @@ class Translation:
         }
 
     def stacks(self, observations: Any, what: str) -> Stacks:
-        """Images may also be as `to_user` gives them."""
-        space, frames = self._task.observations, {}
+        """B observations, or B stacks of them. Images may also be as `to_user` gives them."""
+        space, frames, history = self._task.observations, {}, self._architecture.history_frames
         parts = split(space, observations, what)
         for name, leaf in leaves(space).items():
             column, branch = _array(parts[name], what), self._branches[name]
+            if history > 1:
+                column = _unstacked(column, history, leaf, branch.frame_shape, what)
             is_prepared = (
                 column.dtype == branch.frame_dtype and column.shape[1:] == branch.frame_shape
             )
@@ -76,7 +95,7 @@ class Translation:
                 column = self._make_leafs_frames[name]({name: _column(leaf, column, what)})[name]
             else:
                 _check(column, leaf, f"batch of {what}")
-            frames[name] = np.array(column[np.newaxis])
+            frames[name] = np.array(column.reshape(-1, history, *column.shape[1:]).swapaxes(0, 1))
         if len({each.shape[1] for each in frames.values()}) > 1:
             raise BadInputError(f"the parts of the {what} differ in length")
         return frames
@@ -88,7 +107,7 @@ class Translation:
         }:
             raise BadInputError(
                 f"a batch is a dictionary of {', '.join(_NEEDED)} and, if you like, "
-                + " and ".join(_OPTIONAL)
+                + and_list(_OPTIONAL)
             )
         now, following = (self.stacks(batch[n], n) for n in ("observations", "next_observations"))
         parts = split(self._task.actions, batch["actions"], "actions")
@@ -98,9 +117,11 @@ class Translation:
         }
         numbers = {
             name: _column(Box((), "float32"), _array(batch[name], name), name)
-            for name in ("rewards", "terminated", "discounts")
+            for name in ("rewards", "terminated", "discounts", "weights")
             if name in batch
         }
+        if "weights" in numbers and (numbers["weights"] < 0).any():
+            raise BadInputError("the batch's weights must not be negative")
         masks = batch.get("next_action_masks")
         legal = None if masks is None else np.array([self.legal(each) for each in masks])
         columns = [*(each[0] for each in (*now.values(), *following.values())), *actions.values()]
@@ -111,17 +132,23 @@ class Translation:
         states, next_states = (to_arrays(self._architecture, each) for each in (now, following))
         return Batch(
             states,
-            self.actions.to_numbers(actions),
+            self.stored_actions(actions),
             numbers["rewards"],
             discounts,
             next_states,
             legal,
+            numbers.get("weights"),
         )
 
     def to_user(self, transitions: Batch[np.ndarray], reward_scale: float) -> dict[str, Any]:
+        stored = transitions.actions
+        if self._is_continuous:
+            actions = self._layout.to_columns(stored[:, :0], stored)
+        else:
+            actions = self._numbered.to_columns(stored)
         batch = {
             "observations": self._observations(transitions.states),
-            "actions": _nested(self._task.actions, self.actions.to_columns(transitions.actions)),
+            "actions": _nested(self._task.actions, actions),
             "rewards": transitions.rewards * np.float32(reward_scale),
             "next_observations": self._observations(transitions.next_states),
             "terminated": transitions.discounts == 0,
@@ -133,22 +160,33 @@ class Translation:
 
     def legal(self, mask: Any) -> np.ndarray:
         """A last observation may allow nothing, but its best value must be finite."""
-        flags = self.actions.flatten_mask(mask)
+        flags = self._numbered.flatten_mask(mask)
         return flags | ~flags.any()
 
     def _observations(self, states: list[np.ndarray]) -> Any:
-        by_leaf, columns = dict(zip(self._branches, states, strict=True)), {}
-        for name, leaf in leaves(self._task.observations).items():
-            frames = by_leaf[name][:, 0].copy()
-            if self._branches[name].kind != "picture":
-                frames = frames if isinstance(leaf, Box) else frames + leaf.firsts
-                frames = frames.reshape(-1, *leaf.shape).astype(leaf.dtype)
-            columns[name] = frames
-        return _nested(self._task.observations, columns)
+        """A branch that reads fewer frames than the others has its oldest repeated."""
+        space, ages = self._task.observations, np.arange(-self._architecture.history_frames, 0)
+        stacks = {
+            leaf: each.swapaxes(0, 1)[ages.clip(-each.shape[1])]
+            for leaf, each in zip(self._branches, states, strict=True)
+        }
+        return _nested(space, as_observed(stacks, self._architecture, space))
+
+
+def _unstacked(
+    stacks: np.ndarray, history: int, leaf: Leaf, frame_shape: tuple[int, ...], what: str
+) -> np.ndarray:
+    if stacks.shape[1:] not in ((history, *leaf.shape), (history, *frame_shape)):
+        wanted = "×".join(map(str, ("B", history, *leaf.shape)))
+        raise BadInputError(
+            f"the agent stacks {history} observations (phi_length), so the {what} must have the "
+            f"shape {wanted}, not {stacks.shape}"
+        )
+    return stacks.reshape(-1, *stacks.shape[2:])
 
 
 def _one(space: Space, value: Any, what: str) -> Columns:
-    columns = {name: array[np.newaxis] for name, array in to_row(space, value, what).items()}
+    columns = {name: np.array([array]) for name, array in to_row(space, value, what).items()}
     for name, leaf in leaves(space).items():
         _check(columns[name], leaf, what)
     return columns
