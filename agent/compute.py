@@ -128,6 +128,9 @@ def exact_gpu(device: torch.device, cudnn_deterministic: bool) -> Iterator[None]
             before = torch.get_float32_matmul_precision()
             restore.callback(torch.set_float32_matmul_precision, before)
             torch.set_float32_matmul_precision("highest")
+        # torch leaves attention's fused path while a user's part is watched, and rounds otherwise.
+        restore.callback(backends.mha.set_fastpath_enabled, backends.mha.get_fastpath_enabled())
+        backends.mha.set_fastpath_enabled(False)
         for each in operations:
             each.fp32_precision = "ieee"
         yield

@@ -64,6 +64,19 @@ class Hooks(nn.Module):
         if self.has(hook):
             raise BadInputError(f"{self.parts.addon} has the method {hook}, but {reason}")
 
+    def users_objects(self) -> list[tuple[Part, Any]]:
+        """Return each part with what was built from it, apart from any inside the network."""
+        parts = self.parts
+        objects = [
+            (parts.update_rule, None),
+            (parts.loss, parts.loss and parts.loss.code),
+            (parts.augmentation, self.augmentation and self.augmentation.transform),
+            (parts.auxiliary_loss, self.auxiliary and self.auxiliary.module),
+            (parts.addon, self.addon and self.addon.module),
+            (parts.addon, self.addon and self.addon.target),
+        ]
+        return [(part, each) for part, each in objects if part]
+
     def trained(self) -> list[Tensor]:
         return [each for each in self.parameters() if each.requires_grad]
 

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from glueq.agent.compute import Compute
 from glueq.agent.hooks import Hooks
 from glueq.agent.networks.network import Network
 from glueq.agent.optimizers import Optimizer
-from glueq.agent.parts import seeded_for_user
+from glueq.agent.parts import Part, seeded_for_user
 from glueq.common.errors import DivergedError
 from glueq.common.seeding import generator, generator_state, set_generator_state
 from glueq.glue.messages import State
@@ -46,7 +46,10 @@ class Learner(Protocol):
 
     @property
     def can_be_captured(self) -> bool:
-        """Whether `update` may be replayed as a CUDA graph."""
+        """Whether `update` may be replayed as a CUDA graph, if the user's parts allow it."""
+
+    def users_objects(self) -> list[tuple[Part, Any]]:
+        """Return each of the user's parts that `update` runs, with what was built from it."""
 
     def prepare(self, batch: Batch[np.ndarray]) -> Prepared:
         """On the host: do whatever is due, and draw the update's random numbers."""
@@ -92,8 +95,12 @@ class BaseLearner(abc.ABC):
 
     @property
     def can_be_captured(self) -> bool:
-        """Users' code may wait for the GPU, or branch."""
-        return not self.runs_users_code
+        return True
+
+    def users_objects(self) -> list[tuple[Part, Any]]:
+        networks = [each for each in self.modules() if isinstance(each, Network)]
+        own = [(x.part, x.module) for x in networks if x.part and x.architecture.module]
+        return [*own, *self.hooks.users_objects()]
 
     def prepare(self, batch: Batch[np.ndarray]) -> Prepared:
         batch, inputs = self.draw_inputs(batch)

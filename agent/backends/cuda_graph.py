@@ -28,14 +28,19 @@ class CudaGraph:
 
     The warm-up calls are real ones and capturing runs nothing, so the results are those of calling
     `work` every time. A result holds only until the next call. Up to `branches` of the graph's
-    kernels run at once.
+    kernels run at once. `on_refusal` is told why a capture failed, in place of a warning.
     """
 
     def __init__(
-        self, work: Callable[[], Tensor], purpose: str, device: torch.device, branches: int = 1
+        self,
+        work: Callable[[], Tensor],
+        purpose: str,
+        device: torch.device,
+        branches: int = 1,
+        on_refusal: Callable[[str], None] | None = None,
     ) -> None:
         self._work, self._purpose, self._device = work, purpose, device
-        self._warm_ups_left = _WARM_UP_CALLS
+        self._on_refusal, self._warm_ups_left = on_refusal, _WARM_UP_CALLS
         self._result: Tensor | None = None
         self._graph: torch.cuda.CUDAGraph | None = None
         if (stream := _free_stream(device)) is None:
@@ -75,10 +80,10 @@ class CudaGraph:
             ):
                 result = self._work()
             self._result = result
-        except RuntimeError as error:
+        except (RuntimeError, RoleFailedError) as error:  # the second is from a user's code
             # Ending a spoilt capture raises too, and says only that something went before.
             cause = error
-            while isinstance(cause.__context__, RuntimeError):
+            while isinstance(cause.__context__, RuntimeError | RoleFailedError):
                 cause = cause.__context__
             reason = first_line(cause)
             if fault := kernel_fault(self._device):
@@ -86,7 +91,11 @@ class CudaGraph:
                     f"capturing {self._purpose} as a CUDA graph failed ({reason}), and the GPU no "
                     f"longer works ({fault}); resume with --cuda-graphs false"
                 ) from None
-            self._go_on_without(reason)
+            if self._on_refusal:
+                self._graph = None
+                self._on_refusal(reason)
+            else:
+                self._go_on_without(reason)
 
     @contextlib.contextmanager
     def _on_own_stream(self) -> Iterator[None]:

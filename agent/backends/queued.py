@@ -9,6 +9,7 @@ from torch import Tensor
 
 from glueq.agent.backends.cuda_graph import CudaGraph
 from glueq.agent.backends.frame_mirror import FrameMirror
+from glueq.agent.backends.part_watch import PartWatch
 from glueq.agent.batch import Batch
 from glueq.agent.learner import Learner
 from glueq.agent.networks.network import Network
@@ -49,7 +50,12 @@ class StagedUpdate:
     """A learner's update for one form of its arguments, which it reads from fixed tensors."""
 
     def __init__(
-        self, learner: Learner, mirror: FrameMirror | None, arguments: Any, rows: int
+        self,
+        learner: Learner,
+        mirror: FrameMirror | None,
+        watch: PartWatch | None,
+        arguments: Any,
+        rows: int,
     ) -> None:
         self._learner, self._mirror, compute = learner, mirror, learner.compute
         example = {
@@ -60,8 +66,18 @@ class StagedUpdate:
         tensors = iter(self._staging.tensors.values())
         self._batch, self._inputs = tree_map(lambda leaf: next(tensors), arguments)
         self.metric_names: list[str] = []  # in the latest result
+        self._watch = watch
         self._run: Callable[[], Tensor] = self._update
-        if compute.cuda_graphs and learner.can_be_captured:
+        if watch:
+            # It has one branch, since `Branches` sees neither a user's own kernels nor the writes
+            # that torch does not declare, such as those to batch normalisation's statistics.
+            self._run = CudaGraph(
+                watch.watched(self._update),
+                "the update",
+                compute.device,
+                on_refusal=lambda reason: watch.refuse(f"failed in the capture ({reason})"),
+            )
+        elif compute.cuda_graphs and learner.can_be_captured:
             self._run = CudaGraph(self._update, "the update", compute.device, _UPDATE_BRANCHES)
 
     def __call__(self, leaves: Sequence[Any], row: int) -> Tensor:
@@ -69,6 +85,8 @@ class StagedUpdate:
         for staged, value in zip(self._staging.arrays.values(), leaves, strict=True):
             staged[row] = value
         self._staging.upload(row)
+        if self._watch and not self._watch.allows_graphs():
+            return self._update()
         return self._run().clone()
 
     def _update(self) -> Tensor:
@@ -90,6 +108,8 @@ class QueuedBackend:
 
     def __init__(self, learner: Learner, mirror: FrameMirror | None) -> None:
         self._learner, self._mirror = learner, mirror
+        objects = learner.users_objects() if learner.can_be_captured else []
+        self._watch = PartWatch(objects) if objects and learner.compute.cuda_graphs else None
         self._by_form: dict[object, StagedUpdate] = {}  # the one that was used last comes last
         self._results: list[tuple[Tensor, list[str]]] = []
         self._retired: list[StagedUpdate] = []  # which the device may still be running
@@ -101,8 +121,9 @@ class QueuedBackend:
             shapes = tuple(getattr(each, "shape", ()) for each in leaves)
             form = shapes, tuple(each is None for each in (*batch, *inputs))
             if (update := self._by_form.pop(form, None)) is None:
-                arguments = batch, inputs
-                update = StagedUpdate(self._learner, self._mirror, arguments, self.most_updates)
+                update = StagedUpdate(
+                    self._learner, self._mirror, self._watch, (batch, inputs), self.most_updates
+                )
             self._by_form[form] = update
             if len(self._by_form) > _MOST_FORMS:
                 self._retired.append(self._by_form.pop(next(iter(self._by_form))))

@@ -6,6 +6,7 @@ A tensor is on one if its storage has a `gpu`, the index; so views and parameter
 import contextlib
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -30,6 +31,12 @@ def _placed(result, gpu):
     for tensor in tensors_in(result) if gpu is not None else ():
         tensor.untyped_storage().gpu = gpu
     return result
+
+
+def _lists(index):
+    """Whether an index has a list or an array, which torch copies to the GPU."""
+    axes = index if isinstance(index, tuple) else [index]
+    return any(isinstance(each, list | np.ndarray) for each in axes)
 
 
 def switches():
@@ -93,7 +100,8 @@ class PretendGpus(TorchFunctionMode):
         if keywords.get("device") is not None:
             return self._make(function, arguments, keywords, gpu)
         if gpu is None:
-            return function(*arguments, **keywords)
+            with self.streams.on_host():
+                return function(*arguments, **keywords)
 
         if function == Tensor.device.__get__:
             return torch.device("cuda", gpu)
@@ -101,7 +109,8 @@ class PretendGpus(TorchFunctionMode):
             return not function(*arguments)
         if function in _READS:
             return self._read(function, gpu, *arguments, **keywords)
-        self._launch(gpu, involves_host=None in gpus or function is Tensor.new_tensor)
+        uploads = function is Tensor.new_tensor or (function in _INDEXING and _lists(arguments[1]))
+        self._launch(gpu, involves_host=None in gpus or uploads)
         if function in _MAY_MIX:
             return function(*arguments, **keywords)
         self._check_on_one_device(function, tensors, gpus, gpu)
@@ -132,7 +141,8 @@ class PretendGpus(TorchFunctionMode):
     def _make(self, function, arguments, keywords, source):
         gpu = self._index(keywords["device"])
         if gpu is None:
-            return function(*arguments, **keywords)
+            with self.streams.on_host():
+                return function(*arguments, **keywords)
         is_upload = function in (torch.tensor, torch.as_tensor) and source is None
         self._launch(gpu, involves_host=is_upload)
         result = function(*arguments, **keywords | {"device": "cpu"})

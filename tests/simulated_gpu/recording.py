@@ -34,12 +34,15 @@ class Recording(TorchDispatchMode):
 
     The operations must run to be seen, so on leaving, all that they did is taken back. A replay
     keeps only the order that the streams ask for, and otherwise runs the last step first.
+    A capture draws no random numbers, and a replay draws from the generator as it then is. What
+    the host computes during a capture happens once, and no replay repeats it.
     """
 
     def __init__(self, steps_before):
         super().__init__()
         self._steps_before, self._predecessors = steps_before, []
-        self.is_spoilt = False
+        self.is_spoilt = self.is_on_host = False
+        self._generator_state = torch.get_rng_state()
         self._steps, self._overwritten, self._made = [], [], []
 
     @classmethod
@@ -52,6 +55,8 @@ class Recording(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
         keywords = keywords or {}
+        if self.is_on_host:
+            return operation(*arguments, **keywords)
         if _waits_for_a_result(operation, arguments):
             self.refuse()
         if operation.is_view or torch.Tag.inplace_view in operation.tags:
@@ -61,7 +66,8 @@ class Recording(TorchDispatchMode):
         parameters = operation._schema.arguments
         given = {each.name: value for each, value in zip(parameters, fixed, strict=False)} | named
         for each in parameters:
-            if each.alias_info and each.alias_info.is_write:
+            # Batch normalisation does not declare that it writes its statistics.
+            if (each.alias_info and each.alias_info.is_write) or each.name.startswith("running_"):
                 self._overwritten += [(x, x.clone()) for x in tensors_in(given.get(each.name))]
         result = operation(*arguments, **keywords)
         inputs = _addresses(tensors_in(*given.values()))
@@ -78,8 +84,9 @@ class Recording(TorchDispatchMode):
     def __exit__(self, *error):
         super().__exit__(*error)
         with torch._C.DisableTorchFunction():
+            torch.set_rng_state(self._generator_state)
             for tensor, before in reversed(self._overwritten):
-                tensor.copy_(before)
+                tensor.data.copy_(before)
             for tensor in self._made:
                 tensor.untyped_storage().fill_(0xFF)  # NaN, until a replay writes it
 

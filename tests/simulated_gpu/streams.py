@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+from types import SimpleNamespace
 
 import torch
 
@@ -97,6 +98,16 @@ class Streams:
         if stream in self._earlier_workspaces:
             self._capture.borrowed[stream] = self._earlier_workspaces[stream]
         return self._capture.recording
+
+    @contextlib.contextmanager
+    def on_host(self):
+        """No capture sees what is computed in this block."""
+        recording = self._capture.recording if self._capture else SimpleNamespace()
+        recording.is_on_host = True
+        try:
+            yield
+        finally:
+            recording.is_on_host = False
 
     def _new_stream(self, device=None, priority=0):
         gpu = self.index(device)

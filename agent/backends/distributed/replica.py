@@ -6,6 +6,7 @@ The gradients are summed over the ranks, so every copy takes the same step.
 import contextlib
 import zlib
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from glueq.agent.backends.distributed.collectives import FlatBuffer, Link
 from glueq.agent.batch import Batch, StepInputs
 from glueq.agent.learner import BaseLearner, Prepared, UpdateResult
+from glueq.agent.parts import Part
 from glueq.agent.trees import slice_rows
 from glueq.common.errors import BadInputError
 
@@ -30,6 +32,9 @@ class Replica:
         learner.reduce = self._reduce
         self._flat: dict[object, FlatBuffer] = {}
         self._rows, self._samples = slice(0, 0), 1
+
+    def users_objects(self) -> list[tuple[Part, Any]]:
+        return self.learner.users_objects()
 
     def prepare(self, batch: Batch[np.ndarray]) -> Prepared:
         self._share_buffers()
