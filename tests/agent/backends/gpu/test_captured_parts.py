@@ -132,7 +132,6 @@ REFUSED = {
     "host": (scaled_by(lambda x: torch.rand(())), "not on the GPU (rand at test_captured_parts"),
     "wait": (scaled_by(lambda x: 2 if x.mean() > 1 else 1), "Mine waits for the GPU (__bool__ at"),
     "upload": (scaled_by(lambda x: x.new_tensor(2.0)), "Mine copies numbers from the host"),
-    "hidden wait": (scaled_by(lambda x: torch.where(x > 0)[0].sum()), "Mine failed in the capture"),
     "optimizer": ({"update_rule": "torch.optim:SGD"}, "torch.optim:SGD is a torch optimizer"),
 }
 
@@ -145,6 +144,23 @@ def test_a_part_that_a_graph_would_freeze_is_named_and_runs_eagerly(case, replay
     assert cause in message
     assert any(replayed_updates) == (case == "late change") and not replayed_updates[-1]
     assert watched == outcome(train_in_process(**CARTPOLE | parts, cuda_graphs=False))
+
+
+def test_a_wait_that_only_the_capture_finds_is_named_too(pretend, capsys):
+    """This is not for a real GPU, since torch does not undo all of a failed capture."""
+    settings = CARTPOLE | scaled_by(lambda x: torch.where(x > 0)[0].sum() + torch.rand_like(x))
+    watched = outcome(train_in_process(**settings))
+    (message,) = messages(capsys)
+    assert "Mine failed in the capture (CUDA error: operation not permitted" in message
+    assert watched == outcome(train_in_process(**settings, cuda_graphs=False))
+
+
+@pytest.mark.parametrize("case", ["bootstrapped", "an augmentation and a schedule"])
+def test_a_run_with_captured_parts_resumes_exactly(case, replayed_updates):
+    whole, halted = (train_in_process(**CAPTURED[case] | {"epochs": epochs}) for epochs in (2, 1))
+    replayed_updates.clear()
+    assert outcome(train_in_process(resume=halted.path, epochs=2)) == outcome(whole)
+    assert sum(replayed_updates) >= 3
 
 
 def test_numbers_that_vary_for_an_unseen_reason_are_found(replayed_updates, capsys, monkeypatch):
