@@ -49,15 +49,15 @@ def test_advantages_by_hand():
 def test_the_objective_gains_nothing_beyond_the_clip_but_still_loses():
     ratios = torch.tensor([[1.5], [0.5], [1.5], [0.5]], requires_grad=True)
     objective = losses.clipped_objective(ratios, torch.tensor([2.0, 2, -2, -2]), 0.2)
-    objective.backward()
-    assert objective.item() == pytest.approx((2.4 + 1 - 3 - 1.6) / 4)
+    objective.mean().backward()
+    assert objective.tolist() == pytest.approx([2.4, 1, -3, -1.6])
     assert ratios.grad.ravel().tolist() == [0, 0.5, -0.5, 0]
 
 
 def test_value_loss_with_and_without_a_clip():
     values, old, targets = torch.tensor([[3.0, -1], [0, 0], [4, 4]])
-    assert losses.value_loss(values, old, targets, 0).item() == (1 + 25) / 2
-    assert losses.value_loss(values, old, targets, 1).item() == (9 + 25) / 2
+    assert losses.value_loss(values, old, targets, 0).tolist() == [1, 25]
+    assert losses.value_loss(values, old, targets, 1).tolist() == [9, 25]
 
 
 def test_each_key_has_the_probability_and_entropy_that_torch_gives():
@@ -153,5 +153,5 @@ def test_huge_rewards_leave_everything_finite_and_in_bounds():
 
 
 def test_a_loss_that_is_not_finite_stops_the_run():
-    with pytest.raises(DivergedError, match="no longer finite"):
+    with pytest.raises(DivergedError, match="the loss became infinite"):
         train(env="glueq/Random-v0", env_arg=["rewards=1e30"], rewards="raw", rollout_steps=16)

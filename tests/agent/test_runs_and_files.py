@@ -158,6 +158,7 @@ def test_a_file_with_any_part_changed_is_refused_or_plays(name):
         for part[key] in odd_values:
             try:
                 stored = NetworkFile.from_state(state)
+                player = open_player(stored, Compute(torch.device("cpu")), 0)
             except BadInputError:
                 continue
             space = leaves(stored.task.observations)
@@ -165,7 +166,6 @@ def test_a_file_with_any_part_changed_is_refused_or_plays(name):
                 leaf: np.full((1, *each.shape), getattr(each, "first", 0), each.dtype)
                 for leaf, each in space.items()
             }
-            player = open_player(stored, Compute(torch.device("cpu")), 0)
             with warnings.catch_warnings(action="ignore"):
                 assert player.play(AgentCalls([0], [Call.START], seen, [0], [False]), 0).actions
         part[key] = kept

@@ -64,10 +64,9 @@ def test_every_instruction_set_learns_what_torch_does(settings):
 
 @pytest.mark.parametrize("network_type", ["fast", "nips"])
 def test_a_run_that_diverges_stops(network_type):
+    ruinous = {"update_rule": "sgd", "learning_rate": 1e18, "weight_decay": 0}
     with pytest.raises(DivergedError, match=r"NaN|infinite"):
-        train_in_process(
-            **CATCH | ON_CPU, network_type=network_type, update_rule="sgd", learning_rate=1e18
-        )
+        train_in_process(**CATCH | ON_CPU | ruinous, network_type=network_type)
 
 
 @pytest.mark.parametrize(

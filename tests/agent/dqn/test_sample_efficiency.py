@@ -59,7 +59,8 @@ def test_only_a_share_of_the_states_is_shifted_but_all_have_a_gain(share, seen_j
     learner = glueq.Learner(IMAGE, TWO, batch_size=1000, **settings)
     fill(learner, IMAGE, 12)
     learner.train()
-    of_targets, of_states = seen_jitters
+    of_targets, of_states, of_diagnostics = seen_jitters
+    assert of_diagnostics is None
     for jitters in of_targets, of_states:
         moved = jitters[:, :2].any(dim=1).float().mean()
         assert moved == pytest.approx(share * 24 / 25, abs=0.04)
@@ -72,7 +73,7 @@ def test_each_pass_has_jitters_of_its_own_and_acting_has_none(augments_targets, 
     fill(learner, IMAGE, 12)
     learner.train()
     learner.act(IMAGE.sample(), explore=False)
-    of_targets, of_states, of_acting = seen_jitters
+    of_targets, of_states, *_, of_acting = seen_jitters
     assert of_states[:, :2].abs().max() == 3 and of_acting is None
     assert not torch.equal(of_targets, of_states) if augments_targets else of_targets is None
 

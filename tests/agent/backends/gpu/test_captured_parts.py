@@ -159,7 +159,8 @@ def test_a_wait_that_only_the_capture_finds_is_named_too(pretend, capsys):
 def test_a_run_with_captured_parts_resumes_exactly(case, replayed_updates):
     whole, halted = (train_in_process(**CAPTURED[case] | {"epochs": epochs}) for epochs in (2, 1))
     replayed_updates.clear()
-    assert outcome(train_in_process(resume=halted.path, epochs=2)) == outcome(whole)
+    objects = {name: part for name, part in CAPTURED[case].items() if callable(part)}
+    assert outcome(train_in_process(resume=halted.path, epochs=2, **objects)) == outcome(whole)
     assert sum(replayed_updates) >= 3
 
 
