@@ -34,6 +34,7 @@ from support import (
 
 TOYS = ROOT / "tests" / "toys.py"
 TOY = flags(env=f"{TOYS}:Treadmill", env_arg="length=50", agent=f"{TOYS}:Dice", test_length=1)
+TOY += ["--num-envs=1", "--test-envs=1"]  # as a user's agent needs, or a notice would say so
 SHORT = [*TOY, "--epochs=1", "--steps-per-epoch=100"]
 ENDLESS = [*TOY, "--steps-per-epoch=1e9", "--run-dir=run"]
 

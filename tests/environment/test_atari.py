@@ -262,4 +262,4 @@ def test_working_ahead_makes_the_training_copies_and_changes_no_game():
     eager.work_ahead()
     assert (list(eager.save().state), list(lazy.save().state)) == (["0", "1"], ["0"])
     starts = EnvironmentCalls([0, 1], [Call.START] * 2, {})
-    assert eager.step(starts).frames == lazy.step(starts).frames
+    assert eager.step(starts).frames.tolist() == lazy.step(starts).frames.tolist()

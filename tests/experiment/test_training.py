@@ -46,7 +46,7 @@ def test_the_run_folder_has_deep_q_rls_name_files_and_columns():
     assert re.fullmatch(r"results/trial_(\d\d-){3}\d\d_0p0002_0p95", run.path.as_posix())
     assert {path.name for path in run.path.iterdir()} - {".lock", ".logs"} == {
         *("config.toml", "run.json", "results.csv", "learning.csv", "actions.csv", "checkpoint"),
-        *("network_file_1.pkl", "network_file_2.pkl", "network_best.pkl"),
+        *("network_file_1.pkl", "network_file_2.pkl", "network_best.pkl", "metrics.csv"),
     }
     first_columns = ["epoch", "num_episodes", "total_reward", "reward_per_epoch", "mean_q"]
     assert list(run.results[0])[:5] == first_columns

@@ -80,7 +80,8 @@ def test_an_exception_on_import_shows_only_the_users_file(env, source, error):
 )
 def test_an_exception_in_another_process_is_shown_once(arguments, role, file, last_line):
     write("agents.py", AGENTS)
-    ended = run_glueq("train", "--env", spec("Faulty"), *arguments)
+    one_each = "--num-envs=1", "--test-envs=1"
+    ended = run_glueq("train", "--env", spec("Faulty"), *arguments, *one_each)
     assert ended.returncode == 1
     assert_own_traceback(ended.stderr, role, file, last_line)
 

@@ -101,6 +101,7 @@ def test_every_way_to_play_takes_the_actions_of_the_runs_own_evaluation(agent, w
     own = {"ppo": {"rollout_steps": 16, "test_policy": "final"}, "sarsa": SARSA}.get(
         agent, replaying
     )
+    own |= {"atoms": 0} if agent == "dqn" else {}  # whose young network varies its action
     env = functools.partial(Spy, episodes, kind)
     run = train_in_process(
         env=env, agent=agent, wrapper=wrappers, test_epsilon=0, **SCHEDULE | TESTED | own
