@@ -161,11 +161,12 @@ class MetricLog:
             return
         mark = {name: metrics.get(name, 0.0) for name in ("updates", *names)}
         logged, self._marks[_LAST_LOGGED] = self._marks.get(_LAST_LOGGED, {}), mark
-        rows = [
-            MetricRow(step, name.removeprefix(LATEST), float(mark[name]))
-            for name in names
-            if name.startswith(LATEST) and mark[name] != logged.get(name)
-        ]
+        rows = []
+        for name in names:
+            if name.startswith(LATEST) and mark[name] != logged.get(name):
+                plain = name.removeprefix(LATEST)
+                is_taken = plain in self._users_names or TOTAL + plain in mark  # by a user's loss
+                rows.append(MetricRow(step, AGENT_PREFIX * is_taken + plain, float(mark[name])))
         names = [name for name in names if not name.startswith(LATEST)]
         for episode in episodes if names else ():
             before, self._marks[episode.env_id] = self._marks.get(episode.env_id, {}), mark
@@ -216,7 +217,7 @@ class MetricLog:
                 f"start, not {name!r:.60}"
             )
         agents_names = self._agent.metrics().keys() - _LOGGED_ELSEWHERE
-        if is_reserved(name) or {name, TOTAL + name} & agents_names:
+        if is_reserved(name) or {name, TOTAL + name, LATEST + name} & agents_names:
             raise BadInputError(
                 f"progress.log cannot take the name {name!r}, which is kept for the run's own "
                 f"metrics; choose another, such as {'my_' + name!r}"

@@ -315,3 +315,22 @@ def test_the_diagnostics_have_the_right_values():
     assert logged["td_error"] == pytest.approx(errors[0], rel=1e-4)
     assert logged["dormant_units"] == 0
     assert logged["gradient_norm"] > 0
+
+
+def test_a_diagnostic_never_mixes_with_a_users_metric_of_the_same_name():
+    def loss(self, batch, online, target):
+        losses, priorities, _ = glueq.builtin_loss(batch, online, target)
+        return losses, priorities, {"td_error": torch.full_like(losses, -1)}
+
+    class Logs(glueq.Callback):
+        def on_training_start(self, progress):
+            progress.log("weight_norm", -2)
+
+        def on_training_end(self, progress):
+            with pytest.raises(BadInputError, match="such as 'my_gradient_norm'"):
+                progress.log("gradient_norm", -3)
+
+    run = train_in_process(**AGENTS["dqn"], addon=spy(loss=loss)[0], callbacks=Logs())
+    for name, own in (("td_error", -1), ("weight_norm", -2)):
+        assert set(run.metric(name).values) == {own}
+        assert min(run.metric(f"agent/{name}").values) > 0
