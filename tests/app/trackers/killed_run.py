@@ -2,13 +2,13 @@
 
 import collections
 import json
-import os
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import psutil
 from tracked_run import read_mlflow, read_wandb
 
 import glueq
@@ -32,14 +32,33 @@ def wandb_points():
     return points
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def wait_until_all_is_sent():
+    scores = len(glueq.Run("run").metric("score").steps)
+    wait_until(lambda: sent().get("train/score") == scores)
+
+
 class Kill(glueq.Callback):
+    """W&B's process writes when it likes, so it is paused while the last points are sent."""
+
+    def on_step(self, progress, step):
+        if progress.step >= 550 and not hasattr(self, "paused"):
+            wait_until_all_is_sent()
+            wait_until(wandb_points)
+            self.paused = psutil.Process().children()
+            for process in self.paused:
+                process.suspend()
+
     def on_epoch_end(self, progress, result):
-        scores = len(glueq.Run("run").metric("score").steps)
-        deadline = time.monotonic() + 100
-        while sent().get("train/score") != scores and time.monotonic() < deadline:
-            time.sleep(0.05)
-        time.sleep(0.5)  # W&B's process writes the blocks that are full
-        os.kill(os.getpid(), signal.SIGKILL)
+        wait_until_all_is_sent()
+        for process in (*self.paused, psutil.Process()):
+            process.kill()
 
 
 if __name__ == "__main__":
