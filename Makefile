@@ -64,7 +64,6 @@ sanitize: .venv/installed-dev
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/throughput.py $(ARGS)
-	$(BIN)/python benchmarks/agents.py
 
 bench-learn: .venv/installed-bench
 	$(BIN)/python benchmarks/time_to_score.py $(or $(ARGS),--config examples/pong.toml)

@@ -1,5 +1,7 @@
 """The CUDA tests, the benchmark and a Pong run, with whatever Python and torch run this.
 
+The benchmark times DQN and PPO on Pong, each in bf16 and in fp32.
+
 It installs nothing: the checkout is built as packages in a temporary folder.
 """
 
@@ -19,12 +21,16 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 _TOOLS = (
     "hypothesis",
-    "pybind11",
     "pytest",
     "pytest-timeout",
     "pytest-xdist",
     "stable-baselines3",
     "tensorboard",
+)
+# Every agent with a network, and both add-on examples, is replayed and equals its eager run.
+_GRAPH_TESTS = (
+    "tests/agent/backends/gpu/test_graphs.py::test_graphs_change_no_bit_of_a_run",
+    "tests/agent/backends/gpu/test_captured_parts.py::test_replayed_updates_equal_eager_ones",
 )
 # `make run`, for a dozen cores. An evaluation there takes as long as an epoch, so there are few.
 _PONG = (
@@ -34,9 +40,10 @@ _PONG = (
 
 
 def missing_packages(tools: Sequence[str]) -> list[str]:
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    needed = *project["build-system"]["requires"], *project["project"]["dependencies"], *tools
     installed = {_plain(each.name or "") for each in importlib.metadata.distributions()}
-    names = [re.split("[<>=]", each)[0] for each in (*project["dependencies"], *tools)]
+    names = [re.split("[<>=~]", each)[0] for each in needed]
     return [name for name in names if _plain(name) not in installed]
 
 
@@ -45,13 +52,17 @@ def _plain(name: str) -> str:
 
 
 def steps_for(device: str) -> list[tuple[str, int]]:
-    """Python's arguments, and limits in seconds that add up to less than 8 minutes."""
+    """Python's arguments, and limits in seconds that add up to less than 10 minutes."""
     tests = "cuda and not simulated_gpu" if device == "cuda" else "cpu or simulated_gpu"
+    workers = min(os.cpu_count() or 1, 6)
     folders = "tests/agent tests/experiment --ignore tests/agent/deploy"
     folders += " --ignore tests/experiment/test_viewing.py"  # which needs PyAV, and no GPU
+    folders += "".join(f" --deselect {test}" for test in _GRAPH_TESTS)
+    rows = "--gpu" if device == "cuda" else "dqn-pong ppo-pong"
     return [
-        (f"-m pytest -q -n 6 {folders} -k '{tests}'", 170),
-        (f"benchmarks/throughput.py --device {device} --repetitions 3", 150),
+        (f"-m pytest -q -rp -n {workers} {' '.join(_GRAPH_TESTS)} -k '{tests}'", 70),
+        (f"-m pytest -q -n {workers} {folders} -k '{tests}'", 160),
+        (f"benchmarks/throughput.py {rows}", 210),
         (f"benchmarks/time_to_score.py --device {device} --seeds 3 --no-peer {_PONG}", 150),
     ]
 
@@ -67,7 +78,7 @@ def main() -> int:
     parser.add_argument("--sweep", action="store_true", help="time Atari-100k's 26 games instead")
     options = parser.parse_args()
     device = options.device
-    if missing := missing_packages(["pybind11", "ray"] if options.sweep else _TOOLS):
+    if missing := missing_packages(["ray"] if options.sweep else _TOOLS):
         sys.exit(f"First: {sys.executable} -m pip install {' '.join(missing)}")
     import torch
 

@@ -11,15 +11,15 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
-from glueq.agent.resources import usable_cores
-from glueq.config.resolve import preset_values
+from contest import usable_cores
+from contestants import GLUEQ
 
-GLUEQ = [sys.executable, "-P", "-m", "glueq"]
 COMMON = ["--rom=pong", "--device=cpu", "--threads=1", "--test-length=0", "--quiet"]
 EPOCHS = 5
 RUNS = 57 * 5
@@ -110,7 +110,8 @@ def time_dqn(folder: Path, steps_per_epoch: int, cores: int) -> float:
 
 
 def estimate(preset: str, speed: float, cores: int) -> None:
-    values = preset_values(preset)
+    shown = [*GLUEQ, "train", "--rom=pong", f"--preset={preset}", "--show-settings"]
+    values = tomllib.loads(subprocess.check_output(shown, text=True))
     steps = values["epochs"] * (values["steps_per_epoch"] + values["test_length"])
     hours = steps / speed / 3600
     waves = {machines: math.ceil(RUNS / (machines * cores)) for machines in (1, 8, 64)}
@@ -121,7 +122,7 @@ def estimate(preset: str, speed: float, cores: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=70_000, help="of each compared run")
-    options, cores = parser.parse_args(), usable_cores()
+    options, cores = parser.parse_args(), len(usable_cores())
     with tempfile.TemporaryDirectory() as folder:
         fast = compare(Path(folder), options.steps // EPOCHS, cores)
         dqn = time_dqn(Path(folder), options.steps // EPOCHS // 20, cores)

@@ -1,124 +1,98 @@
-"""Training steps a second: glueq, Stable-Baselines3 and the machine's limits, on the same work."""
+"""One table of everything that users call, each beside the fastest peer or else a floor.
+
+Within a row, all have the same networks, batches and updates in fp32, and take turns on the same
+cores. A ratio is glueq's speed over the other's, so above 1 is faster, for times too.
+"""
 
 import argparse
+import fnmatch
 import os
-import statistics
-import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
+from pathlib import Path
 
-import contestants
-from contest import Clock, Result, hold, usable_cores
+import works
 
-PEER = "Stable-Baselines3"
+import contest
+from contest import Result, Rules
 
-Entries = dict[str, Callable[[Clock], None]]
-
-
-def has_bf16() -> bool:
-    from glueq.agent.backends.native import kernels
-
-    return kernels.BF16 in kernels.instruction_sets()
-
-
-def on_a_cpu() -> Entries:
-    ours, cores = partial(contestants.glueq_training, device="cpu"), len(usable_cores())
-    entries: Entries = {"glueq": ours}
-    for threads in sorted({1, min(cores, 2), min(cores, 4), min(cores, 8)})[-2:]:
-        peer = partial(contestants.peer_training, num_envs=8, threads=threads, device="cpu")
-        entries[f"{PEER}, {threads} threads"] = peer
-    if has_bf16():
-        entries["glueq in fp32"] = partial(ours, precision="fp32")
-    entries |= {
-        "glueq, on torch alone": partial(ours, kernels="torch"),
-        f"{PEER}, 1 env": partial(peer, num_envs=1),
-        "glueq, in-process": partial(ours, transport="in-process"),
-        "glueq, replay not compressed": partial(ours, compress_replay=False),
-        "glueq, 1 env": partial(ours, num_envs=1),
-        "glueq, 32 envs": partial(ours, num_envs=32),
-        "glueq, in-process, 1 thread": partial(contestants.glueq_by_part, device="cpu"),
-    }
-    for fewer in (1, 2, 4, 8) if hasattr(os, "sched_setaffinity") else ():
-        if fewer < cores:
-            entries[f"glueq, on {fewer} of {cores} cores"] = partial(ours, cores=fewer)
-    return entries
+# These hold torch, oneDNN, MKL, OpenBLAS and XLA to AVX2. onnxruntime has no such switch.
+_ONLY_AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 
 
-def on_a_gpu() -> Entries:
-    ours = partial(contestants.glueq_training, device="cuda", compress_replay=False)
-    peer = partial(contestants.peer_training, threads=4, device="cuda")
-    return {
-        "glueq": partial(ours, num_envs=256, copy_groups=2),
-        "glueq, 64 envs": partial(ours, num_envs=64, copy_groups=2),
-        "glueq, no graphs": partial(ours, num_envs=256, copy_groups=2, cuda_graphs=False),
-        **{f"{PEER}, {count} envs": partial(peer, num_envs=count) for count in (16, 32)},
-    }
+def measure(work: works.Work, rules: Rules) -> dict[str, Result]:
+    for name in work.needs:
+        if not (rules.folder / name).exists():
+            contest.race({name: works.FILES[name]}, Rules(rules.folder, repetitions=1))
+    jobs = {**work.ours, **work.peers, **work.floors}
+    return (contest.race if work.unit == "s" else contest.hold)(jobs, rules)
 
 
-def variables(name: str) -> dict[str, str]:
-    return {} if name.startswith(PEER) else contestants.VARIABLES
+def rows(name: str, work: works.Work, cores: int, results: dict[str, Result]) -> list[str]:
+    def figure(job: str) -> str:
+        rate = results[job].median
+        return f"{1 / rate:.2f}" if work.unit == "s" else f"{rate:,.{int(rate < 100)}f}"
 
-
-def report(results: dict[str, Result]) -> None:
-    limit = results.pop("arithmetic limit")
-    print(f"{'':<32}{'steps/s':>9}{'range':>20}{'memory':>10}{'start-up':>10}")
-    for name, result in results.items():
-        spread = f"{min(result.rates):,.0f} to {max(result.rates):,.0f}"
-        print(
-            f"{name:<32}{result.median:>9,.0f}{spread:>20}"
-            f"{result.peak_bytes / 1e6:>7,.0f} MB{result.start_up_seconds:>8.1f} s"
-        )
-
-    peers = [result for name, result in results.items() if name.startswith(PEER)]
-    best_peer = max(peers, key=lambda result: result.median)
-    rivals = {f"{PEER} at its best": best_peer}
-    rivals |= {name: result for name, result in results.items() if not name.startswith(PEER)}
-    print("\nglueq's speed as a multiple of:")
-    for name, result in rivals.items():
-        if name != "glueq":
-            print(f"  {name:<32}{results['glueq'].ratio(result)}")
-
-    print(f"\n{PEER} runs fp32.")
-    if in_fp32 := results.get("glueq in fp32"):
-        print(f"glueq runs bf16. In fp32 it is {in_fp32.ratio(best_peer)} times as fast as that.")
-
-    step_gflop = results["bare update loop"].notes["FLOP a step"] / 1e9
-    print(f"\nLarge matrix products run at {limit.median:,.0f} GFLOP/s.")
-    print(f"The updates really do {step_gflop:.3f} GFLOP a step. As a share of that limit:")
-    for name in ("glueq", "bare update loop"):
-        rates = [rate * step_gflop for rate in results[name].rates]
-        print(f"  {name:<32}{Result(rates=rates).ratio(limit)}")
-    for result in results.values():
-        parts = {name[6:]: each for name, each in result.notes.items() if name[:6] == "part: "}
-        if parts:
-            shares = (f"{name} {each / sum(parts.values()):.0%}" for name, each in parts.items())
-            print(f"A step's time, in one thread: {', '.join(shares)}")
-
-
-def help_seconds() -> float:
-    began = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "glueq", "--help"], check=True, capture_output=True)
-    return time.perf_counter() - began
+    others = sorted(work.peers, key=lambda peer: -results[peer].median) + list(work.floors)
+    best, *rest = (f"{'floor: ' * (job in work.floors)}{job} {figure(job)}" for job in others)
+    return [
+        f"| {', '.join(filter(None, [name, variant]))} "
+        f"| {results[variant].ratio(results[others[0]])} "
+        f"| {figure(variant)} {work.unit} | {best} | {'; '.join(rest)} | {cores} | {work.about} |"
+        for variant in work.ours
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--repetitions", type=int, default=5)
-    parser.add_argument("--turn-seconds", type=float, default=1.0)
+    parser.add_argument("rows", nargs="*", help="names, or patterns such as 'ppo*'; all by default")
+    parser.add_argument("--list", action="store_true", help="name the rows, and time nothing")
+    parser.add_argument("--gpu", action="store_true", help="take the rows for a GPU instead")
+    parser.add_argument("--cores", type=int, help="in place of each row's own number")
+    parser.add_argument("--avx2", action="store_true", help="keep training from using AVX-512")
+    contest.add_options(parser, repetitions=3, turn_seconds=0.5)
     options = parser.parse_args()
-    entries = on_a_cpu() if options.device == "cpu" else on_a_gpu()
-    entries |= {
-        "bare update loop": partial(
-            contestants.bare_updates, screens=contestants.screens_of("pong"), device=options.device
-        ),
-        "arithmetic limit": partial(contestants.bare_arithmetic, device=options.device),
-        "bare emulator, 1 core": contestants.bare_emulator,
-    }
-    report(hold(entries, options.repetitions, options.turn_seconds, variables))
-    print(f"glueq --help: {statistics.median(help_seconds() for _ in range(5)):.2f} s")
+    usable = len(contest.usable_cores())
+    if options.cores is not None and not 0 < options.cores <= usable:
+        parser.error(f"--cores must be from 1 to {usable}")
+    extra = dict(options.set)
+    if options.avx2:
+        os.environ.update(_ONLY_AVX2)
+        extra["kernels"] = "avx2"
+    known = (works.on_a_gpu if options.gpu else works.on_a_cpu)(extra)
+    chosen = {}
+    for pattern in options.rows or ["*"]:
+        if not (names := fnmatch.filter(known, pattern)):
+            parser.error(f"no row is named {pattern!r}; there are {', '.join(known)}")
+        chosen |= {name: known[name] for name in names}
+    if options.list:
+        print("\n".join(f"{name:<24}{work.about}" for name, work in chosen.items()))
+        return
+
+    began, failed = time.perf_counter(), []
+    print("| Row | Ratio | glueq | Fastest peer, or floor | Others | Cores | Work |")
+    print("|---|---|--:|---|---|--:|---|", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, work in chosen.items():
+            cores = options.cores or work.cores or usable
+            rules = Rules(
+                Path(folder), cores, options.repetitions, options.turn_seconds, options.cpu_time
+            )
+            try:
+                print(*rows(name, work, cores, measure(work, rules)), sep="\n", flush=True)
+            except contest.ContestantError as error:
+                print(f"{name}: {error}", file=sys.stderr)
+                failed.append(name)
+    print(f"\nThat took {time.perf_counter() - began:.0f} s.")
+    if failed:
+        sys.exit(f"These rows failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -9,25 +9,21 @@ import importlib.util
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
-import contestants
-from contest import hold, usable_cores
+import works
 
-GLUEQ = [sys.executable, "-P", "-m", "glueq"]
+import contest
+from contest import usable_cores
+from contestants import GLUEQ
 
 
-def peer_steps_per_second() -> float:
+def peer_steps_per_second(folder: Path) -> float:
     """With one environment, on the CPU, at its best thread count."""
-    counts = sorted({min(len(usable_cores()), threads) for threads in (1, 2, 4, 8)})[-2:]
-    peer = partial(contestants.peer_training, num_envs=1, device="cpu")
-    results = hold(
-        {str(n): partial(peer, threads=n) for n in counts}, repetitions=3, turn_seconds=1.5
-    )
+    jobs = works.on_a_cpu({"num_envs": 1})["dqn-pong-all-cores"].peers
+    results = contest.hold(jobs, contest.Rules(folder, turn_seconds=1.5))
     return max(result.median for result in results.values())
 
 
@@ -54,7 +50,7 @@ def main() -> None:
             peer = (
                 ""
                 if options.no_peer
-                else f" ({seconds * peer_steps_per_second():,.0f} of the peer's)"
+                else f" ({seconds * peer_steps_per_second(Path(scratch)):,.0f} of the peer's)"
             )
             evaluate = [*GLUEQ, "eval", str(run), "--json", "--quiet"]
             evaluate.append(f"--env-processes={min(max(len(usable_cores()) - 2, 1), 10)}")
