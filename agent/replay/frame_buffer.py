@@ -192,6 +192,7 @@ class FrameBuffer(Rings):
     ) -> None:
         self._to_states = to_states
         self.history_frames, self.n_step = history_frames, n_step
+        self._steps_back = np.arange(history_frames - 1, -1, -1)[:, None]  # of a stack's frames
         self.reward_limit = math.inf  # returns are made of rewards that are clipped to this size
         # Beside its share of transitions, a ring has the oldest's past and the newest's future.
         ring_records = math.ceil(capacity / num_envs) + history_frames - 1 + n_step
@@ -210,9 +211,10 @@ class FrameBuffer(Rings):
 
     def append(self, records: Records) -> None:
         env_ids = records.env_ids
-        self._ages[env_ids] = np.where(records.starts, 0, np.minimum(self._ages[env_ids] + 1, 255))
-        self._write(self.slot(env_ids, self.written[env_ids]), self._ages[env_ids], records)
-        self.written[env_ids] += 1
+        positions, ages = self.written[env_ids], np.minimum(self._ages[env_ids] + 1, 255)
+        ages[records.starts] = 0
+        self._write(self.slot(env_ids, positions), ages, records)
+        self.written[env_ids], self._ages[env_ids] = positions + 1, ages
 
     def extend(self, records: Records) -> None:
         """Append a run of records that are all one environment's, and fewer than its ring holds."""
@@ -229,7 +231,7 @@ class FrameBuffer(Rings):
 
     def whole_windows(self) -> tuple[np.ndarray, np.ndarray]:
         """For each environment, the positions whose past frames and next n records are here."""
-        first = np.maximum(self.written - self.ring_records + self.history_frames - 1, 0)
+        first = np.maximum(self.written - (self.ring_records - self.history_frames + 1), 0)
         return first, np.maximum(self.written - self.n_step, first)
 
     def was_acted_on(self, env_ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -296,16 +298,8 @@ class FrameBuffer(Rings):
         """The horizon's n may be below the buffer's own."""
         distances = None if horizon.n_step == self.n_step else np.array(horizon.n_step)
         returns, discounts, steps = self.returns(env_ids, positions, horizon.discount, distances)
-        if self.n_step == 1 and not self.mirror:  # the two stacks share all frames but one
-            slots = self._stack_slots(env_ids, positions), self.slot(env_ids, positions + 1)
-            window = self._frames(np.vstack(slots))
-            now = self._to_states({leaf: frames[:-1] for leaf, frames in window.items()})
-            following = self._to_states({leaf: frames[1:] for leaf, frames in window.items()})
-        else:
-            now, following = (
-                self.states(env_ids, positions),
-                self.states(env_ids, positions + steps),
-            )
+        ends = positions + steps
+        now, following = self._states_at_ends(env_ids, positions, ends, horizon.n_step)
         has_path = horizon.has_path and horizon.n_step > 1
         return Batch(
             now,
@@ -313,10 +307,25 @@ class FrameBuffer(Rings):
             returns,
             discounts,
             following,
-            self.legal(env_ids, positions + steps),
+            self.legal(env_ids, ends),
             legal=self.legal(env_ids, positions),
             extras=self.extras(env_ids, positions),
             path=self._inner_steps(env_ids, positions, steps, horizon) if has_path else None,
+        )
+
+    def _states_at_ends(
+        self, env_ids: np.ndarray, starts: np.ndarray, ends: np.ndarray, n_step: int
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The states at both ends of some returns. Frames that all pairs share are read once."""
+        first, last = self._stack_slots(env_ids, starts), self._stack_slots(env_ids, ends)
+        if self.mirror:
+            return [first.T], [last.T]
+        depth = self.history_frames
+        overlaps = n_step < depth and (first[n_step:] == last[:-n_step]).all()
+        window = self._frames(np.concatenate([first, last[-n_step:] if overlaps else last]))
+        return (
+            self._to_states({leaf: frames[:depth] for leaf, frames in window.items()}),
+            self._to_states({leaf: frames[-depth:] for leaf, frames in window.items()}),
         )
 
     def _inner_steps(
@@ -362,6 +371,8 @@ class FrameBuffer(Rings):
 
     def _stack_slots(self, env_ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """Before an episode's start, its first frame is repeated."""
-        ages = self.read("age", self.slot(env_ids, positions))
-        steps_back = np.minimum(np.arange(self.history_frames - 1, -1, -1)[:, None], ages)
+        newest = self.slot(env_ids, positions)
+        if self.history_frames == 1:
+            return newest[np.newaxis]
+        steps_back = np.minimum(self._steps_back, self.read("age", newest))
         return self.slot(env_ids, positions - steps_back)

@@ -30,9 +30,9 @@ class SumTree:
 
     def set(self, slots: np.ndarray, weights: np.ndarray) -> None:
         for level in self._levels:
-            level.reshape(-1)[slots] = weights
+            level.put(slots, weights)
             slots = slots // _FAN_OUT
-            weights = level[slots].sum(axis=1)
+            weights = np.add.reduce(level.take(slots, axis=0), axis=1)
 
     def set_all(self, weights: np.ndarray) -> None:
         for level in self._levels:
@@ -44,12 +44,14 @@ class SumTree:
         remaining = fractions * self.total
         rows = np.arange(len(fractions))
         slots = np.zeros(len(fractions), np.int64)
+        starts = np.zeros((len(fractions), 1 + _FAN_OUT))  # of each child, and the last one's end
+        ends = starts[:, 1:]
         for level in reversed(self._levels):
-            ends = level[slots].cumsum(axis=1)
+            np.add.accumulate(level.take(slots, axis=0), axis=1, out=ends)
             # Rounding could otherwise carry a draw past the last child that has any weight.
             remaining = np.minimum(remaining, np.nextafter(ends[:, -1], 0))
-            children = (ends <= remaining[:, None]).sum(axis=1)
-            remaining = remaining - np.where(children > 0, ends[rows, children - 1], 0)
+            children = (ends > remaining[:, None]).argmax(axis=1)
+            remaining -= starts[rows, children]
             slots = slots * _FAN_OUT + children
         return slots
 
@@ -84,16 +86,17 @@ class UniformSampler:
         """Batches end to end, or None while the history has no whole transition."""
         count = samples * batches
         first, stop = self._frame_buffer.whole_windows()
-        ends = np.cumsum(stop - first)
-        if not ends[-1]:
+        ends = (stop - first).cumsum()
+        if not (total := ends.item(-1)):
             return None
+        offsets = stop - ends  # from a transition's number among all to its position
         env_ids, positions = np.empty((2, count), np.int64)
         missing = np.arange(count)
         for _ in range(1000):
-            picks = self._random.integers(ends[-1], size=len(missing))
-            env_ids[missing] = picked = np.searchsorted(ends, picks, side="right")
-            positions[missing] = stop[picked] - (ends[picked] - picks)
-            missing = missing[~self._frame_buffer.was_acted_on(picked, positions[missing])]
+            picks = self._random.integers(total, size=len(missing))
+            env_ids[missing] = owners = ends.searchsorted(picks, side="right")
+            positions[missing] = places = picks + offsets[owners]
+            missing = missing[~self._frame_buffer.was_acted_on(owners, places)]
             if not len(missing):
                 return Draw(env_ids, positions)
         return None
@@ -117,22 +120,17 @@ class PrioritisedSampler(UniformSampler):
         self._alpha = alpha
         self.tree = SumTree(frame_buffer.slots)
         self._highest = 1.0
+        # How far behind an environment's count of records those two windows begin.
+        broken = frame_buffer.ring_records - frame_buffer.history_frames + 2
+        self._broken_and_completed = np.array([[broken], [frame_buffer.n_step + 1]])
 
     def note_appended(self, env_ids: np.ndarray) -> None:
         """Each new record completes one window and, in a full ring, breaks the oldest."""
         frame_buffer = self._frame_buffer
-        completed = frame_buffer.written[env_ids] - 1 - frame_buffer.n_step
-        broken = (
-            frame_buffer.written[env_ids]
-            - frame_buffer.ring_records
-            + frame_buffer.history_frames
-            - 2
-        )
-        usable = (completed >= 0) & frame_buffer.was_acted_on(env_ids, completed)
-        self.tree.set(
-            frame_buffer.slot(np.tile(env_ids, 2), np.concatenate([broken, completed])),
-            np.concatenate([np.zeros(len(env_ids)), usable * self._highest]),
-        )
+        positions = frame_buffer.written[env_ids] - self._broken_and_completed
+        completed, weights = positions[1], np.zeros(positions.shape)
+        weights[1, (completed >= 0) & frame_buffer.was_acted_on(env_ids, completed)] = self._highest
+        self.tree.set(frame_buffer.slot(env_ids, positions).ravel(), weights.ravel())
 
     def update_priorities(self, draw: Draw, errors: np.ndarray) -> None:
         priorities = (np.abs(errors, dtype=np.float64) + _PRIORITY_FLOOR) ** self._alpha

@@ -1,7 +1,8 @@
 """Where one field of the replay lives: a fixed number of slots, each holding one array."""
 
+import contextlib
 import math
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import zstandard
@@ -12,6 +13,10 @@ COMPRESSION_ESTIMATE = 7
 """The memory check expects images to shrink by this factor. Atari's shrink by more."""
 
 _PYTHON_BYTES_PER_SLOT = 56  # a bytes object's header and padding, and the list's pointer to it
+_MOST_EXAMPLES, _MOST_EXAMPLE_BYTES = 512, 16 * 2**20  # the images that a dictionary is trained on
+_MOST_MEDIAN_IMAGES = 64
+_LEVEL = -1
+_TABLE_BYTES = 1024  # room for a dictionary's codes, beside its content
 
 
 class Field(NamedTuple):
@@ -91,13 +96,15 @@ class RawStore:
 class CompressedStore:
     """Each image is its own Zstandard frame, so any can be read alone.
 
-    The first image is the dictionary: most of every later one is the same background.
+    A dictionary is trained on the first images. It holds their background, and the codes that
+    each frame would otherwise bring along, which can take half of a frame's time to unpack.
     """
 
     def __init__(self, field: Field, slots: int) -> None:
         self._field = field
         self._packed = [b""] * slots
-        self._packed_bytes = 0
+        self._packed_bytes = self._filled_slots = 0
+        self._examples = min(_MOST_EXAMPLES, _MOST_EXAMPLE_BYTES // field.raw_bytes, slots)
         self._use_dictionary(b"")
 
     @property
@@ -105,10 +112,10 @@ class CompressedStore:
         return self._packed_bytes + _PYTHON_BYTES_PER_SLOT * len(self._packed)
 
     def write(self, slots: np.ndarray, values: np.ndarray) -> None:
-        if not self._dictionary:
-            self._use_dictionary(values[0].tobytes())
         # A copy, because `compress` shrinks its result in place, leaving holes all over the heap.
         self._put(slots, [bytes(memoryview(self._compress(value.tobytes()))) for value in values])
+        if not self._dictionary and self._filled_slots >= self._examples:
+            self._train_dictionary()
 
     def read(self, slots: np.ndarray) -> np.ndarray:
         values = np.empty((*slots.shape, *self._field.shape), self._field.dtype)
@@ -141,11 +148,33 @@ class CompressedStore:
     def _put(self, slots: np.ndarray, images: list[bytes]) -> None:
         for slot, packed in zip(slots.tolist(), images, strict=True):
             self._packed_bytes += len(packed) - len(self._packed[slot])
+            self._filled_slots += not self._packed[slot]
             self._packed[slot] = packed
+
+    def _train_dictionary(self) -> None:
+        """The images so far stay as they are, since checkpoints may hold them already."""
+        slots = np.flatnonzero([bool(packed) for packed in self._packed])
+        images, size_bytes = self.read(slots), self._field.raw_bytes
+        spread = np.sort(images[:: 1 + len(images) // _MOST_MEDIAN_IMAGES], axis=0)
+        background = spread[len(spread) // 2].tobytes()
+        with contextlib.suppress(zstandard.ZstdError):  # too few images, or too small
+            examples: list[Any] = [image.tobytes() for image in images]
+            trained = zstandard.train_dictionary(
+                size_bytes + _TABLE_BYTES, examples, k=size_bytes, d=8, level=_LEVEL
+            )
+            # It ends with its content, for which the background is better than any example.
+            self._use_dictionary(trained.as_bytes()[:-size_bytes] + background)
+            if self.read(slots).tobytes() == images.tobytes():  # which the format does not promise
+                return
+        self._use_dictionary(background)
 
     def _use_dictionary(self, content: bytes) -> None:
         self._dictionary = content
-        dictionary = zstandard.ZstdCompressionDict(content, zstandard.DICT_TYPE_RAWCONTENT)
-        # Against level 3, images are 7% larger at most and are read up to 1.7 times as fast.
-        self._compress = zstandard.ZstdCompressor(level=-1, dict_data=dictionary).compress
+        dictionary = zstandard.ZstdCompressionDict(content)
+        # An image is read a hundred times. A low level and long matches make that quicker.
+        quick = zstandard.ZstdCompressionParameters.from_level(
+            _LEVEL, source_size=self._field.raw_bytes, dict_size=len(content), min_match=7
+        )
+        compressor = zstandard.ZstdCompressor(dict_data=dictionary, compression_params=quick)
+        self._compress = compressor.compress
         self._decompressor = zstandard.ZstdDecompressor(dict_data=dictionary)

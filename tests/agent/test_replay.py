@@ -165,6 +165,26 @@ def test_compression_is_lossless(pictures):
     np.testing.assert_array_equal(store.read(slots[::-1]), frames[::-1])
 
 
+def test_images_from_before_the_dictionary_are_read_with_it_after_a_restore():
+    random, field = np.random.default_rng(0), Field((40, 40), np.dtype("u1"), compressed=True)
+    images = np.tile(random.integers(4, size=field.shape, dtype="u1"), (700, 1, 1))
+    for image, (top, left) in zip(images, random.integers(36, size=(700, 2)), strict=True):
+        image[top : top + 4, left : left + 4] = 255
+    store, twin = CompressedStore(field, 700), CompressedStore(field, 700)
+    early, late = np.split(np.arange(700), [100])
+    store.write(early, images[early])
+    saved_early = store.dump(early)
+    for slots in np.split(late, 75):
+        store.write(slots, images[slots])
+    saved_late = store.dump(late)
+    assert saved_late["sizes"][-100:].sum() < saved_early["sizes"].sum() / 4
+
+    twin.set_state(store.get_state())
+    twin.load(early, saved_early)
+    twin.load(late, saved_late)
+    np.testing.assert_array_equal(twin.read(np.arange(700)), images)
+
+
 def test_an_uncompressed_atari_transition_takes_at_most_7200_bytes():
     tracemalloc.start()
     history = FrameBuffer({"": Field((84, 84), np.dtype("u1"))}, 8, 20_000, 4, 7)
