@@ -190,8 +190,9 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section, OwnLearner]):
             stored = msgspec.structs.replace(
                 self.first, weights=weights, task=self.setup.task, settings=self.setup.settings
             )
+            compute, setup = self.compute.in_fp32(), self.setup
             self._held_player = open_player(
-                stored, self.compute.in_fp32(), self.setup.seed, self.parts.module, self.setup.task
+                stored, compute, setup.seed, self.parts.module, setup.task, gives_values=False
             )
         self._evaluating_player.set_state(state)
 

@@ -210,26 +210,21 @@ class UserSimulator(Simulator):
         return time_step
 
     def _hold(self, action: Row) -> TimeStep:
-        time_step = self._play_frame(action)
-        for _ in range(self._around.frame_skip - 1):
-            if not self.reader.allows(action, time_step):
-                break
-            earlier, time_step = time_step, self._play_frame(action)
+        time_step, frames_left = self._play_frame(action), self._around.frame_skip - 1
+        while frames_left > 0 and self.reader.allows(action, time_step):
+            earlier, time_step, frames_left = time_step, self._play_frame(action), frames_left - 1
             numbers = {name: each for name, each in earlier.info.items() if name != ACTION_MASK}
-            time_step = time_step._replace(
-                reward=earlier.reward + time_step.reward,
-                frames=earlier.frames + time_step.frames,
-                info={**numbers, **time_step.info},
-            )
+            time_step.reward += earlier.reward
+            time_step.frames += earlier.frames
+            time_step.info = {**numbers, **time_step.info}
         self._in_episode = not (time_step.terminal or time_step.truncated)
         if self.adapter.meter is None or (paid := self.adapter.meter.take()) is None:
             return time_step
         self._wrapped_return += time_step.reward
         self._rewards_differ |= paid != time_step.reward
-        if not self._rewards_differ:
-            return time_step
-        scores = {PAID: paid, WRAPPED_RETURN: self._wrapped_return}
-        return time_step._replace(info={**time_step.info, **scores})
+        if self._rewards_differ:
+            time_step.info = {**time_step.info, PAID: paid, WRAPPED_RETURN: self._wrapped_return}
+        return time_step
 
     def _play_frame(self, action: Row) -> TimeStep:
         return self.reader.read(self.adapter.step(from_row(self._task.actions, action)), frames=1)

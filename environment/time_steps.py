@@ -53,9 +53,9 @@ class StepReader:
             mask = given.get(ACTION_MASK)
             if mask is None and self._action_masks is not None:
                 mask = call_user("environment", self._action_masks)
-            if (legal := self.masks.legal(self.observation, mask)) is not None:
-                info[ACTION_MASK] = legal
-        reward = _scalar(step.reward, "reward")
+            if mask is not None or self.masks.observed:
+                info[ACTION_MASK] = self.masks.legal(self.observation, mask)
+        reward = step.reward if type(step.reward) is float else _scalar(step.reward, "reward")
         truncated = step.truncated is not False and bool(_scalar(step.truncated, "truncated flag"))
         frames = frames if step.frames is None else step.frames
         return TimeStep(self.observation, reward, terminal, truncated, step.life_lost, frames, info)

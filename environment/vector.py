@@ -4,8 +4,9 @@ import abc
 import contextlib
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from glueq.glue.messages import (
@@ -25,7 +26,7 @@ from glueq.glue.spaces import Columns, Row, stack_rows
 Info = Mapping[str, float | np.ndarray]
 
 
-class TimeStep(NamedTuple):
+class TimeStep(msgspec.Struct):
     """What one environment gives for a start or a step. `frames` counts those emulated."""
 
     observation: Row
@@ -94,7 +95,7 @@ class VectorEnvironment(BatchEnvironment, abc.ABC):
                 action[name] = column[stepped, ...]
             time_steps.append(simulator.step(action))
             stepped += 1
-        columns: list[Any] = list(zip(*time_steps, strict=True))
+        columns: list[Any] = list(zip(*map(msgspec.structs.astuple, time_steps), strict=True))
         observations, *numbers, infos = columns
         reply = TimeSteps(stack_rows(observations), *numbers)
         if any(infos):

@@ -72,6 +72,5 @@ def open_player(context: PolicyContext) -> Player:
     """For a stored actor and its critics."""
     stored, layout = context.stored, ActionLayout(context.actions)
     networks = ActorCritic(stored, context.compute, context.part)
-    return context.player(
-        DeterministicPolicy(networks.actor, networks.critics, layout, stored.reward_scale)
-    )
+    scale = stored.reward_scale if context.gives_values else None
+    return context.player(DeterministicPolicy(networks.actor, networks.critics, layout, scale))

@@ -63,6 +63,7 @@ class PolicyContext:
     observations: Space
     actions: Space
     outputs: np.ndarray  # the network's for each action, or -1 where it has none
+    gives_values: bool = True  # beside the actions, where the policy has any
 
     def network(self) -> Network:
         return open_network(self.stored, self.compute, self.part)
@@ -78,13 +79,15 @@ def open_player(
     seed: int,
     part: Part | None = None,
     task: Task | None = None,
+    gives_values: bool = True,
 ) -> Player:
     """It plays in the file's own spaces, or in those of a `task`, which it must fit.
 
     The file's `test_policy` says whether PPO or a table is sampled.
     """
     opener = registry.load(registry.entry_of_file(stored).open_player)
-    return opener(_context(stored, compute, seed, part, task))
+    context = _context(stored, compute, seed, part, task)
+    return opener(dataclasses.replace(context, gives_values=gives_values))
 
 
 def open_q_function(stored: NetworkFile, compute: Compute, part: Part | None) -> QFunction:

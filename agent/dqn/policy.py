@@ -71,7 +71,7 @@ class ReturnEstimates:
 
 
 class StoredQPolicy:
-    """A stored Q-network's greedy choices, each with the estimates of all actions' returns.
+    """A stored Q-network's greedy choices, each with any `estimates` of all actions' returns.
 
     `known` gives the network's output for each action. Where it is −1, the value is −∞.
     """
@@ -81,7 +81,7 @@ class StoredQPolicy:
     def __init__(
         self,
         network: Network,
-        estimates: ReturnEstimates,
+        estimates: ReturnEstimates | None,
         actions: NumberedActions,
         known: np.ndarray,
     ) -> None:
@@ -98,19 +98,22 @@ class StoredQPolicy:
     ) -> tuple[Actions, PolicyState]:
         outputs, is_known = self._network.predict(stacks), self._known >= 0
         greedy = GreedyPolicy(lambda _: masked(outputs[:, self._known], is_known), self._actions)
+        chosen, states = greedy.decide(stacks, states, legal, explorers, randoms)
+        if self._estimates is None:
+            return chosen, states
         own_legal = None
         if legal is not None:
             own_legal = np.ones(outputs.shape, bool)
             own_legal[:, self._known[is_known]] = legal[:, is_known]
         returns = masked(self._estimates(outputs, own_legal)[:, self._known], is_known)
-        chosen, states = greedy.decide(stacks, states, legal, explorers, randoms)
         return Actions(chosen.actions, {Q_VALUES: returns}), states
 
 
 def open_player(context: PolicyContext) -> Player:
     """For a stored Q-network."""
-    estimates = ReturnEstimates.of(context.stored.settings, context.stored.reward_scale)
-    actions = NumberedActions(context.actions)
+    stored, actions, estimates = context.stored, NumberedActions(context.actions), None
+    if context.gives_values:
+        estimates = ReturnEstimates.of(stored.settings, stored.reward_scale)
     return context.player(StoredQPolicy(context.network(), estimates, actions, context.outputs))
 
 

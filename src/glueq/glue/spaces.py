@@ -150,7 +150,7 @@ def from_row(space: Space, row: Mapping[str, np.ndarray], path: str = "") -> Any
     """The value as users' code expects it: ints, writable arrays, dictionaries and tuples."""
     if isinstance(space, Discrete):
         return int(row[path])
-    if isinstance(space, Box | MultiDiscrete):
+    if not isinstance(space, _NESTED):
         return np.array(row[path])
     parts = {key: from_row(part, row, _join(path, key)) for key, part in _parts(space)}
     return parts if isinstance(space, Dict) else tuple(parts.values())
