@@ -12,8 +12,8 @@ import msgspec
 import torch
 
 from glueq.agent.backends.distributed import torchrun
-from glueq.agent.backends.native import kernels as native
 from glueq.agent.config import ComputeSettings
+from glueq.agent.kernels.library import TORCH, choose_kernels
 from glueq.agent.openmp import without_spinning
 from glueq.agent.resources import allowed_threads, usable_cores
 from glueq.common.errors import BadInputError
@@ -147,8 +147,8 @@ class Compute:
     precision: str = "fp32"
     threads: int = 1  # of each learner
     cudnn_deterministic: bool = True
-    kernels: str = native.TORCH  # or the native kernels' instruction set
-    torch_threads: int = 1  # where the native kernels do the work, more would only compete
+    kernels: str = TORCH  # or the CPU kernels' instruction set
+    torch_threads: int = 1  # where the CPU kernels do the work, more would only compete
     queues_updates: bool = False
     cuda_graphs: bool = False
     learners: int = 1
@@ -158,15 +158,11 @@ class Compute:
         return torch.bfloat16 if self.precision == "bf16" else torch.float32
 
     @property
-    def is_native(self) -> bool:
-        return self.kernels != native.TORCH
+    def has_kernels(self) -> bool:
+        return self.kernels != TORCH
 
     def in_fp32(self) -> "Compute":
-        kernels = "avx512" if self.kernels == native.BF16 else self.kernels
-        return dataclasses.replace(self, precision="fp32", kernels=kernels)
-
-    def native_kernels(self) -> "native.Kernels":
-        return native.load_kernels(self.kernels, self.threads)
+        return dataclasses.replace(self, precision="fp32")
 
     def autocast(self) -> contextlib.AbstractContextManager[object]:
         if self.precision == "fp32":
@@ -231,7 +227,7 @@ def choose_compute(
 ) -> Compute:
     """Resolve each `auto`, as in the `earlier` part of the run where possible.
 
-    `multiplications` is the work of one forward pass, of which the native kernels cover a part.
+    `multiplications` is the work of one forward pass, of which the CPU kernels cover a part.
     """
     learners, cores = settings.learners, usable_cores()
     torchrun.check_learners(learners)
@@ -252,9 +248,9 @@ def choose_compute(
 
     precision = settings.precision
     if precision == "auto":
-        # Small networks, and the native kernels, lose as much to the casts as they gain.
-        is_native = not on_gpu and native.choose_kernels(settings.kernels) != native.TORCH
-        left_to_torch = multiplications - is_native * covered_multiplications
+        # Small networks, and the CPU kernels, lose as much to the casts as they gain.
+        has_kernels = not on_gpu and choose_kernels(settings.kernels) != TORCH
+        left_to_torch = multiplications - has_kernels * covered_multiplications
         # In oneDNN's bf16 gradient of a convolution, threads spin until all have done each image.
         # Where they share cores with another run, each such wait costs a whole time slice.
         gains = left_to_torch >= LARGE_NETWORK_MULTIPLICATIONS and (on_gpu or threads == 1)
@@ -265,11 +261,8 @@ def choose_compute(
     elif precision == "bf16" and not has_bf16(device):
         logger.warning("this hardware only emulates bf16, many times slower than fp32")
 
-    kernels = native.TORCH if on_gpu else native.choose_kernels(settings.kernels, precision)
-    wants_native = covered_multiplications and settings.kernels == "auto" and not on_gpu
-    if wants_native and not native.instruction_sets():
-        logger.warning(native.NOT_BUILT)
-    left_to_torch = multiplications - (0 if kernels == native.TORCH else covered_multiplications)
+    kernels = TORCH if on_gpu else choose_kernels(settings.kernels, precision)
+    left_to_torch = multiplications - (0 if kernels == TORCH else covered_multiplications)
     torch_is_idle = left_to_torch < min(multiplications, LARGE_NETWORK_MULTIPLICATIONS)
 
     # Queueing changes a run, so one that has waited for its updates on a GPU goes on doing so.

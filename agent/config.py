@@ -314,7 +314,7 @@ class ComputeSettings(Settings, frozen=True):
     ] = "auto"
     kernels: Annotated[
         Literal["auto", "torch", "generic", "avx2", "avx512"],
-        about("on a CPU, the C++ kernels' instruction set, or torch to do without them"),
+        about("on a CPU, the instruction set of glueq's kernels, or torch to do without them"),
     ] = "auto"
     updates: Annotated[
         Literal["auto", "direct", "queued"],

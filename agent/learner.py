@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from glueq.agent import diagnostics
+from glueq.agent.backends.recording import perform
 from glueq.agent.batch import Batch, StepInputs
 from glueq.agent.compute import Compute
 from glueq.agent.hooks import Hooks
@@ -46,7 +47,7 @@ class Learner(Protocol):
 
     @property
     def can_be_captured(self) -> bool:
-        """Whether `update` may be replayed as a CUDA graph, if the user's parts allow it."""
+        """Whether `update` may be replayed, as a CUDA graph or a recording, if the user's parts allow it."""
 
     def users_objects(self) -> list[tuple[Part, Any]]:
         """Return each of the user's parts that `update` runs, with what was built from it."""
@@ -130,7 +131,7 @@ class BaseLearner(abc.ABC):
         """Where the host waits for each update, this raises before a bad one is applied."""
         loss, gradients = self.reduce(loss, gradients)
         if not self.compute.queues_updates:
-            self._check(loss.item())
+            perform(lambda: self._check(loss.item()))
         return gradients
 
     def diagnose(

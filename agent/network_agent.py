@@ -11,13 +11,13 @@ import numpy as np
 from glueq.agent import registry
 from glueq.agent.addon_steps import AddonSteps
 from glueq.agent.backends.frame_mirror import mirror_frames
-from glueq.agent.backends.native.coverage import covered_multiplications
 from glueq.agent.base import BuiltInAgent, Progress
 from glueq.agent.compute import Compute, choose_compute, keeping_floats
 from glueq.agent.config import ComputeSettings, NetworkAgentSettings
 from glueq.agent.deploy.stored import open_player
 from glueq.agent.learner import BaseLearner, Learner
 from glueq.agent.networks import compatibility, layouts
+from glueq.agent.networks.accelerated import covered_multiplications
 from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.parts import UserParts
 from glueq.agent.player import NetworkPlayer, Player

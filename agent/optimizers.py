@@ -10,6 +10,7 @@ from torch import Tensor
 
 from glueq.agent.compute import Compute
 from glueq.agent.config import Adam, OptimizerSettings, RmsProp
+from glueq.agent.kernels.adam import AdamProgram, fits
 from glueq.agent.parts import Part
 from glueq.agent.trees import tree_map
 from glueq.common.errors import BadInputError
@@ -112,12 +113,12 @@ class _BuiltInRule:
         self._memory = {name: [torch.zeros_like(p) for p in parameters] for name in names}
         self._parameters = [each.detach() for each in parameters]
         self._count = torch.zeros((), device=compute.device)
-        self._is_native = compute.is_native and all(p.dtype == torch.float32 for p in parameters)
-        is_plain_adam = isinstance(settings.rule, Adam) and not settings.momentum
-        # The native Adam applies the decay in the same pass.
-        self._fused_decay = settings.weight_decay if self._is_native and is_plain_adam else 0.0
-        # Each one's axes in the order of memory: convolutions' weights are stored channels last.
-        self._axes = [sorted(range(p.ndim), key=p.stride, reverse=True) for p in parameters]
+        self._adam, self._fused_decay = None, 0.0
+        if isinstance(settings.rule, Adam) and compute.has_kernels and all(map(fits, parameters)):
+            # The kernel applies the decay in the same pass, unless its step goes to a velocity.
+            self._fused_decay = 0.0 if settings.momentum else settings.weight_decay
+            numbers = _ADAM_BETAS, settings.rule.adam_epsilon, self._fused_decay
+            self._adam = AdamProgram(parameters, *numbers, compute.kernels, compute.threads)
 
     def apply(self, gradients: list[Tensor], learning_rate: float | Tensor) -> None:
         self._count += 1
@@ -171,15 +172,9 @@ class _BuiltInRule:
     def _add_adam_step(
         self, targets: list[Tensor], gradients: list[Tensor], rate: float | Tensor, epsilon: float
     ) -> None:
-        if self._is_native:
-            tensors = targets, gradients, self._memory["mean"], self._memory["mean_square"]
-            parameters, slopes, means, mean_squares = (
-                [each.numpy().transpose(axes) for each, axes in zip(group, self._axes, strict=True)]
-                for group in tensors
-            )
-            step = self._count.item(), float(rate), *_ADAM_BETAS, epsilon
-            kernels = self._compute.native_kernels()
-            kernels.adam(parameters, slopes, means, mean_squares, *step, self._fused_decay)
+        if self._adam:
+            rate, memory = torch.as_tensor(rate, dtype=torch.float32), self._memory
+            self._adam(self._count, rate, targets, gradients, memory["mean"], memory["mean_square"])
             return
         # In a CUDA graph, a later layer's step then runs beside an earlier one's backward pass.
         is_captured = self._compute.cuda_graphs and torch.cuda.is_current_stream_capturing()

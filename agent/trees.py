@@ -29,8 +29,10 @@ def tree_leaves(tree: Any) -> list[Any]:
         return [] if tree is None else [tree]
     leaves: list[Any] = []
     for part in tree.values() if isinstance(tree, dict) else tree:
-        if part is not None:
+        if isinstance(part, _BRANCHING):
             leaves += tree_leaves(part)
+        elif part is not None:
+            leaves.append(part)
     return leaves
 
 

@@ -6,7 +6,6 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
-from glueq.agent.backends.native.encoder import NativeEncoder
 from glueq.agent.networks.jitter import jittered
 from glueq.agent.networks.layers import Composite, Convolution
 from glueq.agent.networks.scaling import Scale
@@ -47,17 +46,20 @@ class ImageBranch(Composite):
         self.convolutions, self.dense = nn.ModuleList(convolutions), nn.ModuleList(dense)
 
     def forward(self, frames: Tensor, jitters: Tensor | None = None) -> Tensor:
-        x, divisor = self._centred(frames, jitters), self.scale.deviation
-        first, *later = self.convolutions
-        x = first(x, divisor) if isinstance(first, Convolution) else first(x / divisor)
-        for layer in later:
-            x = layer(x)
-        x = x.flatten(1)
+        x = self.convolved(self.centred(frames, jitters))
         for layer in self.dense:
             x = layer(x)
         return x
 
-    def _centred(self, frames: Tensor, jitters: Tensor | None) -> Tensor:
+    def convolved(self, x: Tensor) -> Tensor:
+        """What `centred` gives -> [B, F]"""
+        divisor, (first, *later) = self.scale.deviation, self.convolutions
+        x = first(x, divisor) if isinstance(first, Convolution) else first(x / divisor)
+        for layer in later:
+            x = layer(x)
+        return x.flatten(1)
+
+    def centred(self, frames: Tensor, jitters: Tensor | None) -> Tensor:
         """[B, history, *frame] -> [B, channels, rows, columns], with channels last in memory."""
         x = frames.movedim(1, 3).flatten(3).contiguous()  # a pixel's history becomes its channels
         if not x.is_floating_point():  # floats are centred before bf16 can round them
@@ -67,29 +69,6 @@ class ImageBranch(Composite):
         if jitters is not None:
             x = jittered(x, jitters, row_axis=1)
         return x.permute(0, 3, 1, 2)
-
-
-class NativeBranch(Composite):
-    """The native kernels in place of `plain`, and then the dense layers that they do not cover.
-
-    The kernels read only bytes, so `plain` runs where a user's augmentation has given floats.
-    """
-
-    def __init__(
-        self, plain: ImageBranch, kernels: NativeEncoder, dense: Sequence[nn.Module]
-    ) -> None:
-        super().__init__()
-        self.plain, self.kernels, self.dense = plain, kernels, nn.ModuleList(dense)
-
-    def forward(self, frames: Tensor, jitters: Tensor | None = None) -> Tensor:
-        if frames.dtype == torch.uint8:
-            scale = self.plain.scale
-            x = self.kernels(frames, scale.mean, float(scale.deviation), jitters)
-        else:
-            x = self.plain(frames, jitters)
-        for layer in self.dense:
-            x = layer(x)
-        return x
 
 
 class UsersBranches(Composite):

@@ -1,24 +1,17 @@
 """The first stage of a network, from states to features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
-from glueq.agent.backends.native.coverage import covered_layers
-from glueq.agent.backends.native.encoder import NativeEncoder
 from glueq.agent.compute import Compute
-from glueq.agent.networks.branches import (
-    FlatBranch,
-    ImageBranch,
-    NativeBranch,
-    States,
-    UsersBranches,
-)
+from glueq.agent.networks.accelerated import accelerated, accelerated_image, has_plain_joint_layers
+from glueq.agent.networks.branches import FlatBranch, ImageBranch, States, UsersBranches
 from glueq.agent.networks.layers import Composite, Noise
 from glueq.agent.networks.scaling import Scale
 from glueq.agent.parts import Part
-from glueq.storage.architecture import Architecture, Layer, input_name
+from glueq.storage.architecture import Architecture, input_name
 
 
 class Encoder(Composite):
@@ -38,14 +31,12 @@ class Encoder(Composite):
         if architecture.module and part:
             scales = [layers[input_name(index)] for index in range(self.first_own)]
             self.users = UsersBranches(architecture, scales, layers["module"], part)
-        hidden = [] if architecture.action_input else architecture.joint_layers()[:-1]
-        branches = []
-        for index in range(self.first_own, len(architecture.branches)):
-            covered = covered_layers(architecture, index) if compute.is_native else []
-            branches.append(_branch(architecture, index, layers, compute, covered))
-            hidden = [layer for layer in hidden if layer not in covered]
-        self.branches = nn.ModuleList(branches)
-        self.hidden = nn.ModuleList(layers[layer.name] for layer in hidden)
+        indices = range(self.first_own, len(architecture.branches))
+        self.branches = nn.ModuleList(_branch(architecture, i, layers, compute) for i in indices)
+        joint = [] if architecture.action_input else architecture.joint_layers()[:-1]
+        hidden = [layers[layer.name] for layer in joint]
+        is_plain = has_plain_joint_layers(architecture)
+        self.hidden = nn.ModuleList(accelerated(hidden, compute) if is_plain else hidden)
 
     def forward(
         self, states: States, noise: Noise | None = None, jitters: Tensor | None = None
@@ -62,21 +53,13 @@ class Encoder(Composite):
 
 
 def _branch(
-    architecture: Architecture,
-    index: int,
-    layers: Mapping[str, nn.Module],
-    compute: Compute,
-    covered: Sequence[Layer],
+    architecture: Architecture, index: int, layers: Mapping[str, nn.Module], compute: Compute
 ) -> nn.Module:
-    """The native kernels run the `covered` layers, which may go on past the branch's own."""
     spec, scale = architecture.branches[index], layers[input_name(index)]
     own = [layers[layer.name] for layer in architecture.branch_layers(index)[0]]
-    if not (count := len(spec.convolutions)):
-        return FlatBranch(spec, scale, own)
+    count = len(spec.convolutions)
+    dense = accelerated(own[count:], compute)
+    if not count:
+        return FlatBranch(spec, scale, dense)
     assert isinstance(scale, Scale)
-    if not covered:
-        return ImageBranch(scale, own[:count], own[count:], compute.dtype)
-    stack = nn.ModuleDict({layer.name: layers[layer.name] for layer in covered})
-    plain = ImageBranch(scale, own[:count], list(stack.values())[count:], compute.dtype)
-    kernels = NativeEncoder(covered, dict(stack.named_parameters()), compute)
-    return NativeBranch(plain, kernels, own[len(covered) :])
+    return accelerated_image(ImageBranch(scale, own[:count], dense, compute.dtype), spec, compute)

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from glueq.agent.backends.native.coverage import covers_output
-from glueq.agent.backends.native.encoder import NativeOutput
 from glueq.agent.compute import Compute
+from glueq.agent.networks.accelerated import accelerated, has_plain_joint_layers
 from glueq.agent.networks.layers import Composite, Noise
 from glueq.storage.architecture import Architecture, Support
 
@@ -58,8 +57,8 @@ def build_head(
         return Head(architecture, nn.Identity())
     if architecture.action_input:
         return ActionInputHead(architecture, layers, compute)
-    if compute.is_native and covers_output(architecture):
-        return Head(architecture, NativeOutput(layers["output"], compute))
+    if has_plain_joint_layers(architecture):
+        return Head(architecture, *accelerated([layers["output"]], compute))
     return Head(architecture, layers["output"])
 
 

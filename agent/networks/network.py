@@ -14,6 +14,7 @@ from glueq.agent.networks.encoder import Encoder
 from glueq.agent.networks.head import Head, atoms_of, build_head
 from glueq.agent.networks.layers import Noise as Noise
 from glueq.agent.networks.layers import build_layer
+from glueq.agent.networks.prediction import Predictor
 from glueq.agent.networks.preprocessing import Stacks, to_arrays
 from glueq.agent.networks.scaling import build_scaling
 from glueq.agent.networks.user_modules import rebuild_module
@@ -139,6 +140,8 @@ class Network(nn.Module):
 
     def predict(self, stacks: Stacks, noise: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
         """`forward` from and to NumPy, without a gradient."""
+        if self._predictor and not noise:
+            return self._predictor(to_arrays(self.architecture, stacks))
         device = self.compute.device
         tensors = {name: torch.from_numpy(each).to(device) for name, each in (noise or {}).items()}
         # Inference mode is quicker, but what a user's module kept from it could not be trained.
@@ -156,12 +159,14 @@ class Network(nn.Module):
             self._build_stages()
 
     def _build_stages(self) -> None:
-        """This is where the native kernels take the place of the layers that they cover."""
+        """This is where the CPU kernels take the place of the layers that they cover."""
         layers = dict(self.named_children())
         vars(self).update(
             encoder=Encoder(self.architecture, layers, self.compute, self.part),
             head=build_head(self.architecture, layers, self.compute),
         )
+        can_replay = self.compute.has_kernels and not self.part
+        self._predictor = Predictor(self.forward) if can_replay else None
 
     def _encode(self, states: States, noise: Noise | None, jitters: Tensor | None) -> Tensor:
         """All that comes before the head. A recurrent core would follow the encoder here."""

@@ -1,1 +1,0 @@
-"""C++ kernels for CPUs (`src/`), and the torch operations that call them."""

@@ -1,0 +1,1 @@
+"""The CPU kernels (`source/`), and the programs of them that stand in for torch's layers."""
