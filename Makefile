@@ -1,13 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-NATIVE := agent/backends/native
-CPP_FILES := $(wildcard $(NATIVE)/src/*.h $(NATIVE)/src/*.cpp $(NATIVE)/src/sets/*.cpp)
-INSTALL_INPUTS := pyproject.toml setup.py constraints.txt $(CPP_FILES)
-# A failed build does not fail the install, so it must not leave the old kernels in use.
-INSTALL := rm -f $(NATIVE)/*.so && $(PIP) -e
+INSTALL_INPUTS := pyproject.toml setup.py constraints.txt
 
-.PHONY: run test test-long test-lowest lint docs sanitize bench bench-learn gpu-check
+.PHONY: run test test-long test-lowest lint docs bench bench-learn gpu-check
 
 # `make run ARGS="--rom breakout"` gives other flags. Without any, it learns Pong with settings
 # tuned for it.
@@ -42,25 +38,12 @@ $(LOWEST)/installed: .venv/installed-dev .ci/lowest_versions.py
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
-	$(CXX) -std=c++17 -fsyntax-only -Wall -Wextra -Wshadow -Werror -fvisibility=hidden \
-		$$($(BIN)/python -m pybind11 --includes | sed 's/-I/-isystem /g') $(filter %.cpp,$(CPP_FILES))
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
 # The manual, as a site in build/site.
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build
-
-# The kernels' tests under AddressSanitizer and UBSan, with every instruction set emulated.
-SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
-sanitize: .venv/installed-dev
-	rm -rf build/sanitize
-	CXXFLAGS="-O1 -g1 -DGLUEQ_EMULATE -Wno-psabi $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
-		$(BIN)/python setup.py --quiet build --build-base build/sanitize --build-lib build/sanitize/lib
-	PYTHONPATH=$(CURDIR)/build/sanitize/lib ASAN_OPTIONS=detect_leaks=0 \
-		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		$(BIN)/python -m pytest -n 2 --capture=sys tests/agent/backends/test_native_kernels.py
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/throughput.py $(ARGS)
@@ -77,9 +60,9 @@ $(BIN)/python:
 
 .venv/installed: $(INSTALL_INPUTS) | $(BIN)/python
 	@echo "Installing glueq into .venv"
-	$(INSTALL) ".[window,video]"
+	$(PIP) -e ".[window,video]"
 	@touch $@
 
 .venv/installed-%: $(INSTALL_INPUTS) | $(BIN)/python
-	$(INSTALL) ".[$*]"
+	$(PIP) -e ".[$*]"
 	@touch $@

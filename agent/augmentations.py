@@ -16,7 +16,7 @@ class Augmentation(nn.Module):
     """`--augmentation`: a function, or a class whose instances are called.
 
     It maps [B, history, *frame] to the same shape, in the units of the replay buffer; for a
-    dictionary space, a dictionary of those. Images that stay bytes keep the native kernels.
+    dictionary space, a dictionary of those. Images are quickest if they stay bytes.
     """
 
     def __init__(self, part: Part, architecture: Architecture) -> None:

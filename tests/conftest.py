@@ -20,6 +20,13 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_sessionstart():
+    """Compile the kernels first, so that no test waits for them or sees the notice."""
+    from glueq.agent.kernels import library
+
+    library.load_library(library.instruction_sets()[-1])
+
+
 @pytest.fixture(autouse=True)
 def work_outside_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

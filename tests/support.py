@@ -6,21 +6,17 @@ import hashlib
 import logging
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import psutil
-import pytest
 
 from glueq.common.notices import logger
 
 ROOT = Path(__file__).parent.parent
 GLUEQ = [sys.executable, "-P", "-m", "glueq"]
-
-needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
 
 # Runs of a second or two.
 TINY = {"epochs": 2, "steps_per_epoch": 200, "test_length": 20, "replay_start_size": 50}

@@ -54,7 +54,10 @@ class _Recorder(TorchDispatchMode):
         result = operation(*arguments, **keywords)
         if self.fault or _storages(result) & _storages(arguments):  # it is a view
             return result
-        if _reads_values(operation, arguments) or torch.Tag.nondeterministic_seeded in operation.tags:
+        if (
+            _reads_values(operation, arguments)
+            or torch.Tag.nondeterministic_seeded in operation.tags
+        ):
             self.fault = f"{name} gives what a replay cannot repeat"
             return result
         self.bytes_made += sum(each.nbytes for each in _tensors(result))
@@ -167,7 +170,9 @@ def _prepared(name: str, arguments: Sequence[Any]) -> list[Any]:
     """Torch would make a tensor of a number in every call, which takes longer than the sum."""
     own = list(tree_map(_alias, arguments))
     if name in _TAKES_NUMBERS_AS_TENSORS and own[0].dtype == torch.float32:
-        own[1] = torch.tensor(own[1], dtype=torch.float32) if type(own[1]) in (int, float) else own[1]
+        own[1] = (
+            torch.tensor(own[1], dtype=torch.float32) if type(own[1]) in (int, float) else own[1]
+        )
     return own
 
 
@@ -195,7 +200,12 @@ def _ways_to_write(
         yield functools.partial(result.copy_, arguments[0])
     if name in ("zeros_like", "new_zeros", "zeros"):
         yield result.zero_
-    for namespace in (torch._C._VariableFunctions, torch._C._nn, torch._C._special, torch._C._linalg):
+    for namespace in (
+        torch._C._VariableFunctions,
+        torch._C._nn,
+        torch._C._special,
+        torch._C._linalg,
+    ):
         if function := getattr(namespace, name, None):
             yield functools.partial(function, *arguments, **keywords, out=result)
 

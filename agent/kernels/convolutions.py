@@ -240,7 +240,9 @@ class Winograd(Convolution):
                 with plan.temporaries():
                     if self.is_trained:
                         inputs = self._read_inputs(x, of_y, tiles, count).T
-                        operations.product(plan, self._of_points, inputs, of_outputs, self._has_sums)
+                        operations.product(
+                            plan, self._of_points, inputs, of_outputs, self._has_sums
+                        )
                         self._has_sums = True
                 if to_input:
                     of_inputs = spaced(plan.scratch, self._points, count, self._depth)

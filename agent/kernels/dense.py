@@ -67,11 +67,17 @@ class DenseLayer:
             if weight.gradient is not None:
                 # Whichever factor has the zeros goes on the left.
                 is_turned = self._is_sparse and not is_masked
-                c, a, b = (weight.gradient.T, x.T, of_sums) if is_turned else (weight.gradient, of_sums.T, x)
+                c, a, b = (
+                    (weight.gradient.T, x.T, of_sums)
+                    if is_turned
+                    else (weight.gradient, of_sums.T, x)
+                )
                 for first in range(0, len(c), _TRANSPOSED_TASK_ROWS):
                     rows = slice(first, first + _TRANSPOSED_TASK_ROWS)
                     with plan.task():
-                        operations.blocked_product(plan, c[rows], a[rows], b, False, is_masked or is_turned)
+                        operations.blocked_product(
+                            plan, c[rows], a[rows], b, False, is_masked or is_turned
+                        )
             if bias and bias[0].gradient is not None:
                 with plan.task():
                     operations.sum_rows(plan, bias[0].gradient, of_sums)

@@ -112,7 +112,9 @@ def _fingerprint(lanes: int) -> str:
     binding = _binding()
     processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
     versions = importlib.metadata.version("numba"), binding.llvm_version_info
-    digest = hashlib.sha256(repr((lanes, binding.get_process_triple(), processor, versions)).encode())
+    digest = hashlib.sha256(
+        repr((lanes, binding.get_process_triple(), processor, versions)).encode()
+    )
     for source in (_FOLDER / "sizes.py", *sorted(_FOLDER.glob("source/*.py"))):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:32]

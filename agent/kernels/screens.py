@@ -172,7 +172,9 @@ class Sparse(FirstLayer, Convolution):
         plan, one = self.plan, self.plan.floats(1)
         assert floats.is_contiguous
         if pixels is not None:
-            plan.emit("centre", floats, pixels, 1, 0, floats.size, plan.zeros(floats.size), one, one)
+            plan.emit(
+                "centre", floats, pixels, 1, 0, floats.size, plan.zeros(floats.size), one, one
+            )
         rounded, is_exact = plan.shared(*floats.shape, item_bytes=1), plan.shared(1)
         plan.emit("round_to_bytes", rounded, floats, floats.size, is_exact)
         return Background(floats, rounded, is_exact)
@@ -202,7 +204,9 @@ class Sparse(FirstLayer, Convolution):
         self.plan.emit("find_changes", *changes, *frames, places, *background, *scaling)
         return changes
 
-    def _convolve(self, changes: Changes, room: View, weights: View, is_backward: bool = False) -> None:
+    def _convolve(
+        self, changes: Changes, room: View, weights: View, is_backward: bool = False
+    ) -> None:
         plan, values = self.plan, changes.values
         assert room.shape == self._base.shape and room.is_contiguous and weights.is_contiguous
         by_pixel = weights[0, 0].merge(2).merge(0, 2)

@@ -30,7 +30,10 @@ class View:
         offset: int = 0,
     ) -> None:
         self.region, self.shape, self.item_bytes = region, tuple(shape), item_bytes
-        self.strides, self.offset = dense_strides(shape) if strides is None else tuple(strides), offset
+        self.strides, self.offset = (
+            dense_strides(shape) if strides is None else tuple(strides),
+            offset,
+        )
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -82,9 +82,13 @@ class ImageOnKernels(Composite):
         if frames.dtype == torch.uint8:
             if not frames[:1, :1].is_contiguous():  # as after a user's own flip
                 frames = frames.contiguous()
-            pixels = Pixels(self.mean, self.divisor, None if jitters is None else jitters.contiguous())
+            pixels = Pixels(
+                self.mean, self.divisor, None if jitters is None else jitters.contiguous()
+            )
             by_pixel = frames.view(*frames.shape[:4], pixel_bytes)
-            x = self.stack(by_pixel, lambda _: plain.convolved(plain.centred(frames, jitters)), pixels)
+            x = self.stack(
+                by_pixel, lambda _: plain.convolved(plain.centred(frames, jitters)), pixels
+            )
         else:
             maps = (plain.centred(frames, jitters) / self.divisor).permute(0, 2, 3, 1)
             x = self.stack(

@@ -109,6 +109,7 @@ class ResidualStage(nn.Module):
 
     def __init__(self, spec: specs.ResidualStage, layer: specs.Layer) -> None:
         super().__init__()
+        self.spec = spec
         self.conv1 = nn.Conv2d(layer.input_shape[0], spec.filters, 3, padding=1)
         self.conv2, self.conv3, self.conv4, self.conv5 = (
             nn.Conv2d(spec.filters, spec.filters, 3, padding=1) for _ in range(4)

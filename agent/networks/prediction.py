@@ -34,7 +34,9 @@ class Predictor:
         finally:
             self._in_use.release()
 
-    def _stage(self, arrays: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Recording[np.ndarray]]:
+    def _stage(
+        self, arrays: Sequence[np.ndarray]
+    ) -> tuple[list[np.ndarray], Recording[np.ndarray]]:
         if len(self._by_form) >= _MOST_SIZES:
             del self._by_form[next(iter(self._by_form))]
         inputs = [np.empty(each.shape, each.dtype) for each in arrays]

@@ -137,9 +137,9 @@ def test_bf16_is_chosen_only_where_the_processor_has_it(monkeypatch, supported, 
     assert any("emulates" in text for text in choose(precision="bf16")[1]) != supported
 
 
-def test_the_native_kernels_train_in_fp32_unless_the_run_began_in_bf16(monkeypatch):
+def test_the_kernels_train_in_fp32_unless_the_run_began_in_bf16(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
-    monkeypatch.setattr(compute.native, "instruction_sets", lambda: ["avx512", "avx512-bf16"])
+    monkeypatch.setattr(library, "instruction_sets", lambda: ["avx512"])
 
     def chosen(earlier, **settings):
         work = NATURE_MULTIPLICATIONS
@@ -150,7 +150,7 @@ def test_the_native_kernels_train_in_fp32_unless_the_run_began_in_bf16(monkeypat
 
     assert chosen({}) == ("fp32", "avx512")
     assert chosen({}, kernels="torch", threads=1) == ("bf16", "torch")
-    assert chosen({"precision": "bf16"}) == ("bf16", "avx512-bf16")
+    assert chosen({"precision": "bf16"}) == ("bf16", "torch")
 
 
 def test_auto_takes_a_gpu_where_there_is_one():
@@ -166,8 +166,8 @@ def test_a_resume_keeps_its_threads_and_precision_or_says_that_it_cannot(monkeyp
     assert "threads 32 is now 8" in choose(earlier={"threads": 32})[1][0]
 
 
-def test_torch_leaves_the_cores_to_the_native_kernels_where_they_do_the_work(monkeypatch):
-    monkeypatch.setattr(compute.native, "instruction_sets", lambda: ["generic"])
+def test_torch_leaves_the_cores_to_the_kernels_where_they_do_the_work(monkeypatch):
+    monkeypatch.setattr(library, "instruction_sets", lambda: ["generic"])
 
     def torch_threads(covered, **settings):
         settings = ComputeSettings(device="cpu", threads=4, precision="fp32", **settings)

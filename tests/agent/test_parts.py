@@ -8,13 +8,13 @@ import torch
 from torch import nn
 
 import glueq
-from glueq.agent.backends.native.encoder import NativeEncoder
+from glueq.agent.kernels.stack import Stack
 from glueq.agent.replay.frame_buffer import FrameBuffer, Records
 from glueq.agent.replay.storage import Field
 from glueq.cli import main
 from glueq.common.errors import BadInputError
 
-from support import CATCH, ROOT, needs_compiler, outcome, read_csv, train_in_process
+from support import CATCH, ROOT, outcome, read_csv, train_in_process
 
 IMPALA = f"{ROOT}/examples/impala.py:Impala"
 SPR = {
@@ -120,22 +120,23 @@ def test_a_network_files_optimizer_is_never_loaded():
     assert 'update_rule = "adam"' in (later.path / "config.toml").read_text()
 
 
-@needs_compiler
-def test_the_native_kernels_stay_in_use_while_images_stay_bytes(monkeypatch):
-    passes, trained = NativeEncoder.passes, []
+def test_the_kernels_stay_in_use_for_images_of_bytes_and_of_floats(monkeypatch):
+    call, trained = Stack.__call__, []
 
-    def spy(self, frames, mean, divisor, jitters, for_backward):
-        trained.append(for_backward)
-        return passes(self, frames, mean, divisor, jitters, for_backward)
+    def spy(self, x, *arguments):
+        output = call(self, x, *arguments)
+        if x.ndim > 2 and output.requires_grad:
+            trained.append(x.dtype)
+        return output
 
-    monkeypatch.setattr(NativeEncoder, "passes", spy)
+    monkeypatch.setattr(Stack, "__call__", spy)
     train_in_process(**IMAGES | SPR | MUNCHAUSEN | {"epochs": 1})
-    assert sum(trained) == 6  # once for each update, although both losses use the features
+    assert trained == [torch.uint8] * 6  # once an update, although both losses use the features
 
     as_bytes = weights_of(train_in_process(**IMAGES, augmentation=lambda x: x))
     trained.clear()
     as_floats = weights_of(train_in_process(**IMAGES, augmentation=lambda x: x.float()))
-    assert not any(trained)
+    assert set(trained) == {torch.float32}
     np.testing.assert_allclose(as_floats["output.weight"], as_bytes["output.weight"], atol=1e-5)
 
 

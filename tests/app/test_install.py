@@ -17,7 +17,6 @@ from support import ROOT, TINY_ATARI, flags
 pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 
 ROLES = ("agent", "environment", "experiment")
-UNOPTIMISED = {"CXXFLAGS": "-O0"}  # it halves the time to build
 NO_COMPILER = {"CC": "false", "CXX": "false"}
 
 
@@ -46,7 +45,7 @@ def dist(source, tmp_path_factory):
     """A folder with an sdist, and the wheel that was built from it."""
     folder = tmp_path_factory.mktemp("dist")
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, source]
-    run(*build, env=os.environ | UNOPTIMISED)
+    run(*build, env=os.environ | NO_COMPILER)
     return folder
 
 
@@ -60,14 +59,11 @@ def package_files(source):
 
 
 def installed_files(source):
-    return sorted(
-        place for place in package_files(source).values() if not place.endswith((".cpp", ".h"))
-    )
+    return sorted(package_files(source).values())
 
 
 def without_built_files(names):
-    built = (".so", ".pyd", ".pyc")
-    return sorted(name for name in names if "-info/" not in name and not name.endswith(built))
+    return sorted(name for name in names if "-info/" not in name and not name.endswith(".pyc"))
 
 
 def clone_as_on_windows(source):
@@ -87,7 +83,7 @@ def new_environment():
 
 @pytest.mark.long
 def test_the_wheel_holds_each_file_once(source, dist):
-    (wheel,) = dist.glob("*.whl")
+    (wheel,) = dist.glob("*-py3-none-any.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert without_built_files(archive.namelist()) == installed_files(source)
 
@@ -101,13 +97,10 @@ def test_the_sdist_holds_each_file_once(source, dist):
     assert without_built_files(in_folders) == sorted(package_files(source))
 
 
-# Compiling is slow, so only two of these do it. The wheel's build compiles the sdist's C++, and an
-# editable install puts the result in a place of its own.
 @pytest.mark.long
 @pytest.mark.parametrize("origin", ["wheel", "sdist", "git", "windows", "windows, editable"])
 def test_glueq_trains_beside_a_users_own_agent_py(source, origin, request):
     scripts, packages = new_environment()
-    may_compile = origin in ("wheel", "windows, editable")
     arguments = {
         "wheel": lambda: request.getfixturevalue("dist").glob("*.whl"),
         "sdist": lambda: request.getfixturevalue("dist").glob("*.tar.gz"),
@@ -118,7 +111,7 @@ def test_glueq_trains_beside_a_users_own_agent_py(source, origin, request):
     # One build in an environment of its own shows that pyproject.toml names all that it needs.
     isolation = [] if origin == "git" else ["--no-build-isolation"]
     pip = [scripts / "python", "-m", "pip", "install", "-c", ROOT / "constraints.txt"]
-    variables = os.environ | (UNOPTIMISED if may_compile else NO_COMPILER)
+    variables = os.environ | NO_COMPILER
     run(*pip, *isolation, "--ignore-installed", "--no-deps", *arguments, env=variables)
     home = Path("clone").absolute() if "editable" in origin else packages
     if home == packages:
@@ -130,11 +123,12 @@ def test_glueq_trains_beside_a_users_own_agent_py(source, origin, request):
     for name in (*ROLES, "random"):
         Path(f"{name}.py").write_text("raise SystemExit('a file of the user was imported')")
     settings = TINY_ATARI | {"epochs": 1, "steps_per_epoch": 120, "test_length": 0}
-    said = run(scripts / "glueq", "train", *flags(**settings, device="cpu"))
+    if origin == "wheel":  # the kernels are compiled afresh, with no program to be found
+        variables |= {"XDG_CACHE_HOME": str(Path("cache").absolute()), "PATH": str(scripts)}
+    said = run(scripts / "glueq", "train", *flags(**settings, device="cpu"), env=variables)
     assert "Finished after 120 steps" in said
-    is_built = bool(shutil.which(os.environ.get("CXX", "c++"))) and may_compile
-    assert ("torch kernels" in said) != is_built
-    assert said.count("install a C++ compiler") == (not is_built)
+    assert "torch kernels" not in said
+    assert said.count("compiling the CPU kernels") == (origin == "wheel")
     program = "import glueq.agent; print(glueq.agent.__file__)"
     assert Path(run(scripts / "python", "-P", "-c", program).strip()).is_relative_to(home)
 

@@ -14,9 +14,9 @@ from glueq.agent.backends.distributed.collectives import BrokenLinkError, Link
 from glueq.agent.backends.distributed.messages import NextUpdate, RankSetup
 from glueq.agent.backends.distributed.rendezvous import POLL_SECONDS, Place, Rendezvous
 from glueq.agent.backends.distributed.replica import Replica
-from glueq.agent.backends.native.kernels import TORCH, choose_kernels
 from glueq.agent.compute import Compute, choose_device
 from glueq.agent.config import ComputeSettings
+from glueq.agent.kernels.library import TORCH, choose_kernels
 from glueq.agent.learner import BaseLearner
 from glueq.agent.trainer import Trainer
 from glueq.agent.trees import tree_map

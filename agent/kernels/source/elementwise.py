@@ -153,7 +153,13 @@ def normalise(x: Floats, pitch: Int, rows: Int, count: Int, scales: Floats) -> N
 
 @kernel
 def normalise_gradient(
-    gradient: Floats, gradient_pitch: Int, x: Floats, pitch: Int, rows: Int, count: Int, scales: Floats
+    gradient: Floats,
+    gradient_pitch: Int,
+    x: Floats,
+    pitch: Int,
+    rows: Int,
+    count: Int,
+    scales: Floats,
 ) -> None:
     """In place, from the gradient of what `normalise` left in x to that of what it found."""
     for row in range(rows):
@@ -164,7 +170,9 @@ def normalise_gradient(
         mean, along, scale = total(sums) / count, total(products) / count, scales[row]
         for i in range(0, count, _SEVERAL):
             slopes = load(gradient + i, _SEVERAL, count - i) - mean
-            store(gradient + i, (slopes - along * load(x + i, _SEVERAL, count - i)) * scale, count - i)
+            store(
+                gradient + i, (slopes - along * load(x + i, _SEVERAL, count - i)) * scale, count - i
+            )
         gradient, x = gradient + gradient_pitch, x + pitch
 
 
@@ -188,7 +196,13 @@ def pool(
 
 @kernel
 def pool_gradient(
-    gradient: Floats, winners: Floats, to: Floats, windows: Table, count: Int, size: Int, channels: Int
+    gradient: Floats,
+    winners: Floats,
+    to: Floats,
+    windows: Table,
+    count: Int,
+    size: Int,
+    channels: Int,
 ) -> None:
     """Add each window's gradient to that of its greatest value."""
     for pixel in range(count):

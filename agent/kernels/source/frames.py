@@ -139,7 +139,9 @@ def find_changes(
                         at = corner + column * BLOCK_SIDE + y * width
                         pixels = to_floats(load(frame + at, BLOCK_SIDE, BLOCK_SIDE))
                         centred = pixels - load(background + at, BLOCK_SIDE, BLOCK_SIDE)
-                        store(values + count * _BLOCK + y * BLOCK_SIDE, centred * factor, BLOCK_SIDE)
+                        store(
+                            values + count * _BLOCK + y * BLOCK_SIDE, centred * factor, BLOCK_SIDE
+                        )
                     places[count] = block_places[row * block_columns + first + column]
                     count, changed = count + 1, changed & changed - 1
         counts[age] = count - age * blocks

@@ -75,7 +75,9 @@ class Case:
     def __init__(self, seed, on_maps, hidden, kind, batch, history=4, shape=(84, 84), mean="none"):
         random = np.random.default_rng(seed)
         divisor, is_normalised = 1.0 if kind == "floats" else 255.0, mean != "none"
-        branch = Branch("", "picture" if on_maps else "vector", shape, (), divisor, is_normalised, on_maps)
+        branch = Branch(
+            "", "picture" if on_maps else "vector", shape, (), divisor, is_normalised, on_maps
+        )
         self.architecture = Architecture((branch,), history, hidden, int(random.integers(1, 80)))
         self.frames, self.jitters = draw_frames(random, kind, batch, history, shape), None
         self.weights = {
@@ -85,20 +87,27 @@ class Case:
         if is_normalised:
             usual = self.frames[::2].flatten(0, 1).median(dim=0).values.numpy()
             noise = (mean == "fractions") * random.normal(size=shape)
-            self.weights |= {"branch1_input.mean": usual + noise, "branch1_input.deviation": np.array(20.0)}
+            self.weights |= {
+                "branch1_input.mean": usual + noise,
+                "branch1_input.deviation": np.array(20.0),
+            }
         self.weights = {name: np.asarray(each, np.float32) for name, each in self.weights.items()}
         size = batch, self.architecture.actions
         self.upstream, self.frozen = torch.tensor(random.normal(size=size), dtype=torch.float32), ()
 
     def network(self, kernels=OWN_SET, threads=1):
-        network = Network(self.architecture, self.weights, Compute(CPU, "fp32", threads, True, kernels))
+        network = Network(
+            self.architecture, self.weights, Compute(CPU, "fp32", threads, True, kernels)
+        )
         for index in self.frozen:
             list(network.parameters())[index].requires_grad_(False)
         return network
 
     def results(self, network):
         """The outputs, and the gradients of all that is trained, and of any frames of floats."""
-        frames = self.frames.detach().requires_grad_(self.frames.is_floating_point() and not self.frozen)
+        frames = self.frames.detach().requires_grad_(
+            self.frames.is_floating_point() and not self.frozen
+        )
         output = network.outputs([frames], jitters=self.jitters).flatten(1)
         trained = [each for each in (frames, *network.parameters()) if each.requires_grad]
         return [output.detach(), *torch.autograd.grad(output, trained, self.upstream)]
@@ -120,18 +129,25 @@ class Case:
             network = self.network(name, threads=2)
             found = self.results(network)
             for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-                assert (ours - theirs).norm() <= BOUNDS[index > 0] * theirs.norm() + 1e-12, (name, index)
+                assert (ours - theirs).norm() <= BOUNDS[index > 0] * theirs.norm() + 1e-12, (
+                    name,
+                    index,
+                )
             with torch.no_grad():
-                assert torch.equal(network.outputs([self.frames], None, self.jitters)[..., 0], found[0])
+                assert torch.equal(
+                    network.outputs([self.frames], None, self.jitters)[..., 0], found[0]
+                )
 
 
 def named(network, kind="typical", batch=7, **more):
     more = {"mean": "fractions" if network == "fast" else "none"} | more
-    return Case(1, LAYOUTS[network].convolutions, LAYOUTS[network].hidden, kind, batch, **more)
+    return Case(3, LAYOUTS[network].convolutions, LAYOUTS[network].hidden, kind, batch, **more)
 
 
 @pytest.mark.parametrize("kind", ["blank", "typical", "noise"])
-@pytest.mark.parametrize(("network", "batch"), [("fast", 1), ("fast", 37), ("nature", 7), ("nips", 7)])
+@pytest.mark.parametrize(
+    ("network", "batch"), [("fast", 1), ("fast", 37), ("nature", 7), ("nips", 7)]
+)
 def test_the_named_networks_equal_torchs(network, batch, kind):
     named(network, kind, batch).check()
 
@@ -155,7 +171,12 @@ def picker(seed):
 
 def dense_layers(pick, *counts):
     return tuple(
-        Dense(pick(7, 17, 50, 64, 150), pick("relu", "relu", "tanh", "linear", "elu"), pick(True, False), pick(True, True, False))
+        Dense(
+            pick(7, 17, 50, 64, 150),
+            pick("relu", "relu", "tanh", "linear", "elu"),
+            pick(True, False),
+            pick(True, True, False),
+        )
         for _ in range(pick(*counts))
     )
 
@@ -164,7 +185,9 @@ def dense_layers(pick, *counts):
 def test_any_convolutions_equal_torchs(seed):
     random, pick = picker(seed)
     sizes = [pick((8, 4), (8, 4), (8, 4), (12, 4), (4, 4), (4, 2), (3, 1), (5, 3))]
-    sizes += [pick((4, 2), (3, 1), (2, 1), (6, 2), (6, 3), (1, 1), (3, 2)) for _ in range(pick(0, 1, 2))]
+    sizes += [
+        pick((4, 2), (3, 1), (2, 1), (6, 2), (6, 3), (1, 1), (3, 2)) for _ in range(pick(0, 1, 2))
+    ]
     shape = random.integers(2, 6, size=2)
     for kernel, stride in reversed(sizes):  # with rows and columns that no output reads
         shape = (shape - 1) * stride + kernel + random.integers(stride, size=2)
@@ -172,7 +195,9 @@ def test_any_convolutions_equal_torchs(seed):
     on_maps = tuple(Convolution(pick(5, 8, 16, 16, 32, 35), *x, pick(True, False)) for x in sizes)
     kind, batch = pick("blank", "typical", "noise", "mixed", "floats"), pick(1, 7, 7, 32, 37)
     mean = pick("none", "fractions", "background")
-    Case(seed, on_maps, dense_layers(pick, 0, 1), kind, batch, pick(1, 2, 4, 5), shape, mean).check()
+    Case(
+        seed, on_maps, dense_layers(pick, 0, 1), kind, batch, pick(1, 2, 4, 5), shape, mean
+    ).check()
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -182,7 +207,9 @@ def test_residual_stages_and_convolutions_in_any_order_equal_torchs(seed):
     plain = Convolution(pick(5, 16), pick(2, 3), 1, pick(True, False))
     stages[(at := random.integers(len(stages) + 1)) : at] = [plain] * pick(0, 1)
     shape = (*random.integers(13, 24, size=2).tolist(), *pick((), (3,), (4,)))
-    Case(seed, tuple(stages), (), pick("noise", "floats"), pick(1, 6, 35), pick(1, 4), shape).check()
+    Case(
+        seed, tuple(stages), (), pick("noise", "floats"), pick(1, 6, 35), pick(1, 4), shape
+    ).check()
 
 
 @pytest.mark.parametrize("seed", range(30))

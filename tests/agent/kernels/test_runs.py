@@ -1,4 +1,4 @@
-"""Whole runs on the C++ kernels."""
+"""Whole runs on the CPU kernels."""
 
 import json
 import pickle
@@ -6,12 +6,10 @@ import pickle
 import numpy as np
 import pytest
 
-from glueq.agent.backends.native import kernels as native
+from glueq.agent.kernels import library
 from glueq.common.errors import BadInputError, DivergedError
 
-from support import CATCH, TINY_ATARI, needs_compiler, outcome, train_in_process
-
-pytestmark = needs_compiler
+from support import CATCH, TINY_ATARI, outcome, train_in_process
 
 ON_CPU = {"device": "cpu", "epochs": 1, "test_length": 0}
 PONG = TINY_ATARI | ON_CPU | {"steps_per_epoch": 160, "batch_size": 9}
@@ -21,19 +19,17 @@ def kernels_of(run):
     return json.loads((run.path / "run.json").read_text())["agent"]["kernels"]
 
 
-def test_the_extension_is_built_and_has_the_sets_that_torch_finds():
+def test_the_instruction_sets_are_those_that_torch_finds():
     from torch.backends.cpu import get_cpu_capability
 
     expected = {"AVX2": "avx2", "AVX512": "avx512"}.get(get_cpu_capability(), "generic")
-    assert expected in native.instruction_sets()
+    assert expected in library.instruction_sets()
 
 
 def test_threads_change_no_bit_and_the_kernels_are_named(capsys):
     one, three = (train_in_process(**PONG | {"threads": n, "quiet": False}) for n in (1, 3))
     assert outcome(one) == outcome(three)
-    assert (
-        kernels_of(one) == [each for each in native.instruction_sets() if each != native.BF16][-1]
-    )
+    assert kernels_of(one) == library.instruction_sets()[-1]
     assert f", {kernels_of(one)} kernels, 3 threads" in capsys.readouterr().out
 
 
@@ -58,7 +54,7 @@ def test_every_instruction_set_learns_what_torch_does(settings):
 
     expected = weights(kernels="torch")
     learnt = np.linalg.norm(expected - weights(kernels="torch", learning_rate=0))
-    for name in set(native.instruction_sets()) - {native.BF16}:
+    for name in library.instruction_sets():
         assert np.linalg.norm(weights(kernels=name) - expected) < 0.01 * learnt
 
 
@@ -75,21 +71,16 @@ def test_a_run_that_diverges_stops(network_type):
         (["generic", "avx2"], "auto", "fp32", "avx2"),
         (["generic", "avx2"], "generic", "fp32", "generic"),
         (["generic", "avx2"], "auto", "bf16", "torch"),
-        (["generic", "avx2", "avx512", "avx512-bf16"], "auto", "fp32", "avx512"),
-        (["generic", "avx2", "avx512", "avx512-bf16"], "auto", "bf16", "avx512-bf16"),
-        (["generic", "avx2", "avx512", "avx512-bf16"], "torch", "bf16", "torch"),
-        ([], "auto", "fp32", "torch"),
+        (["generic", "avx2", "avx512"], "auto", "fp32", "avx512"),
+        (["generic", "avx2", "avx512"], "torch", "fp32", "torch"),
     ],
 )
 def test_the_choice_of_kernels(monkeypatch, available, wanted, precision, chosen):
-    monkeypatch.setattr(native, "instruction_sets", lambda: available)
-    assert native.choose_kernels(wanted, precision) == chosen
+    monkeypatch.setattr(library, "instruction_sets", lambda: available)
+    assert library.choose_kernels(wanted, precision) == chosen
 
 
-@pytest.mark.parametrize(
-    ("available", "cause"), [(["generic"], "this processor lacks it"), ([], "were not built")]
-)
-def test_kernels_that_cannot_run_are_refused(monkeypatch, available, cause):
-    monkeypatch.setattr(native, "instruction_sets", lambda: available)
-    with pytest.raises(BadInputError, match=f"--kernels avx2, but .*{cause}"):
+def test_kernels_that_cannot_run_are_refused(monkeypatch):
+    monkeypatch.setattr(library, "instruction_sets", lambda: ["generic"])
+    with pytest.raises(BadInputError, match="--kernels avx2, but this processor lacks it"):
         train_in_process(**CATCH | ON_CPU, kernels="avx2")
