@@ -47,7 +47,7 @@ class Learner(Protocol):
 
     @property
     def can_be_captured(self) -> bool:
-        """Whether `update` may be replayed, as a CUDA graph or a recording, if the user's parts allow it."""
+        """Whether `update` may be replayed as a graph or a recording, apart from users' parts."""
 
     def users_objects(self) -> list[tuple[Part, Any]]:
         """Return each of the user's parts that `update` runs, with what was built from it."""

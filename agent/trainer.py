@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from glueq.agent.backends.eager import EagerBackend
+from glueq.agent.backends.direct import DirectBackend
 from glueq.agent.backends.frame_mirror import FrameMirror
-from glueq.agent.backends.queued import QueuedBackend, can_be_recorded
+from glueq.agent.backends.queued import QueuedBackend
 from glueq.agent.batch import Batch
 from glueq.agent.learner import Learner
 
@@ -20,8 +20,8 @@ class Trainer:
         report: Callable[[np.ndarray], None] = lambda priorities: None,
         mirror: FrameMirror | None = None,
     ) -> None:
-        is_staged = learner.compute.queues_updates or can_be_recorded(learner)
-        self._backend = QueuedBackend(learner, mirror) if is_staged else EagerBackend(learner)
+        is_queued = learner.compute.queues_updates
+        self._backend = QueuedBackend(learner, mirror) if is_queued else DirectBackend(learner)
         self._report, self._is_busy = report, False
 
     def train(self, updates: int, draw: Callable[[int], Sequence[Batch[np.ndarray]]]) -> None:

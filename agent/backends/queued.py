@@ -1,4 +1,4 @@
-"""Updates that read fixed tensors, so that they can be replayed. Only acting waits for a GPU."""
+"""Keeping a GPU busy: inputs reach fixed tensors in one copy, and only acting waits for it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from glueq.agent.backends.cuda_graph import CudaGraph
+from glueq.agent.backends.forms import ByForm, form_of
 from glueq.agent.backends.frame_mirror import FrameMirror
 from glueq.agent.backends.part_watch import PartWatch
-from glueq.agent.backends.recording import Recording
 from glueq.agent.batch import Batch
 from glueq.agent.learner import Learner
 from glueq.agent.networks.network import Network
@@ -19,8 +19,6 @@ from glueq.agent.trees import tree_leaves, tree_map
 
 _ALIGNMENT_BYTES = 256
 _UPDATE_BRANCHES = 8  # on an H100, 6 are slower and 12 no faster
-_MOST_QUEUED = 32
-_MOST_FORMS = 8  # a few sizes of batch, with and without the diagnostics
 
 
 class Staging:
@@ -33,8 +31,7 @@ class Staging:
             size_bytes += -(-array.nbytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
         host = torch.zeros(rows, size_bytes, dtype=torch.uint8, pin_memory=device.type == "cuda")
         self._host_rows = host.unbind()
-        self._is_direct = rows == 1 and device.type == "cpu"
-        self._on_device = host[0] if self._is_direct else torch.zeros_like(host[0], device=device)
+        self._on_device = torch.zeros(size_bytes, dtype=torch.uint8, device=device)
         self.arrays: dict[str, np.ndarray] = {}
         """Write these, which have the rows on their first axis, and then `upload`."""
         self.tensors: dict[str, Tensor] = {}
@@ -46,13 +43,7 @@ class Staging:
 
     def upload(self, row: int) -> None:
         """It does not wait, so this row must not be written again before a result is read."""
-        if not self._is_direct:
-            self._on_device.copy_(self._host_rows[row], non_blocking=True)
-
-
-def can_be_recorded(learner: Learner) -> bool:
-    """Whether its updates are replayed on a CPU. A user's parts are always called there."""
-    return learner.compute.has_kernels and learner.can_be_captured and not learner.users_objects()
+        self._on_device.copy_(self._host_rows[row], non_blocking=True)
 
 
 class StagedUpdate:
@@ -88,8 +79,6 @@ class StagedUpdate:
             )
         elif compute.cuda_graphs and learner.can_be_captured:
             self._run = CudaGraph(self._update, "the update", compute.device, _UPDATE_BRANCHES)
-        elif can_be_recorded(learner):
-            self._run = Recording(self._update)
 
     def __call__(self, leaves: Sequence[Any], row: int) -> Tensor:
         """Return the loss, the metrics and the priorities, end to end."""
@@ -115,42 +104,37 @@ class QueuedBackend:
     Each `submit` must be followed by a `collect` before the next.
     """
 
+    most_updates = 32
+
     def __init__(self, learner: Learner, mirror: FrameMirror | None) -> None:
         self._learner, self._mirror = learner, mirror
-        self.most_updates = _MOST_QUEUED if learner.compute.queues_updates else 1
         objects = learner.users_objects() if learner.can_be_captured else []
         self._watch = PartWatch(objects) if objects and learner.compute.cuda_graphs else None
-        self._by_form: dict[object, StagedUpdate] = {}  # the one that was used last comes last
+        self._by_form = ByForm(
+            lambda given: StagedUpdate(learner, mirror, self._watch, given, self.most_updates)
+        )
         self._results: list[tuple[Tensor, list[str]]] = []
-        self._retired: list[StagedUpdate] = []  # which the device may still be running
+        self._running: list[StagedUpdate] = []  # whose memory the device may still be using
 
     def submit(self, batches: Sequence[Batch[np.ndarray]]) -> None:
         for row, drawn in enumerate(batches):
             batch, inputs, seed = self._learner.prepare(drawn)
             leaves = tree_leaves((batch, inputs))
-            shapes = tuple([getattr(each, "shape", ()) for each in leaves])
-            form = shapes, tuple([each is None for each in batch + inputs])
-            if (update := self._by_form.pop(form, None)) is None:
-                update = StagedUpdate(
-                    self._learner, self._mirror, self._watch, (batch, inputs), self.most_updates
-                )
-            self._by_form[form] = update
-            if len(self._by_form) > _MOST_FORMS:
-                self._retired.append(self._by_form.pop(next(iter(self._by_form))))
+            update = self._by_form.get(form_of(batch, inputs, leaves), (batch, inputs))
+            self._running.append(update)
             with self._learner.seeded(seed):
                 self._results.append((update(leaves, row), update.metric_names))
 
     def collect(self) -> np.ndarray:
         """Wait for the queued updates. Returns their priorities, end to end."""
         results, names = zip(*self._results, strict=True)
-        numbers = (torch.cat(results) if len(results) > 1 else results[0]).cpu().numpy()
-        self._results, self._retired, priorities, start = [], [], [], 0
-        for result, own_names in zip(results, names, strict=True):
-            middle, stop = start + 1 + len(own_names), start + result.shape[0]
-            loss, *metrics = numbers[start:middle].tolist()
-            priorities.append(numbers[middle:stop])
+        ends = np.cumsum([len(each) for each in results])
+        rows, priorities = np.split(torch.cat(results).cpu().numpy(), ends[:-1]), []
+        self._results, self._running = [], []
+        for row, own_names in zip(rows, names, strict=True):
+            loss, *metrics = row[: 1 + len(own_names)].tolist()
+            priorities.append(row[1 + len(own_names) :])
             self._learner.record(loss, dict(zip(own_names, metrics, strict=True)), priorities[-1])
-            start = stop
         return np.concatenate(priorities)
 
 

@@ -1,4 +1,4 @@
-"""Convolutions of feature maps [samples, rows, columns, channels], direct or by Winograd's method."""
+"""Convolutions of feature maps [samples, rows, columns, channels], direct or by Winograd."""
 
 import abc
 from collections.abc import Callable
@@ -43,7 +43,7 @@ class Convolution(abc.ABC):
 
     @abc.abstractmethod
     def arranged(self, weight: View) -> View:
-        """Return a view of [filters, channels, rows, columns] with its axes in the method's order."""
+        """Return [filters, channels, rows, columns] with its axes in the method's order."""
 
     @abc.abstractmethod
     def forward(self, x: View, allocate: Allocate) -> tuple[View, Backward]: ...

@@ -1,4 +1,4 @@
-"""The first convolution, which reads frames of bytes [samples, history, rows, columns, channels]."""
+"""The first convolution, which reads bytes [samples, history, rows, columns, channels]."""
 
 import itertools
 from typing import NamedTuple

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from glueq.agent.backends.forms import ByForm
 from glueq.agent.backends.recording import Recording
 
 _MOST_ROWS = 64
@@ -19,15 +20,14 @@ class Predictor:
 
     def __init__(self, forward: Callable[[Sequence[Tensor]], Tensor]) -> None:
         self._forward, self._in_use = forward, threading.Lock()
-        self._by_form: dict[object, tuple[list[np.ndarray], Recording[np.ndarray]]] = {}
+        self._by_form = ByForm(self._stage, _MOST_SIZES)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         if not 0 < len(arrays[0]) <= _MOST_ROWS or not self._in_use.acquire(blocking=False):
             return self._predict(arrays)
         try:
             form = tuple([(each.shape, each.dtype) for each in arrays])
-            known = self._by_form.pop(form, None) or self._stage(arrays)
-            inputs, recording = self._by_form[form] = known  # the latest comes last
+            inputs, recording = self._by_form.get(form, arrays)
             for staged, array in zip(inputs, arrays, strict=True):
                 staged[...] = array
             return recording().copy()
@@ -37,8 +37,6 @@ class Predictor:
     def _stage(
         self, arrays: Sequence[np.ndarray]
     ) -> tuple[list[np.ndarray], Recording[np.ndarray]]:
-        if len(self._by_form) >= _MOST_SIZES:
-            del self._by_form[next(iter(self._by_form))]
         inputs = [np.empty(each.shape, each.dtype) for each in arrays]
         return inputs, Recording(functools.partial(self._predict, inputs))
 

@@ -1,11 +1,12 @@
 """The updates of an agent in a user's loop, which says when they happen and reads their results."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from glueq.agent.backends import eager
+from glueq.agent.backends.direct import DirectBackend
 from glueq.agent.batch import Batch
 from glueq.agent.learner import UpdateResult
 from glueq.agent.network_agent import NetworkAgent
@@ -36,6 +37,11 @@ class LoopTrainer:
         self.latest: Update | None = None
         self._loss_sum, self._unreported = 0.0, 0
 
+    @functools.cached_property
+    def _backend(self) -> DirectBackend:
+        """It is made late, since the tabular agent has no learner."""
+        return DirectBackend(self._agent.learner)
+
     def train(self, updates: int, draw: DrawBatches) -> None:
         self.due, self._draw = self.due + updates, draw
         if self._replay is None:
@@ -55,7 +61,7 @@ class LoopTrainer:
     def update(self, batch: Batch[np.ndarray]) -> UpdateResult:
         """It takes the place of one that is due, if there is one."""
         self.due = max(self.due - 1, 0)
-        result = eager.train(self._agent.learner, batch)
+        result = self._backend.train(batch)
         self.latest = Update(batch, self._agent.progress.reward_scale, result)
         self._loss_sum += result.loss.item()
         self._unreported += 1

@@ -10,6 +10,7 @@ import torch
 import glueq.common.frames  # noqa: F401 (sets OpenCV's threads)
 from glueq.agent import compute, resources
 from glueq.agent.config import ComputeSettings
+from glueq.agent.kernels import library
 from glueq.common.notices import collected_notices
 
 NATURE_MULTIPLICATIONS = 9_000_000

@@ -52,7 +52,7 @@ def draw_frames(random, kind, batch, history, shape):
 
 
 class Kinks(torch.overrides.TorchFunctionMode):
-    """Finds the samples that have a ReLU's input, or a pool's runner-up, within rounding of a tie."""
+    """Finds the samples with a ReLU's input, or a pool's runner-up, within rounding of a tie."""
 
     def __init__(self, batch):
         super().__init__()
