@@ -65,8 +65,9 @@ class DenseLayer:
                     factors = of_sums[rows], weight.values[:, inputs]
                     operations.blocked_product(plan, of_x[rows, inputs], *factors, False, is_masked)
             if weight.gradient is not None:
-                # Whichever factor has the zeros goes on the left.
-                is_turned = self._is_sparse and not is_masked
+                # Whichever factor has the zeros goes on the left, or else the layout decides.
+                by_inputs = not weight.gradient.is_contiguous
+                is_turned = by_inputs if self._is_sparse == is_masked else self._is_sparse
                 c, a, b = (
                     (weight.gradient.T, x.T, of_sums)
                     if is_turned
@@ -76,7 +77,12 @@ class DenseLayer:
                     rows = slice(first, first + _TRANSPOSED_TASK_ROWS)
                     with plan.task():
                         operations.blocked_product(
-                            plan, c[rows], a[rows], b, False, is_masked or is_turned
+                            plan,
+                            c[rows],
+                            a[rows],
+                            b,
+                            False,
+                            self._is_sparse if is_turned else is_masked,
                         )
             if bias and bias[0].gradient is not None:
                 with plan.task():

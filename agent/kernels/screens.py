@@ -24,14 +24,17 @@ class Frames(NamedTuple):
     def gain(self, plan: Plan, sample: int) -> View:
         return plan.floats(1) if self.jitters is None else self.jitters[sample, 2:]
 
-    def shifted(self, plan: Plan, frames: View, sample: int) -> View:
-        """Return [frames, rows, columns, channels] as that sample's jitter moves them."""
+    def shifted(self, plan: Plan, frames: View, sample: int, unless: View | None = None) -> View:
+        """Return [frames, rows, columns, channels] as that sample's jitter moves them.
+
+        If the flag `unless` is set when the program runs, the result is left unwritten.
+        """
         if self.jitters is None:
             return frames
         assert frames[0].is_contiguous and self.jitters[sample].is_contiguous
         moved, size = plan.scratch(*frames.shape, item_bytes=frames.item_bytes), frames.item_bytes
         shape = len(frames), frames.strides[0] * size, *frames.shape[1:3], frames.shape[3] * size
-        plan.emit("shift", moved, frames, *shape, self.jitters[sample])
+        plan.emit("shift", moved, frames, *shape, self.jitters[sample], unless or plan.zeros(1))
         return moved
 
 
@@ -117,9 +120,10 @@ class Sparse(FirstLayer, Convolution):
         for index, sample in enumerate(samples):
             with plan.temporaries():
                 floats, rounded, is_exact = self._background
-                moved = (frames.shifted(plan, x.repeated(1), sample)[0] for x in (floats, rounded))
+                floats = frames.shifted(plan, floats.repeated(1), sample, unless=is_exact)[0]
+                rounded = frames.shifted(plan, rounded.repeated(1), sample)[0]
                 stack = frames.shifted(plan, frames.pixels[sample], sample)
-                background = Background(next(moved), next(moved), is_exact)
+                background = Background(floats, rounded, is_exact)
                 changes.append(self._find(stack, background, frames.gain(plan, sample), allocate))
                 room = self._room(plan.scratch)
                 operations.clear(plan, room)

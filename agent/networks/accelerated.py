@@ -14,6 +14,8 @@ from glueq.agent.networks.branches import ImageBranch
 from glueq.agent.networks.layers import Composite, Convolution, Dense, Noise, ResidualStage
 from glueq.storage.architecture import Architecture, Branch
 
+_MOST_SMALL_WEIGHTS = 2**16
+
 
 def accelerated(layers: Sequence[nn.Module], compute: Compute) -> list[nn.Module]:
     """Return dense layers, with one module on the kernels for each run that they cover."""
@@ -50,6 +52,9 @@ class DenseOnKernels(Composite):
 
     def __init__(self, layers: Sequence[Any], compute: Compute) -> None:
         super().__init__()
+        for weight in (layer.weight for layer in layers):
+            if weight.numel() > _MOST_SMALL_WEIGHTS:  # a forward pass then need not transpose it
+                weight.data = weight.data.T.contiguous().T
         self.layers, self.stack = nn.ModuleList(layers), _stack_of(layers, compute)
         self.input_shape = layers[0].weight.shape[1:]
 

@@ -21,7 +21,7 @@ from glueq.agent.kernels.source.language import (
 from glueq.agent.kernels.source.products import product
 
 _BLOCK = BLOCK_SIDE**2
-_RUN = 32  # bytes that are copied at once
+_RUN = 4 * LANES  # bytes that are copied at once
 
 
 @helper
@@ -45,24 +45,26 @@ def shift(
     columns: Int,
     pixel_bytes: Int,
     jitter: Floats,
+    is_needless: Table,
 ) -> None:
     """Copy frames, reading pixel (y, x) at (y + down, x + right) or at the nearest edge."""
-    down = min(max(int(jitter[0]), -rows), rows)
+    down = min(max(int(jitter[0]), 1 - rows), rows - 1)
     right = min(max(int(jitter[1]), 1 - columns), columns - 1)
-    width, lost = columns * pixel_bytes, abs(right) * pixel_bytes
-    for frame in range(count):
-        for y in range(rows):
-            row = frames + frame * step + min(max(y + down, 0), rows - 1) * width
-            if right > 0:
-                _copy(to, row + lost, width - lost)
-                edge, gap = row + (width - pixel_bytes), to + (width - lost)
-            else:
-                _copy(to + lost, row, width - lost)
-                edge, gap = row, to
-            for pixel in range(abs(right)):
-                for i in range(pixel_bytes):
-                    gap[pixel * pixel_bytes + i] = edge[i]
-            to = to + width
+    width, lost, kept_rows = columns * pixel_bytes, abs(right) * pixel_bytes, rows - abs(down)
+    edge, gap = (width - pixel_bytes, width - lost) if right > 0 else (0, 0)
+    for frame in range(0 if is_needless[0] else count):
+        source, own = frames + frame * step + max(down, 0) * width, to + frame * rows * width
+        inside = own + max(-down, 0) * width
+        # One long copy moves every row, and only the columns at one edge are then wrong.
+        ends = (inside, source + lost) if right > 0 else (inside + lost, source)
+        _copy(*ends, kept_rows * width - lost)
+        for i in range(lost):
+            column, origin = inside + (gap + i), source + (edge + i % pixel_bytes)
+            for y in range(0, kept_rows * width, width):
+                column[y] = origin[y]
+        nearest = inside + (kept_rows - 1) * width if down > 0 else inside
+        for y in range(abs(down)):
+            _copy(own + (y + kept_rows * (down > 0)) * width, nearest, width)
 
 
 @kernel
@@ -120,7 +122,7 @@ def find_changes(
     """List each frame's blocks that differ from the background, with room for all of them.
 
     A block gets its entry of `block_places`, and its differences times gain / divisor. Unless the
-    background is exactly its `rounded` bytes, every block differs.
+    background is exactly its `rounded` bytes, every block differs. If it is, it is not read.
     """
     factor, blocks = gain[0] / divisor[0], block_rows * block_columns
     for age in range(history):
@@ -138,7 +140,10 @@ def find_changes(
                     for y in range(BLOCK_SIDE):
                         at = corner + column * BLOCK_SIDE + y * width
                         pixels = to_floats(load(frame + at, BLOCK_SIDE, BLOCK_SIDE))
-                        centred = pixels - load(background + at, BLOCK_SIDE, BLOCK_SIDE)
+                        if is_exact[0]:
+                            centred = pixels - to_floats(load(rounded + at, BLOCK_SIDE, BLOCK_SIDE))
+                        else:
+                            centred = pixels - load(background + at, BLOCK_SIDE, BLOCK_SIDE)
                         store(
                             values + count * _BLOCK + y * BLOCK_SIDE, centred * factor, BLOCK_SIDE
                         )

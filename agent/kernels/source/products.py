@@ -24,6 +24,7 @@ from glueq.agent.kernels.source.language import (
 _PAIR = 2 * LANES
 _PANEL = PANEL_VECTORS * LANES
 _PITCH = _PANEL + PANEL_PADDING
+_FEW_ROWS = 16  # of a, which read a block too seldom to repay its copy
 _LINE = 16  # floats in a line of the cache
 
 
@@ -118,12 +119,14 @@ def product(
 
 
 @helper
-def _sparse_row(c: Floats, a: Floats, depth: int, block: Floats, width: int, adds: int) -> None:
-    """One row of a product with a packed block. It visits only the factors that are not zero."""
+def _sparse_row(
+    c: Floats, a: Floats, depth: int, b: Floats, pitch: int, width: int, adds: int
+) -> None:
+    """One row of a product with a block. It visits only the factors that are not zero."""
     sums, left = splat(0, _PANEL), nonzero_bits(load(a, BLOCK_ROWS, depth))
     while left:
         j = lowest_bit(left)
-        sums += a[j] * load(block + j * _PITCH, _PANEL, _PANEL)
+        sums += a[j] * load(b + j * pitch, _PANEL, _PANEL)
         left &= left - 1
     store(c, sums + load(c, _PANEL, width) if adds else sums, width)
 
@@ -154,6 +157,7 @@ def blocked_product(
         columns = min(width - n, _PANEL)
         for first in range(0, depth, BLOCK_ROWS):
             deep, does_add = min(depth - first, BLOCK_ROWS), 1 if first else adds
+            read, pitch, copied = block, _PITCH, deep
             if b_is_transposed:
                 source, lines = b + n * b_pitch + first, columns
                 following, length = source + BLOCK_ROWS, BLOCK_ROWS
@@ -161,7 +165,9 @@ def blocked_product(
             else:
                 source, lines = b + first * b_pitch + n, deep
                 following, length = source + BLOCK_ROWS * b_pitch, _PANEL
-                for j in range(deep):
+                if skips_zeros and rows <= _FEW_ROWS and columns == _PANEL:
+                    read, pitch, copied = source, b_pitch, 0
+                for j in range(copied):
                     store(block + j * _PITCH, load(source + j * b_pitch, _PANEL, columns), _PANEL)
             taken = a_columns + first
             if not skips_zeros:
@@ -173,4 +179,4 @@ def blocked_product(
                     for i in range(0, length, _LINE):
                         prefetch(following + row * b_pitch + i)
                 factors = a + a_rows[row] + taken[0]
-                _sparse_row(c + c_rows[row] + n, factors, deep, block, columns, does_add)
+                _sparse_row(c + c_rows[row] + n, factors, deep, read, pitch, columns, does_add)
