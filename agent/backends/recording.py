@@ -19,7 +19,11 @@ _Result = TypeVar("_Result")
 
 _WARM_UP_CALLS = 2  # a recording costs as much as a few calls, so a rare function is only called
 _MOST_BYTES = 96 * 2**20  # where a call needs more memory than this, its Python hardly counts
-_READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_VARIES = {
+    torch.Tag.data_dependent_output,
+    torch.Tag.dynamic_output_shape,
+    torch.Tag.nondeterministic_seeded,
+}
 _READS_ONLY_SHAPES = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _WRITES_NOTHING = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _TAKES_NUMBERS_AS_TENSORS = {"add", "sub", "mul", "div", "add_", "sub_", "mul_", "div_"}
@@ -49,16 +53,12 @@ class _Recorder(TorchDispatchMode):
         self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
         keywords, name = keywords or {}, operation.overloadpacket.__name__
+        if _varies(operation, arguments):
+            self.fault = f"{name} gives what a replay cannot repeat"
         if operation._schema.is_mutable and not self.fault:
             return self._in_place(operation, name, arguments, keywords)
         result = operation(*arguments, **keywords)
         if self.fault or _storages(result) & _storages(arguments):  # it is a view
-            return result
-        if (
-            _reads_values(operation, arguments)
-            or torch.Tag.nondeterministic_seeded in operation.tags
-        ):
-            self.fault = f"{name} gives what a replay cannot repeat"
             return result
         self.bytes_made += sum(each.nbytes for each in _tensors(result))
         if self.bytes_made > _MOST_BYTES:
@@ -125,6 +125,10 @@ class Recording(Generic[_Result]):
         self._work, self._warm_ups_left, self.fault = work, _WARM_UP_CALLS, ""
         self._calls: list[Callable[[], object]] | None = None
 
+    @property
+    def is_replayed(self) -> bool:
+        return self._calls is not None
+
     def __call__(self) -> _Result:
         if self._calls is not None:
             with torch.inference_mode():
@@ -160,10 +164,11 @@ def _storages(tree: Any) -> set[int]:
     return {each.untyped_storage()._cdata for each in _tensors(tree)}
 
 
-def _reads_values(operation: Any, arguments: Sequence[Any]) -> bool:
+def _varies(operation: Any, arguments: Sequence[Any]) -> bool:
+    """Whether it draws random numbers, or hands Python a value or a shape that it has read."""
     if operation is torch.ops.aten.index.Tensor:
         return any(each.dtype == torch.bool for each in _tensors(arguments[1]))
-    return not _READS_VALUES.isdisjoint(operation.tags)
+    return not _VARIES.isdisjoint(operation.tags)
 
 
 def _prepared(name: str, arguments: Sequence[Any]) -> list[Any]:
