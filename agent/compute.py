@@ -147,7 +147,7 @@ class Compute:
     precision: str = "fp32"
     threads: int = 1  # of each learner
     cudnn_deterministic: bool = True
-    kernels: str = TORCH  # or the CPU kernels' instruction set
+    kernels: str = TORCH  # or the CPU kernels' instruction set, which serves only fp32
     torch_threads: int = 1  # where the CPU kernels do the work, more would only compete
     queues_updates: bool = False
     cuda_graphs: bool = False
@@ -159,7 +159,7 @@ class Compute:
 
     @property
     def has_kernels(self) -> bool:
-        return self.kernels != TORCH
+        return self.kernels != TORCH and self.precision == "fp32"
 
     def in_fp32(self) -> "Compute":
         return dataclasses.replace(self, precision="fp32")
@@ -195,7 +195,7 @@ class Compute:
             "device": str(self.device).removesuffix(":0"),
             "processor": torch.cuda.get_device_name(self.device) if on_gpu else _processor_name(),
             "precision": self.precision,
-            "kernels": self.kernels,
+            "kernels": self.kernels if self.has_kernels else TORCH,
             "threads": self.threads * self.learners,
             "learners": self.learners,
             "updates": "queued" if self.queues_updates else "direct",
@@ -246,11 +246,11 @@ def choose_compute(
         threads = min(threads, allowed_threads(cores, learners))
     threads = max(threads // learners, 1)
 
+    kernels = TORCH if on_gpu else choose_kernels(settings.kernels)
+    left_to_torch = multiplications - (0 if kernels == TORCH else covered_multiplications)
     precision = settings.precision
     if precision == "auto":
         # Small networks, and the CPU kernels, lose as much to the casts as they gain.
-        has_kernels = not on_gpu and choose_kernels(settings.kernels) != TORCH
-        left_to_torch = multiplications - has_kernels * covered_multiplications
         # In oneDNN's bf16 gradient of a convolution, threads spin until all have done each image.
         # Where they share cores with another run, each such wait costs a whole time slice.
         gains = left_to_torch >= LARGE_NETWORK_MULTIPLICATIONS and (on_gpu or threads == 1)
@@ -261,8 +261,8 @@ def choose_compute(
     elif precision == "bf16" and not has_bf16(device):
         logger.warning("this hardware only emulates bf16, many times slower than fp32")
 
-    kernels = TORCH if on_gpu else choose_kernels(settings.kernels, precision)
-    left_to_torch = multiplications - (0 if kernels == TORCH else covered_multiplications)
+    if precision == "bf16":
+        left_to_torch = multiplications
     torch_is_idle = left_to_torch < min(multiplications, LARGE_NETWORK_MULTIPLICATIONS)
 
     # Queueing changes a run, so one that has waited for its updates on a GPU goes on doing so.

@@ -59,7 +59,7 @@ def _items(value: Any) -> Collection[Any]:
     """What a container or an object holds. Files, processes, loggers and spaces hold nothing."""
     if isinstance(value, dict | list | tuple | set | frozenset | collections.deque):
         return value
-    package = type(value).__module__.partition(".")[0]
+    package = getattr(type(value), "__module__", "").partition(".")[0]  # SWIG's may have none
     is_plumbing = package in sys.stdlib_module_names and type(value) is not types.SimpleNamespace
     is_description = isinstance(value, gymnasium.Space | gymnasium.envs.registration.EnvSpec)
     return {} if is_plumbing or is_description else dict(getattr(value, "__dict__", {}))

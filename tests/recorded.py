@@ -15,7 +15,7 @@ import pytest
 
 import glueq
 
-# Bits agree only on the kind of processor, and with the torch, that made the record.
+# Bits agree only on the kind of processor, and with the kernels and the torch, that made the record.
 EXACT = os.environ.get("GLUEQ_EXACT") == "1"
 REPEATABLE = {"device": "cpu", "threads": 1, "precision": "fp32"}
 PROJECTIONS = 4
@@ -53,7 +53,7 @@ def record_weights(weights, tolerance):
     }
 
 
-def assert_weights(weights, record, exact):
+def assert_weights(weights, record, exact=False):
     assert weights.keys() == record.keys()
     for name, array in weights.items():
         expected = pytest.approx(record[name]["projections"], abs=record[name]["tolerance"])
@@ -81,7 +81,7 @@ def record_run(run):
     return {"networks": networks, "logs": read_logs(run)}
 
 
-def assert_run(run, record, exact, most_bonus=0.0):
+def assert_run(run, record, most_bonus=0.0):
     """Logs may have gained columns since the record was made, and the diagnostics.
 
     The releases' `mean_q` still had Munchausen's bonus, which lowered it by up to `most_bonus`.
@@ -94,12 +94,12 @@ def assert_run(run, record, exact, most_bonus=0.0):
         assert len(logs[name]) == len(rows), name
         for row, recorded in zip(logs[name], rows, strict=True):
             for column, cell in recorded.items():
-                agrees = row[column] == cell or (not exact and _are_close(row[column], cell))
+                agrees = row[column] == cell or _are_close(row[column], cell)
                 if column == "mean_q" and most_bonus and not agrees:
                     agrees = 0 < float(row[column]) - float(cell) <= most_bonus
                 assert agrees, f"{column} in {name}: {row}, not {recorded}"
     for name, weights in record["networks"].items():
-        assert_weights(read_weights(Path(run, name)), weights, exact)
+        assert_weights(read_weights(Path(run, name)), weights)
 
 
 def _are_close(cell, other):

@@ -61,12 +61,10 @@ def instruction_sets() -> list[str]:
     return [name for name, needed in _NEEDED_FEATURES.items() if all(map(has.get, needed))]
 
 
-def choose_kernels(wanted: str, precision: str = "fp32") -> str:
+def choose_kernels(wanted: str) -> str:
     """Return the instruction set for a value of `--kernels`, or TORCH."""
     if wanted not in ("auto", TORCH) and wanted not in instruction_sets():
         raise BadInputError(f"--kernels {wanted}, but this processor lacks it; use --kernels auto")
-    if precision == "bf16":
-        return TORCH
     return instruction_sets()[-1] if wanted == "auto" else wanted
 
 

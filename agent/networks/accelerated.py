@@ -34,6 +34,20 @@ def accelerated_image(plain: ImageBranch, spec: Branch, compute: Compute) -> nn.
     return plain
 
 
+def laid_out(layer: nn.Module, compute: Compute) -> nn.Module:
+    """Return a new layer, with a large dense one's weights stored input by input for the kernels.
+
+    Their forward pass then has nothing to transpose, and reads no weight of an input that is zero.
+    """
+    if (
+        compute.has_kernels
+        and isinstance(layer, Dense)
+        and layer.weight.numel() > _MOST_SMALL_WEIGHTS
+    ):
+        layer.weight.data = layer.weight.data.T.contiguous().T
+    return layer
+
+
 def has_plain_joint_layers(architecture: Architecture) -> bool:
     """Whether the layers after the join read only their input, as the kernels' layers do."""
     return not (architecture.noisy or architecture.dropout or architecture.action_input)
@@ -52,9 +66,6 @@ class DenseOnKernels(Composite):
 
     def __init__(self, layers: Sequence[Any], compute: Compute) -> None:
         super().__init__()
-        for weight in (layer.weight for layer in layers):
-            if weight.numel() > _MOST_SMALL_WEIGHTS:  # a forward pass then need not transpose it
-                weight.data = weight.data.T.contiguous().T
         self.layers, self.stack = nn.ModuleList(layers), _stack_of(layers, compute)
         self.input_shape = layers[0].weight.shape[1:]
 

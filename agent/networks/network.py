@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from glueq.agent.compute import Compute
+from glueq.agent.networks.accelerated import laid_out
 from glueq.agent.networks.branches import States as States
 from glueq.agent.networks.encoder import Encoder
 from glueq.agent.networks.head import Head, atoms_of, build_head
@@ -53,7 +54,7 @@ class Network(nn.Module):
             for index, branch in enumerate(architecture.branches):
                 self.add_module(input_name(index), build_scaling(branch))
             for layer in architecture.layers():
-                self.add_module(layer.name, build_layer(layer))
+                self.add_module(layer.name, laid_out(build_layer(layer), compute))
         if architecture.module:
             self.module = rebuild_module(architecture, part)
         if support := architecture.support:

@@ -147,7 +147,7 @@ def test_the_kernels_train_in_fp32_unless_the_run_began_in_bf16(monkeypatch):
         found = compute.choose_compute(
             ComputeSettings(device="cpu", **settings), work, earlier, work
         )
-        return found.precision, found.kernels
+        return found.precision, found.facts()["kernels"]
 
     assert chosen({}) == ("fp32", "avx512")
     assert chosen({}, kernels="torch", threads=1) == ("bf16", "torch")

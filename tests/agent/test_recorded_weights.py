@@ -1,6 +1,6 @@
 """Each preset still learns what it learnt when tests/record_weights.py recorded it.
 
-With GLUEQ_EXACT=1, on the kind of processor that made the records, every bit must agree.
+With GLUEQ_EXACT=1, every bit must agree with records that were made on this machine.
 """
 
 import json

@@ -151,6 +151,6 @@ def test_each_of_gymnasiums_environments_trains_or_is_refused_with_the_reason(na
         assert not needs_nothing
         assert not has_box2d
         assert "\n" not in str(error)
-        assert re.search("(?i)install|no module|moved|deprecated", str(error))
+        assert re.search("(?i)install|no module|moved|deprecated|only supported", str(error))
     else:
         assert run.statistics["steps"] == 200

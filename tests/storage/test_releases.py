@@ -1,7 +1,6 @@
 """What users stored with each release opens, and goes on as it did in that release.
 
 tests/store_release.py made the archives, and recorded in each what its release does with them.
-With GLUEQ_EXACT=1, on the kind of processor that made them, the last release's bits must agree.
 """
 
 import json
@@ -17,10 +16,9 @@ import yaml
 import glueq
 from glueq.storage.network_file import read_network
 
-from recorded import EXACT, REPEATABLE, answers, assert_run, read_logs, record_run, train
+from recorded import REPEATABLE, answers, assert_run, read_logs, record_run, train
 from support import ROOT, logged, run_glueq
 
-LAST_RELEASE = "adce6e4"
 ARCHIVES = {
     path.name.removesuffix(".tar.xz"): path
     for path in sorted(ROOT.glob("tests/data/releases/*.tar.xz"))
@@ -57,10 +55,6 @@ def stored(unpacked, release):
     return unpacked / release
 
 
-def is_exact(release):
-    return EXACT and release == LAST_RELEASE
-
-
 def as_returns(outputs, network):
     """The releases gave a Munchausen network's outputs, which hold its bonus."""
     settings = read_network(getattr(network, "path", network)).settings
@@ -92,7 +86,7 @@ def assert_resumes(folder, expected, release):
     run = train(resume=shutil.copytree(folder, "run"), **expected["changes"])
     alpha, temperature = (run.settings.get(n, 0) for n in ("munchausen", "munchausen_temperature"))
     most_bonus = alpha and alpha * temperature * np.log(read_network(run.path).architecture.actions)
-    assert_run(run, expected["resumed"], is_exact(release), most_bonus)
+    assert_run(run, expected["resumed"], most_bonus)
     assert_answers(run, expected["probe"], expected["resumed_answers"])
     assert {path.name for path in run.path.iterdir()} >= set(expected["resumed_files"])
 
@@ -141,7 +135,7 @@ def assert_repeats(run, folder, release):
         (run.path / name).write_text("".join(lines[: 1 + len(record["logs"][name])]))
     if record["networks"].pop("network_best.pkl", None):
         (run.path / "network_best.pkl").unlink()
-    assert_run(run, record, is_exact(release))
+    assert_run(run, record)
 
 
 @each_release
@@ -169,7 +163,7 @@ def test_a_new_run_warns_that_it_lacks_an_old_preprocessing(stored, release, nam
 def test_a_new_run_starts_from_a_network(stored, release, name):
     network = stored / "runs" / name / "network_file_1.pkl"
     run = train(nn_file=network, epochs=1, run_dir="run", **REPEATABLE)
-    assert_run(run, EXPECTED[release]["from_networks"][name], is_exact(release))
+    assert_run(run, EXPECTED[release]["from_networks"][name])
 
 
 @each_release

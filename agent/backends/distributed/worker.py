@@ -82,7 +82,7 @@ class WorkerRank:
         settings = ComputeSettings.take_from(rank_setup.setup.settings)
         kernels = TORCH  # else each host takes the best instruction set that it has
         if rank_setup.gpu is None:
-            kernels = choose_kernels(settings.kernels, rank_setup.precision)
+            kernels = choose_kernels(settings.kernels)
         compute = Compute(
             device,
             rank_setup.precision,

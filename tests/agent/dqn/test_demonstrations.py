@@ -75,13 +75,13 @@ def agent_with(file, task=GRID, **settings):
 def test_each_batch_has_the_scheduled_share_and_only_the_replay_gets_priorities(
     updates, monkeypatch
 ):
-    batches, gradients = [], QLearner.update
+    batches, prepare = [], QLearner.prepare
 
-    def spy(learner, batch, *more):
-        batches.append(tree_map(lambda x: x.cpu().numpy().copy(), batch))
-        return gradients(learner, batch, *more)
+    def spy(learner, batch):
+        batches.append(tree_map(np.copy, batch))
+        return prepare(learner, batch)
 
-    monkeypatch.setattr(QLearner, "update", spy)
+    monkeypatch.setattr(QLearner, "prepare", spy)
     agent, _ = agent_with(
         content(episode()),
         demonstrations="way.demo",

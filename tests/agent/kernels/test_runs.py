@@ -66,18 +66,17 @@ def test_a_run_that_diverges_stops(network_type):
 
 
 @pytest.mark.parametrize(
-    ("available", "wanted", "precision", "chosen"),
+    ("available", "wanted", "chosen"),
     [
-        (["generic", "avx2"], "auto", "fp32", "avx2"),
-        (["generic", "avx2"], "generic", "fp32", "generic"),
-        (["generic", "avx2"], "auto", "bf16", "torch"),
-        (["generic", "avx2", "avx512"], "auto", "fp32", "avx512"),
-        (["generic", "avx2", "avx512"], "torch", "fp32", "torch"),
+        (["generic", "avx2"], "auto", "avx2"),
+        (["generic", "avx2"], "generic", "generic"),
+        (["generic", "avx2", "avx512"], "auto", "avx512"),
+        (["generic", "avx2", "avx512"], "torch", "torch"),
     ],
 )
-def test_the_choice_of_kernels(monkeypatch, available, wanted, precision, chosen):
+def test_the_choice_of_kernels(monkeypatch, available, wanted, chosen):
     monkeypatch.setattr(library, "instruction_sets", lambda: available)
-    assert library.choose_kernels(wanted, precision) == chosen
+    assert library.choose_kernels(wanted) == chosen
 
 
 def test_kernels_that_cannot_run_are_refused(monkeypatch):
