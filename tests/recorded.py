@@ -15,7 +15,7 @@ import pytest
 
 import glueq
 
-# Bits agree only on the kind of processor, and with the kernels and the torch, that made the record.
+# Bits agree only with the processor, the kernels and the torch that made the record.
 EXACT = os.environ.get("GLUEQ_EXACT") == "1"
 REPEATABLE = {"device": "cpu", "threads": 1, "precision": "fp32"}
 PROJECTIONS = 4

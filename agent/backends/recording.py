@@ -124,6 +124,7 @@ class Recording(Generic[_Result]):
     def __init__(self, work: Callable[[], _Result]) -> None:
         self._work, self._warm_ups_left, self.fault = work, _WARM_UP_CALLS, ""
         self._calls: list[Callable[[], object]] | None = None
+        self._result: _Result
 
     @property
     def is_replayed(self) -> bool:
@@ -205,13 +206,8 @@ def _ways_to_write(
         yield functools.partial(result.copy_, arguments[0])
     if name in ("zeros_like", "new_zeros", "zeros"):
         yield result.zero_
-    for namespace in (
-        torch._C._VariableFunctions,
-        torch._C._nn,
-        torch._C._special,
-        torch._C._linalg,
-    ):
-        if function := getattr(namespace, name, None):
+    for namespace in ("_VariableFunctions", "_nn", "_special", "_linalg"):
+        if function := getattr(getattr(torch._C, namespace), name, None):
             yield functools.partial(function, *arguments, **keywords, out=result)
 
 

@@ -213,7 +213,7 @@ class Winograd(Convolution):
 
     def end_shard(self) -> None:
         to, points = self.of_weight.merge(2).merge(0, 2), self._of_points.merge(1)
-        operations.product(self.plan, *(x.repeated(1) for x in (to, self._to_points.T, points)))
+        operations.matrix_product(self.plan, to, self._to_points.T, points)
 
     def forward(self, x: View, allocate: Allocate) -> tuple[View, Backward]:
         plan, y = self.plan, self.output_for(x, allocate)
@@ -258,8 +258,7 @@ class Winograd(Convolution):
         with plan.temporaries():
             taps = plan.scratch(*weights.shape)
             operations.rearrange(plan, taps, weights)
-            factors = self._to_points, taps.merge(2).merge(0, 2)
-            operations.product(plan, *(each.repeated(1) for each in (points, *factors)))
+            operations.matrix_product(plan, points, self._to_points, taps.merge(2).merge(0, 2))
         return points
 
     def _runs(self, y: View) -> list[tuple[slice, int]]:

@@ -135,8 +135,8 @@ class ImageLayers:
         add(self._convolution(Geometry(3, 1, 1, self._rectifies), weights).forward, count)
         add(functools.partial(_pooled, plan), count + 1)
         for before in (count + 1, count + 3):
-            pair = [self._convolution(Geometry(3, 1, 1, True), weights) for _ in range(2)]
-            add(functools.partial(_residual, plan, *pair), before)
+            first, second = (self._convolution(Geometry(3, 1, 1, True), weights) for _ in range(2))
+            add(functools.partial(_residual, plan, first, second), before)
         self._rectifies = spec.activation == "relu"
 
     def _convolution(self, geometry: Geometry, weights: Iterator[Weight]) -> Convolution:

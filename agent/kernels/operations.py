@@ -83,6 +83,11 @@ def product(plan: Plan, c: View, a: View, b: View, adds: bool = False, row_axes:
     plan.multiplications += a.size * width
 
 
+def matrix_product(plan: Plan, c: View, a: View, b: View) -> None:
+    """Write c = a b, for three small matrices."""
+    product(plan, c.repeated(1), a.repeated(1), b.repeated(1))
+
+
 def blocked_product(
     plan: Plan, c: View, a: View, b: View, adds: bool = False, is_sparse: bool = False
 ) -> None:

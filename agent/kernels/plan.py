@@ -30,7 +30,8 @@ class Program:
         self.scratch_bytes, self.shared_bytes = plan.most[SCRATCH_SLOT], plan.most[SHARED_SLOT]
         self.is_parallel = any(len(tasks) > 1 for tasks in stages)
         self.multiplications = plan.multiplications
-        starts, entries = [], []
+        starts: list[int] = []
+        entries: list[int] = []
         at = 2 + sum(3 + len(tasks) for tasks in stages)
         for tasks in stages:
             starts.append(2 + len(stages) + len(entries))

@@ -26,9 +26,10 @@ class Team:
         self.run_alone = ctypes.CFUNCTYPE(None, word, word, word, word)(library.address("run"))
         self._assist = ctypes.CFUNCTYPE(None, word, word)(library.address("assist"))
         self._board = np.zeros(_BOARD_WORDS, np.int64)
-        sleep = (
-            ctypes.windll.kernel32.Sleep if sys.platform == "win32" else ctypes.CDLL(None).usleep
-        )
+        if sys.platform == "win32":
+            sleep = ctypes.windll.kernel32.Sleep
+        else:
+            sleep = ctypes.CDLL(None).usleep
         self._shared = self._board.ctypes.data, ctypes.cast(sleep, ctypes.c_void_p).value
         self._in_use = threading.Lock()
         self._alarms = [threading.Lock() for _ in range(threads - 1)]  # each is held during a sleep

@@ -215,7 +215,7 @@ class Sparse(FirstLayer, Convolution):
         assert room.shape == self._base.shape and room.is_contiguous and weights.is_contiguous
         by_pixel = weights[0, 0].merge(2).merge(0, 2)
         assert len(weights) == len(values)
-        blocks = *values.shape[:2], plan.table(values, 1, 2), plan.table(values, 2)
+        blocks = len(values), values.shape[1], plan.table(values, 1, 2), plan.table(values, 2)
         layer = self._taps, weights, plan.table(by_pixel, 0, 1), by_pixel.shape[1]
         plan.emit("convolve_changes", *changes, *blocks, room, room.strides[0], *layer, is_backward)
         plan.multiplications += values.size * self._taps * by_pixel.shape[1] // 4  # a usual share

@@ -3,6 +3,7 @@
 This is the only module that speaks to LLVM. LLVM splits or joins the vectors to fit the processor.
 """
 
+import functools
 import operator
 import os
 from collections.abc import Callable
@@ -23,7 +24,8 @@ Table = Annotated[Any, types.CPointer(types.int32)]  # of offsets, in floats
 Words = Annotated[Any, types.CPointer(types.int64)]
 Int = Annotated[int, types.int64]
 
-OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_compiled: Any = functools.partial(numba.njit, no_cpython_wrapper=True, **OPTIONS)
 KERNELS: dict[str, Callable[..., Any]] = {}
 """Those that a program can call, by name."""
 
@@ -33,7 +35,7 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 def helper(function: _Function) -> _Function:
     """Compile a function that only kernels call. It becomes part of each."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
+    return _compiled(forceinline=True)(function)
 
 
 def kernel(function: _Function) -> _Function:
@@ -44,7 +46,7 @@ def kernel(function: _Function) -> _Function:
 
 def subroutine(function: _Function) -> _Function:
     """Compile a function that several kernels call, once and with its annotated types."""
-    return numba.njit(argument_types(function), no_cpython_wrapper=True, **OPTIONS)(function)
+    return _compiled(argument_types(function))(function)
 
 
 def argument_types(function: Callable[..., Any]) -> tuple[Any, ...]:
@@ -56,7 +58,7 @@ def _primitive(define: Callable[..., Any]) -> Callable[..., Any]:
     return intrinsic(prefer_literal=True)(define)
 
 
-class Vector(types.Type):  # type: ignore[misc]
+class Vector(types.Type):
     """The Numba type of `size` numbers that are computed on together."""
 
     def __init__(self, dtype: Any, size: int) -> None:
@@ -65,7 +67,7 @@ class Vector(types.Type):  # type: ignore[misc]
 
 
 @register_model(Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, kind.size))
@@ -135,9 +137,11 @@ def _type_moved(context: Any) -> Any:
     return typer
 
 
-@lower_builtin(operator.add, types.CPointer, types.Integer)
 def _moved(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.gep(values[0], [values[1]])
+
+
+lower_builtin(operator.add, types.CPointer, types.Integer)(_moved)
 
 
 @_primitive
@@ -282,7 +286,11 @@ def transpose_square(_: Any, to: Any, to_pitch: Any, source: Any, pitch: Any) ->
             quads = [builder.load(row(2, number, left, 4), align=1) for number in range(8)]
             rows = [_shuffled(builder, quads[i], quads[i + 4], range(8)) for i in range(4)]
             for _ in range(2):
-                rows = [_shuffled(builder, *rows[i::2], lanes) for i in (0, 1) for lanes in zipped]
+                rows = [
+                    _shuffled(builder, rows[i], rows[i + 2], lanes)
+                    for i in (0, 1)
+                    for lanes in zipped
+                ]
             for number, vector in enumerate(rows, left):
                 builder.store(vector, row(0, number, 0, 8), align=1)
 
