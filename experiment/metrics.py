@@ -7,8 +7,6 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from glueq.common.errors import BadInputError
 from glueq.experiment import evaluation
 from glueq.experiment.progress import Observer, Position
@@ -17,7 +15,7 @@ from glueq.glue.counters import Episode
 from glueq.glue.machine import VectorStep
 from glueq.glue.messages import ACTION_MASK, PAID, State
 from glueq.glue.roles import LATEST, TOTAL, BatchAgent
-from glueq.glue.spaces import Discrete, NumberedActions, Space
+from glueq.glue.spaces import NumberedActions, Space
 from glueq.storage.files import write_atomically
 from glueq.storage.logs import (
     AGENT_PREFIX,
@@ -339,7 +337,6 @@ class ActionLog:
             numbered = NumberedActions(actions)
             self._numbered = numbered if numbered.count <= MAX_COUNTED_ACTIONS else None
         count = self._numbered.count if self._numbered else 0
-        self._are_numbers = actions == Discrete(count)
         self._counts = [[0] * count, [0] * count]  # in training, and in the evaluation
         self._held_counts: list[int] = []  # of the training before an evaluation that is under way
         log.columns = action_columns(count)
@@ -348,11 +345,8 @@ class ActionLog:
         actions = played.agent_reply.actions
         if self._numbered is None or len(played.finished) == len(played.env_ids):
             return
-        chosen: np.ndarray = (
-            actions[""] if self._are_numbers else self._numbered.to_numbers(actions)
-        )
         counts = self._counts[evaluating]
-        for number in chosen.tolist():
+        for number in self._numbered.to_numbers(actions).tolist():
             counts[number] += 1
 
     def end_training(self) -> None:

@@ -1,4 +1,4 @@
-"""RL-Glue's counters, as arrays with an element for each parallel environment."""
+"""RL-Glue's counters, with an element for each parallel environment."""
 
 import dataclasses
 
@@ -7,7 +7,7 @@ import numpy as np
 from glueq.glue.messages import PAID, START, EnvironmentCalls, State, TimeSteps
 from glueq.glue.spaces import Columns, row_of, stack_rows
 
-_NUMBERS = ("steps", "total_reward", "frames", "running")
+_NUMBERS = {"steps": int, "total_reward": float, "frames": int, "running": bool}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -22,42 +22,49 @@ class Episode:
 
 
 class Counters:
-    """The counters of each environment's current or latest episode, indexed by env_id."""
+    """The counters of each environment's current or latest episode, indexed by env_id.
+
+    Most are lists, which for the few rows of a vector step are several times faster than arrays.
+    """
 
     def __init__(self, num_envs: int) -> None:
         # RL-Glue's count is 1 at the start, and is not raised by the terminal step.
-        self.steps = np.zeros(num_envs, np.int64)
-        self.total_reward = np.zeros(num_envs, np.float64)
-        self.frames = np.zeros(num_envs, np.int64)
+        self.steps = [0] * num_envs
+        self.total_reward = [0.0] * num_envs
+        self.frames = [0] * num_envs
         self.running = np.zeros(num_envs, bool)
         self.last_actions: Columns = {}
         self.episodes = 0  # as in RL-Glue, only those that reached a terminal state
 
     def count(self, asked: EnvironmentCalls, time_steps: TimeSteps) -> None:
         """Begin the episodes that start, add the steps, and end the terminal ones."""
-        env_ids, scores, terminal = asked.copies, time_steps.rewards, time_steps.terminal
+        scores = time_steps.rewards
         if (paid := time_steps.info.get(PAID)) is not None:
             scores = np.where(np.isnan(paid), scores, paid)
-        if np.count_nonzero(asked.calls) < len(env_ids):
-            starts = asked.calls == START
-            started = env_ids[starts]
-            self.steps[started] = self.total_reward[started] = self.frames[started] = 0
-            self.running[started] = True
-            scores, terminal = np.where(starts, 0.0, scores), terminal * asked.calls
-        self.total_reward[env_ids] += scores
-        self.frames[env_ids] += time_steps.frames
-        self.steps[env_ids] += 1
-        if np.count_nonzero(terminal):
-            ended = env_ids[terminal == 1]
-            self.steps[ended] -= 1
-            self.running[ended] = False
-            self.episodes += len(ended)
+        for env_id, call, score, terminal, frames in zip(
+            asked.copies.tolist(),
+            asked.calls.tolist(),
+            scores.tolist(),
+            time_steps.terminal.tolist(),
+            time_steps.frames.tolist(),
+            strict=True,
+        ):
+            if call == START:
+                self.steps[env_id], self.total_reward[env_id], self.frames[env_id] = 1, 0.0, frames
+                self.running[env_id] = True
+                continue
+            self.total_reward[env_id] += score
+            self.frames[env_id] += frames
+            if terminal == 1:
+                self.running[env_id] = False
+                self.episodes += 1
+            else:
+                self.steps[env_id] += 1
 
     def end_episode(self, env_id: int, is_terminal: bool, is_capped: bool) -> Episode:
         self.running[env_id] = False
-        steps = self.steps.item(env_id) - (not is_terminal)
-        score, frames = self.total_reward.item(env_id), self.frames.item(env_id)
-        return Episode(env_id, score, steps, frames, is_capped)
+        steps = self.steps[env_id] - (not is_terminal)
+        return Episode(env_id, self.total_reward[env_id], steps, self.frames[env_id], is_capped)
 
     def keep_actions(self, env_ids: np.ndarray, actions: Columns) -> None:
         for name, column in actions.items():
@@ -69,7 +76,7 @@ class Counters:
 
     def get_state(self) -> State:
         by_env = [
-            {name: getattr(self, name).item(env_id) for name in _NUMBERS}
+            {name: kind(getattr(self, name)[env_id]) for name, kind in _NUMBERS.items()}
             | {"last_action": {n: x.copy() for n, x in row_of(self.last_actions, env_id).items()}}
             for env_id in range(len(self.steps))
         ]

@@ -43,7 +43,7 @@ class BatchChecks:
             == len(time_steps.life_lost)
             == len(time_steps.frames)
             == rows
-        ) or any(column.shape[:1] != (rows,) for column in time_steps.info.values()):
+        ) or (time_steps.info and any(x.shape[:1] != (rows,) for x in time_steps.info.values())):
             raise ProtocolError(f"the environment was sent {rows} rows and answered other rows")
         self._observations.check(time_steps.observations, rows)
         total = sum(time_steps.rewards.tolist())
@@ -58,18 +58,21 @@ class BatchChecks:
 class _ColumnChecks:
     def __init__(self, space: Space, sender: str, what: str) -> None:
         self._sender, self._what = sender, what
-        self._leaves = [(name, leaf, np.dtype(leaf.dtype)) for name, leaf in leaves(space).items()]
+        self._leaves = [
+            (name, x.shape, np.dtype(x.dtype), None if isinstance(x, Box) else (x.firsts, x.counts))
+            for name, x in leaves(space).items()
+        ]
         self.declared = bool(self._leaves)
 
     def check(self, columns: Columns, rows: int) -> None:
-        for name, leaf, dtype in self._leaves:
+        for name, row_shape, dtype, ranges in self._leaves:
             column = columns.get(name)
-            shape = (rows, *leaf.shape)
+            shape = (rows, *row_shape)
             if column is None or column.shape != shape or column.dtype != dtype:
                 found = "nothing" if column is None else f"{column.dtype} {column.shape}"
                 raise ProtocolError(f"{self._sent(name)} as {found}, not as {dtype} {shape}")
-            if not isinstance(leaf, Box):
-                self._check_range(name, column, leaf.firsts, leaf.counts)
+            if ranges:
+                self._check_range(name, column, *ranges)
             elif dtype.kind == "f" and np.count_nonzero(np.isfinite(column)) < column.size:
                 raise BadInputError(f"{self._sent(name)} that holds NaN or infinity")
 
@@ -196,15 +199,21 @@ class Glue:
         self, pending: PendingVectorStep, frame_cap: float = math.inf, truncate: bool = False
     ) -> list[int]:
         """The rows whose episodes `finish` will end."""
-        time_steps, asked = self.receive(pending), pending.asked
-        ends = (time_steps.terminal == 1) | time_steps.truncated
-        if truncate:
-            ends[:] = True
-        elif frame_cap < math.inf:
-            ends |= self.counters.frames[asked.copies] + time_steps.frames >= frame_cap
-        if pending.steps < len(ends):
-            ends &= asked.calls != START
-        return ends.nonzero()[0].tolist()
+        time_steps, asked, played = self.receive(pending), pending.asked, self.counters.frames
+        rows = zip(
+            asked.copies.tolist(),
+            asked.calls.tolist(),
+            time_steps.terminal.tolist(),
+            time_steps.truncated.tolist(),
+            time_steps.frames.tolist(),
+            strict=True,
+        )
+        return [
+            row
+            for row, (env_id, call, terminal, truncated, frames) in enumerate(rows)
+            if (terminal == 1 or truncated or truncate or played[env_id] + frames >= frame_cap)
+            and call != START
+        ]
 
     def finish(
         self, pending: PendingVectorStep, frame_cap: float = math.inf, truncate: bool = False
@@ -219,7 +228,7 @@ class Glue:
         counters.count(asked, time_steps)
         for row in ending_rows:
             env_id, is_terminal = asked.copies.item(row), time_steps.terminal.item(row) == 1
-            is_capped = not is_terminal and counters.frames.item(env_id) >= frame_cap
+            is_capped = not is_terminal and counters.frames[env_id] >= frame_cap
             calls[row] = END if is_terminal else TRUNCATED
             finished.append(counters.end_episode(env_id, is_terminal, is_capped))
         reply = self.call_agent(

@@ -252,6 +252,7 @@ class NumberedActions:
                 f"the action space has {self.count:,} combinations; the Q-learning agent "
                 f"handles 1 to {MAX_ACTIONS:,}"
             )
+        self._are_numbers = space == Discrete(self.count)
         remaining, self._tables = self.count, {}
         self._place_values: dict[str, np.ndarray] = {}  # of each leaf's elements
         for name, leaf in parts.items():
@@ -267,6 +268,8 @@ class NumberedActions:
         return {name: table[numbers] for name, table in self._tables.items()}
 
     def to_numbers(self, columns: Columns) -> np.ndarray:
+        if self._are_numbers:
+            return columns[""].reshape(-1)
         numbers: Any = 0
         for name, place_values in self._place_values.items():
             offsets = columns[name] - self._tables[name][0]

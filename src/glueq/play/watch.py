@@ -44,7 +44,7 @@ def moments(
         is_terminal = outcomes.terminal.item(0) == 1
         yield Moment(
             step,
-            play.glue.counters.total_reward.item(env_id),
+            play.glue.counters.total_reward[env_id],
             outcomes.rewards.item(0) if step else 0.0,
             outcomes.life_lost.item(0),
             None if not played.finished else "terminal" if is_terminal else "truncated",

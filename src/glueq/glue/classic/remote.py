@@ -198,9 +198,9 @@ class GlueService:
                 glue.cleanup()
                 return []
             case Op.RL_RETURN:
-                return [glue.counters.total_reward.item(0)]
+                return [glue.counters.total_reward[0]]
             case Op.RL_NUM_STEPS:
-                return [_wrapped(glue.counters.steps.item(0))]
+                return [_wrapped(glue.counters.steps[0])]
             case Op.RL_NUM_EPISODES:
                 return [_wrapped(glue.counters.episodes)]
             case Op.RL_AGENT_MESSAGE:

@@ -201,15 +201,15 @@ class Codec:
             return value.item()
         if not isinstance(value, np.ndarray):
             raise ProtocolError(f"a value of type {type(value).__name__}, which is not plain data")
-        if value.dtype.str not in _DTYPES:
-            value = value.astype(value.dtype.newbyteorder("<"))
-        content, frame_bytes = value.tobytes(), MAX_FRAME_BYTES - _ENCRYPTION_BYTES
+        dtype, description = _describe_array(value.dtype, value.shape)
+        content = (value if value.dtype == dtype else value.astype(dtype)).tobytes()
+        frame_bytes = MAX_FRAME_BYTES - _ENCRYPTION_BYTES
         if len(content) <= frame_bytes:
             self._frames.append(content)
         else:
             starts = range(0, len(content), frame_bytes)
             self._frames += [content[start : start + frame_bytes] for start in starts]
-        return _describe_array(value.dtype.str, value.shape)
+        return description
 
     def _take_array(self, code: int, description: memoryview) -> np.ndarray:
         if code != _ARRAY_EXTENSION:
@@ -230,10 +230,12 @@ class Codec:
 
 
 @functools.lru_cache(maxsize=1024)
-def _describe_array(dtype: str, shape: tuple[int, ...]) -> msgspec.msgpack.Ext:
-    if dtype not in _DTYPES:
-        raise ProtocolError(f"an array of {np.dtype(dtype)}, which is not a type of number")
-    return msgspec.msgpack.Ext(_ARRAY_EXTENSION, msgspec.msgpack.encode((dtype, shape)))
+def _describe_array(own: np.dtype, shape: tuple[int, ...]) -> tuple[np.dtype, msgspec.msgpack.Ext]:
+    """The type in which such an array travels, and what stands for it in the header."""
+    dtype = own.newbyteorder("<")
+    if dtype.str not in _DTYPES:
+        raise ProtocolError(f"an array of {dtype}, which is not a type of number")
+    return dtype, msgspec.msgpack.Ext(_ARRAY_EXTENSION, msgspec.msgpack.encode((dtype.str, shape)))
 
 
 @functools.lru_cache(maxsize=1024)
