@@ -276,9 +276,10 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section, OwnLearner]):
             return
         progress, scale, recent = self.progress, self._return_scale, self._recent_returns
         limit = self.reward_limit
-        rows = calls.copies.tolist(), calls.rewards.tolist(), (calls.calls == START).tolist()
-        for env_id, reward, starts in zip(*rows, strict=True):
-            total = scale.observe(env_id, min(max(reward, -limit), limit), starts)
+        rows = calls.copies.tolist(), calls.rewards.tolist(), calls.calls.tolist()
+        for env_id, reward, call in zip(*rows, strict=True):
+            limited = reward if -limit <= reward <= limit else math.copysign(limit, reward)
+            total = scale.observe(env_id, limited, call == START)
             if recent:
                 recent.observe(env_id, reward, total)
         if progress.gathers_statistics:

@@ -14,7 +14,7 @@ import numpy as np
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
 from glueq.common.errors import BadInputError
 from glueq.common.seeding import generator, generator_state, set_generator_state
-from glueq.glue.messages import ACTION_MASK, START, Actions, AgentCalls, State
+from glueq.glue.messages import ACTION_MASK, END, START, STEP, Actions, AgentCalls, State
 from glueq.glue.spaces import Columns, NumberedActions
 
 PolicyState: TypeAlias = Mapping[str, np.ndarray]
@@ -182,10 +182,12 @@ class NetworkPlayer(Player):
         """`frames` are the batch's observations, if they have been preprocessed already."""
         legal = legal_actions(batch, self._policy.combinations)
         stacks = self._stacker.push(batch, frames or self._preprocess(batch.observations))
-        rows, explorers, randoms = batch.acting_rows(), {}, []
-        if not len(rows):
-            return Actions({})
-        env_ids, calls = batch.copies[rows].tolist(), batch.calls[rows].tolist()
+        env_ids, calls, explorers, randoms = batch.copies.tolist(), batch.calls.tolist(), {}, []
+        if max(calls, default=END) > STEP:  # an episode's last row needs no action
+            if not len(rows := batch.acting_rows()):
+                return Actions({})
+            env_ids, calls = batch.copies[rows].tolist(), batch.calls[rows].tolist()
+            stacks, legal = stacks_of(stacks, rows), None if legal is None else legal[rows]
         for index, env_id in enumerate(env_ids):
             if calls[index] == START or env_id not in self._streaks:
                 self._streaks[env_id] = []
@@ -193,11 +195,8 @@ class NetworkPlayer(Player):
             randoms.append(random)
             if (draw := -1.0 if streak else random.random()) < epsilon:
                 explorers[index] = Explorer(random, draw, streak)
-        legal = None if legal is None else legal[rows]
         states = self._states.gather(env_ids, calls) if self.first_state else NO_STATE
-        actions, states = self._policy.decide(
-            stacks_of(stacks, rows), states, legal, explorers, randoms
-        )
+        actions, states = self._policy.decide(stacks, states, legal, explorers, randoms)
         if states:
             self._states.keep(env_ids, states)
         return actions
@@ -254,10 +253,11 @@ class GreedyPolicy:
         explorers: Explorers,
         randoms: Randoms,
     ) -> tuple[Actions, PolicyState]:
-        numbers = np.zeros(len(randoms), np.int64)
-        if len(explorers) < len(numbers):
+        if len(explorers) < len(randoms):
             numbers = masked(self._q_values(stacks), legal).argmax(axis=1)
-        guided = self._guided_actions(stacks, legal, explorers)
+        else:
+            numbers = np.zeros(len(randoms), np.int64)
+        guided = self._guided_actions(self._guide, stacks, legal, explorers) if self._guide else {}
         for row, explorer in explorers.items():
             own_legal = None if legal is None else legal[row]
             numbers[row] = (
@@ -266,12 +266,15 @@ class GreedyPolicy:
         return Actions(self._actions.to_columns(numbers)), states
 
     def _guided_actions(
-        self, stacks: Stacks, legal: np.ndarray | None, explorers: Explorers
+        self,
+        guide: ExplorationGuide,
+        stacks: Stacks,
+        legal: np.ndarray | None,
+        explorers: Explorers,
     ) -> dict[int, int]:
         """By row, where it is the guide's turn and it knows a legal action."""
-        guide = self._guide
-        rows = [row for row, each in explorers.items() if guide and each.draw >= guide.random_share]
-        if not guide or not rows:
+        rows = [row for row, each in explorers.items() if each.draw >= guide.random_share]
+        if not rows:
             return {}
         scores = masked(
             guide.scores(stacks_of(stacks, rows)), None if legal is None else legal[rows]
@@ -290,11 +293,8 @@ class GreedyPolicy:
 
 
 def stacks_of(stacks: Stacks, rows: list[int] | np.ndarray) -> Stacks:
-    """The stacks of some rows, which must be in order."""
-    return {
-        leaf: stack if len(rows) == stack.shape[1] else stack.take(rows, axis=1)
-        for leaf, stack in stacks.items()
-    }
+    """The stacks of some rows."""
+    return {leaf: stack.take(rows, axis=1) for leaf, stack in stacks.items()}
 
 
 def masked(values: np.ndarray, legal: np.ndarray | None) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from glueq.common.errors import BadInputError
-from glueq.common.global_generators import GlobalGenerators, global_generators_kept
+from glueq.common.global_generators import GlobalGenerators
 from glueq.common.isolation import call_many_in_own_folder
 from glueq.common.notices import logger
 from glueq.common.seeding import generator
@@ -39,6 +39,7 @@ class UserEnvironment(VectorEnvironment):
         self._first: Adapter | None = None
         self._first_needed_seed = False
         self._in_use: list[Any] = []
+        self._callers_generators = GlobalGenerators()
         self._notify = functools.cache(logger.warning)  # so that each text is logged once
 
     def describe(self) -> Task:
@@ -50,8 +51,11 @@ class UserEnvironment(VectorEnvironment):
         return self.configure(setup)
 
     def step(self, batch: EnvironmentCalls) -> TimeSteps:
-        with global_generators_kept():
+        self._callers_generators.take_back()
+        try:
             return call_many_in_own_folder("environment", super().step, batch)
+        finally:
+            self._callers_generators.put_in_force()
 
     def restore(self, state: State) -> Restored:
         restored = super().restore(state)

@@ -156,9 +156,10 @@ class QAgent(NetworkAgent[DqnSettings, QLearner]):
     ) -> Records:
         """Count and store a vector step. `actions` has one for each row that starts or goes on."""
         starts, rewards, terminal = self.count_step(calls)
-        action_of_row = np.zeros(len(starts), np.int64)
-        action_of_row[calls.calls <= STEP] = actions
-        progress, ended = self.progress, len(starts) - len(actions)
+        progress, ended, action_of_row = self.progress, len(starts) - len(actions), actions
+        if ended:
+            action_of_row = np.zeros(len(starts), np.int64)
+            action_of_row[calls.calls <= STEP] = actions
         progress.episodes += ended
         if progress.steps > self.config.replay.replay_start_size:
             progress.learning_episodes += ended

@@ -120,9 +120,11 @@ class PpoAgent(ActorCriticAgent[PpoSettings, PpoLearner]):
         if not math.isfinite(outputs.sum()):
             raise self.learner.diverged("the policy became NaN or infinite")
         rows = batch.acting_rows()
-        actions = self.layout.to_columns(choices[rows], continuous[rows])
+        if len(rows) < len(choices):
+            choices, continuous = choices[rows], continuous[rows]
+        actions = self.layout.to_columns(choices, continuous)
         if self.addon_steps:
-            taken = as_actions(choices[rows], continuous[rows])
+            taken = as_actions(choices, continuous)
             extras = self.addon_steps.step(batch, frames, legal, taken, self.progress.step)[1]
             drawn |= {EXTRA + name: column for name, column in extras.items()}
         return Actions(actions), (batch, stacks, legal, drawn)

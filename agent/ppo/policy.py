@@ -56,10 +56,13 @@ class Distribution:
             return np.zeros((len(outputs), 0), np.int64)
         if legal is not None:
             logits = np.where(legal, outputs[:, self._combined].sum(axis=2), -np.inf)
-        else:
+        elif self._is_ragged:
             logits = np.where(self._absent, -np.inf, outputs[:, self._places])
+        else:
+            logits = outputs[:, : self.layout.logits].reshape(-1, *self._places.shape)
         if generators:  # the greatest of logits plus Gumbel noise is a draw from their softmax
-            logits = logits + [each.gumbel(size=logits.shape[1:]) for each in generators]
+            shape = logits.shape[1:]
+            logits = logits + np.array([each.gumbel(0.0, 1.0, shape) for each in generators])
         best = logits.argmax(axis=-1)
         return best if legal is None else self._combined[best] - self._firsts
 

@@ -214,7 +214,7 @@ class ReplayBuffer:
 
     def transitions(self, draw: Draw, wanted: Wanted) -> Batch[np.ndarray]:
         batch = read_batch(self.frame_buffer, draw.env_ids, draw.positions, wanted)
-        return batch._replace(weights=draw.weights)
+        return batch if draw.weights is None else batch._replace(weights=draw.weights)
 
     def _choose_again(self, draw: Draw, rows: slice) -> None:
         """An episode's last record begins no transition, so the one before it stands in."""
@@ -237,7 +237,8 @@ class ReplayBuffer:
         return self._hold_out.mean_best_q(values, as_returns) if self._hold_out.drawn else None
 
     def reason_to_stop(self) -> str:
-        return self._budget.reason_to_stop(self.frame_buffer.size_bytes)
+        budget = self._budget
+        return budget.reason_to_stop(self.frame_buffer.size_bytes) if budget.can_grow else ""
 
     def chunk_names(self) -> list[str]:
         return [f"replay/{block}" for block in self.frame_buffer.whole_blocks()] + [

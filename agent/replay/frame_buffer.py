@@ -165,6 +165,8 @@ class Records:
 
 def scaled(batch: Batch[np.ndarray], reward_scale: float) -> Batch[np.ndarray]:
     """Return the batch, with its rewards divided in place."""
+    if reward_scale == 1:
+        return batch
     batch.rewards[:] /= reward_scale
     if batch.future:
         batch.future.rewards[:] /= reward_scale
@@ -271,9 +273,9 @@ class FrameBuffer(Rings):
         if distances is not None:
             counts &= ahead < np.minimum(distances, self.written[env_ids] - 1 - positions)
 
-        steps = counts.sum(axis=0)
-        returns = (self.rewards(window) * counts * discount**ahead).sum(axis=0)
-        discounts = np.where((terminal & counts).any(axis=0), 0.0, discount**steps)
+        steps = np.add.reduce(counts)
+        returns = np.add.reduce(self.rewards(window) * counts * discount**ahead)
+        discounts = np.where(np.logical_or.reduce(terminal & counts), 0.0, discount**steps)
         return returns.astype(np.float32), discounts.astype(np.float32), steps
 
     def steps_ahead(
@@ -349,8 +351,10 @@ class FrameBuffer(Rings):
         terminal before it; and whether it is terminal."""
         terminal = self.read("terminal", window)
         stays = self.read("age", window) > 0
-        stays[1:] &= ~terminal[:-1]
-        return np.logical_and.accumulate(stays), terminal
+        if len(window) > 1:
+            stays[1:] &= ~terminal[:-1]
+            stays = np.logical_and.accumulate(stays)
+        return stays, terminal
 
     def _write(self, slots: np.ndarray, ages: np.ndarray, records: Records) -> None:
         stores = self._stores

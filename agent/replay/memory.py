@@ -49,7 +49,7 @@ class MemoryBudget:
     ) -> None:
         self._limit_bytes = resources.available_memory_bytes() - RESERVE_BYTES
         needed_bytes = transitions * bytes_each
-        self._can_grow = compressed
+        self.can_grow = compressed
         if needed_bytes > self._limit_bytes:
             basis = f", if images compress {COMPRESSION_ESTIMATE}-fold" if compressed else ""
             raise BadInputError(
@@ -59,7 +59,7 @@ class MemoryBudget:
             )
 
     def reason_to_stop(self, replay_bytes: int) -> str:
-        if not self._can_grow or replay_bytes <= self._limit_bytes:
+        if replay_bytes <= self._limit_bytes:
             return ""
         return (
             f"the frames compress less than expected: the replay has grown to "

@@ -75,7 +75,8 @@ class RawStore:
         return self._values.nbytes
 
     def write(self, slots: np.ndarray, values: np.ndarray) -> None:
-        self._values[slots] = values
+        # NumPy takes a far slower way if it has to convert while it indexes.
+        self._values[slots] = values.astype(self._values.dtype, copy=False)
 
     def read(self, slots: np.ndarray) -> np.ndarray:
         return self._values.take(slots, axis=0)

@@ -26,9 +26,9 @@ class Moments:
     def add(self, batch: np.ndarray) -> None:
         offsets = batch - self.mean
         self.count += len(batch)
-        shift = offsets.sum(axis=0) / self.count
-        kept = 1 - len(batch) / self.count
-        self.variance = kept * self.variance + (offsets**2).sum(axis=0) / self.count - shift**2
+        count = float(self.count)  # NumPy is quicker to divide by a float
+        shift, squares = np.add.reduce(offsets) / count, np.add.reduce(offsets * offsets) / count
+        self.variance = (1 - len(batch) / count) * self.variance + squares - shift * shift
         self.mean = self.mean + shift
 
     def get_state(self) -> State:

@@ -53,7 +53,8 @@ class RecentReturns:
     def observe(self, env_id: int, reward: float, total: float) -> None:
         """`total` is the environment's discounted sum of rewards, which are within the limit."""
         self._steps += 1
-        self._block_peaks[env_id] = max(self._block_peaks[env_id], abs(reward))
+        if abs(reward) > self._block_peaks[env_id]:
+            self._block_peaks[env_id] = abs(reward)
         if total:
             self._returns += 1
             self._squares += total * total

@@ -52,15 +52,15 @@ def call_in_own_folder(
 
 def call_many_in_own_folder(role: str, function: Callable[..., _Result], *args: Any) -> _Result:
     """Call a function that calls only that role, and look at the working folder once for all."""
+    return call_in_own_folder(role, _call_in_place, (function, *args), {})
 
-    def call() -> _Result:
-        token = _folders.set(None)
-        try:
-            return function(*args)
-        finally:
-            _folders.reset(token)
 
-    return call_in_own_folder(role, call, (), {})
+def _call_in_place(function: Callable[..., _Result], *args: Any) -> _Result:
+    token = _folders.set(None)
+    try:
+        return function(*args)
+    finally:
+        _folders.reset(token)
 
 
 def _working_folder() -> str | None:

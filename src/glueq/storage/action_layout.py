@@ -49,6 +49,7 @@ class ActionLayout:
         parts = leaves(space)
         self._discrete = {name: leaf for name, leaf in parts.items() if not isinstance(leaf, Box)}
         self._boxes = {name: leaf for name, leaf in parts.items() if isinstance(leaf, Box)}
+        self._firsts = {name: np.array(leaf.firsts) for name, leaf in self._discrete.items()}
         self.counts = [count for leaf in self._discrete.values() for count in leaf.counts]
         self.leaf_sizes = [
             math.prod(leaf.shape) for leaf in (*self._discrete.values(), *self._boxes.values())
@@ -65,8 +66,8 @@ class ActionLayout:
         """[B, discrete elements], counted from 0, and [B, continuous elements] -> actions."""
         columns, start = {}, 0
         for name, leaf in self._discrete.items():
-            stop = start + len(leaf.counts)
-            columns[name] = (choices[:, start:stop] + leaf.firsts).reshape(-1, *leaf.shape)
+            stop = start + len(firsts := self._firsts[name])
+            columns[name] = (choices[:, start:stop] + firsts).reshape(-1, *leaf.shape)
             start = stop
         if self._boxes:
             continuous = np.minimum(
