@@ -7,69 +7,75 @@ python benchmarks/replay.py growth                   # a small replay, overwritt
 import argparse
 import signal
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-TRAIN = [sys.executable, "-P", "-m", "glueq", "train", "--quiet", "--threads=1"]
+import glueq
+
+from contestants import GLUEQ
 
 
-def memory_after_each_epoch(flags: list[str], run: Path) -> Iterator[tuple[int, int]]:
-    """The resident bytes of the agent, and of all processes, as each checkpoint lands."""
-    with subprocess.Popen([*TRAIN, f"--run-dir={run}", "--test-length=0", *flags]) as launcher:
-        epoch, latest = 1, (0, 0)
-        while launcher.poll() is None or (run / f"network_file_{epoch}.pkl").exists():
-            if (run / f"network_file_{epoch}.pkl").exists():
-                yield latest
-                epoch += 1
-                continue
-            try:
-                sizes = [
-                    child.memory_info().rss for child in psutil.Process(launcher.pid).children()
-                ]
-                latest = max(sizes, default=0), sum(sizes)
-            except psutil.Error:
-                pass  # the run has just ended
-            time.sleep(0.2)
-    if launcher.returncode:
-        sys.exit(launcher.returncode)
+class Epochs(glueq.Callback):
+    """Notes the memory after each epoch, and the latest pause, in which a checkpoint is written."""
+
+    def __init__(self) -> None:
+        self.agent_bytes: list[int] = []
+        self.total_bytes: list[int] = []
+        self._ended_at = time.perf_counter()
+
+    def on_epoch_start(self, progress: Any) -> None:
+        self.pause_seconds = time.perf_counter() - self._ended_at
+
+    def on_epoch_end(self, progress: Any, result: Any) -> None:
+        sizes = [child.memory_info().rss for child in psutil.Process().children()]
+        self.agent_bytes.append(max(sizes))
+        self.total_bytes.append(sum(sizes) + psutil.Process().memory_info().rss)
+        self._ended_at = time.perf_counter()
+
+
+def train(run: Path, **settings: Any) -> Epochs:
+    epochs = Epochs()
+    glueq.train(**settings, run_dir=run, threads=1, test_length=0, quiet=True, callbacks=[epochs])
+    return epochs
 
 
 def measure_size(rom: str, transitions: int, run: Path) -> None:
-    flags = [
-        *(f"--rom={rom}", f"--max-history={transitions}", f"--replay-start-size={transitions}"),
-        *("--epochs=20", f"--steps-per-epoch={transitions // 20}", "--checkpoint-minutes=1e6"),
-        "--normalise-observations=false",
-    ]
-    agent_bytes = [agent for agent, _ in memory_after_each_epoch(flags, run)]
-    bytes_each = (agent_bytes[-1] - agent_bytes[0]) / (0.95 * transitions)
+    epochs = train(
+        run,
+        rom=rom,
+        max_history=transitions,
+        replay_start_size=transitions,
+        epochs=20,
+        steps_per_epoch=transitions // 20,
+        checkpoint_minutes=1e6,
+        normalise_observations=False,
+    )
+    agent_bytes, pause = epochs.agent_bytes, epochs.pause_seconds
+    # The last epoch is left out, since learning begins in it.
+    bytes_each = (agent_bytes[-2] - agent_bytes[0]) / (0.9 * transitions)
     disk_bytes = sum(path.stat().st_size for path in run.glob("checkpoint/*"))
-    pause = modified(run / "checkpoint/000020.json") - modified(run / "network_file_20.pkl")
     print(f"{rom}, {transitions:,} transitions")
     print(f"  memory: {bytes_each:.0f} bytes each; the whole agent {agent_bytes[-1] / 1e6:.0f} MB")
     print(f"  disk: {disk_bytes / 1e6:.0f} MB")
     print(f"  a checkpoint with {transitions // 20:,} new transitions: {pause:.2f} s")
 
     start = time.time()
-    with subprocess.Popen([*TRAIN, f"--resume={run}", "--epochs=21"]) as launcher:
-        while modified(run / "run.json") < start and launcher.poll() is None:
+    resume = [*GLUEQ, "train", "--quiet", f"--resume={run}", "--epochs=21"]
+    with subprocess.Popen(resume) as launcher:
+        while (run / "run.json").stat().st_mtime < start and launcher.poll() is None:
             time.sleep(0.02)
         print(f"  from the command to the first resumed step: {time.time() - start:.1f} s")
         launcher.send_signal(signal.SIGTERM)
 
 
 def measure_growth(rom: str, run: Path) -> None:
-    flags = [f"--rom={rom}", "--max-history=20000", "--epochs=10", "--steps-per-epoch=20000"]
-    sizes = memory_after_each_epoch([*flags, "--update-frequency=200"], run)
-    print("MB in all processes, every 20,000 steps:", *(f"{total / 1e6:.0f}" for _, total in sizes))
-
-
-def modified(path: Path) -> float:
-    return path.stat().st_mtime
+    sizes = {"max_history": 20_000, "epochs": 10, "steps_per_epoch": 20_000}
+    totals = train(run, rom=rom, update_frequency=200, **sizes).total_bytes
+    print("MB in all processes, every 20,000 steps:", *(f"{total / 1e6:.0f}" for total in totals))
 
 
 def main() -> None:
