@@ -12,7 +12,7 @@ from glueq.glue.messages import State
 COMPRESSION_ESTIMATE = 7
 """The memory check expects images to shrink by this factor. Atari's shrink by more."""
 
-_PYTHON_BYTES_PER_SLOT = 56  # a bytes object's header and padding, and the list's pointer to it
+_PYTHON_BYTES_PER_SLOT = 56  # a bytes object's header and padding, and the array's pointer to it
 _MOST_EXAMPLES, _MOST_EXAMPLE_BYTES = 512, 16 * 2**20  # the images that a dictionary is trained on
 _MOST_MEDIAN_IMAGES = 64
 _LEVEL = -1
@@ -103,9 +103,9 @@ class CompressedStore:
 
     def __init__(self, field: Field, slots: int) -> None:
         self._field = field
-        self._packed = [b""] * slots
+        self._packed = np.full(slots, b"", object)  # unlike a list's, its gather is one quick loop
         self._packed_bytes = self._filled_slots = 0
-        self._examples = min(_MOST_EXAMPLES, _MOST_EXAMPLE_BYTES // field.raw_bytes, slots)
+        self._examples = min(_MOST_EXAMPLES, 1 + _MOST_EXAMPLE_BYTES // field.raw_bytes, slots)
         self._use_dictionary(b"")
 
     @property
@@ -120,7 +120,7 @@ class CompressedStore:
 
     def read(self, slots: np.ndarray) -> np.ndarray:
         values = np.empty((*slots.shape, *self._field.shape), self._field.dtype)
-        packed = b"".join([self._packed[slot] for slot in slots.ravel().tolist()])
+        packed = b"".join(self._packed[slots.ravel()].tolist())
         reader = self._decompressor.stream_reader(packed, len(packed), read_across_frames=True)
         unfilled = values.reshape(-1).view(np.uint8).data
         while unfilled:
@@ -130,7 +130,7 @@ class CompressedStore:
         return values
 
     def dump(self, slots: np.ndarray) -> State:
-        packed = [self._packed[slot] for slot in slots.tolist()]
+        packed = self._packed[slots].tolist()
         return {
             "packed": np.frombuffer(b"".join(packed), np.uint8),
             "sizes": np.array([len(each) for each in packed], np.int32),
@@ -148,13 +148,13 @@ class CompressedStore:
 
     def _put(self, slots: np.ndarray, images: list[bytes]) -> None:
         for slot, packed in zip(slots.tolist(), images, strict=True):
-            self._packed_bytes += len(packed) - len(self._packed[slot])
-            self._filled_slots += not self._packed[slot]
-            self._packed[slot] = packed
+            replaced, self._packed[slot] = self._packed[slot], packed
+            self._packed_bytes += len(packed) - len(replaced)
+            self._filled_slots += not replaced
 
     def _train_dictionary(self) -> None:
         """The images so far stay as they are, since checkpoints may hold them already."""
-        slots = np.flatnonzero([bool(packed) for packed in self._packed])
+        slots = np.flatnonzero(self._packed)[: self._examples]
         images, size_bytes = self.read(slots), self._field.raw_bytes
         spread = np.sort(images[:: 1 + len(images) // _MOST_MEDIAN_IMAGES], axis=0)
         background = spread[len(spread) // 2].tobytes()
