@@ -7,6 +7,7 @@ import sys
 import cv2
 import numpy as np
 import pytest
+from msgspec.structs import astuple
 
 from glueq.common import frames
 from glueq.common.errors import BadInputError
@@ -18,6 +19,10 @@ from glueq.glue.messages import Call, EnvironmentCalls, EnvironmentSetup
 from support import ROOT, logged
 
 NOOP, FIRE, RIGHT, LEFT = ({"": np.array(index)} for index in range(4))
+
+
+def assert_same(time_step, other):
+    np.testing.assert_equal(astuple(time_step), astuple(other))
 
 
 def make_game(rom, seed=0, **settings):
@@ -197,8 +202,8 @@ def test_a_game_restored_over_another_goes_on_exactly():
     for _ in range(5):
         twin.set_state(game.get_state())
         for index in random.integers(len(game.action_codes), size=10):
-            np.testing.assert_equal(twin.step({"": index}), game.step({"": index}))
-    np.testing.assert_equal(twin.start(), game.start())
+            assert_same(twin.step({"": index}), game.step({"": index}))
+    assert_same(twin.start(), game.start())
 
 
 def test_games_that_the_emulator_saves_in_part_restore_exactly_in_a_fresh_process():
@@ -215,7 +220,7 @@ def test_a_state_without_a_record_restores_and_can_be_saved_again():
     state = game.get_state()
     state["record"] = None
     twin.set_state(state)
-    np.testing.assert_equal(twin.step(FIRE), game.step(FIRE))
+    assert_same(twin.step(FIRE), game.step(FIRE))
     third.set_state(twin.get_state())
     third.step(LEFT), game.step(LEFT)
     assert third.ale.getRAM().tolist() == game.ale.getRAM().tolist()
