@@ -24,7 +24,9 @@ test-long: .venv/installed-dev
 LOWEST := build/lowest
 SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/python -m pytest -n 2 -m "not long" @.ci/lowest_tests.txt $(ARGS)
+	@# A package in .venv may declare a plugin that its lowest version lacks.
+	$(LOWEST)/bin/python -m pytest --disable-plugin-autoload -p xdist -p timeout \
+		-n 2 -m "not long" @.ci/lowest_tests.txt $(ARGS)
 
 $(LOWEST)/installed: .venv/installed-dev .ci/lowest_versions.py
 	$(BIN)/python -m venv --clear --without-pip $(LOWEST)
