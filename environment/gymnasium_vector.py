@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from glueq.common.errors import BadInputError, ProtocolError
 from glueq.common.global_generators import GlobalGenerators
@@ -59,6 +59,7 @@ _AUTORESETS: dict[AutoresetMode, Autoreset] = {
     AutoresetMode.SAME_STEP: "same_step",
 }
 _FINAL_OBSERVATION, _FINAL_INFO = "final_obs", "final_info"
+_NORMALISERS = {"obs_rms": "NormalizeObservation", "return_rms": "NormalizeReward"}
 
 
 def vector_environment(
@@ -107,10 +108,10 @@ def _task_of(env: Any, name: str, wrappers: Sequence[Any]) -> Task:
         raise BadInputError(
             f"--wrapper and the vector environment {name} cannot combine; wrap it where it is made"
         )
-    for layer in layers_of(env):
-        if hasattr(layer, "obs_rms") or hasattr(layer, "return_rms"):
+    for attribute, normaliser in _NORMALISERS.items():
+        if _has_anywhere(env, attribute):
             raise BadInputError(
-                f"{name} is wrapped in {type(layer).__name__}, whose statistics would be missing "
+                f"{name} is wrapped in {normaliser}, whose statistics would be missing "
                 "from evaluations and network files; leave it out, since glueq normalises "
                 "observations and rewards itself"
             )
@@ -130,6 +131,14 @@ def _task_of(env: Any, name: str, wrappers: Sequence[Any]) -> Task:
         has_time_limit=bool(getattr(env.spec, "max_episode_steps", None)),
         autoreset=_AUTORESETS[mode],
     )
+
+
+def _has_anywhere(env: Any, attribute: str) -> bool:
+    """Whether a wrapper has it, around the whole or around a sub-environment."""
+    if any(hasattr(layer, attribute) for layer in layers_of(env)):
+        return True
+    has_instances = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+    return has_instances and any(env.unwrapped.call("has_wrapper_attr", attribute))
 
 
 class Pool:

@@ -139,7 +139,7 @@ class Trials:
         self._open: list[_OpenTrial] = []
         self._unsent: list[Status] = []
         self.statuses: list[Status] = []  # of every trial's runs
-        self.study, storage = _open_study(folder, space, sweep.prune)
+        self.study, storage = _open_study(folder, space)
         study_id = storage.get_study_id_from_name(STUDY_NAME)
         for earlier in self.study.trials:
             if earlier.state == TrialState.RUNNING:
@@ -235,17 +235,26 @@ class Trials:
             self.study.tell(trial, value := objective(statuses, tests))
             progress.say(f"{label_of(trial.number)} scored {value:.4g}")
             return True
-        if tests > reported and self._is_midway(tests, going) and trial.should_prune():
+        has_more = any(status.share_done < 1 for status in going)
+        if self._sweep.prune and tests > reported and has_more and self._lags(open_trial):
             self.study.tell(trial, state=TrialState.PRUNED)
             progress.say(f"{label_of(trial.number)} is pruned after evaluation {tests}")
             return True
         return False
 
-    def _is_midway(self, tests: int, going: Sequence[Status]) -> bool:
+    def _lags(self, open_trial: _OpenTrial) -> bool:
+        """Whether it is midway, and its best score is below the median of comparable trials."""
+        statuses, tests = open_trial.statuses, open_trial.tests_reported
+        pace = _pace_of(statuses[0])
+        alike = {each.plan.run.arm for each in self.statuses if _pace_of(each) == pace}
         finished = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-        whole = max((each.last_step or 0 for each in finished), default=0)
-        has_more = any(status.share_done < 1 for status in going)
-        return has_more and _SHARE_BEFORE_PRUNING * whole <= tests < whole
+        curves = [each.intermediate_values for each in finished if label_of(each.number) in alike]
+        whole = max(map(len, curves), default=0)
+        is_midway = _SHARE_BEFORE_PRUNING * whole <= tests < whole
+        if len(curves) < _TRIALS_BEFORE_PRUNING or not is_midway:
+            return False
+        best = max(objective(statuses, test) for test in range(1, tests + 1))
+        return best < statistics.median(curve[tests] for curve in curves if tests in curve)
 
     def _fail(self, trial: optuna.Trial, error: str) -> None:
         trial.set_user_attr("error", error)
@@ -270,6 +279,12 @@ def objective(statuses: Sequence[Status], test: int) -> float:
     return float(scipy.stats.trim_mean([*map(evaluation.human_normalised, games, values)], 0.25))
 
 
+def _pace_of(status: Status) -> tuple[object, ...]:
+    """Runs that agree in these have trained for as long when they come to the same evaluation."""
+    schedule = status.plan.config.schedule
+    return status.plan.run.game, schedule.epoch, schedule.test_every, schedule.test_after
+
+
 def _fault_of(status: Status) -> str:
     if status.state == "failed":
         return status.error
@@ -288,16 +303,12 @@ def _suggest(trial: optuna.Trial, name: str, distribution: Any) -> Any:
     return suggest(name, distribution.low, distribution.high, log=distribution.log)
 
 
-def _open_study(
-    folder: SweepFolder, space: SearchSpace, prunes: bool
-) -> tuple[optuna.Study, JournalStorage]:
+def _open_study(folder: SweepFolder, space: SearchSpace) -> tuple[optuna.Study, JournalStorage]:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    median = optuna.pruners.MedianPruner(n_startup_trials=_TRIALS_BEFORE_PRUNING)
     try:
         storage = open_journal(folder.study)
         study = optuna.create_study(
             storage=storage,
-            pruner=median if prunes else optuna.pruners.NopPruner(),
             study_name=STUDY_NAME,
             direction="maximize",
             load_if_exists=True,

@@ -167,6 +167,15 @@ def test_it_prunes_bad_trials_survives_failed_ones_and_prints_the_best_config(ca
     assert train_in_process(config="out/best.toml").results[-1]["reward_per_epoch"] == -1
 
 
+def test_a_trial_is_pruned_only_beside_trials_that_had_trained_for_as_long():
+    arms = "[arms.cheap]\nenv_arg = ['price=1']\n[arms.dear]\nenv_arg = ['price=50']\n"
+    Path("arms.toml").write_text(f"steps_per_epoch = 10\n{arms}steps_per_epoch = 5\n")
+    search = [each for each in SEARCH if not each.startswith("--steps-per-epoch")]
+    assert cli.main([*search, "arms.toml", "--trials=10", "--parallel-trials=1"]) == 0
+    assert {trial.value for trial in study().trials} == {-1, -50}
+    assert set(states()) == {"COMPLETE"}
+
+
 def test_a_stopped_search_goes_on_as_if_unbroken_and_refuses_another_space(
     here_in_place_of_ray, capsys
 ):

@@ -156,6 +156,10 @@ def normalised(num_envs):
     return gymnasium.wrappers.vector.NormalizeReward(Ladders(num_envs))
 
 
+def each_in(wrapper, mode):
+    return lambda num_envs: gymnasium.make_vec("CartPole-v1", num_envs, mode, wrappers=[wrapper])
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -163,6 +167,8 @@ def normalised(num_envs):
         ({"env": lambda num_envs: Ladders(2)}, "made 2 environments for num_envs=4"),
         ({"env": ladders(AutoresetMode.DISABLED)}, "autoreset mode"),
         ({"env": normalised}, "NormalizeReward, whose statistics"),
+        ({"env": each_in(gymnasium.wrappers.NormalizeReward, "sync")}, "NormalizeReward, whose"),
+        ({"env": each_in(gymnasium.wrappers.NormalizeObservation, "async")}, "Observation, whose"),
         ({"env": Ladders(2)}, "--num-envs 4 cannot be.* needs 2"),
         ({"env": Ladders, "frame_skip": 2}, "--frame-skip 2 cannot be"),
         ({"env": Ladders, "frame_cap": 9}, "--frame-cap 9 cannot be"),
