@@ -214,3 +214,38 @@ def test_term_saves_the_run_and_dismisses_the_client():
         assert run.wait(60) == 143
         assert "stopped by TERM, and saved" in run.stderr.read()
         finish(agent)
+
+
+STALLS = f"""
+import pathlib, runpy, time
+from rlglue.environment import EnvironmentLoader
+
+class Stalls(runpy.run_path({str(EXAMPLES / "corridor_environment.py")!r})["Corridor"]):
+    steps = 0
+
+    def env_step(self, action):
+        self.steps += 1
+        if self.steps > 30:
+            pathlib.Path("stalled").touch()
+            time.sleep(600)
+        return super().env_step(action)
+
+EnvironmentLoader.loadEnvironment(Stalls())
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no POSIX signals")
+def test_term_saves_the_agents_progress_though_the_environment_never_answers():
+    Path("stalls.py").write_text(STALLS)
+    settings = flags(agent="tabular", episodes_per_epoch=0, transport="in-process", run_dir="run")
+    with (
+        started("train", "--env=classic", "--glue-port=0", *settings) as run,
+        dialling(announced_port(run), "stalls.py"),
+    ):
+        wait_until(Path("stalled").exists)
+        run.send_signal(signal.SIGTERM)
+        assert run.wait(60) == 143
+        said = run.stderr.read()
+    assert "the agent's progress is saved" in said and "without saving" not in said
+    (manifest,) = Path("run/checkpoint").glob("*.json")
+    assert json.loads(manifest.read_text())["manifest"]["step"] == 30

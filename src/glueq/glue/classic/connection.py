@@ -231,7 +231,7 @@ class Connection:
         if self._stop.signal_name and polls * POLL_SECONDS >= _STOP_GRACE_SECONDS:
             # Not a StoppedError, which would tell the user that the run was saved.
             stopped = StoppedError(self._stop.signal_name)
-            error = GlueqError(f"{stopped} without saving, since {self.peer} did not answer")
+            error = GlueqError(f"{stopped}, though {self.peer} has not answered")
             error.exit_status = stopped.exit_status
             raise error
 
