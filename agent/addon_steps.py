@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from glueq.agent.addons import Addon, Step
-from glueq.agent.networks.network import Network
+from glueq.agent.learner import BaseLearner
 from glueq.agent.networks.user_modules import describe
 from glueq.agent.parts import seeded_for_user
 from glueq.agent.player import FrameStacker, stacks_of
@@ -26,9 +26,9 @@ MAX_STORED_BYTES = 4096
 class AddonSteps:
     """It calls `act`, `store` and `sample`, seeded, and checks what they give."""
 
-    def __init__(self, addon: Addon, network: Network, seed: int) -> None:
-        self._addon, self._network = addon, network
-        self._stacker = FrameStacker(network.architecture.history_frames)
+    def __init__(self, addon: Addon, learner: BaseLearner, seed: int) -> None:
+        self._addon, self._network, self._discount_at = addon, learner.network, learner.discount_at
+        self._stacker = FrameStacker(self._network.architecture.history_frames)
         self._random = generator(seed, "add-on")
         self._forms: dict[str, list[Any]] = {}  # by stored field: its type, then its shape
 
@@ -51,7 +51,10 @@ class AddonSteps:
             own, env_ids, starts, mask = to_tensors(arrays, self._network.compute.device)
             states = self._network.inputs(stacks_of(stacks, rows))
             step = Step(states, own, env_ids, starts, mask, steps)
-            online = NetworkView(self._network)
+            discount = torch.tensor(
+                self._discount_at(steps), dtype=torch.float32, device=own.device
+            )
+            online = NetworkView(self._network, discount=discount)
             with self._calling():
                 if "act" in hooks:
                     actions = self._actions(self._addon.call("act", step, online), actions, legal)

@@ -17,6 +17,7 @@ class Future(NamedTuple, Generic[_Array]):
     actions: _Array  # [B, K]; the first is the batch's action
     rewards: _Array  # [B, K]
     mask: _Array  # [B, K]: false past an episode's end or the newest step, where the rest is filler
+    terminal: _Array  # [B, K]: whether that step reaches a terminal state
 
 
 class Path(NamedTuple, Generic[_Array]):
@@ -106,4 +107,5 @@ class StepInputs(NamedTuple):
     target_noise: dict[str, Any] = {}
     tightening_weight: Any = None
     uses_upper_bounds: Any = None  # 1 or 0
+    discount: Any = None  # γ, where a user's code may ask for it
     diagnoses: Any = None  # 1 in the few updates that measure the diagnostics

@@ -15,9 +15,11 @@ from glueq.agent.networks.network import Network, States
 from glueq.agent.networks.user_modules import describe
 from glueq.agent.parts import NO_PARTS, Part, UserParts, seeded_for_user
 from glueq.agent.trees import tree_leaves
-from glueq.agent.views import Loss, NetworkView, builtin_loss
+from glueq.agent.views import Loss, NetworkView
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.glue.messages import State
+from glueq.storage.logs import AGENT_PREFIX
 
 MAX_METRICS = 64
 MAX_FUTURE_STEPS = 64
@@ -36,6 +38,7 @@ class Hooks(nn.Module):
         self.augmentation: Augmentation | None = None
         self.auxiliary: AuxiliaryLoss | None = None
         self.addon: Addon | None = None
+        self._gives_priorities = self._has_warned = False
         with seeded_for_user(seed, torch.device("cpu")) if parts else contextlib.nullcontext():
             if parts.augmentation:
                 self.augmentation = Augmentation(parts.augmentation, architecture)
@@ -85,21 +88,28 @@ class Hooks(nn.Module):
         if self.addon:
             self.addon.move_target(tau)
 
+    def warn_of_unused_priorities(self, reason: str) -> None:
+        """Say once that they count for nothing, if the add-on has given priorities of its own."""
+        if self._gives_priorities and not self._has_warned:
+            self._has_warned = True
+            logger.warning(f"the priorities of {self.parts.addon} have no effect, since {reason}")
+
     @torch.no_grad()
-    def bonuses(self, steps: Steps, network: Network) -> Tensor:
+    def bonuses(self, steps: Steps, network: Network, discount: Tensor) -> Tensor:
         """[N]: what the add-on adds to the rewards of these single steps."""
         assert self.addon is not None
-        bonuses = self.addon.call("bonus", steps, NetworkView(network))
+        bonuses = self.addon.call("bonus", steps, NetworkView(network, discount=discount))
         return _per_sample(self.addon.part, "bonuses", bonuses, len(steps.actions)).float()
 
     def with_bonus(
-        self, batch: Batch[Tensor], network: Network
+        self, batch: Batch[Tensor], network: Network, discount: Tensor
     ) -> tuple[Batch[Tensor], dict[str, Tensor]]:
         """Return the batch with a bonus for every step of each return, and the bonus's metric."""
         if not self.has("bonus"):
             return batch, {}
         if (path := batch.path) is None:
-            bonuses = self.bonuses(Steps(batch.states, batch.actions, batch.next_states), network)
+            steps = Steps(batch.states, batch.actions, batch.next_states)
+            bonuses = self.bonuses(steps, network, discount)
             return batch._replace(rewards=batch.rewards + bonuses), {"bonus": bonuses.mean()}
 
         is_inner = path.discounts > 0
@@ -117,7 +127,7 @@ class Hooks(nn.Module):
             from_first(batch.actions, path.actions),
             list(map(to_last, path.states, batch.next_states)),
         )
-        bonuses = self.bonuses(steps, network).view(len(batch.actions), -1)
+        bonuses = self.bonuses(steps, network, discount).view(len(batch.actions), -1)
         sums = torch.cat([bonuses[:, :1], bonuses[:, 1:] * path.discounts], dim=1).cumsum(dim=1)
         path = path._replace(returns=path.returns + sums[:, :-1])
         batch = batch._replace(rewards=batch.rewards + sums[:, -1], path=path)
@@ -145,7 +155,9 @@ class Hooks(nn.Module):
             part = self.parts.loss
             result = part.call(part.code, batch, online, target, **self._loss_keywords)
         else:
-            return builtin_loss(batch, online, target)
+            assert online.objective is not None
+            online.builtin = online.objective(batch, online, target)
+            return online.builtin
 
         if not isinstance(result, tuple | list) or len(result) != 3:
             raise BadInputError(f"{part} must return three things: losses, priorities and metrics")
@@ -157,10 +169,17 @@ class Hooks(nn.Module):
             raise BadInputError(
                 f"--double-q does nothing to {part}, which never calls target.selection_values"
             )
-        metrics = _metric_means(part, result[2], losses.device)
-        return Loss(
-            losses, priorities, {**(online.builtin.metrics if online.builtin else {}), **metrics}
-        )
+        if part is self.parts.addon and hook == "loss":
+            self._gives_priorities = all(priorities is not x.priorities for x in online.handed_out)
+        means = _metric_means(part, result[2], losses.device)
+        passed_on = {
+            str(name)
+            for name, value in result[2].items()
+            if any(value is each.metrics.get(name) for each in online.handed_out)
+        }
+        builtin = dict(online.builtin.metrics if online.builtin else {})
+        builtin |= {name: means.pop(name) for name in sorted(passed_on)}
+        return Loss(losses, priorities, side_by_side(builtin, means))
 
     def with_auxiliary(
         self, main: Loss, batch: Batch[Tensor], online: NetworkView, target: NetworkView
@@ -204,8 +223,14 @@ class AuxiliaryLoss(nn.Module):
         own = _per_sample(self.part, "losses", own, len(batch.actions))
         if not own.requires_grad:
             raise BadInputError(f"{self.part} returned losses that depend on no weight")
-        metrics = {"auxiliary_loss": own.mean()} | _metric_means(self.part, metrics, own.device)
-        return main._replace(losses=main.losses + own, metrics={**main.metrics, **metrics})
+        others = side_by_side({"auxiliary_loss": own.mean()}, main.metrics)
+        metrics = side_by_side(others, _metric_means(self.part, metrics, own.device))
+        return main._replace(losses=main.losses + own, metrics=metrics)
+
+
+def side_by_side(agents: Mapping[str, Tensor], users: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return both sets of metrics. Where they share a name, the agent's gets a prefix."""
+    return {AGENT_PREFIX * (name in users) + name: x for name, x in agents.items()} | dict(users)
 
 
 def _stamps(batch: Batch[Tensor]) -> list[Any]:

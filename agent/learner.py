@@ -88,6 +88,9 @@ class BaseLearner(abc.ABC):
     def update(self, batch: Batch[Tensor], inputs: StepInputs) -> UpdateResult: ...
 
     @abc.abstractmethod
+    def discount_at(self, step: int) -> float: ...
+
+    @abc.abstractmethod
     def modules(self) -> Sequence[nn.Module]:
         """Return every network of the agent's own, targets included."""
 
@@ -108,9 +111,14 @@ class BaseLearner(abc.ABC):
         if self.updates % diagnostics.INTERVAL_UPDATES == 0:
             inputs = inputs._replace(diagnoses=1.0)
         self.updates += 1
-        return batch, inputs, self.draw_seed() if self.runs_users_code else 0
+        if not self.runs_users_code:
+            return batch, inputs, 0
+        # An array becomes a tensor on every backend, so the user's code rounds alike on each.
+        inputs = inputs._replace(discount=np.array(self.discount_at(self.step), np.float32))
+        return batch, inputs, self.draw_seed()
 
     def draw_seed(self) -> int:
+        """It leaves the learner's generator alone, so that a part can have no effect at all."""
         return int(generator(self._seed, "users' code", self.updates).integers(2**62))
 
     def seeded(self, seed: int) -> contextlib.AbstractContextManager[None]:

@@ -1,6 +1,7 @@
 """The skeleton of every agent that trains a network: Q-learning, SARSA, PPO and DDPG."""
 
 import abc
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar, cast
@@ -138,7 +139,7 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section, OwnLearner]):
             self.ranks, self._held_player, self.training_envs = None, None, setup.training_copies
             self.learner = learner = self.make_learner(compute)
             addon = learner.hooks.addon
-            self.addon_steps = AddonSteps(addon, learner.network, setup.seed) if addon else None
+            self.addon_steps = AddonSteps(addon, learner, setup.seed) if addon else None
             self.build(compute)
         self._is_built = True
         facts = compute.facts() | {"network": layouts.summarise(architecture)}
@@ -162,11 +163,19 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section, OwnLearner]):
             self.resources.callback(self.ranks.close)
         elif replay and mirrors and compute.queues_updates:
             mirror = mirror_frames(replay.frame_buffer, self.first.architecture, compute.device)
-        if replay is None:
-            return Trainer(learner)
-        if self.addon_steps and self.learner.hooks.has("sample"):
+        if replay and self.addon_steps and self.learner.hooks.has("sample"):
             replay.choose = self.addon_steps.sample
-        return Trainer(learner, replay.update_priorities, mirror)
+        return Trainer(learner, functools.partial(self.take_priorities, replay), mirror)
+
+    def take_priorities(self, replay: ReplayBuffer | None, priorities: np.ndarray) -> None:
+        """They are of the latest batches, which came from `replay` if there is one."""
+        hooks = self.learner.hooks
+        if replay is None:
+            hooks.warn_of_unused_priorities("this agent has no replay buffer")
+            return
+        if not replay.is_prioritised:
+            hooks.warn_of_unused_priorities("the replay is uniform; pass --replay prioritised")
+        replay.update_priorities(priorities)
 
     def step(self, batch: AgentCalls) -> Actions:
         if self.ranks:

@@ -16,7 +16,7 @@ class Loss(NamedTuple):
     """What a loss gives for a batch. `losses` and `priorities` have one number for each sample."""
 
     losses: Tensor
-    priorities: Tensor  # only their sizes count
+    priorities: Tensor  # only their sizes count, and a user's code is given only those
     metrics: Mapping[str, Tensor] = {}  # one number each
 
 
@@ -27,7 +27,8 @@ Objective: TypeAlias = Callable[[Batch[Tensor], "NetworkView", "NetworkView"], L
 class NetworkView:
     """A network as a loss sees it in one update: with that update's noise, encoding a state once.
 
-    `jitters` pairs those states that are to be augmented with their jitters.
+    `jitters` pairs those states that are to be augmented with their jitters. `discount` is the γ
+    in force, for a user's code.
     """
 
     objective: Objective | None = None  # the run's own loss, in the view that it trains
@@ -47,8 +48,10 @@ class NetworkView:
         has_gradient: bool = False,
         noise: Noise | None = None,
         jitters: Sequence[tuple[States, Tensor | None]] = (),
+        discount: Tensor | None = None,
     ) -> None:
-        self._jitters = jitters
+        self._jitters, self.discount = jitters, discount
+        self.handed_out: list[Loss] = []  # by `builtin_loss`, also for this view's other heads
         self._network, self._noise, self._has_gradient = network, noise or {}, has_gradient
         self._encoded: list[tuple[States, object, Tensor]] = []
 
@@ -121,7 +124,8 @@ def builtin_loss(batch: Batch[Tensor], online: NetworkView, target: NetworkView)
     """Return the loss that the run would have without yours: `losses`, `priorities` and `metrics`.
 
     Call it in an add-on's `loss` or in a `--loss`, with the three arguments that those get. You
-    may change the batch first, and add to the result afterwards.
+    may change the batch first, and add to the result afterwards. The priorities are the sizes of
+    the errors, so they are never negative, and they have no gradient.
     """
     if online.objective is None:
         raise BadInputError("builtin_loss needs the `online` that a loss is called with")
@@ -129,5 +133,6 @@ def builtin_loss(batch: Batch[Tensor], online: NetworkView, target: NetworkView)
     if (selector := target.selector) and online._head:  # each head picks its own next action
         target = copy.copy(target)
         target.selector = selector.with_head(online._head)
-    online.builtin = online.objective(batch, online, target)
-    return online.builtin
+    online.builtin = loss = online.objective(batch, online, target)
+    online.handed_out.append(loss._replace(priorities=loss.priorities.detach().abs()))
+    return online.handed_out[-1]

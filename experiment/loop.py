@@ -197,6 +197,7 @@ class Experiment:
 
     def _finish_training(self) -> None:
         epoch = self.position.epoch
+        self._log.metrics.end_epoch(self.position.step)
         if self._plan.evaluates_after(epoch):
             self._make_way_for_evaluation()
         self._glue.agent.message(f"finish_epoch {epoch}")
@@ -244,6 +245,7 @@ class Experiment:
             while not stepper.is_at_limit(position) and self._play_vector_step():
                 pass
             self.limit_reached = stepper.limit_ahead(position)
+        self._log.metrics.end_epoch(position.step)
         if self._wrappers and self._evaluator.current is None:
             self._wrappers.gather()
         self._keep_network()

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.experiment import evaluation
 from glueq.experiment.progress import Observer, Position
 from glueq.experiment.wrappers import SharedWrappers
@@ -33,7 +34,8 @@ from glueq.storage.run_folder import RunStore
 _LOGGED_ELSEWHERE = {"step", "updates", "loss_total", "epsilon", "mean_q", "replay_bytes"}
 _MAX_NAMES = 256  # of the agent's, and again of the callbacks'
 _MAX_NAME_CHARACTERS = 128
-_LAST_LOGGED = -1  # beside the env_ids, the key of the metrics at any episode's latest end
+_LAST_LOGGED = -1  # beside the env_ids, the key of the metrics that were logged last
+_EPOCH_START = -2  # and that of the count of updates as the epoch began
 
 _RECENT_EPISODES = 20
 _MAX_INFO_NAMES = 256
@@ -150,35 +152,64 @@ class MetricLog:
     def __init__(self, log: CsvLog, agent: BatchAgent) -> None:
         self._log, self._agent = log, agent
         self._users_names: set[str] = set()
+        self._clashes: set[str] = set()  # the names that the user has been warned of
         self._users_rows: list[MetricRow] = []
         self._marks: dict[int, dict[str, float]] = {}  # by env_id, from when its episode began
 
     def add(self, episodes: Sequence[Episode], metrics: Mapping[str, float], step: int) -> None:
+        self._add([episode.env_id for episode in episodes], metrics, step)
+
+    def end_epoch(self, step: int) -> None:
+        """If no episode's end has logged any of the epoch's updates, log them now."""
+        metrics = self._agent.metrics()
+        before = self._marks.pop(_EPOCH_START, {}).get("updates", 0.0)
+        logged = max((mark["updates"] for mark in self._marks.values()), default=0.0)
+        if logged <= before < metrics.get("updates", 0.0):
+            self._add([_LAST_LOGGED], metrics, step)
+        self._marks[_EPOCH_START] = {"updates": metrics.get("updates", 0.0)}
+
+    def _add(self, keys: Sequence[int], metrics: Mapping[str, float], step: int) -> None:
+        """Log the means since each of those marks, and move the marks here."""
         names = sorted(metrics.keys() - _LOGGED_ELSEWHERE)[:_MAX_NAMES]
         if not names:
             return
         mark = {name: metrics.get(name, 0.0) for name in ("updates", *names)}
-        logged, self._marks[_LAST_LOGGED] = self._marks.get(_LAST_LOGGED, {}), mark
-        rows = []
-        for name in names:
-            if name.startswith(LATEST) and mark[name] != logged.get(name):
-                plain = name.removeprefix(LATEST)
-                is_taken = plain in self._users_names or TOTAL + plain in mark  # by a user's loss
-                rows.append(MetricRow(step, AGENT_PREFIX * is_taken + plain, float(mark[name])))
+        logged = self._marks.get(_LAST_LOGGED, {})
+        rows = [
+            MetricRow(step, self._logged_name(name, mark), float(mark[name]))
+            for name in names
+            if name.startswith(LATEST) and mark[name] != logged.get(name)
+        ]
         names = [name for name in names if not name.startswith(LATEST)]
-        for episode in episodes if names else ():
-            before, self._marks[episode.env_id] = self._marks.get(episode.env_id, {}), mark
+        for key in keys if names else ():
+            before, self._marks[key] = self._marks.get(key, {}), mark
             updates = mark["updates"] - before.get("updates", 0.0)
             for name in names:
-                plain = name.removeprefix(TOTAL)
-                logged_name = AGENT_PREFIX + plain if plain in self._users_names else plain
                 if not name.startswith(TOTAL):
-                    rows.append(MetricRow(step, logged_name, float(mark[name])))
+                    rows.append(MetricRow(step, self._logged_name(name, mark), float(mark[name])))
                 elif updates:
                     mean = (mark[name] - before.get(name, 0.0)) / updates
-                    rows.append(MetricRow(step, logged_name, mean))
+                    rows.append(MetricRow(step, self._logged_name(name, mark), mean))
+        self._marks[_LAST_LOGGED] = mark
         if rows:
             self._log.append(*rows)
+
+    def _logged_name(self, name: str, mark: Mapping[str, float]) -> str:
+        """Return the name for the log, and warn once if another metric has it too."""
+        plain = name.removeprefix(LATEST).removeprefix(TOTAL)
+        rival = TOTAL + plain if name.startswith(LATEST) else plain  # a loss's mean, or a gauge
+        is_taken = plain in self._users_names or (rival != name and rival in mark)
+        shared = plain.removeprefix(AGENT_PREFIX)
+        if (is_taken or (name.startswith(TOTAL) and is_reserved(plain))) and (
+            shared not in self._clashes
+        ):
+            self._clashes.add(shared)
+            is_users = name == TOTAL + shared and shared not in self._users_names
+            whose = "yours" if is_users else "the agent's"
+            logger.warning(
+                f"two metrics are named {shared}, so {whose} goes by {AGENT_PREFIX}{shared}"
+            )
+        return AGENT_PREFIX * is_taken + plain
 
     def add_users(self, name: Any, value: Any, step: int) -> None:
         """Check a callback's number, and keep it for `write_users_rows`."""

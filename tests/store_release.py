@@ -139,6 +139,9 @@ def planned_runs(flags, policy_keywords):
     }
     if "unnormalised" in policy_keywords:
         runs["normalised"]["probe"]["options"] = {"unnormalised": True}
+    if "--loss-arg" in flags:
+        own = {"loss": "user_losses.py:jittered", "noisy": 0.5}
+        runs["own_loss"] = {"settings": DQN | CARTPOLE | limit | own, "probe": CARTPOLE_PROBE}
     if "--preprocessing-version" in flags:
         for name in ("colour", "floats", "doubles"):
             settings = runs[name]["settings"] | {"preprocessing_version": 1}
@@ -222,7 +225,7 @@ def make_everything():
 
     from recorded import REPEATABLE, record_run, train
 
-    shutil.copy(DATA / "user_tasks.py", ".")
+    copies = [Path(shutil.copy(path, ".")) for path in DATA.glob("user_*.py")]
     flags = subprocess.check_output([*GLUEQ, "train", "--help", "all"], text=True)
     runs = planned_runs(flags, inspect.signature(glueq.load_policy).parameters)
     for name, plan in runs.items():
@@ -231,7 +234,8 @@ def make_everything():
             record = ["record", "runs/dqn", "--steps=60", "--episodes=9", "--out=cartpole.demo"]
             subprocess.run([*GLUEQ, *record], check=True)
         make_run(Path("runs", name), plan)
-    Path("user_tasks.py").unlink()  # from here on, the runs must find their kept code
+    for path in copies:  # from here on, the runs must find their kept code
+        path.unlink()
 
     expected = {"runs": {}, "from_networks": {}}
     for name, plan in runs.items():

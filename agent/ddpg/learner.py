@@ -11,12 +11,14 @@ from glueq.agent.actor_critic_agent import ActorCriticLearner
 from glueq.agent.batch import Batch, StepInputs
 from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ddpg.policy import critic_values
+from glueq.agent.hooks import side_by_side
 from glueq.agent.learner import UpdateResult, detached
 from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.networks.network import Network, States
 from glueq.agent.optimizers import Optimizer
 from glueq.agent.parts import NO_PARTS, UserParts
 from glueq.agent.views import Loss, NetworkView, Objective
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import State
 
 _MOST_TARGET_NOISE = 2.5  # in its own deviations: TD3 clips a σ of 0.2 at 0.5
@@ -26,8 +28,13 @@ _TARGET_NOISE = "target actions"  # its name in a batch's `noise`
 class ActorView(NetworkView):
     """The actor, with its critics, as a loss sees them."""
 
-    def __init__(self, networks: ActorCritic, objective: Objective | None = None) -> None:
-        super().__init__(networks.actor, has_gradient=objective is not None)
+    def __init__(
+        self,
+        networks: ActorCritic,
+        objective: Objective | None = None,
+        discount: Tensor | None = None,
+    ) -> None:
+        super().__init__(networks.actor, has_gradient=objective is not None, discount=discount)
         self._critics, self.objective = networks.critics, objective
 
     def __call__(self, states: States) -> Tensor:
@@ -76,24 +83,29 @@ class DdpgLearner(ActorCriticLearner):
         self._actor, self._critics = map(self._optimizer_of, ([networks.actor], networks.critics))
 
     def update(self, batch: Batch[Tensor], inputs: StepInputs) -> UpdateResult:
-        batch, metrics = self.hooks.with_bonus(batch, self.network)
-        online, target = ActorView(self.networks, critics_loss), ActorView(self.targets)
+        batch, metrics = self.hooks.with_bonus(batch, self.network, inputs.discount)
+        online = ActorView(self.networks, critics_loss, inputs.discount)
+        target = ActorView(self.targets)
         output = self.hooks.loss(batch, online, target)
         loss = self.combine(output.losses, batch)
         gradients = self.differentiate(loss, self._critics)
         td_errors = online.builtin.priorities if online.builtin else None
-        metrics |= detached(output.metrics)
+        metrics = side_by_side(metrics, detached(output.metrics))
         metrics |= self.diagnose(batch, inputs, self._critics, gradients, td_errors)
         self._critics.step(gradients, inputs.learning_rate)
 
         if inputs.target_tau is not None:
-            online = ActorView(self.networks, actors_loss)
+            online = ActorView(self.networks, actors_loss, inputs.discount)
             own = self.hooks.loss(batch, online, target, "actor_loss")
             own = self.hooks.with_auxiliary(own, batch, online, target)
             gradients = self.differentiate(own.losses.mean(), self._actor)
             self._actor.step(gradients, inputs.learning_rate)
             self.targets.move_towards(self.networks, inputs.target_tau)
             self.hooks.move_target(inputs.target_tau)
+            for name in own.metrics.keys() & metrics.keys():
+                raise BadInputError(
+                    f"the actor's loss and the critics' both have a metric {name!r}; rename one"
+                )
             # A metric is logged as its mean over all updates, and the actor sits some out.
             metrics |= {n: x * self._config.actor_delay for n, x in detached(own.metrics).items()}
         return UpdateResult(loss.detach(), output.priorities.detach().float(), metrics)
@@ -107,6 +119,9 @@ class DdpgLearner(ActorCriticLearner):
         actor_is_due = (self.updates + 1) % config.actor_delay == 0
         learning_rate = config.optimizer.learning_rate(self.step)
         return batch, StepInputs(learning_rate, config.target_tau if actor_is_due else None)
+
+    def discount_at(self, step: int) -> float:
+        return self._config.discount(step)
 
     def modules(self) -> Sequence[nn.Module]:
         return [*super().modules(), self.targets.actor, *self.targets.critics]

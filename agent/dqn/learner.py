@@ -18,7 +18,7 @@ from glueq.agent.dqn.config import (
 )
 from glueq.agent.dqn.corrections import corrected
 from glueq.agent.dqn.objectives import EDGE_SHARE, choose_objective, choose_target_rule
-from glueq.agent.hooks import Hooks
+from glueq.agent.hooks import Hooks, side_by_side
 from glueq.agent.learner import BaseLearner, UpdateResult, detached
 from glueq.agent.networks.jitter import draw_jitters
 from glueq.agent.networks.listed_layers import read_layers
@@ -91,13 +91,14 @@ class QLearner(BaseLearner):
         self._edges = EdgeWatch(architecture.support) if architecture.support else None
         self._target_period = -1  # the one in which the target was last copied
         self._last_reset: tuple[int, int] | None = None  # its number, and `updates` at the time
+        self._shares_generator = False  # with the seeds of users' code, if a checkpoint says so
         # A shift leaves at least a row and a column of every image.
         sides = [min(b.frame_shape[:2]) for b in architecture.branches if b.kind == "picture"]
         self._shift_pixels = min(config.jitter.random_shift, min(sides, default=1) - 1)
         self._augments = bool(sides and (self._shift_pixels or config.jitter.random_intensity))
 
     def update(self, batch: Batch[Tensor], inputs: StepInputs) -> UpdateResult:
-        batch, metrics = self.hooks.with_bonus(batch, self.network)
+        batch, metrics = self.hooks.with_bonus(batch, self.network, inputs.discount)
         if batch.path and self.config.correct_returns:
             batch = corrected(batch, self.views(batch, inputs)[1], choose_target_rule(self.config))
         if self.runs_users_code:
@@ -109,7 +110,7 @@ class QLearner(BaseLearner):
         loss = self.combine(output.losses, batch)
 
         gradients = self.differentiate(loss, self.optimizer)
-        metrics |= detached(output.metrics)
+        metrics = side_by_side(metrics, detached(output.metrics))
         metrics |= self.diagnose(batch, inputs, self.optimizer, gradients, self._td_errors(online))
         self.apply(gradients, inputs)
         q_values = None if online.q_values is None else online.q_values.detach()
@@ -158,7 +159,10 @@ class QLearner(BaseLearner):
         return batch, inputs
 
     def draw_seed(self) -> int:
-        return int(self._random.integers(2**62))
+        return int(self._random.integers(2**62)) if self._shares_generator else super().draw_seed()
+
+    def discount_at(self, step: int) -> float:
+        return self.config.discount_at(step)
 
     def record(self, loss: float, metrics: Mapping[str, float], priorities: np.ndarray) -> None:
         super().record(loss, {n: x for n, x in metrics.items() if n != EDGE_SHARE}, priorities)
@@ -183,6 +187,7 @@ class QLearner(BaseLearner):
             "optimizer": self.optimizer.get_state(),
             "target_period": self._target_period,
             "last_reset": self._last_reset and list(self._last_reset),
+            "shares_generator": self._shares_generator,
         }
 
     def set_state(self, state: State) -> None:
@@ -192,11 +197,13 @@ class QLearner(BaseLearner):
         self.optimizer.set_state(state["optimizer"])
         self._target_period = state["target_period"]
         self._last_reset = state["last_reset"] and tuple(state["last_reset"])
+        self._shares_generator = state.get("shares_generator", False)
 
     def views(self, batch: Batch[Tensor], inputs: StepInputs) -> tuple[NetworkView, NetworkView]:
         """Return the online and the target network, as a loss sees them."""
         jitters = (batch.states, batch.jitters), (batch.next_states, batch.next_jitters)
-        online = NetworkView(self.network, True, inputs.online_noise | batch.noise, jitters)
+        noise = inputs.online_noise | batch.noise
+        online = NetworkView(self.network, True, noise, jitters, inputs.discount)
         target = NetworkView(self.target_network, False, inputs.target_noise, jitters)
         online.objective, online.step_inputs = self.objective, inputs
         if self.config.double_q:

@@ -31,7 +31,7 @@ class QAccess(Access):
         if isinstance(self.agent.config.targets, Tightening):
             raise BadInputError("tightening needs the steps around each one, so it takes no batch")
         if self.agent.config.correct_returns and has_returns:
-            self._needs_single_steps("correct_returns")
+            self._needs_single_steps("correct_returns", "correct_returns=False")
 
     def q_values(self, observations: Any, target: bool, action_mask: Any) -> np.ndarray:
         agent, task = self.agent, self.agent.setup.task

@@ -87,9 +87,9 @@ class Access:
     def update_target(self) -> None:
         self.refuse("has no update_target")
 
-    def _needs_single_steps(self, subject: str) -> None:
+    def _needs_single_steps(self, subject: str, remedy: str = "n_step=1") -> None:
         if self.agent.wanted.horizon.n_step > 1:
             raise BadInputError(
                 f"{subject} needs the steps inside each return, so it takes only a batch of "
-                "single steps, without discounts"
+                f"single steps, without discounts; for any other, make the Learner with {remedy}"
             )

@@ -54,8 +54,7 @@ class LoopTrainer:
         """As in a run, they lapse while the replay buffer has no whole transition."""
         while self.due and (batches := self._draw(1)):
             priorities = self.update(batches[0]).priorities
-            if self._replay:
-                self._replay.update_priorities(priorities.cpu().numpy())
+            self._agent.take_priorities(self._replay, priorities.cpu().numpy())
         self.due = 0
 
     def update(self, batch: Batch[np.ndarray]) -> UpdateResult:

@@ -61,7 +61,8 @@ class PpoLearner(ActorCriticLearner):
         )
 
     def update(self, batch: Batch[Tensor], inputs: StepInputs) -> UpdateResult:
-        online, target = NetworkView(self.network, has_gradient=True), NetworkView(self.network)
+        online = NetworkView(self.network, has_gradient=True, discount=inputs.discount)
+        target = NetworkView(self.network)
         online.objective = self.objective
         output = self.hooks.loss(batch, online, target)
         output = self.hooks.with_auxiliary(output, batch, online, target)
@@ -73,7 +74,8 @@ class PpoLearner(ActorCriticLearner):
         self.hooks.move_target()
         if self._log_deviations is not None:
             self._log_deviations.detach().clamp_(*_LOG_DEVIATIONS)
-        logged = metrics.get("value_loss", loss.detach())  # the whole loss can have either sign
+        # The whole loss can have either sign.
+        logged = (online.builtin or output).metrics.get("value_loss", loss).detach()
         return UpdateResult(logged, output.priorities.detach().float(), metrics)
 
     def objective(self, batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
@@ -109,6 +111,9 @@ class PpoLearner(ActorCriticLearner):
         learning_rate = self._config.optimizer.learning_rate(self.step)
         return batch._replace(on_policy=old), StepInputs(learning_rate)
 
+    def discount_at(self, step: int) -> float:
+        return self._config.discount(step)
+
     def samples(
         self, stacks: Stacks, records: Columns, reward_scale: float, discount: float
     ) -> Batch[np.ndarray]:
@@ -131,7 +136,8 @@ class PpoLearner(ActorCriticLearner):
             values = np.concatenate([self._values(x).cpu().numpy() for x in self._parts(states)])
             if self.hooks.has("bonus"):
                 steps = self._parts((batch.states, batch.actions, batch.next_states))
-                bonuses = [self.hooks.bonuses(Steps(*each), self.network) for each in steps]
+                gamma = torch.tensor(discount, dtype=torch.float32, device=self.compute.device)
+                bonuses = [self.hooks.bonuses(Steps(*each), self.network, gamma) for each in steps]
                 batch.rewards[:] += torch.cat(bonuses).cpu().numpy()
         rewards = np.zeros(len(env_ids))
         rewards[later] = batch.rewards

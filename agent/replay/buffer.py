@@ -188,6 +188,10 @@ class ReplayBuffer:
         # An add-on's `sample`: from the ages of a batch's transitions, and the oldest, to others.
         self.choose: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
+    @property
+    def is_prioritised(self) -> bool:
+        return isinstance(self._sampling, PrioritisedReplay)
+
     def append(self, records: Records) -> None:
         self.frame_buffer.append(records)
         self.sampler.note_appended(records.env_ids)

@@ -284,7 +284,8 @@ class FrameBuffer(Rings):
         """Where the mask is false, the last state is repeated, and the rest is zero."""
         ahead = np.arange(steps)[:, None]
         window = self.slot(env_ids, positions + 1 + ahead)
-        mask = self._in_episode(window)[0] & (ahead < self.written[env_ids] - 1 - positions)
+        stays, terminal = self._in_episode(window)
+        mask = stays & (ahead < self.written[env_ids] - 1 - positions)
         actions = self.actions(env_ids, positions + ahead)
         actions[~mask] = 0
         return Future(
@@ -292,6 +293,7 @@ class FrameBuffer(Rings):
             actions.swapaxes(0, 1),
             (self.rewards(window) * mask).T,
             mask.T,
+            (terminal & mask).T,
         )
 
     def transitions(

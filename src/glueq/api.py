@@ -142,7 +142,10 @@ def load_policy(
         if isinstance(path, Progress) and stored.wrapper_state and env is None and not unnormalised:
             stored = _as_the_agent_sees(stored, waive_wrappers)
         if env is None:
-            check_wrappers(stored, "the network", waive_wrappers, unnormalised, "{}=True".format)
+            spell = "{}=True".format
+            check_wrappers(
+                stored, "the network", waive_wrappers, unnormalised, spell, takes_env=True
+            )
         else:
             stored = behind_own_wrappers(stored, env)
     asked = {"test_policy": test_policy, "softmax_beta": softmax_beta}

@@ -78,8 +78,12 @@ class Learner(OwnLoopLearner):
 
     `nn_file=path` goes on from that file's weights and step, with an empty replay buffer. The
     buffer stores each observation once, so an episode takes one more of `max_history`'s places than
-    it has steps. `replay()` and `last_batch` can be passed back to `train`; their images are as the
-    network reads them. Torch's threads are left as you set them.
+    it has steps. Torch's threads are left as you set them.
+
+    `replay()` and `last_batch` hold finished n-step returns, and images as the network reads them.
+    They can be passed back to `train`, unless the learner needs more than that, as it does with
+    `correct_returns` and an `n_step` above 1. So under the presets `vectors` and `pictures`, which
+    have both, pass `correct_returns=False`.
     """
 
     def __init__(self, observation_space: Any, action_space: Any, **settings: Any) -> None:

@@ -110,6 +110,13 @@ class Run:
         found = self.metrics(phase)
         if name not in found:
             hint = did_you_mean(name, found) or f"; it has {', '.join(found) or 'none'}"
+            if phase.lower() == "test" and not found:
+                hint += ", since no evaluation has ended"
+            elif phase.lower() == "train" and not self._rows("metrics.csv"):
+                hint += (
+                    ". The agent's own metrics are logged only once learning has begun, at the end "
+                    "of an episode or an epoch"
+                )
             raise BadInputError(f"the run has no {phase} metric {name!r}{hint}")
         return found[name]
 

@@ -13,7 +13,7 @@ from torch import nn
 import glueq
 from glueq.common.errors import BadInputError
 
-from support import ROOT, outcome, read_csv, train_in_process
+from support import ROOT, logged, outcome, read_csv, train_in_process
 
 RND = f"{ROOT}/examples/rnd.py:RandomDistillation"
 BOOTSTRAPPED = f"{ROOT}/examples/bootstrapped.py:Bootstrapped"
@@ -54,9 +54,13 @@ class Unchanged(nn.Module):
         return {"env_ids": step.env_ids}
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-def test_an_addon_that_changes_nothing_leaves_the_whole_recipe_on(agent):
-    plain, added = (train_in_process(**AGENTS[agent], addon=each) for each in ("", Unchanged))
+@pytest.mark.parametrize(
+    "settings", [*AGENTS.values(), CATCH | {"random_shift": 2}, AGENTS["dqn"] | {"noisy": 0.5}]
+)
+def test_an_addon_that_changes_nothing_leaves_the_whole_recipe_on(settings):
+    with logged() as said:
+        plain, added = (train_in_process(**settings, addon=each) for each in ("", Unchanged))
+    assert not [each for each in said if "priorities" in each or "two metrics" in each]
     assert networks(added) == networks(plain)
     assert added.settings | {"addon": 0, "addon_arg": 0} == plain.settings | {
         "addon": 0,
@@ -209,6 +213,68 @@ def test_the_priorities_of_a_loss_decide_what_is_drawn():
     assert np.mean(drawn[-8:]) > 0.6  # a uniform draw has 0.2
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [AGENTS["dqn"], AGENTS["dqn"] | {"atoms": 0}, AGENTS["dqn"] | {"quantiles": 4}, AGENTS["ddpg"]],
+)
+def test_the_builtin_priorities_are_sizes(settings):
+    seen = []
+
+    def loss(self, batch, online, target):
+        signs = torch.arange(len(batch.rewards)) % 2 * 2.0 - 1
+        output = glueq.builtin_loss(batch._replace(rewards=3 * signs), online, target)
+        seen.append(output.priorities)
+        return output
+
+    train_in_process(**settings, addon=spy(loss=loss)[0])
+    assert torch.cat(seen).min() > 1
+
+
+def clamping(self, batch, online, target):
+    losses, priorities, metrics = glueq.builtin_loss(batch, online, target)
+    return losses, priorities.clamp(min=1), metrics
+
+
+@pytest.mark.parametrize(
+    ("settings", "reasons"),
+    [
+        (AGENTS["dqn"], ["the replay is uniform; pass --replay prioritised"]),
+        (AGENTS["ppo"], ["this agent has no replay buffer"]),
+        (CATCH, []),
+    ],
+)
+def test_priorities_that_are_ignored_are_named_once(settings, reasons):
+    with logged() as said:
+        train_in_process(**settings, addon=spy(loss=clamping)[0])
+    assert [each.partition("since ")[2] for each in said if "priorities" in each] == reasons
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_every_method_is_given_the_discount_in_force(agent):
+    seen = collections.defaultdict(list)
+
+    def noting(name):
+        def method(self, *arguments):
+            seen[name].append(arguments[1].discount.item())
+            return getattr(Unchanged, name)(self, *arguments)
+
+        return method
+
+    methods = {name: noting(name) for name in ("loss", "bonus", "store")}
+    train_in_process(**AGENTS[agent], discount="linear(0.5, 0.75, 100)", addon=spy(**methods)[0])
+    for name in methods:
+        assert 0.5 <= seen[name][0] < seen[name][-1] == 0.75
+
+
+def test_the_future_says_where_an_episode_ends():
+    addon, batches = spy(future_steps=3)
+    train_in_process(**COUNTER, addon=addon)
+    assert batches
+    for batch in batches:
+        reached = times(batch.states)[:, None] + torch.arange(1, 4)
+        assert torch.equal(batch.future.terminal, reached == 5)
+
+
 def test_ddpgs_actor_has_a_loss_of_its_own():
     def actor_loss(self, batch, online, target):
         distances = (online(batch.states) - 0.5).square().sum(dim=1)
@@ -245,6 +311,16 @@ def test_two_learners_run_an_addon_as_one_does():
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+def logging(*names):
+    """A loss that gives -1 as each of those metrics, beside the built-in ones."""
+
+    def loss(self, batch, online, target):
+        losses, priorities, metrics = glueq.builtin_loss(batch, online, target)
+        return losses, priorities, {**metrics, **dict.fromkeys(names, -1)}
+
+    return loss
+
+
 def with_attribute(self, sizes):
     nn.Module.__init__(self)
     self.optimizer = torch.optim.SGD([torch.zeros(1)])
@@ -267,6 +343,7 @@ def with_attribute(self, sizes):
         ("dqn", {"bonuss": lambda self: 0}, "would call one named bonus"),
         ("dqn", {"actor_loss": lambda self: 0}, "Q-learning has no actor"),
         ("dqn", {"__init__": with_attribute}, "attribute optimizer, a SGD"),
+        ("ddpg", dict.fromkeys(("loss", "actor_loss"), logging("x")), "both have a metric 'x'"),
         ("ppo", {"act": lambda self: 0}, "only from its own policy's actions"),
         ("ppo", {"sample": lambda self: 0}, "PPO has no replay buffer"),
         ("ddpg", {"act": lambda self, step, online: step.actions / 0}, "not finite"),
@@ -309,12 +386,12 @@ def test_the_diagnostics_have_the_right_values():
 
     settings = COUNTER | {"learning_rate": 0, "normalise_observations": False}
     run = train_in_process(**settings | {"layer": ["16 linear"]}, addon=spy(loss=loss)[0])
-    logged = {row["name"]: float(row["value"]) for row in read_csv(run.path / "metrics.csv")}
+    found = {row["name"]: float(row["value"]) for row in read_csv(run.path / "metrics.csv")}
     weights = np.concatenate([x.ravel() for x in weights_of(run).values()])
-    assert logged["weight_norm"] == pytest.approx(np.linalg.norm(weights), rel=1e-4)
-    assert logged["td_error"] == pytest.approx(errors[0], rel=1e-4)
-    assert logged["dormant_units"] == 0
-    assert logged["gradient_norm"] > 0
+    assert found["weight_norm"] == pytest.approx(np.linalg.norm(weights), rel=1e-4)
+    assert found["td_error"] == pytest.approx(errors[0], rel=1e-4)
+    assert found["dormant_units"] == 0
+    assert found["gradient_norm"] > 0
 
 
 def test_a_diagnostic_never_mixes_with_a_users_metric_of_the_same_name():
@@ -334,3 +411,43 @@ def test_a_diagnostic_never_mixes_with_a_users_metric_of_the_same_name():
     for name, own in (("td_error", -1), ("weight_norm", -2)):
         assert set(run.metric(name).values) == {own}
         assert min(run.metric(f"agent/{name}").values) > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept", "moved"),
+    [
+        (AGENTS["dqn"] | {"learning_rate": "linear(0.1, 0.2, 99)"}, ["bonus"], ["learning_rate"]),
+        (AGENTS["ddpg"], ["bonus", "td_error"], ["loss"]),
+        (AGENTS["ppo"] | {"auxiliary_loss": Predicts}, ["auxiliary_loss", "value_loss"], []),
+    ],
+)
+def test_metrics_that_share_a_name_stay_apart_and_the_run_says_so(settings, kept, moved):
+    addon, _ = spy(loss=logging(*kept, *moved), bonus=Unchanged.bonus)
+    with logged() as said:
+        run = train_in_process(**settings, addon=addon)
+    for yours, others in [*((n, f"agent/{n}") for n in kept), *((f"agent/{n}", n) for n in moved)]:
+        assert set(run.metric(yours).values) == {-1}
+        assert min(run.metric(others).values) >= 0
+    whose = dict.fromkeys(kept, "the agent's") | dict.fromkeys(moved, "yours")
+    assert sorted(each for each in said if each.startswith("two metrics")) == [
+        f"two metrics are named {n}, so {whose[n]} goes by agent/{n}" for n in sorted(whose)
+    ]
+
+
+def test_numbers_are_logged_although_no_episode_ends():
+    settings = AGENTS["ddpg"] | {"frame_cap": 0, "addon": spy(loss=logging("mine"))[0]}
+    halted = train_in_process(**settings, max_steps=101)
+    assert halted.metric("mine") == ([64, 101], [-1, -1])
+    resumed = train_in_process(resume=halted.path, addon=settings["addon"], max_steps=0)
+    assert resumed.metric("mine").steps == [64, 128]
+    assert resumed.metric("td_error").steps == [64]
+    with pytest.raises(BadInputError, match=r"it has none\. .* only once learning has begun"):
+        train_in_process(**settings, max_steps=8).metric("mine")
+
+
+def test_an_addon_that_cannot_be_loaded_is_refused_with_the_cause():
+    with pytest.raises(BadInputError, match="--addon takes one class or function, not a list of 2"):
+        train_in_process(**AGENTS["dqn"], addon=[Unchanged, Counting])
+    settings = train_in_process(**AGENTS["dqn"], addon=Unchanged).settings
+    with pytest.raises(BadInputError, match=r"only the name of Unchanged, .* as addon= in place"):
+        train_in_process(**settings)

@@ -21,7 +21,8 @@ from glueq.sweeps.config import (
 _DESCRIPTION = (
     "Train arms × games × seeds, on Ray or as a scheduler's array. "
     "Commas separate the values to try, as in --rom pong,boxing "
-    "--seeds 1,2,3 --learning-rate 1e-4,3e-4. A range, as in --n-step 1..10 or --learning-rate "
+    "--seeds 1,2,3 --learning-rate 1e-4,3e-4. For an argument of your own code write :=, as in "
+    "--addon-arg weight:=0.1,0.2. A range, as in --n-step 1..10 or --learning-rate "
     "log:1e-5..1e-3, makes it a search with Optuna. The same command goes on where it stopped."
 )
 

@@ -107,10 +107,16 @@ def load(spec: str, flag: str, role: str) -> Any:
 
 def load_callable(source: Any, flag: str, role: str) -> tuple[str, Any]:
     """A short name and the class or function, from an import path or the object itself."""
+    if isinstance(source, list | tuple):
+        raise BadInputError(
+            f"{flag} takes one class or function, not a {type(source).__name__} of {len(source)}"
+        )
     name = short_name(source if isinstance(source, str) else external(source))
     value = load(source, flag, role) if isinstance(source, str) else source
     if not callable(value):
-        raise BadInputError(f"{flag} {name} is neither a class nor a function")
+        raise BadInputError(
+            f"{flag} {name.removeprefix(EXTERNAL)} is neither a class nor a function"
+        )
     return name, value
 
 
@@ -118,8 +124,9 @@ def import_place(spec: str, flag: str, role: str) -> ModuleType:
     """Import the file or module in an import path's first half."""
     if spec.startswith(EXTERNAL):
         raise BadInputError(
-            f"this run's {role} was {spec.removeprefix(EXTERNAL)}, which glueq did not load "
-            f"itself; pass it again with {flag}"
+            f"the settings hold only the name of {spec.removeprefix(EXTERNAL)}, which glueq did "
+            f"not load itself; pass it again with {flag} as an import path or, from Python, as "
+            f"{flag.removeprefix('--').replace('-', '_')}= in place of that name"
         )
     place = split_spec(spec)[0]
     importlib.invalidate_caches()  # a notebook may have written the file a moment ago

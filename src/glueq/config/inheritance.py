@@ -263,11 +263,16 @@ def game_of_folder(name: str) -> str | None:
 
 
 def check_wrappers(
-    stored: NetworkFile, subject: str, waived: bool, unnormalised: bool, spell: Callable[[str], str]
+    stored: NetworkFile,
+    subject: str,
+    waived: bool,
+    unnormalised: bool,
+    spell: Callable[[str], str],
+    takes_env: bool = False,
 ) -> None:
     """Refuse unless the user's program will give the observations that the network needs.
 
-    `spell` gives a switch as that user writes it.
+    `spell` gives a switch as that user writes it. With `takes_env`, that user may pass `env`.
     """
     state, wrappers = stored.wrapper_state, stored.wrappers_to_apply()
     if state and state.unsaved and (waived or unnormalised):
@@ -278,7 +283,8 @@ def check_wrappers(
         if wrappers and not waived:
             raise BadInputError(
                 f"{subject} was trained behind {', '.join(wrappers)}; wrap your environment "
-                f"likewise, and pass {spell('waive_wrappers')}"
+                f"likewise, and pass {'it as env=, or else pass ' * takes_env}"
+                + spell("waive_wrappers")
             )
     elif state.normaliser is None:
         raise BadInputError(
@@ -290,9 +296,10 @@ def check_wrappers(
     elif not unnormalised and (waived or wrappers or not (stored.task and stored.task.wrappers)):
         others = f" but with {', '.join(wrappers)}" if wrappers else ""
         instead = f" in place of {spell('waive_wrappers')}" if waived else ""
+        first = "pass your wrapped environment as env=, or else " * takes_env
         raise BadInputError(
-            f"{subject} applies the statistics of its {NORMALISER} itself; make your environment "
-            f"without that wrapper{others}, and pass {spell('unnormalised')}{instead}"
+            f"{subject} applies the statistics of its {NORMALISER} itself; {first}make your "
+            f"environment without that wrapper{others}, and pass {spell('unnormalised')}{instead}"
         )
 
 

@@ -248,7 +248,7 @@ def _upgrade_agent(agent: State) -> None:
     _rename(learner, update_rule="optimizer", rule="optimizer")
     if "explorer" in agent:  # DQN or SARSA
         _rename(learner["weights"], test="average")
-        _add_missing(learner, user_modules={}, last_reset=None)
+        _add_missing(learner, user_modules={}, last_reset=None, shares_generator=True)
         _add_missing(agent["explorer"], streaks=[], policy_states={})
     if "progress" in agent:  # any agent with a network
         _add_missing(agent["evaluator"], streaks=[], policy_states={})

@@ -1,6 +1,7 @@
 """What a sweep accepts, as flags or in a TOML file: each setting with one value or several."""
 
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import Annotated, Any, TypeAlias
 from msgspec import inspect as types
 
 from glueq.common.errors import BadInputError, did_you_mean
+from glueq.common.notices import logger
 from glueq.common.settings import Settings, about
 from glueq.config.options import OPTIONS, Option, options_of
 from glueq.config.schema import AGENT_CODE, PlaceSettings
@@ -80,7 +82,9 @@ class SweptOption(Option):
 
     def read(self, value: Any, label: str) -> list[Any]:
         pieces = self._pieces(value, label)
-        if self.name == "seed":
+        if self.name.endswith("_arg"):
+            pieces = [each for piece in pieces for each in _argument_lists(piece, label)]
+        elif self.name == "seed":
             pieces = [seed for piece in pieces for seed in _seed_range(piece, label)]
         elif isinstance(self.kind, types.IntType | types.FloatType) and ".." in str(value):
             return [self._read_range(pieces, label)]
@@ -118,11 +122,8 @@ class SweptOption(Option):
         is_name = self.name == "rom" or (self.name in ("env", *AGENT_CODE) and not self.in_file)
         if not isinstance(value, str) or "," not in value or (is_text and not is_name):
             return [value]
-        if re.search(r"\d,0\d", value) and not is_name:
-            raise BadInputError(
-                f"{label} {value}: in a sweep, commas separate values, so write each number "
-                "without them, as 10000, 10k or 0.05"
-            )
+        if not is_name:
+            _refuse_commas_in_numbers(value, label)
         return [piece.strip() for piece in value.split(",") if piece.strip()]
 
     def _value_is_a_list(self) -> bool:
@@ -147,6 +148,53 @@ def swept_options(in_file: bool = False) -> dict[str, SweptOption]:
     }.items():
         options[name] = dataclasses.replace(options[name], description=description)
     return options
+
+
+def _refuse_commas_in_numbers(text: str, label: str) -> None:
+    if re.search(r"\d,0\d", text):
+        raise BadInputError(
+            f"{label} {text}: in a sweep, commas separate values, so write each number "
+            "without them, as 10000, 10k or 0.05"
+        )
+
+
+def _argument_lists(arguments: Any, label: str) -> list[Any]:
+    """Return the KEY=VALUEs of each run: every combination of the values of each KEY:=A,B."""
+    arguments = [arguments] if isinstance(arguments, str) else arguments
+    if not isinstance(arguments, list) or not all(isinstance(each, str) for each in arguments):
+        return [arguments]
+    choices = [_values_of_argument(each, label) for each in arguments]
+    if math.prod(map(len, choices)) > MAX_RUNS:
+        raise BadInputError(f"{label} makes over {MAX_RUNS:,} runs, which is the most in a sweep")
+    return [list(each) for each in itertools.product(*choices)]
+
+
+def _values_of_argument(argument: str, label: str) -> list[str]:
+    key, _, text = (part.strip() for part in argument.partition("="))
+    values = _split_at_outer_commas(text)
+    if not key.endswith(":"):
+        if len(values) > 1:
+            logger.warning(
+                f"{label} {argument:.60} gives every run that whole value, commas and all; to try "
+                f"each part, write {key}:={text:.60}"
+            )
+        return [argument]
+    _refuse_commas_in_numbers(argument, label)
+    if not values or any(re.fullmatch(r"(log:)?[\d.e+-]+\.\.[\d.e+-]+", each) for each in values):
+        raise BadInputError(f"{label} {argument:.60} must list the values to try, as in {key}=1,2")
+    return [f"{key[:-1].rstrip()}={each}" for each in values]
+
+
+def _split_at_outer_commas(text: str) -> list[str]:
+    """A comma within brackets or quotes is part of a value."""
+    values, depth = [""], 0
+    for token in re.findall(r"""(?s)'[^']*'|"[^"]*"|[^][(){},'"]+|.""", text):
+        depth += (token in "([{") - (token in ")]}")
+        if token == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += token
+    return [each.strip() for each in values if each.strip()]
 
 
 def _seed_range(piece: Any, label: str) -> list[Any]:

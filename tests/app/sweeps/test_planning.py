@@ -30,7 +30,7 @@ from glueq.sweeps.folder import SweepFolder
 from glueq.sweeps.grid import SweepRun, games_named, list_runs
 from glueq.sweeps.planning import plan_runs
 
-from support import CATCH, ROOT, flags, read_csv, train_in_process
+from support import CATCH, ROOT, flags, logged, read_csv, train_in_process
 
 ARMS = """
 rom = ["pong", "boxing"]
@@ -82,6 +82,26 @@ def test_flags_multiply_and_a_dry_run_writes_nothing(dry_run):
         for seed in (1, 2, 7)
     )
     assert list(Path().iterdir()) == []
+
+
+def test_an_argument_of_the_users_code_is_varied(dry_run):
+    assert list(dry_run("--env=glueq/Maze-5x5-v0", "--env-arg=size:=4,6")) == [
+        f"env_arg=size={size}_glueq-Maze-5x5-v0_seed0" for size in (4, 6)
+    ]
+    runs = runs_in("""addon_arg = ["a:=0.1, 0.2", "b=(1,2)", "c:=[3,4],'x,y'"]""")
+    assert [run.settings["addon_arg"] for run in runs] == [
+        [f"a={a}", "b=(1,2)", f"c={c}"] for a in (0.1, 0.2) for c in ("[3,4]", "'x,y'")
+    ]
+    for text, cause in (("", "must list"), ("log:0.1..1", "must list"), ("1,000", "commas")):
+        with pytest.raises(BadInputError, match=cause):
+            runs_in(f'loss_arg = "a:={text}"')
+
+
+def test_commas_after_a_plain_equals_sign_make_one_value_and_a_warning():
+    with logged() as said:
+        (run,) = runs_in('loss_arg = ["a=0.1,0.2", "b=[1,2]"]')
+    assert run.settings["loss_arg"] == ["a=0.1,0.2", "b=[1,2]"]
+    assert [each.partition("write ")[2] for each in said] == ["a:=0.1,0.2"]
 
 
 def test_arms_add_to_the_top_of_the_file_and_flags_override_both(dry_run):

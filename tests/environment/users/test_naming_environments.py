@@ -199,7 +199,7 @@ def test_a_network_is_refused_until_its_wrappers_are_supplied_or_waived():
     wanted = "--wrapper user_environments.py:Doubled --wrapper user_environments.py:brief"
     assert wanted in refusal(command("eval", network))
     assert wanted in refusal(command("eval", network, wrappers[0]))
-    with pytest.raises(ValueError, match=r"Doubled.*waive_wrappers=True"):
+    with pytest.raises(ValueError, match=r"Doubled.* as env=, or else pass waive_wrappers=True"):
         glueq.load_policy(network)
     assert glueq.load_policy(network, waive_wrappers=True).act([0, 0, 0, 0]) in (0, 1)
 

@@ -30,6 +30,14 @@ def jitter(observations):
     return observations + 0.1 * torch.randn_like(observations)
 
 
+class Discounted(nn.Module):
+    def __init__(self, sizes):
+        super().__init__()
+
+    def bonus(self, steps, online):
+        return online.discount**steps.actions
+
+
 class Decaying(nn.Module):
     """Its schedule is a buffer, which changes in place both in and between updates."""
 
@@ -61,6 +69,7 @@ CAPTURED = {
     "a loss, and a module with dropout and batch normalisation": CARTPOLE
     | {"loss": f"{ROOT}/examples/munchausen.py:loss", "double_q": True}
     | {"network_module": f"{ROOT}/tests/user_networks.py:Wide"},
+    "a discount that changes": CARTPOLE | {"addon": Discounted, "discount": "linear(0.5, 0.9, 99)"},
     "an augmentation and a schedule": CARTPOLE | {"augmentation": jitter, "addon": Decaying},
 }
 
