@@ -38,13 +38,13 @@ class DenseLayer:
         self._scales, function = plan.kept(len(x)), ACTIVATIONS[spec.activation][0]
         with plan.stage():
             for rows, units in self._tasks(sums):
-                part = sums[rows, units]
-                if spec.bias:
-                    biases = weights[1].values[units].repeated(len(part))
-                    operations.combine(plan, sizes.COPY, part, biases)
-                factors = x[rows], weights[0].values[units].T
-                operations.blocked_product(plan, part, *factors, spec.bias, is_sparse)
-                if not spec.layer_norm and function != sizes.COPY:
+                part, factors = sums[rows, units], (x[rows], weights[0].values[units].T)
+                biases = weights[1].values[units] if spec.bias else None
+                at_once = sizes.COPY if spec.layer_norm else function
+                operations.blocked_product(
+                    plan, part, *factors, is_sparse, biases, at_once == sizes.RELU
+                )
+                if at_once == sizes.TANH:
                     operations.combine(plan, function, part, part)
         if spec.layer_norm:
             with plan.alone():
@@ -63,7 +63,7 @@ class DenseLayer:
             if of_x is not None:
                 for rows, inputs in self._tasks(of_x):
                     factors = of_sums[rows], weight.values[:, inputs]
-                    operations.blocked_product(plan, of_x[rows, inputs], *factors, False, is_masked)
+                    operations.blocked_product(plan, of_x[rows, inputs], *factors, is_masked)
             if weight.gradient is not None:
                 # Whichever factor has the zeros goes on the left, or else the layout decides.
                 by_inputs = not weight.gradient.is_contiguous
@@ -73,17 +73,11 @@ class DenseLayer:
                     if is_turned
                     else (weight.gradient, of_sums.T, x)
                 )
+                has_zeros = self._is_sparse if is_turned else is_masked
                 for first in range(0, len(c), _TRANSPOSED_TASK_ROWS):
                     rows = slice(first, first + _TRANSPOSED_TASK_ROWS)
                     with plan.task():
-                        operations.blocked_product(
-                            plan,
-                            c[rows],
-                            a[rows],
-                            b,
-                            False,
-                            self._is_sparse if is_turned else is_masked,
-                        )
+                        operations.blocked_product(plan, c[rows], a[rows], b, has_zeros)
             if bias and bias[0].gradient is not None:
                 with plan.task():
                     operations.sum_rows(plan, bias[0].gradient, of_sums)

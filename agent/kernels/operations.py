@@ -9,7 +9,7 @@ from glueq.agent.kernels import sizes
 from glueq.agent.kernels.plan import Plan, spaced
 from glueq.agent.kernels.views import View
 
-_LEAST_SPARSE_DEPTH = 32
+_MOST_SHALLOW_DEPTH = 8
 
 
 def combine(plan: Plan, kind: int, to: View, a: View, b: View | None = None) -> None:
@@ -89,16 +89,25 @@ def matrix_product(plan: Plan, c: View, a: View, b: View) -> None:
 
 
 def blocked_product(
-    plan: Plan, c: View, a: View, b: View, adds: bool = False, is_sparse: bool = False
+    plan: Plan,
+    c: View,
+    a: View,
+    b: View,
+    is_sparse: bool,
+    biases: View | None = None,
+    rectifies: bool = False,
 ) -> None:
-    """Write or add c = a b, for large matrices. `is_sparse` says that a has many zeros.
+    """Write c = a b + biases, or its ReLU, for large matrices with contiguous rows or columns.
 
-    Each may have its rows or its columns contiguous, but a c that is added to must have its rows.
+    `is_sparse` says that a has many zeros.
     """
     (rows, depth), width = a.shape, b.shape[1]
     assert c.shape == (rows, width) and len(b) == depth
     panel = sizes.PANEL_VECTORS * plan.lanes
-    skips_zeros = is_sparse and depth >= _LEAST_SPARSE_DEPTH and width > panel // 2
+    biases = plan.zeros(width) if biases is None else biases
+    assert biases.shape == (width,) and biases.is_contiguous
+    # Going row by row also pays where there is so little to add up that writing c is the work.
+    skips_zeros = (is_sparse or depth <= _MOST_SHALLOW_DEPTH) and width > panel // 2
     with plan.temporaries():
         if skips_zeros and not _has_rows(a):
             a, columns = spaced(plan.scratch, rows, depth), a.T
@@ -107,10 +116,15 @@ def blocked_product(
         block = plan.scratch(sizes.BLOCK_ROWS, panel + sizes.PANEL_PADDING)
         left = a, plan.table(a, 0, 1), rows, plan.table(a, 1), depth
         right = b, _pitch(b if _has_rows(b) else b.T), not _has_rows(b), width
-        rest = adds, skips_zeros, block, plan.table(block, 0, 1)
+        rest = (
+            biases,
+            plan.floats(0 if rectifies else -math.inf),
+            skips_zeros,
+            block,
+            plan.table(block, 0, 1),
+        )
         plan.emit("blocked_product", result, plan.table(result, 0, 1), *left, *right, *rest)
         if result is not c:
-            assert not adds
             transpose(plan, c.T, result)
     plan.multiplications += a.size * width
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from glueq.agent.kernels.sizes import BLOCK_ROWS, PANEL_PADDING, PANEL_VECTORS
 from glueq.agent.kernels.source.elementwise import transpose
 from glueq.agent.kernels.source.language import (
@@ -19,12 +21,15 @@ from glueq.agent.kernels.source.language import (
     splat,
     store,
     subroutine,
+    where,
 )
 
 _PAIR = 2 * LANES
 _PANEL = PANEL_VECTORS * LANES
 _PITCH = _PANEL + PANEL_PADDING
 _FEW_ROWS = 16  # of a, which read a block too seldom to repay its copy
+_NO_FLOOR = np.float32(-np.inf)
+_LAST_BIT = -(2**63)
 _LINE = 16  # floats in a line of the cache
 
 
@@ -119,16 +124,32 @@ def product(
 
 
 @helper
-def _sparse_row(
-    c: Floats, a: Floats, depth: int, b: Floats, pitch: int, width: int, adds: int
-) -> None:
+def _put_row(c: Floats, sums: Any, floor: float, width: int) -> None:
+    store(c, where(sums < floor, floor, sums), width)
+
+
+@helper
+def _sparse_sums(a: Floats, depth: int, b: Floats, pitch: int) -> Any:
     """One row of a product with a block. It visits only the factors that are not zero."""
     sums, left = splat(0, _PANEL), nonzero_bits(load(a, BLOCK_ROWS, depth))
     while left:
         j = lowest_bit(left)
         sums += a[j] * load(b + j * pitch, _PANEL, _PANEL)
         left &= left - 1
-    store(c, sums + load(c, _PANEL, width) if adds else sums, width)
+    return sums
+
+
+@helper
+def _rows_in_use(a: Floats, a_rows: Table, rows: int, depth: int, skips_zeros: int) -> int:
+    """Return a bit for each of a block's rows that has to be read."""
+    if depth <= 0:
+        return 0
+    if not skips_zeros or rows > BLOCK_ROWS:
+        return -1 if depth >= BLOCK_ROWS else (1 << depth) - 1
+    used = 0
+    for row in range(rows):
+        used |= nonzero_bits(load(a + a_rows[row], BLOCK_ROWS, depth))
+    return used
 
 
 @kernel
@@ -144,39 +165,54 @@ def blocked_product(
     b_pitch: Int,
     b_is_transposed: Int,
     width: Int,
-    adds: Int,
+    biases: Floats,
+    floor: Floats,
     skips_zeros: Int,
     block: Floats,
     block_rows: Table,
 ) -> None:
-    """A `product` with a large b, which is copied block by block into the first-level cache.
+    """c = max(a b + biases, floor), for a large b, which goes block by block into the L1 cache.
 
     With `skips_zeros`, each of a's rows must be contiguous. A ReLU leaves half of them or more.
     """
     for n in range(0, width, _PANEL):
         columns = min(width - n, _PANEL)
+        used = _rows_in_use(a, a_rows, rows, depth, skips_zeros)
         for first in range(0, depth, BLOCK_ROWS):
-            deep, does_add = min(depth - first, BLOCK_ROWS), 1 if first else adds
-            read, pitch, copied = block, _PITCH, deep
+            deep, later = min(depth - first, BLOCK_ROWS), first + BLOCK_ROWS
+            read, pitch, least = block, _PITCH, floor[0] if later >= depth else _NO_FLOOR
+            source = b + (n * b_pitch + first if b_is_transposed else first * b_pitch + n)
             if b_is_transposed:
-                source, lines = b + n * b_pitch + first, columns
-                following, length = source + BLOCK_ROWS, BLOCK_ROWS
                 transpose(block, _PITCH, source, b_pitch, columns, deep)
+            elif skips_zeros and rows <= _FEW_ROWS and columns == _PANEL:
+                read, pitch = source, b_pitch
             else:
-                source, lines = b + first * b_pitch + n, deep
-                following, length = source + BLOCK_ROWS * b_pitch, _PANEL
-                if skips_zeros and rows <= _FEW_ROWS and columns == _PANEL:
-                    read, pitch, copied = source, b_pitch, 0
-                for j in range(copied):
+                while used:
+                    j, used = lowest_bit(used), used & used - 1
                     store(block + j * _PITCH, load(source + j * b_pitch, _PANEL, columns), _PANEL)
-            taken = a_columns + first
+            is_picky = 0 if b_is_transposed else skips_zeros
+            used = ahead = _rows_in_use(a + later, a_rows, rows, depth - later, is_picky)
             if not skips_zeros:
-                arguments = rows, taken, deep, block, block_rows, columns, does_add
-                product(c + n, c_rows, a, a_rows, *arguments, 1, 0, 0, 0)
+                for row in range(0 if first else rows):
+                    store(c + c_rows[row] + n, load(biases + n, _PANEL, columns), columns)
+                arguments = rows, a_columns + first, deep, block, block_rows, columns
+                product(c + n, c_rows, a, a_rows, *arguments, 1, 1, 0, 0, 0)
+                for row in range(rows if least > _NO_FLOOR else 0):
+                    own = c + c_rows[row] + n
+                    _put_row(own, load(own, _PANEL, columns), least, columns)
                 continue
+            lines = -(-BLOCK_ROWS // rows)  # of the next block, which each row asks for
             for row in range(rows):
-                if row < lines:
-                    for i in range(0, length, _LINE):
-                        prefetch(following + row * b_pitch + i)
-                factors = a + a_rows[row] + taken[0]
-                _sparse_row(c + c_rows[row] + n, factors, deep, read, pitch, columns, does_add)
+                for _ in range(lines if ahead else 0):
+                    j, ahead = lowest_bit(ahead | _LAST_BIT), ahead & ahead - 1
+                    for i in range(0, _PANEL, _LINE):
+                        if b_is_transposed:
+                            line = j * _PANEL + i
+                            place = line // BLOCK_ROWS * b_pitch + BLOCK_ROWS + line % BLOCK_ROWS
+                        else:
+                            place = (BLOCK_ROWS + j) * b_pitch + i
+                        prefetch(source + place)
+                own = c + c_rows[row] + n
+                sums = _sparse_sums(a + a_rows[row] + first, deep, read, pitch)
+                sums += load(own if first else biases + n, _PANEL, columns)
+                _put_row(own, sums, least, columns)
