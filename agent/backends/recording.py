@@ -44,6 +44,7 @@ class _Recorder(TorchDispatchMode):
         self.steps: list[_Step] = []
         self.used: list[object] = []
         self.bytes_made, self.fault = 0, ""
+        self.workspace = torch.empty(0, dtype=torch.uint8)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -98,6 +99,15 @@ class _Recorder(TorchDispatchMode):
 
 
 _recorder = contextvars.ContextVar[_Recorder | None]("recorder", default=None)
+
+
+def workspace(size_bytes: int) -> Tensor:
+    """Return memory for one call of `perform`. A recording's calls share it, so it stays cached."""
+    if (recorder := _recorder.get()) is None:
+        return torch.empty(size_bytes, dtype=torch.uint8)
+    if len(recorder.workspace) < size_bytes:
+        recorder.workspace = torch.empty(size_bytes, dtype=torch.uint8)
+    return recorder.workspace
 
 
 def perform(call: Callable[[], object], used: Sequence[object] = ()) -> None:

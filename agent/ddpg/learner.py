@@ -1,7 +1,8 @@
 """DDPG's update, and TD3's three changes to it (Fujimoto et al. 2018)."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -96,8 +97,9 @@ class DdpgLearner(ActorCriticLearner):
 
         if inputs.target_tau is not None:
             online = ActorView(self.networks, actors_loss, inputs.discount)
-            own = self.hooks.loss(batch, online, target, "actor_loss")
-            own = self.hooks.with_auxiliary(own, batch, online, target)
+            with self._critics_held():
+                own = self.hooks.loss(batch, online, target, "actor_loss")
+                own = self.hooks.with_auxiliary(own, batch, online, target)
             gradients = self.differentiate(own.losses.mean(), self._actor)
             self._actor.step(gradients, inputs.learning_rate)
             self.targets.move_towards(self.networks, inputs.target_tau)
@@ -138,6 +140,23 @@ class DdpgLearner(ActorCriticLearner):
         self.targets.set_state(state["targets"])
         self._actor.set_state(state["actor"])
         self._critics.set_state(state["critics"])
+
+    @contextlib.contextmanager
+    def _critics_held(self) -> Iterator[None]:
+        """The kernels would otherwise compute these gradients too, which nothing reads."""
+        held = [
+            each
+            for critic in self.networks.critics
+            for name, each in critic.named_parameters()
+            if each.requires_grad and not name.startswith("module.")
+        ]
+        try:
+            for each in held:
+                each.requires_grad_(False)
+            yield
+        finally:
+            for each in held:
+                each.requires_grad_(True)
 
     def _optimizer_of(self, networks: Sequence[Network]) -> Optimizer:
         """Either loss may train the user's modules."""

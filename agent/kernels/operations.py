@@ -10,6 +10,7 @@ from glueq.agent.kernels.plan import Plan, spaced
 from glueq.agent.kernels.views import View
 
 _MOST_SHALLOW_DEPTH = 8
+_MOST_THIN = 3  # rows or columns of a result, which fill too little of a tile
 
 
 def combine(plan: Plan, kind: int, to: View, a: View, b: View | None = None) -> None:
@@ -106,8 +107,15 @@ def blocked_product(
     panel = sizes.PANEL_VECTORS * plan.lanes
     biases = plan.zeros(width) if biases is None else biases
     assert biases.shape == (width,) and biases.is_contiguous
-    # Going row by row also pays where there is so little to add up that writing c is the work.
-    skips_zeros = (is_sparse or depth <= _MOST_SHALLOW_DEPTH) and width > panel // 2
+    floor = plan.floats(0 if rectifies else -math.inf)
+    plan.multiplications += a.size * width
+    if width <= _MOST_THIN and all(map(_has_rows, (c, a, b.T))):
+        factors = a, _pitch(a), rows, b, _pitch(b.T), width, depth
+        plan.emit("dot_products", c, _pitch(c), *factors, biases, floor)
+        return
+    # Going row by row also pays where there is so little to add up that moving data is the work.
+    is_light = depth <= _MOST_SHALLOW_DEPTH or rows <= _MOST_THIN
+    skips_zeros = (is_sparse or is_light) and width > panel // 2
     with plan.temporaries():
         if skips_zeros and not _has_rows(a):
             a, columns = spaced(plan.scratch, rows, depth), a.T
@@ -116,17 +124,10 @@ def blocked_product(
         block = plan.scratch(sizes.BLOCK_ROWS, panel + sizes.PANEL_PADDING)
         left = a, plan.table(a, 0, 1), rows, plan.table(a, 1), depth
         right = b, _pitch(b if _has_rows(b) else b.T), not _has_rows(b), width
-        rest = (
-            biases,
-            plan.floats(0 if rectifies else -math.inf),
-            skips_zeros,
-            block,
-            plan.table(block, 0, 1),
-        )
+        rest = biases, floor, skips_zeros, block, plan.table(block, 0, 1)
         plan.emit("blocked_product", result, plan.table(result, 0, 1), *left, *right, *rest)
         if result is not c:
             transpose(plan, c.T, result)
-    plan.multiplications += a.size * width
 
 
 def _has_rows(matrix: View) -> bool:

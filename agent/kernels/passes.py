@@ -70,7 +70,7 @@ def plan_passes(form: Form) -> Passes:
     weights = map(Weight, values, gradients)
     layers = [(spec, list(itertools.islice(weights, _arrays_in(spec)))) for spec in form.specs]
     if dense := [(spec, own) for spec, own in layers if isinstance(spec, Dense)]:
-        plan_backward = _plan_dense(plan, dense, given, output)
+        plan_backward = _plan_dense(plan, dense, given, output, bool(needed))
     else:
         on_maps = [(spec, own) for spec, own in layers if not isinstance(spec, Dense)]
         plan_backward = ImageLayers(plan, on_maps, x, output, bool(needed)).backward
@@ -82,12 +82,13 @@ def plan_passes(form: Form) -> Passes:
 
 
 def _plan_dense(
-    plan: Plan, layers: Sequence[tuple[Dense, list[Weight]]], x: View, output: View
+    plan: Plan, layers: Sequence[tuple[Dense, list[Weight]]], x: View, output: View, keeps: bool
 ) -> Callable[[View, View | None], None]:
     """Plan the forward pass, and return the function that plans the backward one."""
     batch, is_sparse, planned = len(x), True, []
+    memory = plan.kept if keeps else plan.shared
     for number, (spec, weights) in enumerate(layers, 1):
-        y = output if number == len(layers) else spaced(plan.kept, batch, spec.units)
+        y = output if number == len(layers) else spaced(memory, batch, spec.units)
         planned.append(DenseLayer(plan, spec, weights, x, y, is_sparse))
         x, is_sparse = y, spec.activation == "relu"
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glueq.agent.backends.recording import perform
+from glueq.agent.backends.recording import perform, workspace
 from glueq.agent.kernels.library import Library
 from glueq.agent.kernels.plan import Program
 
@@ -68,7 +68,7 @@ def run(program: Program, threads: int, kept: Tensor | None, arguments: Sequence
     """Run it now, and again whenever a recording that is being made is replayed."""
     threads = threads if program.is_parallel else 1
     team, scratch_bytes = team_of(program.library, threads), threads * program.scratch_bytes
-    memory = torch.empty(scratch_bytes + program.shared_bytes, dtype=torch.uint8)
+    memory = workspace(scratch_bytes + program.shared_bytes)
     scratch = memory.data_ptr()
     own = 0, scratch, program.constants_address, scratch + scratch_bytes
     places = *own, 0 if kept is None else kept.data_ptr(), *map(Tensor.data_ptr, arguments)

@@ -21,10 +21,11 @@ from glueq.agent.kernels.source.language import (
     splat,
     store,
     subroutine,
+    total,
     where,
 )
 
-_PAIR = 2 * LANES
+_PAIR, _FOUR = 2 * LANES, 4 * LANES
 _PANEL = PANEL_VECTORS * LANES
 _PITCH = _PANEL + PANEL_PADDING
 _FEW_ROWS = 16  # of a, which read a block too seldom to repay its copy
@@ -121,6 +122,30 @@ def product(
                     row += 6
             n += _PAIR if is_wide else LANES
         c, a, b = c + c_step, a + a_step, b + b_step
+
+
+@kernel
+def dot_products(
+    c: Floats,
+    c_pitch: Int,
+    a: Floats,
+    a_pitch: Int,
+    rows: Int,
+    b: Floats,
+    b_pitch: Int,
+    width: Int,
+    depth: Int,
+    biases: Floats,
+    floor: Floats,
+) -> None:
+    """c = max(a bᵀ + biases, floor), for a c whose few columns would leave a vector empty."""
+    for row in range(rows):
+        for n in range(width):
+            left, right, sums = a + row * a_pitch, b + n * b_pitch, splat(0, _FOUR)
+            for j in range(0, depth, _FOUR):
+                sums += load(left + j, _FOUR, depth - j) * load(right + j, _FOUR, depth - j)
+            value = total(sums) + biases[n]
+            c[row * c_pitch + n] = floor[0] if value < floor[0] else value
 
 
 @helper
