@@ -25,6 +25,7 @@ from glueq.agent.kernels.source.language import (
 
 # The words of the board on which the calling thread posts a stage for the others.
 _UNCLAIMED, _UNFINISHED, _PROGRAM, _STAGE, _ADDRESSES = range(5)
+_FIRST_TASK = 2**32  # _UNCLAIMED has the first task in this unit, plus the number that are left
 _POLLS_BEFORE_PAUSING = 200_000  # about 0.1 ms, beyond which the other thread has lost its core
 _POLLS_BEFORE_LEAVING = 1_000_000  # waking a thread takes as long as several tasks
 
@@ -47,11 +48,16 @@ def run_task(program: Words, stage: Int, task: Int, addresses: Words, thread: In
 
 @helper
 def _claim_a_task(board: Words, thread: int) -> bool:
-    """The rest of the board stays as it is for as long as a claimed task is unfinished."""
-    left = read_shared(board + _UNCLAIMED)
-    if left and swap_shared(board + _UNCLAIMED, left, left - 1):
+    """The rest of the board stays as it is for as long as a claimed task is unfinished.
+
+    Threads take tasks from opposite ends, so each tends to meet the data that it had before.
+    """
+    word = read_shared(board + _UNCLAIMED)
+    first, left = word // _FIRST_TASK, word % _FIRST_TASK
+    task, later = (first + left - 1, 0) if thread % 2 else (first, _FIRST_TASK)
+    if left and swap_shared(board + _UNCLAIMED, word, word - 1 + later if left > 1 else 0):
         program, stage = cast(board[_PROGRAM], np.int64), board[_STAGE]
-        run_task(program, stage, program[stage] - left, cast(board[_ADDRESSES], np.int64), thread)
+        run_task(program, stage, task, cast(board[_ADDRESSES], np.int64), thread)
         add_shared(board + _UNFINISHED, -1)
     return left > 0
 
