@@ -8,7 +8,6 @@ import threading
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from glueq.agent.backends.recording import perform, workspace

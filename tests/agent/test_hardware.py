@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import cv2
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -11,6 +12,7 @@ import glueq.common.frames  # noqa: F401 (sets OpenCV's threads)
 from glueq.agent import compute, resources
 from glueq.agent.config import ComputeSettings
 from glueq.agent.kernels import library
+from glueq.common import frames
 from glueq.common.notices import collected_notices
 
 NATURE_MULTIPLICATIONS = 9_000_000
@@ -127,6 +129,7 @@ def test_torch_and_opencv_do_not_fight_over_cores(monkeypatch, cores, threads):
     monkeypatch.setattr(compute, "usable_cores", lambda: cores)
     assert choose()[0].threads == threads
     assert choose(multiplications=20_000)[0].threads == 1
+    frames.resize(np.zeros((210, 160), np.uint8))
     assert cv2.getNumThreads() == 1
 
 

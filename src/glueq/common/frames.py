@@ -1,33 +1,42 @@
 """Turning screens and images into the small frames that networks read."""
 
 import functools
+from types import ModuleType
 
-import cv2
 import numpy as np
 
 FRAME_SIZE = 84
 _CROP_MARGIN_ROWS = 8  # left out below the play area
 
-# The images are too small to gain from threads, which would only take cores from torch.
-cv2.setNumThreads(0)
+
+@functools.cache
+def _opencv() -> ModuleType:
+    """Import OpenCV only now, since it takes 15 MB and most of a run's processes never call it."""
+    import cv2
+
+    # The images are too small to gain from threads, which would only take cores from torch.
+    cv2.setNumThreads(0)
+    return cv2
 
 
 def to_grey(screen: np.ndarray) -> np.ndarray:
     """[rows, columns, RGB] -> [rows, columns] of luminance."""
+    cv2 = _opencv()
     return cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY)
 
 
 def pool(previous: np.ndarray, latest: np.ndarray, method: str) -> np.ndarray:
     """Join two consecutive screens, since many games draw a sprite on every other one."""
     if method == "max":
-        return cv2.max(previous, latest)
+        return _opencv().max(previous, latest)
     if method == "average":
-        return cv2.addWeighted(previous, 0.5, latest, 0.5, 0)
+        return _opencv().addWeighted(previous, 0.5, latest, 0.5, 0)
     return latest
 
 
 def resize(screen: np.ndarray, method: str = "scale") -> np.ndarray:
     """Resize bilinearly to 84×84: `scale` squeezes the screen, `crop` keeps its proportions."""
+    cv2 = _opencv()
     if method == "scale":
         return cv2.resize(screen, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_LINEAR)
     height, width = screen.shape[:2]

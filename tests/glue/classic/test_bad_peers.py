@@ -213,9 +213,7 @@ def test_a_run_that_saves_finishes_its_calls_after_a_signal_but_not_for_ever(not
         stop.request("TERM")
         agent.send(message(7))
         assert peer.call(Op.AGENT_END, 0.0) == []
-        with pytest.raises(
-            GlueqError, match="TERM, though the classic agent has not"
-        ) as info:
+        with pytest.raises(GlueqError, match="TERM, though the classic agent has not") as info:
             peer.call(Op.AGENT_END, 0.0)
     assert info.value.exit_status == 143
     assert "refused a classic experiment: this run has its own" in notices
