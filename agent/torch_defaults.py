@@ -104,10 +104,10 @@ def _are_in_force() -> bool:
         torch.get_default_dtype() == torch.float32
         and torch.is_grad_enabled()
         and not torch.is_inference_mode_enabled()
-        and not (torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"))
+        and not torch._C._is_any_autocast_enabled()
         and not torch.overrides.has_torch_function_unary(None)  # as a default device has
-        and _CPU_OPERATIONS[0].fp32_precision in _FULL_PRECISION
-        and _CPU_OPERATIONS[1].fp32_precision in _FULL_PRECISION
+        and torch._C._get_fp32_precision_getter("mkldnn", "matmul") in _FULL_PRECISION
+        and torch._C._get_fp32_precision_getter("mkldnn", "conv") in _FULL_PRECISION
         and not _ProcessWide.was_changed
     )
 

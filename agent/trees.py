@@ -18,7 +18,8 @@ def tree_map(function: Callable[..., Any], tree: _Tree, *others: Any) -> _Tree:
     elif isinstance(tree, dict):
         result = {k: tree_map(function, x, *(o[k] for o in others)) for k, x in tree.items()}
     else:
-        parts = [tree_map(function, *group) for group in zip(tree, *others, strict=True)]
+        groups = zip(tree, *others, strict=True)
+        parts = [None if group[0] is None else tree_map(function, *group) for group in groups]
         result = getattr(tree, "_make", type(tree))(parts)
     return result
 

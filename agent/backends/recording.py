@@ -206,6 +206,8 @@ def _writing_to(
             return call
     places = _tensors(result)
     torch._foreach_copy_(places, expected)
+    if isinstance(result, Tensor):
+        return lambda: result.copy_(operation(*arguments, **keywords))
     return lambda: torch._foreach_copy_(places, _tensors(operation(*arguments, **keywords)))
 
 
@@ -216,6 +218,11 @@ def _ways_to_write(
         yield functools.partial(result.copy_, arguments[0])
     if name in ("zeros_like", "new_zeros", "zeros"):
         yield result.zero_
+    if name == "select_backward":
+        chosen = result.select(*arguments[2:])
+        yield lambda: (result.zero_(), chosen.copy_(arguments[0]))
+    if name == "sum" and len(arguments) == 1:
+        yield functools.partial(torch.sum, arguments[0], None, out=result)
     for namespace in ("_VariableFunctions", "_nn", "_special", "_linalg"):
         if function := getattr(getattr(torch._C, namespace), name, None):
             yield functools.partial(function, *arguments, **keywords, out=result)

@@ -159,9 +159,8 @@ class Policy:
         if not 0 <= epsilon <= 1:
             raise BadInputError(f"test_epsilon must be from 0 to 1, not {epsilon}")
         self._compute = _compute(device, stored)
-        self._player = open_player(
-            stored, self._compute, seed, Part.of_network(stored.architecture, module)
-        )
+        part = Part.of_network(stored.architecture, module)
+        self._player = open_player(stored, self._compute, seed, part, gives_values=False)
         self._values = RawValues(stored)
         self._epsilon = epsilon
         self._call = Call.START

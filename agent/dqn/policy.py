@@ -87,6 +87,7 @@ class StoredQPolicy:
     ) -> None:
         self._network, self._estimates = network, estimates
         self._actions, self._known, self.combinations = actions, known, actions.count
+        self._is_known = None if known.min() >= 0 else known >= 0
 
     def decide(
         self,
@@ -96,12 +97,13 @@ class StoredQPolicy:
         explorers: Explorers,
         randoms: Randoms,
     ) -> tuple[Actions, PolicyState]:
-        outputs, is_known = self._network.predict(stacks), self._known >= 0
-        greedy = GreedyPolicy(lambda _: masked(outputs[:, self._known], is_known), self._actions)
+        outputs = self._network.predict(stacks)
+        values = masked(outputs.take(self._known, axis=1), self._is_known)
+        greedy = GreedyPolicy(lambda _: values, self._actions)
         chosen, states = greedy.decide(stacks, states, legal, explorers, randoms)
         if self._estimates is None:
             return chosen, states
-        own_legal = None
+        own_legal, is_known = None, self._known >= 0
         if legal is not None:
             own_legal = np.ones(outputs.shape, bool)
             own_legal[:, self._known[is_known]] = legal[:, is_known]
