@@ -149,7 +149,7 @@ def dot_products(
 
 
 @helper
-def _put_row(c: Floats, sums: Any, floor: float, width: int) -> None:
+def _put_row(c: Floats, sums: Any, floor: Any, width: int) -> None:
     store(c, where(sums < floor, floor, sums), width)
 
 
