@@ -139,7 +139,8 @@ def test_an_endless_episode_is_truncated_in_proportion_to_the_epoch(capsys, sett
     class Still(glueq.Agent):
         start = step = lambda *_: 0
 
-    run = train_in_process(env=Treadmill, agent=Still, epochs=1, quiet=False, **settings)
+    settings = settings | {"epochs": 1, "test_length": 1000}
+    run = train_in_process(env=Treadmill, agent=Still, quiet=False, **settings)
     (result,) = run.results
     assert (result["reward_per_epoch"], result["capped_episodes"]) == (frames, 1)
     assert "(1 episode, 1 truncated by --test-frame-cap)" in capsys.readouterr().out

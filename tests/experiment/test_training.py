@@ -10,7 +10,7 @@ import pytest
 
 import glueq
 from glueq.agent import resources
-from glueq.agent.backends import eager
+from glueq.agent.backends.direct import DirectBackend
 from glueq.agent.dqn.agent import QAgent
 from glueq.common.errors import DivergedError, GlueqError
 
@@ -137,13 +137,13 @@ def test_a_cut_off_is_no_terminal_so_q_tends_to_ten(device):
 
 
 def test_the_true_last_observation_is_stored_not_the_reset_one(monkeypatch):
-    next_states, update = set(), eager.train
+    next_states, update = set(), DirectBackend.train
 
     def spy(self, batch):
         next_states.update(batch.next_states[0].ravel().tolist())
         return update(self, batch)
 
-    monkeypatch.setattr(eager, "train", spy)
+    monkeypatch.setattr(DirectBackend, "train", spy)
     train_in_process(**TINY, env=Treadmill, env_arg={"length": 5}, n_step=1)
     assert next_states == {1}
 

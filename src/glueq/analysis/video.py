@@ -84,8 +84,9 @@ class _Mp4:
             rate=Fraction(frames_per_second).limit_denominator(1001),
             options={"crf": "20", "preset": "veryfast"},
         )
-        self._stream.width, self._stream.height = (side + side % 2 for side in size)
-        self._stream.pix_fmt = "yuv420p"
+        codec = self._stream.codec_context
+        codec.width, codec.height = (side + side % 2 for side in size)
+        codec.pix_fmt = "yuv420p"
 
     def add(self, image: Rgb) -> None:
         import av
