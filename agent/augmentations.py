@@ -28,6 +28,7 @@ class Augmentation(nn.Module):
             self.transform = functools.partial(part.code, **part.keywords("observations"))
 
     def forward(self, states: States) -> States:
+        states, contexts = states[: len(self._leaves)], states[len(self._leaves) :]
         # Copies, since a state and the next share memory, and the user's code may write in place.
         given = {leaf: each.clone() for leaf, each in zip(self._leaves, states, strict=True)}
         result = self._part.call(self.transform, given.get("", given))
@@ -38,4 +39,4 @@ class Augmentation(nn.Module):
                 raise BadInputError(
                     f"{self._part} must keep the shape {tuple(old.shape)}, but gave {describe(new)}"
                 )
-        return changed  # type: ignore[return-value]
+        return [*changed, *contexts]  # type: ignore[list-item]

@@ -55,6 +55,14 @@ class OnPolicy(NamedTuple, Generic[_Array]):
     targets: _Array  # [B]: for the values
 
 
+class Sequences(NamedTuple, Generic[_Array]):
+    """For a recurrent network: any burn-in, T steps to learn from, and those that returns reach."""
+
+    states: list[_Array]  # [B, all those steps, history, *frame] for each branch, and the context
+    continues: _Array  # [B, all those steps]: whether the step takes the memory of the one before
+    shares: _Array  # [B, T]: each step's weight in the loss, which is 0 for filler
+
+
 class Batch(NamedTuple, Generic[_Array]):
     """Every array has the samples on its first axis.
 
@@ -79,9 +87,13 @@ class Batch(NamedTuple, Generic[_Array]):
     # [B, 3]: what `--random-shift` does to `states` and `next_states` as a network reads them.
     jitters: _Array | None = None
     next_jitters: _Array | None = None
+    sequences: Sequences[_Array] | None = None  # `agent/sequences.py` describes such a batch
 
     def map_states(self, function: Callable[[list[Any], int], list[Any]]) -> "Batch[_Array]":
         """`function` gets each set of states, and the number of axes before the history's."""
+        if sequences := self.sequences:  # the other states are only places in these
+            states = function(sequences.states, 2)
+            return self._replace(sequences=sequences._replace(states=states))
         states, next_states = function(self.states, 1), function(self.next_states, 1)
         future, bounds, path = self.future, self.bounds, self.path
         if future:

@@ -128,6 +128,28 @@ class NetworkSettings(Settings, frozen=True):
         read_layers(self.layer)
 
 
+class CoreSettings(Settings, frozen=True):
+    """A recurrent core between the encoder and the head, which remembers the episode so far."""
+
+    topic = "network"
+    switches = {"recurrent": lambda cell: cell != "off"}
+
+    recurrent: Annotated[
+        Literal["off", "gru", "lstm"], about("give the network a memory, in this kind of core")
+    ] = "off"
+    recurrent_units: Annotated[int, about("the recurrent core's units", ge=1, le=4096)] = 128
+    reward_input: Annotated[
+        bool, about("the recurrent core reads the last reward, so a deployed policy needs it too")
+    ] = True
+    sequence_steps: Annotated[
+        int, about("the steps of a sequence, through which a core's gradient passes", ge=1, le=1024)
+    ] = 32
+
+    def sequences_in(self, batch_size: int) -> int:
+        """Return the number of sequences that make a batch of at least so many transitions."""
+        return -(-batch_size // self.sequence_steps)
+
+
 class OwnModule(Settings, frozen=True):
     """The user's module in place of all layers."""
 

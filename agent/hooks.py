@@ -138,7 +138,9 @@ class Hooks(nn.Module):
             return batch
 
         def change(states: States, batch_axes: int) -> list[Tensor]:
-            changed = augmentation([each.flatten(0, batch_axes - 1) for each in states])
+            # A sequence passes as one long history, so that all its frames change alike.
+            axes = (1, 2) if batch.sequences else (0, batch_axes - 1)
+            changed = augmentation([each.flatten(*axes) for each in states])
             return [new.reshape(old.shape) for new, old in zip(changed, states, strict=True)]
 
         return batch.map_states(change)

@@ -108,6 +108,9 @@ class BaseLearner(abc.ABC):
 
     def prepare(self, batch: Batch[np.ndarray]) -> Prepared:
         batch, inputs = self.draw_inputs(batch)
+        if batch.sequences and not self.sums_losses:  # so that filler counts in no mean
+            shares = batch.sequences.shares / batch.sequences.shares.mean()
+            batch = batch._replace(sequences=batch.sequences._replace(shares=shares))
         if self.updates % diagnostics.INTERVAL_UPDATES == 0:
             inputs = inputs._replace(diagnoses=1.0)
         self.updates += 1
@@ -155,8 +158,11 @@ class BaseLearner(abc.ABC):
             return {}
         activity = None
         if self.network.architecture.hidden:
+            states = batch.states
+            if batch.sequences:
+                states = [each.flatten(0, 1) for each in batch.sequences.states]
             with torch.no_grad():
-                sizes = self.network.features(batch.states, {}).abs()
+                sizes = self.network.features(states, {}).abs()
             own = sizes.sum(dim=0) if self.sums_losses else sizes.mean(dim=0)
             _, (activity,) = self.reduce(own.new_zeros(()), [own])
         measured = diagnostics.measure(optimizer.parameters, gradients, td_errors, activity)

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from glueq.agent.networks.contexts import LAST_ACTION, MEMORY, one_hot, with_contexts
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
 from glueq.common.errors import BadInputError
 from glueq.common.seeding import generator, generator_state, set_generator_state
@@ -66,10 +67,18 @@ class PolicyStates:
         ]
         return {name: np.array([row[name] for row in rows]) for name in self._first}
 
+    def add_contexts(self, batch: AgentCalls, frames: Columns) -> Columns:
+        """Return the batch's frames, with what a recurrent policy's core reads beside them."""
+        if MEMORY not in self._first:
+            return frames
+        states = self.gather(batch.copies.tolist(), batch.calls.tolist())
+        return with_contexts(frames, states, batch.rewards, batch.calls == START)
+
     def keep(self, env_ids: Sequence[int], states: PolicyState) -> None:
         """Copy each environment's row, since a policy may use its arrays again."""
         for row, env_id in enumerate(env_ids):
-            self._states[env_id] = {name: np.array(states[name][row]) for name in self._first}
+            own = {name: np.array(each[row]) for name, each in states.items()}
+            self._states[env_id] = {**self._states.get(env_id, self._first), **own}
 
     def forget(self, env_id: int) -> None:
         self._states.pop(env_id, None)
@@ -178,10 +187,14 @@ class NetworkPlayer(Player):
         self.first_state = policy.first_state
         self._states = PolicyStates(policy.first_state)
 
+    def frames_of(self, batch: AgentCalls) -> Columns:
+        """Return what the policy is about to read of each row."""
+        return self._states.add_contexts(batch, self._preprocess(batch.observations))
+
     def play(self, batch: AgentCalls, epsilon: float, frames: Columns | None = None) -> Actions:
-        """`frames` are the batch's observations, if they have been preprocessed already."""
+        """`frames` are what `frames_of` gives, if that has been called already."""
         legal = legal_actions(batch, self._policy.combinations)
-        stacks = self._stacker.push(batch, frames or self._preprocess(batch.observations))
+        stacks = self._stacker.push(batch, frames or self.frames_of(batch))
         env_ids, calls, explorers, randoms = batch.copies.tolist(), batch.calls.tolist(), {}, []
         if max(calls, default=END) > STEP:  # an episode's last row needs no action
             if not len(rows := batch.acting_rows()):
@@ -200,6 +213,12 @@ class NetworkPlayer(Player):
         if states:
             self._states.keep(env_ids, states)
         return actions
+
+    def overrule(self, batch: AgentCalls, numbers: np.ndarray) -> None:
+        """Say which actions were taken in place of those that a `GreedyPolicy` has just chosen."""
+        if LAST_ACTION in self.first_state:
+            taken = {LAST_ACTION: one_hot(numbers, self._policy.combinations)}
+            self._states.keep(batch.copies[batch.acting_rows()].tolist(), taken)
 
     def forget(self, env_id: int) -> None:
         self._stacker.forget(env_id)
@@ -231,7 +250,10 @@ class ExplorationGuide(Protocol):
 
 
 class GreedyPolicy:
-    """The legal action of the greatest Q-value, or for an explorer a random one."""
+    """The legal action of the greatest Q-value, or for an explorer a random one.
+
+    With a `first_state`, `q_values` also gives the next memory, as `Network.act` does.
+    """
 
     first_state = NO_STATE
 
@@ -241,7 +263,9 @@ class GreedyPolicy:
         actions: NumberedActions,
         longest_streak: int = 1,
         guide: ExplorationGuide | None = None,
+        first_state: PolicyState = NO_STATE,
     ) -> None:
+        self.first_state = first_state or self.first_state
         self._q_values, self._actions, self.combinations = q_values, actions, actions.count
         self._longest_streak, self._guide = longest_streak, guide
 
@@ -253,8 +277,9 @@ class GreedyPolicy:
         explorers: Explorers,
         randoms: Randoms,
     ) -> tuple[Actions, PolicyState]:
-        if len(explorers) < len(randoms):
-            numbers = masked(self._q_values(stacks), legal).argmax(axis=1)
+        if states or len(explorers) < len(randoms):
+            outputs = self._q_values(stacks)
+            numbers = masked(outputs[:, : self.combinations], legal).argmax(axis=1)
         else:
             numbers = np.zeros(len(randoms), np.int64)
         guided = self._guided_actions(self._guide, stacks, legal, explorers) if self._guide else {}
@@ -263,6 +288,9 @@ class GreedyPolicy:
             numbers[row] = (
                 guided[row] if row in guided else self._random_action(explorer, own_legal)
             )
+        if states:
+            memory = outputs[:, self.combinations :]
+            states = {MEMORY: memory, LAST_ACTION: one_hot(numbers, self.combinations)}
         return Actions(self._actions.to_columns(numbers)), states
 
     def _guided_actions(

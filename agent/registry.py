@@ -45,6 +45,7 @@ class AgentEntry:
     title: str  # its name in a sentence
     family: str  # the `agent` of its network files. One family shares those, and its presets
     presets: tuple[str, str, str]  # for Atari, for other images, and for everything else
+    recurrent_presets: tuple[str, str, str] | None = None  # the same, for `--recurrent`
     settings: type[AgentSettings] = AgentSettings  # its section of a run's configuration
     help_heading: str = ""  # if its section's topic is the agent's own name
     unmet_need: Callable[[Task], str] = lambda task: ""  # what it needs of the spaces, and lacks
@@ -118,6 +119,7 @@ AGENTS = {
         "DQN",
         family="dqn",
         presets=("fast", "pictures", "vectors"),
+        recurrent_presets=("recurrent_fast", "recurrent_pictures", "recurrent_vectors"),
         settings=dqn.DqnSettings,
         own_loop="dqn.own_loop:QAccess",
         unmet_need=_discrete_actions,
@@ -147,6 +149,7 @@ AGENTS = {
         "PPO",
         family="ppo",
         presets=("ppo_pictures", "ppo_pictures", "ppo"),
+        recurrent_presets=("recurrent_ppo_pictures", "recurrent_ppo_pictures", "recurrent_ppo"),
         settings=PpoSettings,
         help_heading="PPO",
         unmet_need=_policy_actions,
@@ -260,16 +263,18 @@ def has_many_actions(task: Task) -> bool:
     return (_combinations(task.actions) or 0) > MANY_ACTIONS
 
 
-def suitable_agent(task: Task) -> str:
+def suitable_agent(task: Task, is_recurrent: bool = False) -> str:
     """What `--agent auto` picks. Among many actions, PPO costs far less than DQN."""
     if not _unmet_need(DEFAULT, task):
         return "ppo" if has_many_actions(task) and not _unmet_need("ppo", task) else DEFAULT
-    return "ppo" if _unmet_need("ddpg", task) or has_image(task) else "ddpg"
+    return "ppo" if is_recurrent or _unmet_need("ddpg", task) or has_image(task) else "ddpg"
 
 
-def suitable_preset(agent: str, task: Task) -> str:
+def suitable_preset(agent: str, task: Task, is_recurrent: bool = False) -> str:
     """What `--preset auto` picks."""
-    return entry_of(agent).presets[0 if task.kind == "atari" else 1 if has_image(task) else 2]
+    entry = entry_of(agent)
+    presets = (is_recurrent and entry.recurrent_presets) or entry.presets
+    return presets[0 if task.kind == "atari" else 1 if has_image(task) else 2]
 
 
 def likely_preset(agent: str, is_atari: bool) -> str:

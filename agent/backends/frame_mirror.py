@@ -46,7 +46,7 @@ class FrameMirror:
         """[..., history] -> for each branch, what `to_arrays` would make of those frames."""
         return [
             self._frames[branch.leaf][slots[..., -self._architecture.frames_read(branch) :]]
-            for branch in self._architecture.branches
+            for branch in self._architecture.inputs
         ]
 
     def _send(self, array: np.ndarray) -> Tensor:

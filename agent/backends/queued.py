@@ -139,7 +139,7 @@ class QueuedBackend:
 
 
 class StagedActing:
-    """Stands in for `Network.predict`. Batches are padded to a power of two: a graph for each."""
+    """Stands in for `Network.act`. Batches are padded to a power of two: a graph for each."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -170,7 +170,7 @@ class StagedActing:
 
         @torch.no_grad()
         def forward() -> Tensor:
-            return network(inputs, {name: staging.tensors[name] for name in names})
+            return network.advance(inputs, {name: staging.tensors[name] for name in names})
 
         if network.compute.cuda_graphs and not network.architecture.module:
             return staging, CudaGraph(forward, "acting", network.compute.device)

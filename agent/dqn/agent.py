@@ -14,6 +14,7 @@ from glueq.agent.dqn.learner import QLearner
 from glueq.agent.dqn.policy import ReturnEstimates
 from glueq.agent.dqn.replay import QReplayBuffer
 from glueq.agent.network_agent import LEAST_STATISTICS_STEPS, NetworkAgent
+from glueq.agent.networks.contexts import first_state
 from glueq.agent.networks.initialization import initial_weights
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
@@ -101,8 +102,13 @@ class QAgent(NetworkAgent[DqnSettings, QLearner]):
             self.actions,
             exploration.exploration_streak,
             guide,
+            first_state(architecture),
         )
-        greedy = GreedyPolicy(_q_function(learner.ema_network.in_fp32()), self.actions)
+        greedy = GreedyPolicy(
+            _q_function(learner.ema_network.in_fp32()),
+            self.actions,
+            first_state=exploring.first_state,
+        )
         self.explorer = NetworkPlayer(exploring, self.preprocess, setup.seed, "explore")
         self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
         self.trainer = self.make_trainer(self.replay, mirrors=not mixer)
@@ -113,7 +119,8 @@ class QAgent(NetworkAgent[DqnSettings, QLearner]):
         step, hooks = self.learner.step, self.learner.hooks
         horizon = self.config.horizon_at(step)
         horizon = horizon._replace(has_path=True) if hooks.has("bonus") else horizon
-        return Wanted(step, horizon, self.progress.reward_scale, hooks.future_steps)
+        span = self.config.core.span if self.config.core else None
+        return Wanted(step, horizon, self.progress.reward_scale, hooks.future_steps, span)
 
     @property
     def epsilon(self) -> float:
@@ -122,7 +129,7 @@ class QAgent(NetworkAgent[DqnSettings, QLearner]):
     def explore(self, calls: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
         if not (self.learns or self.explores):
             return self.evaluate(calls), ()
-        frames = self.preprocess(calls.observations)
+        frames = self.explorer.frames_of(calls)
         if self.learns:
             self.observe(calls, frames)
         actions = self.explorer.play(calls, self.epsilon * self.explores, frames).actions
@@ -131,6 +138,7 @@ class QAgent(NetworkAgent[DqnSettings, QLearner]):
             numbers, extras = self.addon_steps.step(
                 calls, frames, self._legal(calls), self._numbers(actions), self.progress.step
             )
+            self.explorer.overrule(calls, numbers)
             actions = actions and self.actions.to_columns(numbers)
         reply = Actions(actions, stop_reason=self.replay.reason_to_stop())
         return reply, (calls, frames, actions, extras)
@@ -176,7 +184,8 @@ class QAgent(NetworkAgent[DqnSettings, QLearner]):
         self.trainer.train(self._take_updates_due(), self.sample)
 
     def sample(self, batches: int) -> list[Batch[np.ndarray]]:
-        return self.replay.sample(self.config.updates.batch_size, batches, self.wanted)
+        size, core = self.config.updates.batch_size, self.config.core
+        return self.replay.sample(core.sequences_in(size) if core else size, batches, self.wanted)
 
     def weights(self) -> dict[str, np.ndarray]:
         self.trainer.synchronize()
@@ -272,7 +281,7 @@ class QAgent(NetworkAgent[DqnSettings, QLearner]):
 def _q_function(
     network: Network, noise: Callable[[], np.random.Generator | None] = lambda: None
 ) -> Callable[[Stacks], np.ndarray]:
-    q_values = StagedActing(network) if network.compute.queues_updates else network.predict
+    q_values = StagedActing(network) if network.compute.queues_updates else network.act
     return lambda stacks: q_values(
         stacks, network.draw_noise(random) if (random := noise()) else None
     )

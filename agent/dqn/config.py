@@ -11,7 +11,7 @@ from glueq.agent.config import (
     TargetTau,
 )
 from glueq.agent.dqn.exploration_config import ExplorationSettings
-from glueq.agent.replay.config import Horizon, ReplaySettings, UpdateSettings
+from glueq.agent.replay.config import Horizon, ReplayedCore, ReplaySettings, UpdateSettings
 from glueq.common.errors import BadInputError
 from glueq.common.schedules import Schedule, read_schedule
 from glueq.common.settings import Settings, about
@@ -283,6 +283,7 @@ class DqnSettings(QLearningSettings, frozen=True):
     """DQN and its variants."""
 
     head: ScalarHead | C51Head | HlGaussHead | QuantileHead = ScalarHead()
+    core: ReplayedCore | None = None
     targets: GreedyTargets | Munchausen | Tightening | OwnLoss = GreedyTargets()
     double_q: Annotated[
         bool, about("the online network picks the next action, and the target values it")

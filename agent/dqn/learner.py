@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from glueq.agent import sequences
 from glueq.agent.batch import Batch, StepInputs
 from glueq.agent.dqn.config import (
     C51Head,
@@ -30,6 +32,9 @@ from glueq.agent.views import NetworkView
 from glueq.common.notices import logger
 from glueq.glue.messages import State
 from glueq.storage.architecture import Support
+
+_ForLoss: TypeAlias = tuple[Batch[Tensor], NetworkView, NetworkView, dict[str, Tensor]]
+"""A loss's three arguments, and the metrics so far."""
 
 
 class EdgeWatch:
@@ -78,6 +83,7 @@ class QLearner(BaseLearner):
         self.target_network = network.frozen_copy() if config.has_target else network
         self.ema_network = network.frozen_copy() if config.average else network
         self.objective = choose_objective(config, architecture)
+        self._burn_in_steps = config.core.burn_in_steps if config.core else 0
         self.sums_losses = config.batch_accumulator == "sum"
 
         for name in frozen_layers:
@@ -98,13 +104,8 @@ class QLearner(BaseLearner):
         self._augments = bool(sides and (self._shift_pixels or config.jitter.random_intensity))
 
     def update(self, batch: Batch[Tensor], inputs: StepInputs) -> UpdateResult:
-        batch, metrics = self.hooks.with_bonus(batch, self.network, inputs.discount)
-        if batch.path and self.config.correct_returns:
-            batch = corrected(batch, self.views(batch, inputs)[1], choose_target_rule(self.config))
-        if self.runs_users_code:
-            batch = self.for_users_code(batch)
-
-        online, target = self.views(batch, inputs)
+        prepare = self._with_sequences if batch.sequences else self._with_transitions
+        batch, online, target, metrics = prepare(batch, inputs)
         output = self.hooks.loss(batch, online, target)
         output = self.hooks.with_auxiliary(output, batch, online, target)
         loss = self.combine(output.losses, batch)
@@ -114,7 +115,8 @@ class QLearner(BaseLearner):
         metrics |= self.diagnose(batch, inputs, self.optimizer, gradients, self._td_errors(online))
         self.apply(gradients, inputs)
         q_values = None if online.q_values is None else online.q_values.detach()
-        return UpdateResult(loss.detach(), output.priorities.detach().float(), metrics, q_values)
+        priorities = sequences.by_sequence(output.priorities.detach().float(), batch.sequences)
+        return UpdateResult(loss.detach(), priorities, metrics, q_values)
 
     def apply(self, gradients: list[Tensor], inputs: StepInputs) -> None:
         """Take the optimizer's step, and let the networks that follow the online one do so."""
@@ -201,21 +203,54 @@ class QLearner(BaseLearner):
 
     def views(self, batch: Batch[Tensor], inputs: StepInputs) -> tuple[NetworkView, NetworkView]:
         """Return the online and the target network, as a loss sees them."""
-        jitters = (batch.states, batch.jitters), (batch.next_states, batch.next_jitters)
+        jitters = [(batch.states, batch.jitters), (batch.next_states, batch.next_jitters)]
+        if batch.sequences:  # whose jitters are not by state
+            jitters = []
         noise = inputs.online_noise | batch.noise
         online = NetworkView(self.network, True, noise, jitters, inputs.discount)
         target = NetworkView(self.target_network, False, inputs.target_noise, jitters)
         online.objective, online.step_inputs = self.objective, inputs
         if self.config.double_q:
             target.selector = NetworkView(self.network, False, inputs.target_noise, jitters)
+        if batch.sequences:
+            online.follow(batch.sequences, self._burn_in_steps, batch.jitters)
+            for view in filter(None, (target, target.selector)):
+                view.follow(batch.sequences, self._burn_in_steps, batch.next_jitters)
         return online, target
 
     def for_users_code(self, batch: Batch[Tensor]) -> Batch[Tensor]:
         """Return the batch augmented, and with a mask even where every action is legal."""
+        return self.hooks.augmented(self._with_mask(batch))
+
+    def _with_mask(self, batch: Batch[Tensor]) -> Batch[Tensor]:
         if batch.legal_next is None:
             shape = len(batch.actions), self.network.architecture.actions
             batch = batch._replace(legal_next=batch.actions.new_ones(shape, dtype=torch.bool))
-        return self.hooks.augmented(batch._replace(path=None))
+        return batch._replace(path=None)
+
+    def _with_transitions(self, batch: Batch[Tensor], inputs: StepInputs) -> _ForLoss:
+        batch, metrics = self.hooks.with_bonus(batch, self.network, inputs.discount)
+        if batch.path and self.config.correct_returns:
+            batch = corrected(batch, self.views(batch, inputs)[1], choose_target_rule(self.config))
+        if self.runs_users_code:
+            batch = self.for_users_code(batch)
+        return batch, *self.views(batch, inputs), metrics
+
+    def _with_sequences(self, batch: Batch[Tensor], inputs: StepInputs) -> _ForLoss:
+        """Each network passes over the sequences once, so those are augmented first."""
+        batch, metrics = sequences.flattened(batch, self._burn_in_steps), {}
+        if self.hooks.has("bonus"):
+            observed = sequences.with_frames(batch, self._burn_in_steps)
+            paid, metrics = self.hooks.with_bonus(observed, self.network, inputs.discount)
+            path = paid.path and batch.path and paid.path._replace(states=batch.path.states)
+            batch = batch._replace(rewards=paid.rewards, path=path)
+        batch = self.hooks.augmented(batch)
+        online, target = self.views(batch, inputs)
+        if batch.path and self.config.correct_returns:
+            batch = corrected(batch, target, choose_target_rule(self.config))
+        if self.runs_users_code:
+            batch = sequences.with_frames(self._with_mask(batch), self._burn_in_steps)
+        return batch, online, target, metrics
 
     def _td_errors(self, online: NetworkView) -> Tensor | None:
         """They are the built-in loss's priorities, except under C51."""

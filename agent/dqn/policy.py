@@ -12,6 +12,7 @@ from torch import Tensor
 from glueq.agent.deploy.stored import PolicyContext, QFunction
 from glueq.agent.dqn import losses
 from glueq.agent.dqn.config import Munchausen
+from glueq.agent.networks.contexts import LAST_ACTION, MEMORY, first_state, one_hot
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Preprocessor, Stacks
 from glueq.agent.player import (
@@ -23,6 +24,7 @@ from glueq.agent.player import (
     Randoms,
     masked,
 )
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import Q_VALUES, Actions
 from glueq.glue.spaces import Columns, NumberedActions
 
@@ -86,6 +88,7 @@ class StoredQPolicy:
         known: np.ndarray,
     ) -> None:
         self._network, self._estimates = network, estimates
+        self.first_state = first_state(network.architecture) or self.first_state
         self._actions, self._known, self.combinations = actions, known, actions.count
         self._is_known = None if known.min() >= 0 else known >= 0
 
@@ -97,10 +100,14 @@ class StoredQPolicy:
         explorers: Explorers,
         randoms: Randoms,
     ) -> tuple[Actions, PolicyState]:
-        outputs = self._network.predict(stacks)
+        advanced, count = self._network.act(stacks), self._network.architecture.actions
+        outputs = advanced[:, :count]
         values = masked(outputs.take(self._known, axis=1), self._is_known)
         greedy = GreedyPolicy(lambda _: values, self._actions)
-        chosen, states = greedy.decide(stacks, states, legal, explorers, randoms)
+        chosen = greedy.decide(stacks, NO_STATE, legal, explorers, randoms)[0]
+        if states:
+            taken = self._known[self._actions.to_numbers(chosen.actions)]
+            states = {MEMORY: advanced[:, count:], LAST_ACTION: one_hot(taken, count)}
         if self._estimates is None:
             return chosen, states
         own_legal, is_known = None, self._known >= 0
@@ -122,6 +129,11 @@ def open_player(context: PolicyContext) -> Player:
 def open_q_function(context: PolicyContext) -> QFunction:
     """For a stored Q-network."""
     stored, network = context.stored, context.network()
+    if stored.architecture.core:
+        raise BadInputError(
+            "the network is --recurrent, so its Q-values depend on the episode so far, and not on "
+            "observations alone; glueq.load_module, glueq.load_policy and glueq export carry that"
+        )
     estimates = ReturnEstimates.of(stored.settings, stored.reward_scale)
     preprocess = Preprocessor(context.observations, stored.architecture)
 

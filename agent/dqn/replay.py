@@ -126,7 +126,7 @@ class QReplayBuffer(ReplayBuffer):
         if not (self._mixer and count and (own or count == size)):
             return own
         shown = self._mixer.sample(count * batches, wanted)
-        anywhere = np.zeros(count * batches, np.int64)
+        anywhere = np.zeros(shown.actions.shape, np.int64)
         extras = self.frame_buffer.extras(anywhere, anywhere)  # of which a recording has none
         parts = split_rows(shown._replace(extras=tree_map(np.zeros_like, extras)), batches)
         return list(map(mixed, own, parts)) if own else parts

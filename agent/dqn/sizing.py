@@ -1,7 +1,7 @@
 """The Q-network for a task, and whether its replay buffer fits into memory. It needs no torch."""
 
 from glueq.agent.dqn.config import CategoricalHead, DqnSettings, QuantileHead, SarsaSettings
-from glueq.agent.networks.layouts import plan_architecture
+from glueq.agent.networks.layouts import plan_architecture, plan_core
 from glueq.agent.replay.memory import (
     frame_fields,
     free_bytes_needed,
@@ -27,6 +27,7 @@ def plan(task: Task, settings: DqnSettings | SarsaSettings) -> Architecture:
         noisy=bool(network.noisy),
         support=support,
         quantiles=head.quantiles if isinstance(head, QuantileHead) else 0,
+        core=plan_core(settings.core) if isinstance(settings, DqnSettings) else None,
     )
 
 

@@ -12,7 +12,7 @@ from glueq.agent.kernels.passes import covers
 from glueq.agent.kernels.stack import Pixels, Stack
 from glueq.agent.networks.branches import ImageBranch
 from glueq.agent.networks.layers import Composite, Convolution, Dense, Noise, ResidualStage
-from glueq.storage.architecture import Architecture, Branch
+from glueq.storage.architecture import Architecture, Branch, Core
 
 _MOST_SMALL_WEIGHTS = 2**16
 
@@ -55,7 +55,7 @@ def has_plain_joint_layers(architecture: Architecture) -> bool:
 
 def covered_multiplications(architecture: Architecture) -> int:
     """Return that part of `Architecture.multiplications`."""
-    layers = architecture.layers()
+    layers = [layer for layer in architecture.layers() if not isinstance(layer.spec, Core)]
     if layers and not has_plain_joint_layers(architecture):
         layers = layers[: -len(architecture.joint_layers())]
     return sum(layer.multiplications for layer in layers if covers(layer.spec))

@@ -6,7 +6,7 @@ import numpy as np
 
 from glueq.agent.config import NetworkSettings
 from glueq.agent.networks.listed_layers import read_layers
-from glueq.storage.architecture import Architecture, Support
+from glueq.storage.architecture import Architecture, Core, Support
 
 # By network type: the rule for weights, as a listed layer names it, and the biases' value.
 _RULES: dict[str, tuple[float | str, float | str]] = {
@@ -15,6 +15,7 @@ _RULES: dict[str, tuple[float | str, float | str]] = {
     **dict.fromkeys(("nature", "just_ram", "big_ram", "ram_dropout"), ("lecun", 0.1)),
 }
 _TORCH_RULE = "default", "default"
+_KEEP_LOGITS = -2.0, 4.0  # of the share that a core's unit keeps: for about 1 step, up to about 50
 
 
 def initial_weights(
@@ -39,6 +40,8 @@ def initial_weights(
         weight_shape = shapes.get(f"{layer}.weight", ())
         if layer.endswith("_input"):
             values = np.full(shape, part == "deviation")
+        elif layer == Core.label and architecture.core:
+            values = _draw_for_core(architecture.core, part, shape, random)
         elif part.endswith("_noise"):
             values = np.full(shape, noise_deviation / math.sqrt(weight_shape[1]))
         else:
@@ -50,6 +53,22 @@ def initial_weights(
     if (support := architecture.support) and support.spacing == "sinh" and "output.bias" in weights:
         weights["output.bias"].reshape(-1, support.atoms)[:] += _logits_about_zero(support)
     return weights
+
+
+def _draw_for_core(
+    core: Core, part: str, shape: tuple[int, ...], random: np.random.Generator
+) -> np.ndarray:
+    """Units begin with many spans of memory, so that early steps have a gradient from the start.
+
+    The idea is Tallec and Ollivier's (2018).
+    """
+    if part != "bias":
+        return _draw("lecun", part, shape, shape, random)
+    biases = np.zeros(shape).reshape(-1, core.units)
+    biases[1] = random.uniform(*_KEEP_LOGITS, core.units)
+    if core.cell == "lstm":  # a unit takes in as much as it forgets, as a GRU's does
+        biases[0] = -biases[1]
+    return biases.ravel()
 
 
 def _logits_about_zero(support: Support) -> np.ndarray:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from glueq.agent.networks.core import Core
 from glueq.storage import architecture as specs
 
 Noise: TypeAlias = Mapping[str, Tensor]
@@ -127,6 +128,7 @@ _MODULES: dict[type, Callable[[Any, specs.Layer], nn.Module]] = {
     specs.Dense: Dense,
     specs.Convolution: Convolution,
     specs.ResidualStage: ResidualStage,
+    specs.Core: Core,
 }
 
 

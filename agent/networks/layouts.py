@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from glueq.agent.config import NetworkSettings
+from glueq.agent.config import CoreSettings, NetworkSettings
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.agent.registry import AGENTS
 from glueq.common.errors import BadInputError
@@ -28,6 +28,7 @@ from glueq.storage.architecture import (
     Architecture,
     Branch,
     Convolution,
+    Core,
     Dense,
     ImageSpec,
     ResidualStage,
@@ -174,7 +175,8 @@ def _how_to_shrink(architecture: Architecture) -> str:
     largest = max(math.prod(layer.weight_shape) for layer in (*hidden, output))
     if outputs * inputs < largest or (not hidden and inputs > outputs):
         stacks = architecture.history_frames > 1
-        return "choose smaller layers or observations" + ", or a shorter --phi-length" * stacks
+        advice = "choose smaller layers or observations" + ", or a shorter --phi-length" * stacks
+        return advice + ", or fewer --recurrent-units" * bool(architecture.core)
     cause = f"its last layer joins {inputs:,} inputs to {architecture.actions:,} actions"
     if support := architecture.support:
         return f"{cause} × {support.atoms} atoms, so use --atoms 0 or --agent ppo"
@@ -183,27 +185,40 @@ def _how_to_shrink(architecture: Architecture) -> str:
     return f"{cause}, so choose a smaller last --layer or fewer actions"
 
 
-def plan_actor(agent: str, task: Task, settings: NetworkSettings) -> Architecture:
+def plan_core(settings: CoreSettings | None) -> Core | None:
+    """Return the recurrent core that the settings ask for, if any."""
+    if settings is None or settings.recurrent == "off":
+        return None
+    return Core(settings.recurrent, settings.recurrent_units, settings.reward_input)
+
+
+def plan_actor(
+    agent: str, task: Task, settings: NetworkSettings, core: Core | None = None
+) -> Architecture:
     """Return that agent's actor.
 
-    A stochastic actor with convolutions also gives the state's value, to save a second pass.
+    A stochastic actor with convolutions or a core also gives the state's value, to save a pass.
     """
     bare = plan_architecture(task.observations, 1, settings)
     if bare.dropout or any(layer.l1 or layer.l2 for layer in read_layers(settings.layer)):
         what = "--network-type ram_dropout" if bare.dropout else "l1 or l2 in a --layer"
         raise BadInputError(f"{what} and --agent {agent} cannot combine")
     is_stochastic = AGENTS[agent].model == "stochastic_actor"
-    critics = 0 if is_stochastic and any(branch.convolutions for branch in bare.branches) else 1
+    is_costly = core or any(branch.convolutions for branch in bare.branches)
+    critics = 0 if is_stochastic and is_costly else 1
     outputs = actor_outputs(ActionLayout(task.actions), critics)
-    return plan_architecture(task.observations, outputs, settings)
+    return plan_architecture(task.observations, outputs, settings, core=core)
 
 
 def summarise(architecture: Architecture) -> str:
     """For instance "convolutional (16, 32, 32 filters; 256 units)"."""
+    if core := architecture.core:
+        encoder = summarise(msgspec.structs.replace(architecture, core=None))
+        return f"{encoder}, with a recurrent core ({core.cell}, {core.units} units)"
     if module := architecture.module:
         return f"on the encoder {module.name}" if module.features else module.name
     specs = [layer.spec for layer in architecture.layers()[:-1]]
-    filters = ", ".join(str(each.filters) for each in specs if not isinstance(each, Dense))
+    filters = ", ".join(str(each.filters) for each in specs if isinstance(each, ImageSpec))
     units = ", ".join(str(each.units) for each in specs if isinstance(each, Dense))
     if filters:
         kind = "residual" if ResidualStage in map(type, specs) else "convolutional"

@@ -1,4 +1,7 @@
-"""The torch module of a Q-network, an actor or a critic: an encoder to features, then a head."""
+"""The torch module of a Q-network, an actor or a critic: an encoder to features, then a head.
+
+A recurrent network has a core between the two, and its states end with that core's context.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -8,9 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from glueq.agent.batch import Sequences
 from glueq.agent.compute import Compute
 from glueq.agent.networks.accelerated import laid_out
 from glueq.agent.networks.branches import States as States
+from glueq.agent.networks.core import Core
 from glueq.agent.networks.encoder import Encoder
 from glueq.agent.networks.head import Head, atoms_of, build_head
 from glueq.agent.networks.layers import Noise as Noise
@@ -36,6 +41,7 @@ class Network(nn.Module):
 
     encoder: Encoder
     head: Head
+    core: Core
 
     def __init__(
         self,
@@ -72,13 +78,37 @@ class Network(nn.Module):
         self, states: States, noise: Noise | None = None, jitters: Tensor | None = None
     ) -> Tensor:
         """[B, A, atoms] logits, [B, A, quantiles] returns, or [B, A, 1] values."""
-        return self.head(self._encode(states, noise, jitters), noise)
+        return self.head(self._features(states, noise, jitters), noise)
 
     def features(self, states: States, noise: Noise, jitters: Tensor | None = None) -> Tensor:
         """[B, F] in fp32, which the head reads."""
         if not self.has_features:
             raise BadInputError(f"{self.part} has no features apart from it; use --encoder")
-        return self._encode(states, noise, jitters)
+        return self._features(states, noise, jitters)
+
+    def advance(self, states: States, noise: Noise | None = None) -> Tensor:
+        """What `forward` gives, with any core's next memory in further columns."""
+        if self.architecture.core is None:
+            return self.forward(states, noise)
+        features, memory = self.core(self._encode(states, noise, None), states[-1][:, -1])
+        return torch.cat([self.expected_values(self.head(features, noise)), memory], dim=1)
+
+    def unroll(
+        self, sequences: Sequences[Tensor], burn_in_steps: int, noise: Noise, jitters: Tensor | None
+    ) -> Tensor:
+        """[B·T, F]: the features of every step after the burn-in, which has no gradient."""
+
+        def run(steps: slice, memory: Tensor | None) -> tuple[Tensor, Tensor]:
+            *frames, contexts = (each[:, steps] for each in sequences.states)
+            shape = contexts.shape[:2]
+            alike = None if jitters is None else jitters[:, None].expand(*shape, -1).flatten(0, 1)
+            encoded = self._encode([each.flatten(0, 1) for each in frames], noise, alike)
+            continues = sequences.continues[:, steps]
+            return self.core.unroll(encoded.view(*shape, -1), contexts[:, :, -1], continues, memory)
+
+        with torch.no_grad():
+            memory = run(slice(burn_in_steps), None)[1] if burn_in_steps else None
+        return run(slice(burn_in_steps, None), memory)[0].flatten(0, 1)
 
     def expected_values(self, outputs: Tensor) -> Tensor:
         """[B, A, atoms] -> [B, A]"""
@@ -141,13 +171,17 @@ class Network(nn.Module):
 
     def predict(self, stacks: Stacks, noise: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
         """`forward` from and to NumPy, without a gradient."""
+        return self.act(stacks, noise)[:, : self.architecture.actions]
+
+    def act(self, stacks: Stacks, noise: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+        """The same for `advance`."""
         if self._predictor and not noise:
             return self._predictor(to_arrays(self.architecture, stacks))
         device = self.compute.device
         tensors = {name: torch.from_numpy(each).to(device) for name, each in (noise or {}).items()}
         # Inference mode is quicker, but what a user's module kept from it could not be trained.
         with torch.no_grad() if self.part else torch.inference_mode():
-            return self.forward(self.inputs(stacks), tensors).cpu().numpy()
+            return self.advance(self.inputs(stacks), tensors).cpu().numpy()
 
     def scaled(self, index: int, frames: Tensor) -> Tensor:
         """[B, history, *frame] -> the same as floats; for a discrete leaf, one-hot."""
@@ -167,10 +201,14 @@ class Network(nn.Module):
             head=build_head(self.architecture, layers, self.compute),
         )
         can_replay = self.compute.has_kernels and not self.part
-        self._predictor = Predictor(self.forward) if can_replay else None
+        self._predictor = Predictor(self.advance) if can_replay else None
+
+    def _features(self, states: States, noise: Noise | None, jitters: Tensor | None) -> Tensor:
+        """All that comes before the head. A core takes one step, from the memory in the context."""
+        encoded = self._encode(states, noise, jitters)
+        return self.core(encoded, states[-1][:, -1])[0] if self.architecture.core else encoded
 
     def _encode(self, states: States, noise: Noise | None, jitters: Tensor | None) -> Tensor:
-        """All that comes before the head. A recurrent core would follow the encoder here."""
         if self._sets_mode:
             trains = torch.is_grad_enabled() and any(p.requires_grad for p in self.parameters())
             if self.module.training != trains:

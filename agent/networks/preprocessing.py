@@ -28,10 +28,10 @@ class Preprocessor:
 
 
 def to_arrays(architecture: Architecture, stacks: Stacks) -> list[np.ndarray]:
-    """For each branch, a view as batch × history × frame."""
+    """For each branch, and for any context, a view as batch × history × frame."""
     return [
         stacks[branch.leaf][-architecture.frames_read(branch) :].swapaxes(0, 1)
-        for branch in architecture.branches
+        for branch in architecture.inputs
     ]
 
 

@@ -17,6 +17,7 @@ from glueq.agent.own_loop.steps import Seen, Steps, Transition
 from glueq.agent.own_loop.translation import Translation
 from glueq.agent.own_loop.updates import LoopTrainer
 from glueq.agent.torch_defaults import under_torch_defaults
+from glueq.common.errors import BadInputError
 from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import AgentSetup, Call
 from glueq.glue.spaces import from_row, row_of
@@ -35,6 +36,12 @@ class OwnLoopLearner:
         sources: Mapping[str, Any],
         make_steps: Callable[[Access], Steps],
     ) -> None:
+        first_core = setup.network and NetworkFile.from_state(setup.network).architecture.core
+        if first_core or setup.settings.get("recurrent", "off") != "off":
+            raise BadInputError(
+                "a Learner and recurrent cannot combine: it takes transitions that no memory has "
+                "followed; use glueq.train"
+            )
         kind = registry.load(entry.implementation)
         has_network = issubclass(kind, NetworkAgent)
         self._agent = agent = kind(sources, owns_torch=False) if has_network else kind()

@@ -11,8 +11,9 @@ from glueq.agent.compute import Compute
 from glueq.agent.deploy.config import is_sampled
 from glueq.agent.network_agent import LEAST_STATISTICS_STEPS
 from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
+from glueq.agent.networks.contexts import LAST_ACTION, MEMORY, first_state
 from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.player import NetworkPlayer, legal_actions
+from glueq.agent.player import NetworkPlayer, PolicyStates, legal_actions
 from glueq.agent.ppo.config import PPO, PpoSettings
 from glueq.agent.ppo.learner import EXTRA, PpoLearner, as_actions
 from glueq.agent.ppo.policy import ActorPolicy, Distribution, draw_noise
@@ -97,6 +98,7 @@ class PpoAgent(ActorCriticAgent[PpoSettings, PpoLearner]):
         check_memory(self.first.architecture, self.config)
         super().build(compute)
         self._distribution, self._rollout = self.learner.distribution, Rollout()
+        self._states = PolicyStates(first_state(self.first.architecture))
         log_deviations = self.networks.tensors.get(LOG_DEVIATION)
         samples = is_sampled(setup.settings)
         policy = ActorPolicy(self.networks.actor.in_fp32(), log_deviations, self.layout, samples)
@@ -106,10 +108,11 @@ class PpoAgent(ActorCriticAgent[PpoSettings, PpoLearner]):
     def explore(self, batch: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
         """The few rows that end an episode draw an action too, which keeps the records alike."""
         legal = legal_actions(batch, self._distribution.combinations)
-        frames = self.preprocess(batch.observations)
+        frames = self._states.add_contexts(batch, self.preprocess(batch.observations))
         stacks = self.stacker.push(batch, frames)
         generators = [self.generators[env_id] for env_id in batch.copies.tolist()]
-        outputs = self.networks.actor.predict(stacks)
+        advanced, count = self.networks.actor.act(stacks), self.first.architecture.actions
+        outputs = advanced[:, :count]
         choices = self._distribution.choose(outputs, legal, generators if self.explores else ())
         continuous = self._distribution.means(outputs)
         drawn = {"outputs": outputs, "choices": choices, "reals": continuous}
@@ -123,6 +126,10 @@ class PpoAgent(ActorCriticAgent[PpoSettings, PpoLearner]):
         if len(rows) < len(choices):
             choices, continuous = choices[rows], continuous[rows]
         actions = self.layout.to_columns(choices, continuous)
+        if self.config.core and len(rows):
+            last = self.layout.as_outputs(actions, count)
+            states = {MEMORY: advanced[rows, count:], LAST_ACTION: last}
+            self._states.keep(batch.copies[rows].tolist(), states)
         if self.addon_steps:
             taken = as_actions(choices, continuous)
             extras = self.addon_steps.step(batch, frames, legal, taken, self.progress.step)[1]
@@ -140,7 +147,8 @@ class PpoAgent(ActorCriticAgent[PpoSettings, PpoLearner]):
             self._train()
 
     def stateful_parts(self) -> dict[str, Stateful]:
-        return super().stateful_parts() | {"rollout": self._rollout}
+        parts = super().stateful_parts() | {"rollout": self._rollout}
+        return parts | {"policy_states": self._states} if self.config.core else parts
 
     def _train(self) -> None:
         progress = self.progress

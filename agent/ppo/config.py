@@ -4,6 +4,7 @@ from typing import Annotated
 
 from glueq.agent.config import (
     BatchSize,
+    CoreSettings,
     NetworkAgentSettings,
     OwnAddon,
     OwnAuxiliaryLoss,
@@ -19,6 +20,7 @@ class PpoSettings(NetworkAgentSettings, frozen=True):
 
     topic = "ppo"
 
+    core: CoreSettings | None = None
     batch_size: BatchSize = 32
     test_policy: TestPolicy = "final"
     rollout_steps: Annotated[

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from glueq.agent import sequences
 from glueq.agent.actor_critic_agent import ActorCriticLearner
 from glueq.agent.addons import Steps
-from glueq.agent.batch import Batch, OnPolicy, StepInputs
+from glueq.agent.batch import Batch, OnPolicy, Sequences, StepInputs
 from glueq.agent.learner import UpdateResult, detached
 from glueq.agent.networks.actor_critic import ActorCritic
 from glueq.agent.networks.network import States
@@ -64,6 +65,11 @@ class PpoLearner(ActorCriticLearner):
         online = NetworkView(self.network, has_gradient=True, discount=inputs.discount)
         target = NetworkView(self.network)
         online.objective = self.objective
+        if batch.sequences:
+            online.follow(batch.sequences)
+            target.follow(batch.sequences)
+            batch = sequences.flattened(batch)
+            batch = sequences.with_frames(batch) if self.runs_users_code else batch
         output = self.hooks.loss(batch, online, target)
         output = self.hooks.with_auxiliary(output, batch, online, target)
         loss = self.combine(output.losses, batch)
@@ -76,7 +82,8 @@ class PpoLearner(ActorCriticLearner):
             self._log_deviations.detach().clamp_(*_LOG_DEVIATIONS)
         # The whole loss can have either sign.
         logged = (online.builtin or output).metrics.get("value_loss", loss).detach()
-        return UpdateResult(logged, output.priorities.detach().float(), metrics)
+        priorities = sequences.by_sequence(output.priorities.detach().float(), batch.sequences)
+        return UpdateResult(logged, priorities, metrics)
 
     def objective(self, batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
         """The clipped objective, the values' error and the entropy bonus."""
@@ -94,19 +101,20 @@ class PpoLearner(ActorCriticLearner):
         each = config.value_weight * error - objective - config.entropy_bonus * entropy
         with torch.no_grad():
             metrics = {
-                "policy_loss": -objective.mean(),
-                "value_loss": error.mean(),
-                "entropy": entropy.mean(),
-                "kl_divergence": (ratios - 1 - log_ratios).mean(),
+                "policy_loss": -self.combine(objective, batch),
+                "value_loss": self.combine(error, batch),
+                "entropy": self.combine(entropy, batch),
+                "kl_divergence": self.combine((ratios - 1 - log_ratios).T, batch),
             }
         return Loss(each, error, metrics)
 
     def draw_inputs(self, batch: Batch[np.ndarray]) -> tuple[Batch[np.ndarray], StepInputs]:
         old = batch.on_policy
         assert old is not None
-        if self._config.standardise_advantages and len(old.advantages) > 1:
+        counted = old.advantages[batch.sequences.shares > 0] if batch.sequences else old.advantages
+        if self._config.standardise_advantages and len(counted) > 1:
             advantages = torch.from_numpy(old.advantages)
-            deviation, mean = torch.std_mean(advantages)
+            deviation, mean = torch.std_mean(torch.from_numpy(counted))
             old = old._replace(advantages=((advantages - mean) / (deviation + 1e-8)).numpy())
         learning_rate = self._config.optimizer.learning_rate(self.step)
         return batch._replace(on_policy=old), StepInputs(learning_rate)
@@ -117,7 +125,7 @@ class PpoLearner(ActorCriticLearner):
     def samples(
         self, stacks: Stacks, records: Columns, reward_scale: float, discount: float
     ) -> Batch[np.ndarray]:
-        """Return a sample for each record whose action's outcome is known."""
+        """Return a sample for each record whose action's outcome is known, or sequences of those."""
         env_ids, starts = records["copies"].tolist(), records["starts"].tolist()
         following = losses.successors(env_ids, starts)
         now, later = np.array(list(following)), np.array(list(following.values()))
@@ -152,11 +160,15 @@ class PpoLearner(ActorCriticLearner):
             advantages,
             advantages + values[now],
         )
-        return batch._replace(rewards=batch.rewards.astype(np.float32), on_policy=on_policy)
+        batch = batch._replace(rewards=batch.rewards.astype(np.float32), on_policy=on_policy)
+        if core := self._config.core:
+            return _in_sequences(batch, taken["copies"], now, later, core.sequence_steps)
+        return batch
 
     def shuffled_rows(self, samples: int) -> list[np.ndarray]:
         """Return the rows of each update's batch, for every pass over a rollout."""
-        batches = max(round(samples / self._config.batch_size), 1)
+        size, core = self._config.batch_size, self._config.core
+        batches = max(round(samples / (core.sequences_in(size) if core else size)), 1)
         orders = (self._random.permutation(samples) for _ in range(self._config.rollout_passes))
         return [rows for order in orders for rows in np.array_split(order, batches)]
 
@@ -181,6 +193,22 @@ class PpoLearner(ActorCriticLearner):
         """A few rows at a time, on the device."""
         for start in range(0, len(tree_leaves(tree)[0]), _ROWS_AT_ONCE):
             yield to_tensors(slice_rows(tree, start, start + _ROWS_AT_ONCE), self.compute.device)
+
+
+def _in_sequences(
+    batch: Batch[np.ndarray], env_ids: np.ndarray, now: np.ndarray, later: np.ndarray, steps: int
+) -> Batch[np.ndarray]:
+    """Lay all episodes end to end, and cut them into sequences, so that only the last has filler.
+
+    `now` and `later` number each sample's record and its successor.
+    """
+    order = np.lexsort((now, env_ids))
+    wanted = np.arange(-(-len(order) // steps) * steps).reshape(-1, steps)
+    rows = order[np.minimum(wanted, len(order) - 1)]
+    batch, shares = take_rows(batch, rows), (wanted < len(order)).astype(np.float32)
+    continues = now[rows] == later[np.roll(rows, 1, axis=1)]
+    sequences = Sequences(batch.states, continues, shares)
+    return batch._replace(states=[wanted % steps], sequences=sequences)
 
 
 def as_actions(choices: np.ndarray, continuous: np.ndarray) -> np.ndarray:

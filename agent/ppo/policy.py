@@ -16,9 +16,10 @@ from torch import Tensor
 
 from glueq.agent.deploy.config import is_sampled
 from glueq.agent.deploy.stored import PolicyContext
+from glueq.agent.networks.contexts import LAST_ACTION, MEMORY, first_state, one_hot
 from glueq.agent.networks.network import Network
 from glueq.agent.networks.preprocessing import Stacks
-from glueq.agent.player import NO_STATE, Explorers, Player, PolicyState, Randoms
+from glueq.agent.player import Explorers, Player, PolicyState, Randoms
 from glueq.glue.messages import Actions
 from glueq.glue.spaces import MAX_ACTIONS
 from glueq.storage.action_layout import LOG_DEVIATION, ActionLayout
@@ -145,8 +146,6 @@ class ActorPolicy:
     On Atari, `known` may give the output for each action, or -1 where there is none.
     """
 
-    first_state = NO_STATE
-
     def __init__(
         self,
         actor: Network,
@@ -159,6 +158,7 @@ class ActorPolicy:
         self._log_deviations, self._samples = log_deviations, samples
         self._distribution = Distribution(layout, actor.compute.device)
         self.combinations = self._distribution.combinations
+        self.first_state = first_state(actor.architecture)
 
     def decide(
         self,
@@ -168,7 +168,8 @@ class ActorPolicy:
         explorers: Explorers,
         randoms: Randoms,
     ) -> tuple[Actions, PolicyState]:
-        distribution, outputs = self._distribution, self._actor.predict(stacks)
+        advanced, count = self._actor.act(stacks), self._actor.architecture.actions
+        distribution, outputs = self._distribution, advanced[:, :count]
         if self._known is not None:
             outputs = np.where(self._known >= 0, outputs[:, self._known], -np.inf)
         choices = distribution.choose(outputs, legal, randoms if self._samples else ())
@@ -179,7 +180,15 @@ class ActorPolicy:
             own_legal = None if legal is None else legal[[row]]
             choices[row] = distribution.choose(np.zeros_like(outputs[:1]), own_legal, [random])[0]
             continuous[row] = random.uniform(-1, 1, self._layout.continuous)
-        return Actions(self._layout.to_columns(choices, continuous)), states
+        actions = self._layout.to_columns(choices, continuous)
+        if states:
+            taken = (
+                self._layout.as_outputs(actions, count)
+                if self._known is None
+                else one_hot(self._known[choices[:, 0]], count)
+            )
+            states = {MEMORY: advanced[:, count:], LAST_ACTION: taken}
+        return Actions(actions), states
 
 
 def open_player(context: PolicyContext) -> Player:

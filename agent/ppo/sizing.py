@@ -3,7 +3,7 @@
 import math
 
 from glueq.agent import resources
-from glueq.agent.networks.layouts import plan_actor
+from glueq.agent.networks.layouts import plan_actor, plan_core
 from glueq.agent.ppo.config import PPO, PpoSettings
 from glueq.common.errors import BadInputError
 from glueq.glue.messages import Task
@@ -14,7 +14,7 @@ _COPIES_OF_A_ROLLOUT = 4  # as it is joined, laid out for the network, and sampl
 
 def plan(task: Task, settings: PpoSettings) -> Architecture:
     """Return the actor of a new run."""
-    return plan_actor(PPO, task, settings.network)
+    return plan_actor(PPO, task, settings.network, plan_core(settings.core))
 
 
 def check_memory(architecture: Architecture, settings: PpoSettings) -> None:
@@ -22,7 +22,7 @@ def check_memory(architecture: Architecture, settings: PpoSettings) -> None:
     steps = settings.rollout_steps
     frame_bytes = sum(
         math.prod(branch.frame_shape) * branch.frame_dtype.itemsize
-        for branch in architecture.branches
+        for branch in architecture.inputs
     )
     record_bytes = architecture.history_frames * frame_bytes + 4 * architecture.actions
     needed, free = _COPIES_OF_A_ROLLOUT * steps * record_bytes, resources.available_memory_bytes()

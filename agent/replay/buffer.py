@@ -8,10 +8,11 @@ import numpy as np
 
 from glueq.agent.batch import Batch
 from glueq.agent.networks.preprocessing import Stacks, to_arrays
-from glueq.agent.replay.config import Horizon, PrioritisedReplay, ReplaySettings
+from glueq.agent.replay.config import Horizon, PrioritisedReplay, ReplaySettings, Span
 from glueq.agent.replay.frame_buffer import FrameBuffer, Records, scaled
 from glueq.agent.replay.memory import frame_fields, replay_budget
 from glueq.agent.replay.samplers import Draw, PrioritisedSampler, UniformSampler
+from glueq.agent.replay.sequences import as_sequences, steps_of
 from glueq.agent.replay.storage import Field, make_store
 from glueq.agent.trees import slice_rows
 from glueq.common.seeding import generator
@@ -139,12 +140,19 @@ class Wanted(NamedTuple):
     horizon: Horizon
     reward_scale: float = 1.0
     future_steps: int = 0
+    span: Span | None = None  # with one, each sample is a sequence
 
 
 def read_batch(
     frame_buffer: FrameBuffer, env_ids: np.ndarray, positions: np.ndarray, wanted: Wanted
 ) -> Batch[np.ndarray]:
-    """Return the transitions that begin at these records."""
+    """Return the transitions, or the sequences, that begin at these records."""
+    if span := wanted.span:
+        within, counts = steps_of(frame_buffer, env_ids, positions, span.steps)
+        owners, single = env_ids.repeat(span.steps), wanted._replace(span=None)
+        batch = read_batch(frame_buffer.by_slot(), owners, within.ravel(), single)
+        reach_steps = max(wanted.horizon.n_step, wanted.future_steps)
+        return as_sequences(frame_buffer, batch, env_ids, positions, counts, span, reach_steps)
     batch = frame_buffer.transitions(env_ids, positions, wanted.horizon)
     if steps := wanted.future_steps:
         batch = batch._replace(future=frame_buffer.steps_ahead(env_ids, positions, steps))
@@ -184,7 +192,7 @@ class ReplayBuffer:
             exponent = self._sampling.priority_exponent
             self.sampler = PrioritisedSampler(self.frame_buffer, random, exponent)
         self._hold_out = HoldOut(fields, architecture.history_frames)
-        self._latest: tuple[Draw, int] | None = None  # and how many batches it was for
+        self._latest: tuple[Draw, int, Span | None] | None = None  # with its count of batches
         # An add-on's `sample`: from the ages of a batch's transitions, and the oldest, to others.
         self.choose: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
@@ -206,14 +214,19 @@ class ReplayBuffer:
             return []
         for rows in (slice(n * size, (n + 1) * size) for n in range(batches if self.choose else 0)):
             self._choose_again(draw, rows)
-        self._latest = draw, batches
+        self._latest = draw, batches, wanted.span
         return split_rows(self.transitions(draw, wanted), batches)
 
     def update_priorities(self, errors: np.ndarray) -> None:
         """They are of the latest batches, end to end. Each begins with this buffer's samples."""
         if self._latest:
-            (draw, batches), self._latest = self._latest, None
+            (draw, batches, span), self._latest = self._latest, None
             own = errors.reshape(batches, -1)[:, : len(draw.env_ids) // batches]
+            if span and draw.weights is not None:
+                # Far fewer sequences are drawn than can begin, so those within one share its lot.
+                within = steps_of(self.frame_buffer, draw.env_ids, draw.positions, span.steps)[0]
+                draw = Draw(draw.env_ids.repeat(span.steps), within.ravel())
+                own = own.repeat(span.steps)
             self.sampler.update_priorities(draw, own.ravel())
 
     def transitions(self, draw: Draw, wanted: Wanted) -> Batch[np.ndarray]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, NamedTuple
 
-from glueq.agent.config import BatchSize
+from glueq.agent.config import BatchSize, CoreSettings
 from glueq.common.errors import BadInputError
 from glueq.common.schedules import Schedule
 from glueq.common.settings import Settings, about
@@ -52,6 +52,25 @@ class Horizon(NamedTuple):
     n_step: int
     discount: float
     has_path: bool = False  # whether a transition comes with the steps inside its return
+
+
+class Span(NamedTuple):
+    """The steps of a replayed sequence."""
+
+    burn_in_steps: int
+    steps: int
+
+
+class ReplayedCore(CoreSettings, frozen=True):
+    """A recurrent core that learns from replayed sequences (Kapturowski et al. 2019)."""
+
+    burn_in_steps: Annotated[
+        int, about("steps before a replayed sequence that only refresh its memory", ge=0, le=1024)
+    ] = 8
+
+    @property
+    def span(self) -> Span:
+        return Span(self.burn_in_steps, self.sequence_steps)
 
 
 class UpdateSettings(Settings, frozen=True):

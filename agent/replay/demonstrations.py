@@ -7,6 +7,7 @@ import numpy as np
 
 from glueq.agent.batch import Batch
 from glueq.agent.dqn.config import DqnSettings
+from glueq.agent.networks import contexts
 from glueq.agent.networks.preprocessing import Preprocessor, to_arrays
 from glueq.agent.replay.buffer import Wanted, read_batch
 from glueq.agent.replay.frame_buffer import FrameBuffer, Records
@@ -24,6 +25,7 @@ class Demonstrations:
     """A file of recorded play, as a frame buffer.
 
     It has the run's stacking, n-step returns, reward clipping and lost lives, but no priorities.
+    For a recurrent network its records hold a blank memory, which only the burn-in fills.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class Demonstrations:
         to_states = functools.partial(to_arrays, architecture)
         self.frame_buffer = FrameBuffer(fields, *sizes, to_states=to_states)
         make_frames = Preprocessor(task.observations, architecture)
+        last_action = -1
         for block in file.blocks(task):
             rewards = block.rewards.clip(-1, 1) if config.rewards == "clip" else block.rewards
             terminal = (block.calls == Call.END) | (block.life_lost & config.death_ends_episode)
@@ -57,6 +60,14 @@ class Demonstrations:
                 legal = legal | ~legal.any(axis=1, keepdims=True)
             env_ids, starts = np.zeros(len(rewards), np.int64), block.calls == Call.START
             frames = make_frames(block.observations)
+            if core := architecture.core:
+                earlier = np.where(starts, -1, np.append(last_action, block.actions[:-1]))
+                states = {
+                    contexts.MEMORY: np.zeros((len(starts), core.memory_size)),
+                    contexts.LAST_ACTION: contexts.one_hot(earlier, architecture.actions),
+                }
+                frames = contexts.with_contexts(frames, states, block.rewards, starts)
+                last_action = int(block.actions[-1])
             self.frame_buffer.extend(
                 Records(env_ids, starts, frames, rewards, terminal, block.actions, legal)
             )
@@ -91,7 +102,7 @@ def mixed(own: Batch[np.ndarray], shown: Batch[np.ndarray]) -> Batch[np.ndarray]
 def _with_masks(batch: Batch[np.ndarray], actions: int) -> Batch[np.ndarray]:
     if batch.legal is not None:
         return batch
-    path, legal = batch.path, np.ones((len(batch.actions), actions), bool)
+    path, legal = batch.path, np.ones((*batch.actions.shape, actions), bool)
     path = path and path._replace(legal=np.ones((*path.actions.shape, actions), bool))
     return batch._replace(legal=legal, legal_next=legal, path=path)
 

@@ -5,9 +5,11 @@ observation of an episode has a record too, so an episode ends wherever the next
 one. A record's position counts its environment's records from the start of the run.
 """
 
+import copy
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
+from typing import Self
 
 import numpy as np
 
@@ -192,7 +194,7 @@ class FrameBuffer(Rings):
         action_elements: int = 0,
         to_states: Callable[[Stacks], list[np.ndarray]] = _batch_first,
     ) -> None:
-        self._to_states = to_states
+        self._to_states, self._gives_slots = to_states, False
         self.history_frames, self.n_step = history_frames, n_step
         self._steps_back = np.arange(history_frames - 1, -1, -1)[:, None]  # of a stack's frames
         self.reward_limit = math.inf  # returns are made of rewards that are clipped to this size
@@ -240,6 +242,12 @@ class FrameBuffer(Rings):
         """False for the last record of an episode, from which no transition leads."""
         return self._stores["age"].read(self.slot(env_ids, positions + 1)) > 0
 
+    def by_slot(self) -> Self:
+        """Return a view for one reading, whose states are only their slots, as if mirrored."""
+        view = copy.copy(self)
+        view._gives_slots = True
+        return view
+
     def stacks(self, env_ids: np.ndarray, positions: np.ndarray) -> Stacks:
         return self._frames(self._stack_slots(env_ids, positions))
 
@@ -249,7 +257,9 @@ class FrameBuffer(Rings):
             flat = self.states(env_ids.repeat(positions.shape[1]), positions.ravel())
             return [each.reshape(*positions.shape, *each.shape[1:]) for each in flat]
         slots = self._stack_slots(env_ids, positions)
-        return [slots.T] if self.mirror else self._to_states(self._frames(slots))
+        if self.mirror or self._gives_slots:
+            return [slots.T]
+        return self._to_states(self._frames(slots))
 
     def actions(self, env_ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
         actions = self.read("action", self.slot(env_ids, positions))
@@ -322,7 +332,7 @@ class FrameBuffer(Rings):
     ) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The states at both ends of some returns. Frames that all pairs share are read once."""
         first, last = self._stack_slots(env_ids, starts), self._stack_slots(env_ids, ends)
-        if self.mirror:
+        if self.mirror or self._gives_slots:
             return [first.T], [last.T]
         depth = self.history_frames
         overlaps = n_step < depth and (first[n_step:] == last[:-n_step]).all()

@@ -24,7 +24,7 @@ def frame_fields(architecture: Architecture, settings: ReplaySettings) -> dict[s
             and branch.kind == "picture"
             and branch.frame_size >= _MIN_COMPRESSED_BYTES,
         )
-        for branch in architecture.branches
+        for branch in architecture.inputs
     }
 
 

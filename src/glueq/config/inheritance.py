@@ -59,6 +59,9 @@ def inherited_settings(network: NetworkFile, given: Mapping[str, Any]) -> dict[s
         "phi_length": architecture.history_frames,
         "dueling": architecture.dueling,
     }
+    if core := architecture.core:
+        inherited |= {"recurrent_units": core.units, "reward_input": core.reads_reward}
+    inherited["recurrent"] = core.cell if core else "off"
     inherited["agent"] = _agent_for(network, given.get("agent", AUTO))
     inherited |= entry_of_file(network).settings_of_file(network)
     if names_code(inherited.get("update_rule", "")):  # a file's import path is never loaded

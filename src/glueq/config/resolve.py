@@ -62,10 +62,14 @@ def resolve(
     given = {name: value for name, value in given.items() if name in _OF_A_CONFIG}
     preset = {**inherited, **given}.get("preset", AUTO)
     named = given.get("agent", AUTO)
+    is_recurrent = {**inherited, **given}.get("recurrent", "off") != "off"
     agent = _agent_name(
-        inherited.get("agent", AUTO) if named == AUTO else named, preset, task, peer
+        inherited.get("agent", AUTO) if named == AUTO else named, preset, task, peer, is_recurrent
     )
-    preset = registry.suitable_preset(agent, task) if preset == AUTO else preset
+    usual, suitable = (registry.suitable_preset(agent, task, x) for x in (False, is_recurrent))
+    if preset == AUTO and suitable != usual:
+        logger.info(f"--recurrent has its own recipe, so --preset is {suitable} instead of {usual}")
+    preset = suitable if preset == AUTO else preset
     sections = sections_of(agent, task.kind == "atari")
     names = set(names_in(*sections))
     _refuse_foreign(given, names, agent, task)
@@ -88,7 +92,7 @@ def resolve(
 
     _announce_protocol(layers, names)
     has_heads = agent in AGENTS and "atoms" in names
-    if has_heads and preset == registry.suitable_preset(agent, task):
+    if has_heads and preset in (usual, suitable):
         _fit_head(layers, task)
     settle_clashes(layers, names)
     for section in sections:
@@ -102,6 +106,8 @@ def resolve(
         _use_one_environment(layers, task.name if task.single_instance else peer.name)
     if "network_type" in names:
         _read_ram_if_needed(layers, names)
+    if "recurrent" in names and layers["recurrent"] != "off":
+        _fit_core(layers)
     if agent != FROZEN:
         _fit_schedule(layers)
         may_never_end = task.kind != "atari" and not task.has_time_limit
@@ -135,7 +141,9 @@ def epochs_for_limits(settings: Mapping[str, Any], epochs: int) -> int:
     return min(max(epochs, math.ceil(limit / per_epoch)), MAX_EPOCHS) if limit else MAX_EPOCHS
 
 
-def _agent_name(named: str, preset: str, task: Task, peer: AgentDescription) -> str:
+def _agent_name(
+    named: str, preset: str, task: Task, peer: AgentDescription, is_recurrent: bool
+) -> str:
     """A peer that was started as a certain agent is that agent, whatever the settings say."""
     if named != AUTO and named not in AGENTS:
         if named not in (FROZEN, CLASSIC) and not names_code(named):
@@ -150,7 +158,7 @@ def _agent_name(named: str, preset: str, task: Task, peer: AgentDescription) -> 
 
     owner = None if preset == AUTO else preset_values(preset).get("agent", DEFAULT)
     if name == AUTO:
-        name = owner or registry.suitable_agent(task)
+        name = owner or registry.suitable_agent(task, is_recurrent)
     if name in AGENTS:
         registry.check_suits(name, task)
     takes_any = name == FROZEN or not names_in(registry.settings_of(name))
@@ -245,9 +253,19 @@ def _read_ram_if_needed(layers: Layers, names: Collection[str]) -> None:
         needed["phi_length"] = 1
     layers.change("network_type", f"{layers.shown('network_type')} reads the console's RAM", needed)
     if layers["network_type"] == "ram_dropout":
-        for name in ("action_input", "tightening"):
+        for name in ("action_input", "tightening", "recurrent"):
             if layers[name] != OPTIONS[name].default:
                 raise layers.conflict(["network_type"], [name])
+
+
+def _fit_core(layers: Layers) -> None:
+    is_free = "reward_input" not in layers.fixed and not layers.is_given("reward_input")
+    if layers["training_wrapper"] and is_free:
+        reason = "--training-wrapper may give rewards that evaluation never sees"
+        layers.change("training_wrapper", reason, {"reward_input": False})
+    if layers["batch_size"] <= layers["sequence_steps"] * (layers["learners"] - 1):
+        why = "each learner needs a sequence"
+        raise layers.conflict(["learners"], ["batch_size", "sequence_steps"], why)
 
 
 def _fit_schedule(layers: Layers) -> None:

@@ -39,7 +39,7 @@ SHAPE_SETTINGS = (
     *("network_type", "network_width", "layer", "phi_length", "dueling", "action_input", "noisy"),
     *("atoms", "value_min", "value_max", "atom_spacing", "quantiles"),
     *("normalise_observations", "subtract_background", "keep_colour"),
-    *("network_arg", "encoder_arg"),
+    *("recurrent", "recurrent_units", "reward_input", "network_arg", "encoder_arg"),
     *(name for entry in AGENTS.values() for name in entry.shape_settings),
 )
 """The settings that a network file fixes."""

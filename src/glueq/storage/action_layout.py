@@ -88,6 +88,19 @@ class ActionLayout:
         offsets = np.concatenate(parts, axis=1).clip(self._low, self._high) - self._centre
         return (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
 
+    def as_outputs(self, actions: Columns, outputs: int) -> np.ndarray:
+        """Actions -> [B, outputs]: flags in the places of their logits, then `continuous_of`."""
+        rows = len(next(iter(actions.values())))
+        laid_out, first = np.zeros((rows, outputs), np.float32), 0
+        for name, leaf in self._discrete.items():
+            choices = actions[name].reshape(rows, -1) - leaf.firsts
+            for chosen, count in zip(choices.T, leaf.counts, strict=True):
+                laid_out[np.arange(rows), first + chosen] = 1
+                first += count
+        if self._boxes:
+            laid_out[:, first : first + self.continuous] = self.continuous_of(actions)
+        return laid_out
+
     def scaling(self) -> tuple[np.ndarray, ...]:
         """For each continuous element: what 0 stands for, what 1 adds, and its two bounds."""
         return self._centre, self._radius, self._low, self._high

@@ -25,6 +25,7 @@ Activation = Literal["relu", "linear", "leaky_relu", "elu", "tanh", "sigmoid", "
 Shape: TypeAlias = tuple[int, ...]  # in PyTorch's order: channels or outputs first
 
 ACTION_LEAF = "(action)"  # of the branch by which a critic reads the action
+CONTEXT_LEAF = "(context)"  # of what a recurrent core reads beside the observation
 
 _USUAL_DTYPES = {"picture": "uint8", "vector": "float32", "one_hot": "int32"}
 
@@ -110,6 +111,42 @@ class Dense(msgspec.Struct, frozen=True):
         return f"dense ({math.prod(inputs)} inputs, {self.units} units{bias})"
 
 
+class Core(msgspec.Struct, frozen=True):
+    """A recurrent layer. It reads features and the last action, and passes the features on too.
+
+    Its `inputs` are the numbers of those features, and of the network's actions.
+    """
+
+    label: ClassVar[str] = "core"
+    layer_norm: ClassVar[bool] = False
+
+    cell: Literal["gru", "lstm"]
+    units: Positive
+    reads_reward: bool = True
+
+    @property
+    def memory_size(self) -> int:
+        """The numbers that it carries from step to step."""
+        return self.units * (1 if self.cell == "gru" else 2)
+
+    def output_shape(self, inputs: Shape) -> Shape:
+        return (inputs[0] + self.units,)
+
+    def weight_shapes(self, inputs: Shape) -> dict[str, Shape]:
+        gates = self.units * (3 if self.cell == "gru" else 4)
+        weight = gates, sum(inputs) + self.reads_reward
+        return {"weight": weight, "bias": (gates,), "memory_weight": (gates, self.units)}
+
+    def multiplications(self, inputs: Shape) -> int:
+        shapes = self.weight_shapes(inputs)
+        return math.prod(shapes["weight"]) + math.prod(shapes["memory_weight"])
+
+    def describe(self, inputs: Shape) -> str:
+        reward = " and the reward" * self.reads_reward
+        reads = f"{inputs[0]} inputs, {inputs[1]} actions{reward}"
+        return f"a recurrent core ({self.cell}, {reads}, {self.units} units)"
+
+
 class Support(msgspec.Struct, frozen=True):
     """The returns over which a categorical network spreads its belief.
 
@@ -191,7 +228,7 @@ class Layer(NamedTuple):
     """A spec at its place in an `Architecture`."""
 
     name: str
-    spec: ImageSpec | Dense
+    spec: ImageSpec | Dense | Core
     input_shape: Shape
     noisy: bool = False
 
@@ -230,6 +267,15 @@ class Architecture(msgspec.Struct, frozen=True):
     module: UserModule | None = None
     # Above 0, each output is this many quantiles of the return, whose mean is its value.
     quantiles: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0
+    core: Core | None = None  # it comes just before the head
+
+    @property
+    def inputs(self) -> tuple[Branch, ...]:
+        """The branches and, with a core, its context: a memory, the last action and its reward."""
+        if self.core is None:
+            return self.branches
+        size = self.core.memory_size + self.actions + 1
+        return *self.branches, Branch(CONTEXT_LEAF, "vector", (size,), stacked=False)
 
     @property
     def observed_branches(self) -> list[Branch]:
@@ -242,9 +288,7 @@ class Architecture(msgspec.Struct, frozen=True):
 
     def features(self) -> int:
         """How many the head reads: the output layer or, with `action_input`, all joint layers."""
-        if self.action_input:
-            return self.joint_layers()[0].weight_shape[1] - self.actions
-        return self.joint_layers()[-1].weight_shape[1]
+        return self._encoded() + (self.core.units if self.core else 0)
 
     def frames_read(self, branch: Branch) -> int:
         return self.history_frames if branch.stacked else 1
@@ -262,12 +306,10 @@ class Architecture(msgspec.Struct, frozen=True):
 
     def joint_layers(self) -> list[Layer]:
         """The hidden layers after the join, then the output layer."""
-        widths = [self.branch_layers(index)[1] for index in range(len(self.branches))]
-        if self.module:
-            widths[: len(self.observed_branches)] = [self.module.features]
-        features = sum(widths)
-        features += self.actions * self.action_input
-        hidden, shape = _stacked("", self.hidden, (features,))
+        if self.action_input:
+            hidden, shape = _stacked("", self.hidden, (self.features() + self.actions,))
+        else:
+            hidden, shape = _stacked("", self.hidden, (self._joined(),))[0], (self.features(),)
         outputs = 1 if self.action_input else self.actions + self.dueling
         units = outputs * (self.support.atoms if self.support else self.quantiles or 1)
         output = Layer("output", Dense(units, "linear", bias=self.output_bias), shape)
@@ -277,7 +319,11 @@ class Architecture(msgspec.Struct, frozen=True):
         if not self.has_own_layers:
             return []
         indices = range(len(self.branches))
-        return [layer for i in indices for layer in self.branch_layers(i)[0]] + self.joint_layers()
+        joint = self.joint_layers()
+        if self.core:
+            core = Layer(self.core.label, self.core, (self._encoded(), self.actions))
+            joint.insert(0 if self.action_input else -1, core)
+        return [layer for i in indices for layer in self.branch_layers(i)[0]] + joint
 
     def multiplications(self) -> int:
         """The work of one forward pass on one state. For a user's module, a guess."""
@@ -297,6 +343,17 @@ class Architecture(msgspec.Struct, frozen=True):
         for layer in self.layers():
             shapes |= {f"{layer.name}.{name}": each for name, each in layer.weight_shapes().items()}
         return shapes
+
+    def _joined(self) -> int:
+        """The number of features that the branches put out together."""
+        widths = [self.branch_layers(index)[1] for index in range(len(self.branches))]
+        if self.module:
+            widths[: len(self.observed_branches)] = [self.module.features]
+        return sum(widths)
+
+    def _encoded(self) -> int:
+        """The number of features that the encoder puts out."""
+        return self.hidden[-1].units if self.hidden and not self.action_input else self._joined()
 
 
 def input_name(index: int) -> str:

@@ -141,8 +141,11 @@ def _check_layers(model: Model, architecture: Architecture) -> None:
     plain = Architecture(*msgspec.structs.astuple(architecture)[:4])
     if architecture.has_own_layers and model != "table":  # any network may have an encoder
         plain = replace(plain, module=architecture.module)
+    if model == "stochastic_actor":
+        plain = replace(plain, core=architecture.core)
     if (
-        (architecture.action_input and (architecture.dueling or architecture.dropout))
+        (architecture.core and not architecture.has_own_layers)
+        or (architecture.action_input and (architecture.dueling or architecture.dropout))
         or (architecture.support and architecture.support.low >= architecture.support.high)
         or (architecture.quantiles and (architecture.support or not architecture.has_own_layers))
         or (model != "q_network" and replace(architecture, output_bias=True) != plain)
@@ -169,6 +172,7 @@ def _checked_layout(model: Model, actor: Architecture, task: Task, critics: int)
     layout = ActionLayout(task.actions)
     if (
         not layout.is_ordered
+        or (actor.core and critics)
         or (model == "deterministic_actor" and layout.logits)
         or actor.actions != action_layout.actor_outputs(layout, critics)
         or (task.action_codes and (layout.continuous or layout.counts != [len(task.action_codes)]))

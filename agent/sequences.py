@@ -1,0 +1,79 @@
+"""Learning from sequences, so that a loss sees the same flat batch as it does without a core.
+
+A batch of sequences has [B, T, ...] in each of its fields, and the frames in `sequences`. Its
+states are places: one array that says which step of its sequence each state is. `flattened` makes
+B·T transitions of it, and a `NetworkView` looks places up in one pass over all the sequences.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from glueq.agent.batch import Batch, Sequences
+from glueq.agent.trees import tree_map
+
+_SHARE_OF_LARGEST = 0.9  # in a sequence's priority, as in R2D2 (Kapturowski et al. 2019)
+
+
+class Observed(list[Tensor]):
+    """The frames at some places, for a user's code. Until they change, they stand for those."""
+
+    def __init__(self, frames: Sequence[Tensor], places: Tensor) -> None:
+        super().__init__(each[places] for each in frames)
+        self.places, self._first_stamp = places, self._stamp()
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self._stamp() == self._first_stamp
+
+    def _stamp(self) -> list[tuple[int, int]]:
+        return [(id(each), each._version) for each in self]
+
+
+def places_of(states: Sequence[Tensor]) -> Tensor | None:
+    """Return the places that a recurrent network's states stand for, if they stand for any."""
+    if isinstance(states, Observed):
+        return states.places if states.is_unchanged else None
+    return states[0] if len(states) == 1 else None  # frames come with a context
+
+
+def flattened(batch: Batch[Tensor], burn_in_steps: int = 0) -> Batch[Tensor]:
+    """Return the sequences' steps as transitions. Places then count the steps of all sequences."""
+    sequences = batch.sequences
+    assert sequences is not None
+    count, steps = sequences.continues.shape
+    firsts = torch.arange(count, device=sequences.continues.device) * (steps - burn_in_steps)
+
+    def among_all(states: list[Tensor], batch_axes: int) -> list[Tensor]:
+        if len(states) != 1:
+            return states
+        return [states[0] + firsts.view(-1, *[1] * batch_axes)]
+
+    whole = {name: getattr(batch, name) for name in ("sequences", "jitters", "next_jitters")}
+    by_step = batch._replace(weights=None, **dict.fromkeys(whole)).map_states(among_all)
+    shares = sequences.shares
+    weights = shares if batch.weights is None else shares * batch.weights[:, None]
+    return tree_map(lambda x: x.flatten(0, 1), by_step._replace(weights=weights))._replace(**whole)
+
+
+def with_frames(batch: Batch[Tensor], burn_in_steps: int = 0) -> Batch[Tensor]:
+    """Return a flattened batch with frames for its places, as a user's code expects them."""
+    assert batch.sequences is not None
+    frames = [each[:, burn_in_steps:].flatten(0, 1) for each in batch.sequences.states]
+
+    def look_up(states: list[Any], batch_axes: int) -> list[Any]:
+        return Observed(frames, states[0]) if len(states) == 1 else states
+
+    return batch._replace(sequences=None).map_states(look_up)._replace(sequences=batch.sequences)
+
+
+def by_sequence(priorities: Tensor, sequences: Sequences[Tensor] | None) -> Tensor:
+    """[B·T] -> [B], mostly by each sequence's largest. Without sequences, they stay as they are."""
+    if sequences is None:
+        return priorities
+    counts = sequences.shares > 0
+    sizes = priorities.abs().view_as(counts) * counts
+    means = sizes.sum(dim=1) / counts.sum(dim=1)
+    return torch.lerp(means, sizes.amax(dim=1), _SHARE_OF_LARGEST)
