@@ -199,7 +199,9 @@ def speeds(steps: int = 5120) -> None:
     work = {"rollout_steps": 256, "rollout_passes": 20, "batch_size": 256, "sequence_steps": 32}
     work |= {"recurrent": "lstm", "recurrent_units": 96, "layer": ["64"], "max_steps": steps}
     started = time.process_time()
-    glueq.train(env=without_velocities, agent="ppo", **work, **ALONE, test_length=0, write="nothing")
+    glueq.train(
+        env=without_velocities, agent="ppo", **work, **ALONE, test_length=0, write="nothing"
+    )
     print(f"glueq: {steps / (time.process_time() - started):,.0f} steps/s")
 
 

@@ -17,7 +17,7 @@ from glueq.common import frames
 from glueq.common.errors import BadInputError
 from glueq.common.notices import notices_as_warnings
 from glueq.glue.masks import ActionMasks
-from glueq.glue.messages import ACTION_MASK, AgentCalls, Call
+from glueq.glue.messages import ACTION_MASK, AgentCalls, Call, checked_reward
 from glueq.glue.spaces import (
     FRAME_SPACE,
     Box,
@@ -58,6 +58,16 @@ class RawValues:
     def mask(self, observation: Row, action_mask: Any) -> np.ndarray | None:
         """The legal actions, by the observation's own mask and the one given, if there are any."""
         return self._masks.legal(observation, action_mask)
+
+    def reward(self, reward: Any, call: Call) -> float:
+        """Checked. Only a recurrent network reads it, and never at an episode's start."""
+        number, core = checked_reward(reward), self._stored.architecture.core
+        if number is None and call != Call.START and core and core.reads_reward:
+            raise BadInputError(
+                "the network is recurrent and reads the last reward, so pass it as "
+                "act(observation, reward=...); one trained with --reward-input false needs none"
+            )
+        return number or 0.0
 
     def action(self, actions: Columns, row: int) -> Any:
         return from_row(self._actions, row_of(actions, row))
@@ -169,15 +179,18 @@ class Policy:
         """Forget the episode so far. Call this when an episode begins."""
         self._call = Call.START
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
+    def act(self, observation: Any, action_mask: Any = None, *, reward: Any = None) -> Any:
         """The action for a raw observation; for Atari, an RGB or grey screen of any size.
 
         An Atari action is an index into the action set that the network was trained with.
+        A recurrent network needs the `reward` that came with the observation, except at a start.
+        It takes the action that it gave last time to be the one that was taken.
         """
         row = self._values.observation(observation)
         mask = self._values.mask(row, action_mask)
         info = {} if mask is None else {ACTION_MASK: mask[np.newaxis]}
-        batch = AgentCalls.single(self._call, stack_rows([row]), info=info)
+        reward = self._values.reward(reward, self._call)
+        batch = AgentCalls.single(self._call, stack_rows([row]), reward, info)
         with self._compute.exact():
             choices = self._player.play(batch, self._epsilon)
         self._call = Call.STEP

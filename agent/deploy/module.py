@@ -6,11 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from glueq.agent.deploy.onnx_graphs import Normalise, graph_of
+from glueq.agent.deploy.onnx_graphs import (
+    LAST_ACTION,
+    LAST_REWARD,
+    STATE,
+    Normalise,
+    graph_of,
+    named,
+)
 from glueq.agent.networks import compatibility
 from glueq.agent.parts import Part
 from glueq.agent.torch_defaults import under_torch_defaults
 from glueq.common.errors import BadInputError
+from glueq.common.terminal import and_list
 from glueq.glue.spaces import split
 from glueq.storage.network_file import NetworkFile
 
@@ -22,17 +30,24 @@ class PolicyModule(nn.Module):
     It takes what `load_network(...).q_values` does, as tensors, and uses only torch's own
     operations. Where there are several outputs, they come in a dictionary. `action_mask` has a
     flag for each observation and action.
+
+    A recurrent one also takes its `state`, B × `state_size` zeros at an episode's start, with the
+    `last_action` and the `last_reward`, and gives the `next_state`.
     """
 
     def __init__(self, stored: NetworkFile, module: Any = "") -> None:
         super().__init__()
         self._space = compatibility.observation_space(stored)
+        self._actions = compatibility.action_space(stored) if stored.has_actor else None
         self.policy = graph_of(stored, Part.of_network(stored.architecture, module))
         state = compatibility.normaliser_state(stored)
         self.normalise = Normalise(state) if state else None
+        self.state_size = self.policy.state_size
         self.requires_grad_(True).eval()
 
-    def forward(self, observations: Any, action_mask: Any = None) -> Tensor | dict[str, Tensor]:
+    def forward(
+        self, observations: Any, action_mask: Any = None, **carried: Any
+    ) -> Tensor | dict[str, Tensor]:
         device = next(itertools.chain(self.parameters(), self.buffers())).device
         parts = split(self._space, observations, "batch")
         batches = {name: torch.as_tensor(part, device=device) for name, part in parts.items()}
@@ -40,10 +55,29 @@ class PolicyModule(nn.Module):
             batches = {"": self.normalise(batches[""])}
         with device:  # where its constants are made
             outputs = self.policy.from_frames(
-                self._frames(batches), self._legal(batches, action_mask)
+                self._frames(batches), self._legal(batches, action_mask), self._carried(carried)
             )
-        named = dict(zip(self.policy.output_names, outputs, strict=True))
-        return named if len(named) > 1 else outputs[0]
+        by_name = dict(zip(self.policy.output_names, outputs, strict=True))
+        return by_name if len(by_name) > 1 else outputs[0]
+
+    def _carried(self, given: dict[str, Any]) -> list[Tensor]:
+        names = self.policy.carried_names
+        wanted = list(dict.fromkeys(name.partition("/")[0] for name in names))
+        if given.keys() != set(wanted):
+            raise BadInputError(
+                f"the network is recurrent, so the module takes {and_list(wanted)} as keywords"
+                if wanted
+                else f"the network is not recurrent, so the module takes no {and_list(list(given))}"
+            )
+        if wanted and self._actions is not None:
+            parts = split(self._actions, given[LAST_ACTION], LAST_ACTION)
+            given = given | {named(LAST_ACTION, leaf): part for leaf, part in parts.items()}
+        dtypes = dict.fromkeys((STATE, LAST_REWARD), torch.float32)
+        carried = [torch.as_tensor(given[name], dtype=dtypes.get(name)) for name in names]
+        if carried and carried[0].shape[1:] != (self.state_size,):
+            shape = tuple(carried[0].shape)
+            raise BadInputError(f"state must have the shape B×{self.state_size}, not {shape}")
+        return carried
 
     def _legal(self, batches: dict[str, Tensor], action_mask: Any) -> Tensor | None:
         observed = self.policy.observed_mask(batches)

@@ -16,18 +16,27 @@ import torch
 
 from glueq.agent.compute import Compute
 from glueq.agent.deploy.config import is_sampled
-from glueq.agent.deploy.onnx_graphs import LOGITS, Normalised, graph_of, named
+from glueq.agent.deploy.onnx_graphs import (
+    LAST_ACTION,
+    LAST_REWARD,
+    LOGITS,
+    NEXT_STATE,
+    STATE,
+    Normalised,
+    graph_of,
+    named,
+)
 from glueq.agent.deploy.stored import open_network, open_player
-from glueq.agent.networks import compatibility
-from glueq.agent.networks.preprocessing import Preprocessor
+from glueq.agent.networks import compatibility, contexts
+from glueq.agent.networks.preprocessing import Preprocessor, Stacks
 from glueq.agent.parts import Part
-from glueq.agent.registry import why_not_returns
+from glueq.agent.registry import entry_of_file, load, why_not_returns
 from glueq.common.errors import BadInputError
 from glueq.common.extras import require_extra
 from glueq.common.user_code import EXTERNAL
 from glueq.glue.masks import ActionMasks
 from glueq.glue.messages import NORMALISER, Q_VALUES, AgentCalls, Call
-from glueq.glue.spaces import Box, Columns, Leaf, leaves
+from glueq.glue.spaces import Box, Columns, Discrete, Leaf, leaves
 from glueq.storage.action_layout import ActionLayout
 from glueq.storage.network_file import NetworkFile
 
@@ -58,17 +67,73 @@ def as_inputs(stacks: Columns) -> Columns:
     }
 
 
+def random_carried(stored: NetworkFile, rows: int) -> Columns:
+    """A recurrent graph's further inputs, in mid-episode."""
+    if (core := stored.architecture.core) is None:
+        return {}
+    random, state = np.random.default_rng(1), np.ones((rows, core.memory_size + 1), np.float32)
+    state[:, :-1] = random.uniform(-1, 1, (rows, core.memory_size))
+    carried = {STATE: state}
+    for name, leaf in _last_action_leaves(stored).items():
+        carried[named(LAST_ACTION, name)] = _drawn(leaf, (rows, *leaf.shape), random)
+    rewards = random.standard_normal(rows, np.float32)
+    return carried | {LAST_REWARD: rewards} if core.reads_reward else carried
+
+
+def _last_action_leaves(stored: NetworkFile) -> dict[str, Leaf]:
+    """A Q-network's action is the number of its Q-value."""
+    numbered = Discrete(stored.architecture.actions)
+    return leaves(compatibility.action_space(stored) if stored.has_actor else numbered)
+
+
 def compare(session: Any, stored: NetworkFile, part: Part | None, rows: int) -> tuple[float, float]:
     """The greatest difference between the two, and the greatest size of a value."""
     stacks = random_stacks(stored, rows)
-    expected = _own_outputs(stored, part, stacks, rows)
-    found = session.run(list(expected), as_inputs(stacks))
+    if carried := random_carried(stored, rows):
+        expected = _own_step(stored, part, stacks, carried)
+    else:
+        expected = _own_outputs(stored, part, stacks, rows)
+    found = session.run(list(expected), as_inputs(stacks) | carried)
     ours, theirs = (
         np.concatenate([each.ravel() for each in side], dtype=float)
         for side in (expected.values(), found)
     )
     difference = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
     return float(difference), float(np.abs(ours).max())
+
+
+def _own_step(stored: NetworkFile, part: Part | None, stacks: Columns, carried: Columns) -> Columns:
+    """A recurrent network's next state, and its Q-values or any logits."""
+    rows, count = len(carried[STATE]), stored.architecture.actions
+    if state := compatibility.normaliser_state(stored):
+        stacks = {"": state.normalise(stacks[""])}
+    last = {name: carried[named(LAST_ACTION, name)] for name in _last_action_leaves(stored)}
+    layout = ActionLayout(compatibility.action_space(stored))
+    taken = (
+        layout.as_outputs(last, count) if stored.has_actor else contexts.one_hot(last[""], count)
+    )
+    states = {contexts.MEMORY: carried[STATE][:, :-1], contexts.LAST_ACTION: taken}
+    rewards, starts = carried.get(LAST_REWARD, np.zeros(rows)), np.zeros(rows, bool)
+    context = contexts.with_contexts({}, states, rewards, starts)
+    inputs = _frames(stored, stacks) | {leaf: each[np.newaxis] for leaf, each in context.items()}
+    advanced = open_network(stored, Compute(torch.device("cpu")), part).act(inputs)
+    outputs = {NEXT_STATE: np.hstack([advanced[:, count:], np.ones((rows, 1))])}
+    if stored.has_actor:
+        return outputs | {LOGITS: advanced[:, : layout.logits]} if layout.logits else outputs
+    estimates = load(entry_of_file(stored).return_estimates)
+    return outputs | {
+        Q_VALUES: estimates.of(stored.settings, stored.reward_scale)(advanced[:, :count])
+    }
+
+
+def _frames(stored: NetworkFile, stacks: Columns) -> Stacks:
+    architecture = stored.architecture
+    preprocess = Preprocessor(compatibility.observation_space(stored), architecture)
+    by_age = [
+        preprocess({name: stack[:, age].copy() for name, stack in stacks.items()})
+        for age in range(architecture.history_frames)
+    ]
+    return {name: np.array([each[name] for each in by_age]) for name in stacks}
 
 
 def _own_outputs(stored: NetworkFile, part: Part | None, stacks: Columns, rows: int) -> Columns:
@@ -98,11 +163,8 @@ def _own_outputs(stored: NetworkFile, part: Part | None, stacks: Columns, rows: 
         if isinstance(leaf, Box)
     }
     if logits := ActionLayout(actions).logits:
-        frames = list(
-            map(Preprocessor(compatibility.observation_space(stored), architecture), by_age)
-        )
-        inputs = {name: np.array([each[name] for each in frames]) for name in stacks}
-        outputs[LOGITS] = open_network(stored, compute).predict(inputs)[:, :logits]
+        network = open_network(stored, compute, part)
+        outputs[LOGITS] = network.predict(_frames(stored, stacks))[:, :logits]
     return outputs
 
 
@@ -180,6 +242,11 @@ def steps_outside(stored: NetworkFile) -> list[str]:
         steps.append(
             f"stack the last {history} observations, oldest first, repeating an episode's first"
         )
+    if core := architecture.core:
+        last = f"{LAST_ACTION} and {LAST_REWARD}" if core.reads_reward else LAST_ACTION
+        steps.append(
+            f"pass zeros as {STATE} at an episode's start, and then the last {NEXT_STATE} with {last}"
+        )
     return steps
 
 
@@ -211,7 +278,7 @@ def export(stored: NetworkFile, module: Any = "") -> Exported:
     subject = f"the module {part.name}" if part else "the network"
     graph = graph_of(stored, part)
     state = compatibility.normaliser_state(stored)
-    inputs = as_inputs(random_stacks(stored, _TRACED_ROWS))
+    inputs = as_inputs(random_stacks(stored, _TRACED_ROWS)) | random_carried(stored, _TRACED_ROWS)
     try:
         with _quiet(), torch.no_grad():
             batch = torch.export.Dim("batch")

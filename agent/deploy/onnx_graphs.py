@@ -6,6 +6,7 @@ made grey and resized in whole numbers, with the same steps and roundings as Ope
 
 import abc
 import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from glueq.agent import registry
 from glueq.agent.compute import Compute
 from glueq.agent.deploy.config import is_sampled
 from glueq.agent.networks import compatibility
+from glueq.agent.networks.contexts import MOST_REWARD
 from glueq.agent.networks.network import Network
 from glueq.agent.parts import Part
 from glueq.common.errors import BadInputError
@@ -51,7 +53,7 @@ class Normalised(nn.Module):
         self.inner = graph  # the exporter keeps the name `graph` for itself
 
     def forward(self, *batches: Tensor) -> tuple[Tensor, ...]:
-        return self.inner(self.normalise(batches[0]))
+        return self.inner(self.normalise(batches[0]), *batches[1:])
 
 
 def to_frames(stack: Tensor, leaf: Leaf, branch: Branch) -> Tensor:
@@ -134,6 +136,8 @@ def _neighbours(old_size: int, new_size: int, holds_edges: bool) -> list[tuple[T
 
 
 LOGITS = "logits"
+STATE, LAST_ACTION, LAST_REWARD, NEXT_STATE = "state", "last_action", "last_reward", "next_state"
+"""A recurrent graph's further inputs, and its further output."""
 
 
 def graph_of(stored: NetworkFile, part: Part | None) -> "Graph":
@@ -154,7 +158,13 @@ def named(kind: str, leaf: str) -> str:
 
 
 class Graph(nn.Module, abc.ABC):
-    """It takes a batch for each leaf, in the space's order, and gives its `output_names`."""
+    """It takes a batch for each leaf, in the space's order, and gives its `output_names`.
+
+    A recurrent one then takes its `carried_names`. Its state is the core's memory and then a flag,
+    which is 0 at an episode's start, when the last action and reward are ignored.
+    """
+
+    state_size = 0
 
     def __init__(self, stored: NetworkFile) -> None:
         super().__init__()
@@ -163,11 +173,12 @@ class Graph(nn.Module, abc.ABC):
         self.leaves = leaves(observations)
         self.masks = ActionMasks(observations, compatibility.action_space(stored))
         self.output_names = [Q_VALUES]
+        self.carried_names: list[str] = []
 
     def forward(self, *batches: Tensor) -> tuple[Tensor, ...]:
-        by_leaf, branches = dict(zip(self.leaves, batches, strict=True)), self.architecture.branches
-        frames = {b.leaf: self.frames_of(by_leaf[b.leaf], b) for b in branches}
-        return self.from_frames(frames, self.observed_mask(by_leaf))
+        by_leaf = dict(zip(self.leaves, batches, strict=False))
+        frames = {b.leaf: self.frames_of(by_leaf[b.leaf], b) for b in self.architecture.branches}
+        return self.from_frames(frames, self.observed_mask(by_leaf), batches[len(by_leaf) :])
 
     def observed_mask(self, batches: dict[str, Tensor]) -> Tensor | None:
         """[B, actions]: the action mask that the newest observation holds, if it holds one."""
@@ -180,7 +191,9 @@ class Graph(nn.Module, abc.ABC):
         return flags[:, places].amin(dim=2) > 0
 
     @abc.abstractmethod
-    def from_frames(self, frames: dict[str, Tensor], legal: Tensor | None) -> tuple[Tensor, ...]:
+    def from_frames(
+        self, frames: dict[str, Tensor], legal: Tensor | None, carried: Sequence[Tensor]
+    ) -> tuple[Tensor, ...]:
         """By leaf, in the branches' order: [B, the frames that its branch reads, *frame]."""
 
     def frames_of(self, batch: Tensor, branch: Branch) -> Tensor:
@@ -198,7 +211,9 @@ class _Table(Graph):
         self._observation_count = table.shape[1]
         self.rows = nn.Buffer(torch.tensor(table).flatten(0, 1))
 
-    def from_frames(self, frames: dict[str, Tensor], legal: Tensor | None) -> tuple[Tensor, ...]:
+    def from_frames(
+        self, frames: dict[str, Tensor], legal: Tensor | None, carried: Sequence[Tensor]
+    ) -> tuple[Tensor, ...]:
         elements = torch.cat([frames[name] for name in self.leaves], dim=2)
         counts = [
             n for leaf in self.leaves.values() if not isinstance(leaf, Box) for n in leaf.counts
@@ -220,8 +235,33 @@ class _Layers(Graph):
         self.network = Network(self.architecture, weights, compute, part, sets_mode=False)
         self.requires_grad_(False)
 
-    def outputs(self, frames: dict[str, Tensor]) -> Tensor:
-        return self.network(list(frames.values()))
+    def from_frames(
+        self, frames: dict[str, Tensor], legal: Tensor | None, carried: Sequence[Tensor]
+    ) -> tuple[Tensor, ...]:
+        if (core := self.architecture.core) is None:
+            return self._from_outputs(self.network(list(frames.values())), legal)
+        state, *actions = carried
+        reward = actions.pop()[:, None] if core.reads_reward else torch.zeros_like(state[:, :1])
+        last = torch.cat([self._as_outputs(actions), reward.clamp(-MOST_REWARD, MOST_REWARD)], 1)
+        context = torch.cat([state[:, :-1], last.where(state[:, -1:] > 0, 0.0)], dim=1)
+        advanced = self.network.advance([*frames.values(), context[:, None]])
+        outputs, memory = advanced.split([self.architecture.actions, core.memory_size], dim=1)
+        next_state = torch.cat([memory, torch.ones_like(memory[:, :1])], dim=1)
+        return *self._from_outputs(outputs, legal), next_state
+
+    def _name_carried(self, action_leaves: Iterable[str]) -> None:
+        if core := self.architecture.core:
+            self.state_size = core.memory_size + 1
+            self.carried_names = [STATE, *(named(LAST_ACTION, leaf) for leaf in action_leaves)]
+            self.carried_names += [LAST_REWARD] * core.reads_reward
+            self.output_names.append(NEXT_STATE)
+
+    @abc.abstractmethod
+    def _from_outputs(self, outputs: Tensor, legal: Tensor | None) -> tuple[Tensor, ...]: ...
+
+    @abc.abstractmethod
+    def _as_outputs(self, actions: Sequence[Tensor]) -> Tensor:
+        """[B, the network's outputs]: the last action, as the core reads it."""
 
 
 class _QValues(_Layers):
@@ -229,9 +269,13 @@ class _QValues(_Layers):
         super().__init__(stored, part)
         estimates = registry.load(registry.entry_of_file(stored).return_estimates)
         self._estimates = estimates.of(stored.settings, stored.reward_scale)
+        self._name_carried([""])
 
-    def from_frames(self, frames: dict[str, Tensor], legal: Tensor | None) -> tuple[Tensor, ...]:
-        return (_masked(self._estimates.of_tensors(self.outputs(frames), legal), legal),)
+    def _from_outputs(self, outputs: Tensor, legal: Tensor | None) -> tuple[Tensor, ...]:
+        return (_masked(self._estimates.of_tensors(outputs, legal), legal),)
+
+    def _as_outputs(self, actions: Sequence[Tensor]) -> Tensor:
+        return _flags(actions[0], self.architecture.actions)
 
 
 class _Actor(_Layers):
@@ -250,9 +294,26 @@ class _Actor(_Layers):
             self.deviations = nn.Buffer(torch.tensor(stored.weights[LOG_DEVIATION]).exp())
         self.output_names = [named("action", name) for name in self._parts]
         self.output_names += [LOGITS] if self._layout.logits else []
+        self._name_carried(self._parts)
 
-    def from_frames(self, frames: dict[str, Tensor], legal: Tensor | None) -> tuple[Tensor, ...]:
-        layout, outputs = self._layout, self.outputs(frames)
+    def _as_outputs(self, actions: Sequence[Tensor]) -> Tensor:
+        """As `ActionLayout.as_outputs`. The last output is the value, where nothing is put."""
+        parts, reals = [], []
+        for leaf, action in zip(self._parts.values(), actions, strict=True):
+            elements = action.reshape(-1, math.prod(leaf.shape))
+            if isinstance(leaf, Box):
+                reals.append(elements.double())
+            else:
+                choices = (elements - torch.tensor(leaf.firsts)).unbind(dim=1)
+                parts += map(_flags, choices, leaf.counts)
+        if reals:
+            centre, radius, low, high = map(torch.tensor, self._layout.scaling())
+            offsets = torch.cat(reals, dim=1).maximum(low).minimum(high) - centre
+            parts.append((offsets / radius.where(radius > 0, 1.0)).float())
+        return torch.cat([*parts, torch.zeros_like(parts[0][:, :1])], dim=1)
+
+    def _from_outputs(self, outputs: Tensor, legal: Tensor | None) -> tuple[Tensor, ...]:
+        layout = self._layout
         logits = outputs[:, : layout.logits]
         if legal is not None:
             return self._among(legal, logits)
@@ -296,6 +357,10 @@ class _Actor(_Layers):
             return logits
         uniform = torch.rand_like(logits).clamp(_LEAST_SHARE, 1 - _LEAST_SHARE)
         return logits - (-uniform.log()).log()
+
+
+def _flags(numbers: Tensor, count: int) -> Tensor:
+    return (numbers[:, None] == torch.arange(count)).float()
 
 
 def _masked(values: Tensor, legal: Tensor | None) -> Tensor:

@@ -48,6 +48,7 @@ class _Checked(NamedTuple):
     call: Call
     observation: Row
     mask: np.ndarray | None
+    reward: float
 
 
 class ServedPolicy:
@@ -92,7 +93,8 @@ class ServedPolicy:
         mask = self._values.mask(observation, request.action_mask)
         if mask is not None and not mask.any():
             raise BadInputError("the action mask allows no action")
-        return _Checked(client, Call.START if request.start else Call.STEP, observation, mask)
+        call = Call.START if request.start else Call.STEP
+        return _Checked(client, call, observation, mask, self._values.reward(request.reward, call))
 
     def _forward(self, rows: Sequence[_Checked]) -> list[Any]:
         masks = [row.mask for row in rows if row.mask is not None]
@@ -100,7 +102,7 @@ class ServedPolicy:
             np.array([row.client.number for row in rows]),
             np.array([row.call for row in rows]),
             stack_rows([row.observation for row in rows]),
-            np.zeros(len(rows)),
+            np.array([row.reward for row in rows]),
             np.zeros(len(rows), bool),
             {ACTION_MASK: np.array(masks)} if masks else {},
         )
@@ -190,6 +192,7 @@ def _terms(loaded: Loaded) -> dict[str, Any]:
         "kind": "a table" if stored.model == "table" else "a network",
         "history length": architecture.history_frames,
         "policy state": {name: (str(each.dtype), each.shape) for name, each in first_state.items()},
+        "need of rewards": bool(architecture.core and architecture.core.reads_reward),
         "frames": {
             each.leaf: (each.kind, each.frame_shape, each.block, each.dtype)
             for each in architecture.branches

@@ -50,11 +50,15 @@ class PolicyClient:
         """Forget the episode so far. Call this when an episode begins."""
         self._starts = True
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
+    def act(self, observation: Any, action_mask: Any = None, *, reward: Any = None) -> Any:
         """The action for a raw observation; for Atari, an RGB or grey screen of any size.
 
         An Atari action is an index into the action set that the network was trained with.
+        A recurrent network needs the `reward` that came with the observation, except at a start.
         """
+        from glueq.glue.messages import checked_reward
+
+        reward = checked_reward(reward)
         if self._starts and self._connection.has_ended():  # a new episode needs no history
             self._connection.close()
             self._connection = self._connect()
@@ -62,7 +66,7 @@ class PolicyClient:
             raise ConnectionError(
                 "the connection has ended, and the episode's history with it; reset() starts anew"
             )
-        action = self._connection.act(observation, self._starts, action_mask)
+        action = self._connection.act(observation, self._starts, action_mask, reward)
         self._starts = False
         return action
 

@@ -5,13 +5,16 @@ with the rows on the first axis. Field names are the keys on the wire, where an
 env_id is called a `copy`.
 """
 
+import contextlib
 import enum
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 import msgspec
 import numpy as np
 
+from glueq.common.errors import BadInputError
 from glueq.common.schedules import Schedule
 from glueq.common.settings import Settings, about
 from glueq.glue.spaces import Columns, Space, take_rows
@@ -251,6 +254,16 @@ class AgentCalls(Batch):
     def acting_rows(self) -> np.ndarray:
         """The numbers of the rows that need an action."""
         return (self.calls <= STEP).nonzero()[0]
+
+
+def checked_reward(reward: Any) -> float | None:
+    """Return the reward that a user gives a policy as a float, or None if there is none."""
+    if reward is None:
+        return None
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(reward, str | bytes) and math.isfinite(number := float(reward)):
+            return number
+    raise BadInputError(f"the reward must be one finite number, not {reward!r:.40}")
 
 
 class Actions(msgspec.Struct):

@@ -98,9 +98,10 @@ class Connection:
                 return True
         return False
 
-    def act(self, observation: Any, start: bool, action_mask: Any) -> Any:
+    def act(self, observation: Any, start: bool, action_mask: Any, reward: float | None) -> Any:
         try:
-            frames = self._codec.encode("act", Act(plain(observation), start, plain(action_mask)))
+            request = Act(plain(observation), start, plain(action_mask), reward)
+            frames = self._codec.encode("act", request)
             check_size(frames)
         except (ProtocolError, OverflowError) as error:
             raise BadInputError(f"cannot send {error}") from None

@@ -142,6 +142,7 @@ class Act(msgspec.Struct, omit_defaults=True):
     observation: Any
     start: bool = False
     action_mask: Any = None
+    reward: float | None = None  # of the last action, for a recurrent policy
 
 
 def check_size(frames: Sequence[bytes]) -> None:
