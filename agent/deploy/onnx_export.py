@@ -245,7 +245,7 @@ def steps_outside(stored: NetworkFile) -> list[str]:
     if core := architecture.core:
         last = f"{LAST_ACTION} and {LAST_REWARD}" if core.reads_reward else LAST_ACTION
         steps.append(
-            f"pass zeros as {STATE} at an episode's start, and then the last {NEXT_STATE} with {last}"
+            f"pass zeros as {STATE} as an episode starts, then the last {NEXT_STATE} with {last}"
         )
     return steps
 

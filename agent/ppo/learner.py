@@ -125,7 +125,7 @@ class PpoLearner(ActorCriticLearner):
     def samples(
         self, stacks: Stacks, records: Columns, reward_scale: float, discount: float
     ) -> Batch[np.ndarray]:
-        """Return a sample for each record whose action's outcome is known, or sequences of those."""
+        """Return the records whose actions' outcomes are known, as samples or as sequences."""
         env_ids, starts = records["copies"].tolist(), records["starts"].tolist()
         following = losses.successors(env_ids, starts)
         now, later = np.array(list(following)), np.array(list(following.values()))

@@ -27,6 +27,7 @@ from support import CATCH, ROOT, logged, train_in_process
 VECTOR, BOUNDED = Box((3,), "float32"), Box((2,), "float32", (-1.0,), (1.0,))
 # These name files or choose the task, which a test that only resolves settings cannot vary.
 NOT_VARIED = {"nn_file", "transfer_from", "env", "rom", "preset", "agent"}
+OUTSIDE_ATARI = "vectors", "pictures", "ppo", "sarsa"
 TEXTS = {
     "layer": ["32 tanh"],
     "update_rule": ["sgd", "adam", "rmsprop", "torch.optim:AdamW"],
@@ -39,7 +40,7 @@ def task_for(preset):
     agent = preset_values(preset).get("agent", "dqn")
     if agent == "tabular":
         return Task("gymnasium", "Toy", Discrete(3), Discrete(2))
-    if agent == "ddpg" or preset in ("vectors", "pictures", "ppo", "sarsa"):
+    if agent == "ddpg" or preset.removeprefix("recurrent_") in OUTSIDE_ATARI:
         return Task("gymnasium", "Toy", VECTOR, BOUNDED if agent == "ddpg" else Discrete(2))
     return Task("atari", "pong", FRAME_SPACE, Discrete(6))
 
