@@ -137,7 +137,7 @@ class CoreSettings(Settings, frozen=True):
     recurrent: Annotated[
         Literal["off", "gru", "lstm"], about("give the network a memory, in this kind of core")
     ] = "off"
-    recurrent_units: Annotated[int, about("the recurrent core's units", ge=1, le=4096)] = 128
+    recurrent_units: Annotated[int, about("the recurrent core's units", ge=2, le=4096)] = 128
     reward_input: Annotated[
         bool, about("the recurrent core reads the last reward, so a deployed policy needs it too")
     ] = True

@@ -5,6 +5,8 @@ states are places: one array that says which step of its sequence each state is.
 B·T transitions of it, and a `NetworkView` looks places up in one pass over all the sequences.
 """
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +14,7 @@ import torch
 from torch import Tensor
 
 from glueq.agent.batch import Batch, Sequences
+from glueq.agent.networks.network import Network, Noise
 from glueq.agent.trees import tree_map
 
 _SHARE_OF_LARGEST = 0.9  # in a sequence's priority, as in R2D2 (Kapturowski et al. 2019)
@@ -30,6 +33,33 @@ class Observed(list[Tensor]):
 
     def _stamp(self) -> list[tuple[int, int]]:
         return [(id(each), each._version) for each in self]
+
+
+@dataclasses.dataclass
+class Unrolled:
+    """A network's results for every place in some sequences. Each is worked out once, if at all."""
+
+    network: Network
+    has_gradient: bool
+    sequences: Sequences[Tensor]
+    burn_in_steps: int
+    noise: Noise
+    jitters: Tensor | None
+
+    @functools.cached_property
+    def features(self) -> Tensor:
+        with torch.set_grad_enabled(self.has_gradient):
+            return self.network.unroll(self.sequences, self.burn_in_steps, self.noise, self.jitters)
+
+    @functools.cached_property
+    def outputs(self) -> Tensor:
+        with torch.set_grad_enabled(self.has_gradient):
+            return self.network.head(self.features, self.noise)
+
+    @functools.cached_property
+    def values(self) -> Tensor:
+        with torch.set_grad_enabled(self.has_gradient):
+            return self.network.expected_values(self.outputs)
 
 
 def places_of(states: Sequence[Tensor]) -> Tensor | None:

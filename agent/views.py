@@ -1,7 +1,6 @@
 """Networks as losses see them, and what a loss gives. Built-in losses and users' share both."""
 
 import copy
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self, TypeAlias
 
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 
 from glueq.agent.batch import Batch, Sequences, StepInputs
 from glueq.agent.networks.network import Network, Noise, States
-from glueq.agent.sequences import places_of
+from glueq.agent.sequences import Unrolled, places_of
 from glueq.common.errors import BadInputError
 
 
@@ -56,24 +55,19 @@ class NetworkView:
         self.handed_out: list[Loss] = []  # by `builtin_loss`, also for this view's other heads
         self._network, self._noise, self._has_gradient = network, noise or {}, has_gradient
         self._encoded: list[tuple[States, object, Tensor]] = []
-        self._unroll: Callable[[], tuple[Tensor, Tensor]] | None = None
+        self._unrolled: Unrolled | None = None
 
     def follow(
         self, sequences: Sequences[Tensor], burn_in_steps: int = 0, jitters: Tensor | None = None
     ) -> None:
         """Look states up in one pass over these sequences, which is made when first needed."""
-        network, noise, has_gradient = self._network, self._noise, self._has_gradient
-
-        @functools.cache
-        def unroll() -> tuple[Tensor, Tensor]:
-            with torch.set_grad_enabled(has_gradient):
-                features = network.unroll(sequences, burn_in_steps, noise, jitters)
-                return features, network.head(features, noise)
-
-        self._unroll = unroll
+        arguments = sequences, burn_in_steps, self._noise, jitters
+        self._unrolled = Unrolled(self._network, self._has_gradient, *arguments)
 
     def __call__(self, states: States) -> Tensor:
         """[B, A] Q-values, or an actor's outputs."""
+        if self._unrolled and not self._head and (places := places_of(states)) is not None:
+            return self._unrolled.values.index_select(0, places)
         return self.expected_values(self.outputs(states))
 
     def expected_values(self, outputs: Tensor) -> Tensor:
@@ -86,8 +80,8 @@ class NetworkView:
             with self._gradient_mode():
                 outputs = self._head(self._plain, states)
             return outputs.view(len(outputs), self._network.architecture.actions, -1)
-        if self._unroll and (places := places_of(states)) is not None:
-            return self._unroll()[1].index_select(0, places)
+        if self._unrolled and (places := places_of(states)) is not None:
+            return self._unrolled.outputs.index_select(0, places)
         if not self._network.has_features:
             with self._gradient_mode():
                 return self._network.outputs(states, None, self._jitters_of(states))
@@ -101,8 +95,8 @@ class NetworkView:
 
     def features(self, states: States) -> Tensor:
         """[B, F]: the last hidden layer's output, which the head reads."""
-        if self._unroll and (places := places_of(states)) is not None:
-            return self._unroll()[0].index_select(0, places)
+        if self._unrolled and (places := places_of(states)) is not None:
+            return self._unrolled.features.index_select(0, places)
         with self._gradient_mode():
             # Torch counts writes, so states that a user's loss has changed are encoded again.
             stamp = torch.is_grad_enabled(), [(id(each), each._version) for each in states]

@@ -25,7 +25,7 @@ class Core(nn.Module):
         """One step: [B, F], [B, C] -> [B, F + units], and the next memory."""
         memory = contexts[:, : self.spec.memory_size].split(self.spec.units, dim=1)
         state = self.cell.step(self._projected(features, contexts), memory, self.memory_weight.T)[0]
-        return torch.cat([features, state[0]], dim=1), torch.cat(tuple(state), dim=1)
+        return self._joined(features, state[0]), torch.cat(tuple(state), dim=1)
 
     def unroll(
         self, features: Tensor, contexts: Tensor, continues: Tensor, memory: Tensor | None = None
@@ -42,10 +42,13 @@ class Core(nn.Module):
             each.transpose(0, 1) for each in (self._projected(features, contexts), stored, flags)
         )
         outputs, memory = unroll(self.cell, inputs, self.memory_weight, stored, flags)
-        return torch.cat([features, outputs.transpose(0, 1)], dim=2), memory
+        return self._joined(features, outputs.transpose(0, 1)), memory
 
     def extra_repr(self) -> str:
         return f"{self.spec.cell}, units={self.spec.units}"
+
+    def _joined(self, features: Tensor, outputs: Tensor) -> Tensor:
+        return torch.cat([features, torch.layer_norm(outputs, (self.spec.units,))], dim=-1)
 
     def _projected(self, features: Tensor, contexts: Tensor) -> Tensor:
         inputs = [features, contexts[..., self.spec.memory_size : -1]]

@@ -15,7 +15,8 @@ _RULES: dict[str, tuple[float | str, float | str]] = {
     **dict.fromkeys(("nature", "just_ram", "big_ram", "ram_dropout"), ("lecun", 0.1)),
 }
 _TORCH_RULE = "default", "default"
-_KEEP_LOGITS = -2.0, 4.0  # of the share that a core's unit keeps: for about 1 step, up to about 50
+_KEEP_LOGITS = -4.0, 6.0  # of the share of its memory that each unit of a core keeps in a step
+_MEMORY_GAIN = 1.5  # since a gate that is half open comes after those weights
 
 
 def initial_weights(
@@ -58,17 +59,23 @@ def initial_weights(
 def _draw_for_core(
     core: Core, part: str, shape: tuple[int, ...], random: np.random.Generator
 ) -> np.ndarray:
-    """Units begin with many spans of memory, so that early steps have a gradient from the start.
+    """Units begin with many spans of memory (Tallec and Ollivier 2018).
 
-    The idea is Tallec and Ollivier's (2018).
+    The longer a unit's span, the more its gate depends on the input. Some units then latch on to
+    any rare input from the start, where an even gate would dilute it with the steps that follow.
     """
-    if part != "bias":
-        return _draw("lecun", part, shape, shape, random)
-    biases = np.zeros(shape).reshape(-1, core.units)
-    biases[1] = random.uniform(*_KEEP_LOGITS, core.units)
+    keep_logits = np.linspace(*_KEEP_LOGITS, core.units)
+    values = np.zeros(shape) if part == "bias" else _draw("lecun", part, shape, shape, random)
+    by_gate = values.reshape(-1, core.units, *shape[1:])
+    if part == "bias":
+        by_gate[1] = keep_logits
+    elif part == "weight":
+        by_gate[1] *= 1 + keep_logits.clip(min=0)[:, np.newaxis]
+    else:
+        values *= _MEMORY_GAIN
     if core.cell == "lstm":  # a unit takes in as much as it forgets, as a GRU's does
-        biases[0] = -biases[1]
-    return biases.ravel()
+        by_gate[0] = -by_gate[1]
+    return values
 
 
 def _logits_about_zero(support: Support) -> np.ndarray:

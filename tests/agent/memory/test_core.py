@@ -34,7 +34,8 @@ def test_a_step_is_torchs(cell):
         expected = torch.cat(torch.lstm_cell(inputs, memory.chunk(2, dim=1), *weights), dim=1)
     outputs, found = core(features[:, 0], contexts[:, 0])
     torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(outputs, torch.cat([features[:, 0], expected[:, :UNITS]], dim=1))
+    normalised = torch.layer_norm(expected[:, :UNITS], (UNITS,))
+    torch.testing.assert_close(outputs, torch.cat([features[:, 0], normalised], dim=1))
 
 
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
