@@ -58,6 +58,7 @@ nav:
   - Algorithms:
       - dqn.md
       - ppo-ddpg-tabular.md
+      - memory.md
       - demonstrations.md
       - addons.md
       - parts.md

@@ -52,6 +52,11 @@ RUNS = {
     "ppo": CARTPOLE | {"steps_per_epoch": 256, "rollout_steps": 256},
     "ppo_pictures": ASTERIX | {"steps_per_epoch": 128, "rollout_steps": 128, "num_envs": 2},
     "rainbow": ASTERIX | replay(96, 64, num_envs=2, freeze_interval=16),
+    "recurrent_fast": FAST,
+    "recurrent_pictures": CATCH | replay(160, 200, freeze_interval=80, epsilon_decay=160),
+    "recurrent_ppo": CARTPOLE | {"steps_per_epoch": 256, "rollout_steps": 256},
+    "recurrent_ppo_pictures": CATCH | {"steps_per_epoch": 128, "rollout_steps": 128, "num_envs": 2},
+    "recurrent_vectors": CARTPOLE | replay(160, 240, freeze_interval=80, epsilon_decay=200),
     "sarsa": CARTPOLE | {"steps_per_epoch": 160, "epsilon_decay": 240},
     "sarsa_pictures": ASTERIX | {"steps_per_epoch": 50, "epsilon_decay": 80, "num_envs": 2},
     "tabular": {"env": "glueq/Tiger-v0", "episodes_per_epoch": 40, "evaluation_episodes": 2},
@@ -59,7 +64,7 @@ RUNS = {
 }
 
 # In these, rounding alone has moved an array by up to a tenth of what an epoch changes.
-SENSITIVE = {"fast", "fast_schedules", "large", "ppo_pictures"}
+SENSITIVE = {"fast", "fast_schedules", "large", "ppo_pictures", "recurrent_fast"}
 
 
 def run_preset(name, folder):
