@@ -73,10 +73,10 @@ def popgym(name: str) -> dict[str, Any]:
 
 
 TASKS = {  # each with its limit on steps for DQN, and for PPO
-    "PositionOnlyCartPoleEasy": (popgym("PositionOnlyCartPoleEasy"), 50_000, 100_000),
-    "PositionOnlyCartPoleMedium": (popgym("PositionOnlyCartPoleMedium"), 50_000, 100_000),
-    "RepeatPreviousEasy": (popgym("RepeatPreviousEasy"), 50_000, 100_000),
-    "DelayedCue": ({"env": f"{HERE}:DelayedCue"}, 50_000, 100_000),
+    "PositionOnlyCartPoleEasy": (popgym("PositionOnlyCartPoleEasy"), 30_000, 40_000),
+    "PositionOnlyCartPoleMedium": (popgym("PositionOnlyCartPoleMedium"), 40_000, 60_000),
+    "RepeatPreviousEasy": (popgym("RepeatPreviousEasy"), 40_000, 60_000),
+    "DelayedCue": ({"env": f"{HERE}:DelayedCue"}, 40_000, 80_000),
     "Tiger": ({"env": "glueq/Tiger-v0"}, 30_000, 0),
     "Voicemail": ({"env": "glueq/Voicemail-v0"}, 30_000, 0),
     "CheeseMaze": ({"env": "glueq/CheeseMaze-v0"}, 30_000, 0),
