@@ -9,10 +9,13 @@ from torch import Tensor, nn
 
 from glueq.agent.compute import Compute
 from glueq.agent.kernels.passes import covers
+from glueq.agent.kernels.recurrence import Recurrence
 from glueq.agent.kernels.stack import Pixels, Stack
 from glueq.agent.networks.branches import ImageBranch
+from glueq.agent.networks.core import Core, UnrolledCore
 from glueq.agent.networks.layers import Composite, Convolution, Dense, Noise, ResidualStage
-from glueq.storage.architecture import Architecture, Branch, Core
+from glueq.storage import architecture as specs
+from glueq.storage.architecture import Architecture, Branch
 
 _MOST_SMALL_WEIGHTS = 2**16
 
@@ -32,6 +35,11 @@ def accelerated_image(plain: ImageBranch, spec: Branch, compute: Compute) -> nn.
     if all(_is_covered(layer, compute) for layer in plain.convolutions):
         return ImageOnKernels(plain, spec, compute)
     return plain
+
+
+def unrolled(core: Core, compute: Compute) -> UnrolledCore:
+    """Return the core's pass over sequences, on the kernels if there are any."""
+    return CoreOnKernels(core, compute) if compute.has_kernels else UnrolledCore(core)
 
 
 def laid_out(layer: nn.Module, compute: Compute) -> nn.Module:
@@ -55,7 +63,7 @@ def has_plain_joint_layers(architecture: Architecture) -> bool:
 
 def covered_multiplications(architecture: Architecture) -> int:
     """Return that part of `Architecture.multiplications`."""
-    layers = [layer for layer in architecture.layers() if not isinstance(layer.spec, Core)]
+    layers = [each for each in architecture.layers() if not isinstance(each.spec, specs.Core)]
     if layers and not has_plain_joint_layers(architecture):
         layers = layers[: -len(architecture.joint_layers())]
     return sum(layer.multiplications for layer in layers if covers(layer.spec))
@@ -114,6 +122,21 @@ class ImageOnKernels(Composite):
         for layer in plain.dense:
             x = layer(x)
         return x
+
+
+class CoreOnKernels(UnrolledCore):
+    """The inputs of all steps pass one dense layer, and then one program takes the steps."""
+
+    def __init__(self, core: Core, compute: Compute) -> None:
+        super().__init__(core)
+        layer, machine = specs.Dense(len(core.bias), "linear"), (compute.kernels, compute.threads)
+        self._project = Stack([layer], [core.weight, core.bias], *machine)
+        self._recur = Recurrence(core.spec, *machine)
+
+    def states(self, inputs: Tensor, stored: Tensor, continues: Tensor) -> Tensor:
+        projected = self._project(inputs.flatten(0, 1).contiguous(), self.core.project)
+        by_step = projected.unflatten(0, inputs.shape[:2])
+        return self._recur(by_step, self.core.memory_weight, stored, continues)
 
 
 def _is_covered(layer: Any, compute: Compute) -> bool:

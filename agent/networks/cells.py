@@ -99,49 +99,51 @@ class Lstm:
 CELLS: dict[str, Cell] = {"gru": Gru(), "lstm": Lstm()}
 
 
-def unroll(
-    cell: Cell, inputs: Tensor, weight: Tensor, stored: Tensor, continues: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Return the [T, B, H] outputs and the last step's whole state, which has no gradient.
+def unroll(cell: Cell, inputs: Tensor, weight: Tensor, stored: Tensor, continues: Tensor) -> Tensor:
+    """Return the [T, B, S] states. Only their first parts, the outputs, may be given a gradient.
 
     A step takes the state of the one before where `continues` [T, B, 1] is true, and otherwise its
     own of the [T, B, S] `stored` ones. The first step always takes its own.
     """
     if torch.is_grad_enabled() and (inputs.requires_grad or weight.requires_grad):
         return _Unrolled.apply(cell, inputs, weight, stored, continues)
-    return _steps(cell, inputs, weight, stored, continues)[:2]
+    return _steps(cell, inputs, weight, stored, continues)[0]
 
 
 def _steps(
     cell: Cell, inputs: Tensor, weight: Tensor, stored: Tensor, continues: Tensor
-) -> tuple[Tensor, Tensor, list[Sequence[Tensor]]]:
+) -> tuple[Tensor, list[Sequence[Tensor]]]:
     by_unit, flags = weight.T.contiguous(), continues.to(inputs.dtype)
     state: Sequence[Tensor] = stored[0].split(len(by_unit), dim=1)
-    fresh, outputs, kept = (stored * (1 - flags)).split(len(by_unit), dim=2), [], []
+    fresh, states, kept = (stored * (1 - flags)).split(len(by_unit), dim=2), [], []
     for t in range(len(inputs)):
         if t:
             state = [torch.addcmul(f[t], x, flags[t]) for f, x in zip(fresh, state, strict=True)]
         state, own = cell.step(inputs[t], state, by_unit)
-        outputs.append(state[0])
+        states.append(state)
         kept.append(own)
-    return torch.stack(outputs), torch.cat(tuple(state), dim=1), kept
+    return torch.cat(_stacked(states), dim=2), kept
+
+
+def _stacked(by_step: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+    return [torch.stack(part) for part in zip(*by_step, strict=True)]
 
 
 class _Unrolled(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, cell: Cell, inputs: Tensor, weight: Tensor, stored: Tensor, continues: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        outputs, last, kept = _steps(cell, inputs, weight, stored, continues)
+    ) -> Tensor:
+        states, kept = _steps(cell, inputs, weight, stored, continues)
         ctx.cell = cell
-        ctx.save_for_backward(weight, continues, *map(torch.stack, zip(*kept, strict=True)))
-        ctx.mark_non_differentiable(last)
-        return outputs, last
+        ctx.save_for_backward(weight, continues, *_stacked(kept))
+        return states
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *of_states: Tensor) -> tuple[Tensor | None, ...]:
         weight, continues, *kept = ctx.saved_tensors
         carries = continues.roll(-1, 0).to(weight.dtype)  # the last step's meets only zeros
-        of_inputs, of_products = ctx.cell.gradients(gradients[0], kept, carries, weight)
+        of_outputs = of_states[0][:, :, : weight.shape[1]]
+        of_inputs, of_products = ctx.cell.gradients(of_outputs, kept, carries, weight)
         return None, of_inputs, of_products.flatten(0, 1).T @ kept[0].flatten(0, 1), None, None

@@ -24,34 +24,50 @@ class Core(nn.Module):
     def forward(self, features: Tensor, contexts: Tensor) -> tuple[Tensor, Tensor]:
         """One step: [B, F], [B, C] -> [B, F + units], and the next memory."""
         memory = contexts[:, : self.spec.memory_size].split(self.spec.units, dim=1)
-        state = self.cell.step(self._projected(features, contexts), memory, self.memory_weight.T)[0]
-        return self._joined(features, state[0]), torch.cat(tuple(state), dim=1)
+        inputs = self.project(self.inputs(features, contexts))
+        state = self.cell.step(inputs, memory, self.memory_weight.T)[0]
+        return self.joined(features, state[0]), torch.cat(tuple(state), dim=1)
 
-    def unroll(
-        self, features: Tensor, contexts: Tensor, continues: Tensor, memory: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """The same for [B, T, ...] sequences. `memory` is that of the step before their first.
+    def inputs(self, features: Tensor, contexts: Tensor) -> Tensor:
+        inputs = [features, contexts[..., self.spec.memory_size : -1]]
+        if self.spec.reads_reward:  # asinh bounds its size with no statistics to keep
+            inputs.append(contexts[..., -1:].asinh())
+        return torch.cat(inputs, dim=-1)
 
-        Where `continues` is false, a step takes the memory in its context, and no gradient passes.
-        """
-        stored, flags = contexts[:, :, : self.spec.memory_size], continues[:, :, None]
-        if memory is not None:
-            first = memory[:, None].where(flags[:, :1], stored[:, :1])
-            stored = torch.cat([first, stored[:, 1:]], dim=1)
-        inputs, stored, flags = (
-            each.transpose(0, 1) for each in (self._projected(features, contexts), stored, flags)
-        )
-        outputs, memory = unroll(self.cell, inputs, self.memory_weight, stored, flags)
-        return self._joined(features, outputs.transpose(0, 1)), memory
+    def project(self, inputs: Tensor) -> Tensor:
+        return functional.linear(inputs, self.weight, self.bias)
+
+    def joined(self, features: Tensor, outputs: Tensor) -> Tensor:
+        return torch.cat([features, torch.layer_norm(outputs, (self.spec.units,))], dim=-1)
 
     def extra_repr(self) -> str:
         return f"{self.spec.cell}, units={self.spec.units}"
 
-    def _joined(self, features: Tensor, outputs: Tensor) -> Tensor:
-        return torch.cat([features, torch.layer_norm(outputs, (self.spec.units,))], dim=-1)
 
-    def _projected(self, features: Tensor, contexts: Tensor) -> Tensor:
-        inputs = [features, contexts[..., self.spec.memory_size : -1]]
-        if self.spec.reads_reward:  # asinh bounds its size with no statistics to keep
-            inputs.append(contexts[..., -1:].asinh())
-        return functional.linear(torch.cat(inputs, dim=-1), self.weight, self.bias)
+class UnrolledCore:
+    """A core's pass over whole sequences."""
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+
+    def __call__(
+        self, features: Tensor, contexts: Tensor, continues: Tensor, memory: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """What the core gives, for [B, T, ...]. `memory` is that of the step before their first.
+
+        Where `continues` is false, a step takes the memory in its context, and no gradient passes.
+        """
+        core = self.core
+        stored, flags = contexts[:, :, : core.spec.memory_size], continues[:, :, None]
+        if memory is not None:
+            first = memory[:, None].where(flags[:, :1], stored[:, :1])
+            stored = torch.cat([first, stored[:, 1:]], dim=1)
+        inputs = core.inputs(features.transpose(0, 1), contexts.transpose(0, 1))
+        states = self.states(inputs, stored.transpose(0, 1), flags.transpose(0, 1))
+        outputs = states[:, :, : core.spec.units].transpose(0, 1)
+        return core.joined(features, outputs), states[-1].detach()
+
+    def states(self, inputs: Tensor, stored: Tensor, continues: Tensor) -> Tensor:
+        """All four are [T, B, ...]."""
+        core = self.core
+        return unroll(core.cell, core.project(inputs), core.memory_weight, stored, continues)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from glueq.agent.batch import Sequences
 from glueq.agent.compute import Compute
-from glueq.agent.networks.accelerated import laid_out
+from glueq.agent.networks.accelerated import laid_out, unrolled
 from glueq.agent.networks.branches import States as States
 from glueq.agent.networks.core import Core
 from glueq.agent.networks.encoder import Encoder
@@ -104,7 +104,7 @@ class Network(nn.Module):
             alike = None if jitters is None else jitters[:, None].expand(*shape, -1).flatten(0, 1)
             encoded = self._encode([each.flatten(0, 1) for each in frames], noise, alike)
             continues = sequences.continues[:, steps]
-            return self.core.unroll(encoded.view(*shape, -1), contexts[:, :, -1], continues, memory)
+            return self._unrolled(encoded.view(*shape, -1), contexts[:, :, -1], continues, memory)
 
         with torch.no_grad():
             memory = run(slice(burn_in_steps), None)[1] if burn_in_steps else None
@@ -200,6 +200,8 @@ class Network(nn.Module):
             encoder=Encoder(self.architecture, layers, self.compute, self.part),
             head=build_head(self.architecture, layers, self.compute),
         )
+        if self.architecture.core:
+            self._unrolled = unrolled(self.core, self.compute)
         can_replay = self.compute.has_kernels and not self.part
         self._predictor = Predictor(self.advance) if can_replay else None
 

@@ -16,7 +16,7 @@ _NO_EXCEPTIONS = "define void @numba_gil_ensure(ptr %state) { unreachable }"
 
 def compile_kernels() -> bytes:
     """Numba turns each kernel into LLVM's language, and LLVM then optimises them all together."""
-    for name in ("elementwise", "products", "winograd", "frames", "threads"):
+    for name in ("elementwise", "products", "winograd", "frames", "cells", "threads"):
         importlib.import_module(f"{__package__}.{name}")
     whole, machine = binding.parse_assembly(_NO_EXCEPTIONS), target_machine()
     whole.triple, whole.data_layout = machine.triple, str(machine.target_data)

@@ -41,7 +41,7 @@ _TANH_ABOVE, _TANH_BELOW = _tanh_fraction(14)
 
 
 @helper
-def _tanh(x: Any) -> Any:
+def tanh(x: Any) -> Any:
     x = where(x < -_TANH_IS_ONE, -_TANH_IS_ONE, where(x > _TANH_IS_ONE, _TANH_IS_ONE, x))
     above, below = splat(_TANH_ABOVE[0], LANES), splat(_TANH_BELOW[0], LANES)
     for power in range(1, len(_TANH_ABOVE)):
@@ -59,7 +59,7 @@ def _combined(kind: int, a: Any, b: Any) -> Any:
     if kind == RELU:
         return where(a < 0, 0, a)
     if kind == TANH:
-        return _tanh(a)
+        return tanh(a)
     if kind == RELU_GRADIENT:
         return where(b <= 0, 0, a)
     return a * (1 - b * b)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from glueq.agent.networks.core import Core
+from glueq.agent.networks.core import Core, UnrolledCore
 from glueq.storage import architecture as specs
 
 FEATURES, ACTIONS, UNITS, ROWS, STEPS = 5, 3, 4, 3, 9
@@ -52,8 +52,8 @@ def test_a_sequence_and_its_gradient_are_those_of_single_steps(cell, burn_in_ste
         outputs, memory = core(features[:, t], context)
         steps.append(outputs)
     expected, given = torch.stack(steps[burn_in_steps:], dim=1), (features, contexts, continues)
-    warm = core.unroll(*(x[:, :burn_in_steps] for x in given))[1] if burn_in_steps else None
-    found, last = core.unroll(*(x[:, burn_in_steps:] for x in given), warm)
+    warm = UnrolledCore(core)(*(x[:, :burn_in_steps] for x in given))[1] if burn_in_steps else None
+    found, last = UnrolledCore(core)(*(x[:, burn_in_steps:] for x in given), warm)
     torch.testing.assert_close((found, last), (expected, memory))
     inputs, direction = (features, *core.parameters()), torch.randn_like(found)
     torch.testing.assert_close(
