@@ -1,7 +1,5 @@
 """A recurrent network takes the same actions wherever it is played."""
 
-import functools
-
 import numpy as np
 import pytest
 import torch
@@ -20,7 +18,7 @@ MIXED = spaces.Dict(arm=spaces.Box(-1, 3, (2,)), keys=spaces.MultiDiscrete([2, 3
 RESTLESS = {"learning_rate": 0.1, "test_length": 0}
 KINDS = {
     "dqn": (Walk, DQN | {"recurrent": "lstm", "average_steps": 0}),
-    "ppo": (functools.partial(Sampled, actions=MIXED), PPO | {"test_policy": "final"}),
+    "ppo": (lambda: Sampled(spaces.Box(-5, 5, (2,)), MIXED), PPO | {"test_policy": "final"}),
 }
 
 
@@ -65,7 +63,7 @@ def test_interleaved_clients_act_as_load_policy_does(played):
 def test_the_exported_graph_and_the_module_act_as_load_policy_does(played):
     onnxruntime = pytest.importorskip("onnxruntime")
     _, run, episodes = played
-    assert command("export", run.path, "--output=policy.onnx").status == 0
+    assert command("export", run.path, "--out=policy.onnx").status == 0
     session, module = onnxruntime.InferenceSession("policy.onnx"), glueq.load_module(run)
     names, state = [x.name for x in session.get_outputs()], np.zeros((3, module.state_size), "f4")
     last = {"arm": np.ones((3, 2), "f4"), "keys": np.ones((3, 2), int)}  # a start ignores it

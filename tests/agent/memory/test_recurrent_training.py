@@ -119,7 +119,7 @@ COMBINATIONS = {
 def test_a_run_that_stops_in_mid_episode_resumes_bit_for_bit(name):
     settings = COMBINATIONS[name]
     stopped = train_in_process(**settings, callbacks=StopAt(130))
-    assert len(stopped.results) == 1
+    assert 90 < stopped.statistics["steps"] < 180
     whole = train_in_process(**settings)
     assert outcome(train_in_process(resume=stopped)) == outcome(whole)
     first, last = (read_network(whole.path / f"network_file_{n}.pkl").weights for n in (1, 2))
