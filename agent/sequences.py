@@ -82,7 +82,8 @@ def flattened(batch: Batch[Tensor], burn_in_steps: int = 0) -> Batch[Tensor]:
         return [states[0] + firsts.view(-1, *[1] * batch_axes)]
 
     whole = {name: getattr(batch, name) for name in ("sequences", "jitters", "next_jitters")}
-    by_step = batch._replace(weights=None, **dict.fromkeys(whole)).map_states(among_all)
+    by_step = batch._replace(weights=None, sequences=None, jitters=None, next_jitters=None)
+    by_step = by_step.map_states(among_all)
     shares = sequences.shares
     weights = shares if batch.weights is None else shares * batch.weights[:, None]
     return tree_map(lambda x: x.flatten(0, 1), by_step._replace(weights=weights))._replace(**whole)

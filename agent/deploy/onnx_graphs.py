@@ -298,7 +298,8 @@ class _Actor(_Layers):
 
     def _as_outputs(self, actions: Sequence[Tensor]) -> Tensor:
         """As `ActionLayout.as_outputs`. The last output is the value, where nothing is put."""
-        parts, reals = [], []
+        parts: list[Tensor] = []
+        reals = []
         for leaf, action in zip(self._parts.values(), actions, strict=True):
             elements = action.reshape(-1, math.prod(leaf.shape))
             if isinstance(leaf, Box):

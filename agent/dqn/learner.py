@@ -238,7 +238,8 @@ class QLearner(BaseLearner):
 
     def _with_sequences(self, batch: Batch[Tensor], inputs: StepInputs) -> _ForLoss:
         """Each network passes over the sequences once, so those are augmented first."""
-        batch, metrics = sequences.flattened(batch, self._burn_in_steps), {}
+        batch = sequences.flattened(batch, self._burn_in_steps)
+        metrics: dict[str, Tensor] = {}
         if self.hooks.has("bonus"):
             observed = sequences.with_frames(batch, self._burn_in_steps)
             paid, metrics = self.hooks.with_bonus(observed, self.network, inputs.discount)

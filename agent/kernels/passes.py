@@ -12,7 +12,7 @@ from glueq.agent.kernels.library import load_library
 from glueq.agent.kernels.plan import KEPT_SLOT, Plan, Program, spaced
 from glueq.agent.kernels.screens import Frames
 from glueq.agent.kernels.views import View
-from glueq.storage.architecture import Convolution, Dense, ImageSpec, ResidualStage, Shape
+from glueq.storage.architecture import Convolution, Core, Dense, ImageSpec, ResidualStage, Shape
 
 Spec: TypeAlias = ImageSpec | Dense
 Layout: TypeAlias = tuple[Shape, Shape]
@@ -44,11 +44,11 @@ class Passes(NamedTuple):
     kept_bytes: int
 
 
-def covers(spec: Spec) -> bool:
+def covers(spec: Spec | Core) -> bool:
     """Whether the kernels can run a layer."""
     if isinstance(spec, Dense):
         return spec.activation in ACTIVATIONS
-    return isinstance(spec, Convolution) or spec.activation in ("linear", "relu")
+    return isinstance(spec, Convolution | Core) or spec.activation in ("linear", "relu")
 
 
 @functools.lru_cache(256)

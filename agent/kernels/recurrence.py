@@ -78,9 +78,8 @@ def _plan_passes(spec: Core, instruction_set: str, steps: int, count: int, size:
     for rows in _tasks(plan, count, _TASK_SEQUENCES):
         for t in range(steps):
             old, own = olds[t, rows], gates[t, rows]
-            choose_rows(
-                old, flags[t, rows], states[t - 1, rows] if t else stored[t, rows], stored[t, rows]
-            )
+            before = states[t - 1] if t else stored[t]
+            choose_rows(old, flags[t, rows], before[rows], stored[t, rows])
             operations.matrix_product(plan, own[:, :size], old[:, :units], by_unit)
             plan.emit(
                 f"{spec.cell}_step", states[t, rows], own, inputs[t, rows], old, len(old), units
@@ -96,8 +95,8 @@ def _plan_passes(spec: Core, instruction_set: str, steps: int, count: int, size:
             written = of_inputs[t, rows], of_products[t, rows], later
             read = of_states[t, rows], gates[t, rows], olds[t, rows]
             plan.emit(f"{spec.cell}_gradient", *written, *read, len(later), units)
-            matrices = later[:, :units], of_products[t, rows], weight
-            operations.product(plan, *(each.repeated(1) for each in matrices), adds=True)
+            c, a, b = (x.repeated(1) for x in (later[:, :units], of_products[t, rows], weight))
+            operations.product(plan, c, a, b, adds=True)
             choose_rows(later, flags[t, rows], later, nothing)
     by_gate, outputs = of_products.merge(0, 2).T, olds.merge(0, 2)[:, :units]
     for rows in _tasks(plan, size, _TASK_GATES):

@@ -63,9 +63,10 @@ def has_plain_joint_layers(architecture: Architecture) -> bool:
 
 def covered_multiplications(architecture: Architecture) -> int:
     """Return that part of `Architecture.multiplications`."""
-    layers = [each for each in architecture.layers() if not isinstance(each.spec, specs.Core)]
+    layers = architecture.layers()
     if layers and not has_plain_joint_layers(architecture):
-        layers = layers[: -len(architecture.joint_layers())]
+        joint = architecture.joint_layers()
+        layers = [layer for layer in layers if layer not in joint]
     return sum(layer.multiplications for layer in layers if covers(layer.spec))
 
 
