@@ -28,6 +28,8 @@ ONE_A_STEP = CATCH | {
 }
 PARTS = {
     "built in": {"atoms": 5, "noisy": 0.5, "double_q": True, "update_rule": "adam"},
+    "recurrent": {"recurrent": "lstm", "recurrent_units": 8, "sequence_steps": 4}
+    | {"burn_in_steps": 2, "random_shift": 1, "double_q": True, "learning_rate": 0.001},
     "users'": {
         "encoder": f"{ROOT}/examples/impala.py:Impala",
         "loss": f"{ROOT}/examples/munchausen.py:loss",
