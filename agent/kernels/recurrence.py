@@ -100,7 +100,7 @@ def _plan_passes(spec: Core, instruction_set: str, steps: int, count: int, size:
             choose_rows(later, flags[t, rows], later, nothing)
     by_gate, outputs = of_products.merge(0, 2).T, olds.merge(0, 2)[:, :units]
     for rows in _tasks(plan, size, _TASK_GATES):
-        operations.blocked_product(plan, of_weight[rows], by_gate[rows], outputs)
+        operations.blocked_product(plan, of_weight[rows], by_gate[rows], outputs, is_sparse=False)
     return Passes(forward, plan.finish(), states.shape, plan.most[KEPT_SLOT])
 
 
