@@ -13,7 +13,7 @@ import glueq
 
 
 class Bootstrapped(nn.Module):
-    def __init__(self, sizes, heads=20, prior=5.0):
+    def __init__(self, sizes, heads=20, prior=30.0):
         super().__init__()
         self.heads, self.scale, outputs = heads, prior, heads * sizes.actions
         self.learnt = nn.Linear(sizes.features, outputs)
@@ -22,8 +22,8 @@ class Bootstrapped(nn.Module):
         self.playing = nn.Buffer(torch.zeros(sizes.num_envs, dtype=torch.long))
 
     def forward(self, network, states, legal=None):
-        """Return the Q-values, as samples × actions × heads."""
-        prior = self.scale * self.prior(network.inputs(states))
+        """Return samples × actions × heads Q-values, in the prior's units to be quick to learn."""
+        prior = self.prior(network.inputs(states))
         values = (self.learnt(network.features(states)) + prior).unflatten(1, (-1, self.heads))
         return values if legal is None else values.where(legal[:, :, None], -torch.inf)
 
@@ -39,7 +39,7 @@ class Bootstrapped(nn.Module):
     def loss(self, batch, online, target):
         losses, priorities, metrics = glueq.builtin_loss(batch, online, target)
         later = target.addon(target, batch.next_states, batch.legal_next).amax(dim=1)
-        wanted = batch.rewards[:, None] + batch.discounts[:, None] * later
+        wanted = batch.rewards[:, None] / self.scale + batch.discounts[:, None] * later
         taken = self(online, batch.states).take_along_dim(batch.actions[:, None, None], 1)[:, 0]
         errors = nn.functional.huber_loss(taken, wanted, reduction="none") * batch.extras["masks"]
         return losses + errors.mean(dim=1), priorities, metrics

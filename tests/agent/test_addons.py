@@ -1,5 +1,6 @@
 """Add-ons: each hook does what the manual says, for each agent, and resumes exactly."""
 
+import ast
 import collections
 import pickle
 import random
@@ -105,6 +106,15 @@ def test_an_addon_changes_the_run_and_resumes_exactly(settings, addon):
     assert outcome(train_in_process(resume=halted.path, epochs=2, **objects)) == outcome(whole)
 
 
+@pytest.mark.parametrize("name", ["rnd.py", "bootstrapped.py"])
+def test_an_example_is_under_50_lines_and_has_no_global(name):
+    source = (ROOT / "examples" / name).read_text(encoding="utf-8")
+    assert len(source.splitlines()) < 50
+    module = ast.parse(source)
+    assert {type(each) for each in module.body[1:]} <= {ast.Import, ast.ImportFrom, ast.ClassDef}
+    assert not any(isinstance(each, ast.Global) for each in ast.walk(module))
+
+
 class Counter(gymnasium.Env):
     """The observation is the step's number in an episode of five, and nothing is paid."""
 
@@ -175,6 +185,36 @@ def test_the_chosen_action_is_played_and_the_stored_field_comes_with_its_step():
         time = times(batch.states).long()
         assert batch.actions.tolist() == (time % 3).tolist()
         assert batch.extras["both"].tolist() == torch.stack([time % 3, time == 0], dim=1).tolist()
+
+
+@pytest.mark.parametrize("double_q", [False, True])
+def test_a_further_head_learns_its_own_values_with_the_runs_loss(double_q):
+    """The network's head is paid nothing, and the further one is paid 1 for the last action."""
+    seen = []
+
+    class Further(nn.Module):
+        def __init__(self, sizes):
+            super().__init__()
+            self.layer = nn.Linear(sizes.features, sizes.outputs)
+
+        def head(self, network, states):
+            return self.layer(network.features(states))
+
+        def loss(self, batch, online, target):
+            further = online.with_head(self.head), target.with_head(target.addon.head)
+            paid = batch._replace(rewards=(batch.actions == 2).float())
+            seen.append((times(batch.states), further[0](batch.states), online(batch.states)))
+            losses, priorities, metrics = glueq.builtin_loss(batch, online, target)
+            return losses + glueq.builtin_loss(paid, *further).losses, priorities, metrics
+
+    settings = COUNTER | {"steps_per_epoch": 600, "n_step": 1, "batch_size": 64, "layer": ["64"]}
+    settings |= {"learning_rate": 0.02, "freeze_interval": 32, "epsilon_min": 1}
+    train_in_process(**settings, double_q=double_q, addon=Further)
+    time, further, own = (each.detach() for each in seen[-1])
+    later = 1 - 0.5 ** (4 - time)  # the discounted sum of 1 at each later step
+    expected = later[:, None] + torch.tensor([0, 0, 1])
+    torch.testing.assert_close(further, expected, atol=0.15, rtol=0)
+    assert own.abs().max() < 0.15
 
 
 def test_a_continuous_action_can_be_chosen():
