@@ -5,11 +5,15 @@ call if the code only launches kernels, which the calls before a capture show, a
 value that it can read ever changes, which is checked before every update.
 """
 
+import contextlib
 import inspect
 import itertools
+import os
 import random
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -30,6 +34,10 @@ _WAITS = {
     *("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"),
 }
 _FROM_DATA = {"tensor", "as_tensor", "asarray", "new_tensor"}
+_FILE_FUNCTIONS = (open, os.open, os.stat, os.access, os.listdir, os.scandir)
+_READ_VARIABLE = type(os.environ).__getitem__.__code__
+# What these read for their own ends is no input of a part.
+_SELF_SERVING = {"glueq", "torch", "importlib", "warnings"}
 
 
 class PartWatch:
@@ -59,7 +67,7 @@ class PartWatch:
         def call() -> Tensor:
             if torch.cuda.is_current_stream_capturing():
                 return work()
-            with _Trace(self.refuse) as trace:
+            with _Trace(self.refuse) as trace, _outside_uses_reported(self.refuse):
                 result = work()
             for old, new in itertools.zip_longest(earlier or trace.calls, trace.calls):
                 if old != new:
@@ -107,6 +115,34 @@ class _Trace(TorchFunctionMode):
             if state != self._generators[module]:
                 self._refuse(f"draws from `{module}`, and not from torch", self._latest_part)
         return result
+
+
+@contextlib.contextmanager
+def _outside_uses_reported(refuse: Callable[[str, Part | None], None]) -> Iterator[None]:
+    """Meanwhile a part's use of a file or an environment variable is a fault."""
+
+    def check(frame: FrameType, event: str, function: Any) -> None:
+        is_file = event == "c_call" and function in _FILE_FUNCTIONS
+        if (is_file or frame.f_code is _READ_VARIABLE) and _is_for_user(frame):
+            part, place = _caller()
+            refuse(f"uses {'a file' if is_file else 'an environment variable'}{place}", part)
+
+    if sys.getprofile():  # a profiler that is written in C could not be put back
+        yield
+        return
+    sys.setprofile(check)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+def _is_for_user(frame: FrameType | None) -> bool:
+    while frame and is_library(module := frame.f_globals.get("__name__", "")):
+        if module.partition(".")[0] in _SELF_SERVING:
+            return False
+        frame = frame.f_back
+    return frame is not None
 
 
 def _need_of_host(name: str, arguments: Sequence[Any], leaves: Sequence[Any]) -> str:

@@ -2,8 +2,10 @@
 
 import collections
 import itertools
+import os
 import random
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,6 +143,9 @@ REFUSED = {
     "host": (scaled_by(lambda x: torch.rand(())), "not on the GPU (rand at test_captured_parts"),
     "wait": (scaled_by(lambda x: 2 if x.mean() > 1 else 1), "Mine waits for the GPU (__bool__ at"),
     "upload": (scaled_by(lambda x: x.new_tensor(2.0)), "Mine copies numbers from the host"),
+    "file": (scaled_by(lambda x: Path(__file__).read_bytes()[0]), "Mine uses a file at test_"),
+    "flag file": (scaled_by(lambda x: 1 + Path("stop").exists()), "Mine uses a file at test_"),
+    "variable": (scaled_by(lambda x: int(os.getenv("SCALE", "1"))), "uses an environment variable"),
     "optimizer": ({"update_rule": "torch.optim:SGD"}, "torch.optim:SGD is a torch optimizer"),
 }
 
