@@ -34,12 +34,12 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=30_000)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments = parser.parse_args()
-    task = {"env": "glueq/DeepSea-v0", "env_arg": {"size": arguments.size}}
-    length = {"max_steps": arguments.steps, "test_episodes": 1}
+    settings = {"env": "glueq/DeepSea-v0", "env_arg": {"size": arguments.size}, **QUIETLY}
+    settings |= {"max_steps": arguments.steps, "test_episodes": 1}
     print("| Agent |", *(f"Seed {seed} |" for seed in arguments.seeds))
     print("|---" * (1 + len(arguments.seeds)) + "|")
     for name, addon in ADDONS.items():
-        runs = (glueq.train(**task, **length, **QUIETLY, addon=addon, seed=s) for s in arguments.seeds)
+        runs = (glueq.train(**settings, addon=addon, seed=seed) for seed in arguments.seeds)
         print(f"| {name} |", *(f"{outcome(run)} |" for run in runs), flush=True)
 
 
