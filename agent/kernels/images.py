@@ -1,7 +1,7 @@
 """The layers on feature maps. A task takes a few samples through all of them while they are cached.
 
-The groups, the shards and the order of every sum depend on the batch's size alone. So any number
-of threads gives the same bits.
+The groups, the shards and the order of every sum depend on the shapes alone. So any number of
+threads gives the same bits.
 """
 
 import functools
@@ -28,7 +28,8 @@ from glueq.storage import architecture as specs
 Step: TypeAlias = Callable[[View, Allocate], tuple[View, Backward]]
 """Plans one group's forward pass through a part of a layer."""
 
-_GROUP_SAMPLES = 4
+_MOST_GROUP_SAMPLES = 4
+_GROUP_FLOATS = 2**16  # in the first layer's output, beyond which a group overflows the cache
 _MOST_SHARDS = 8
 _POOL = Geometry(kernel=3, stride=2, padding=1, rectifies=False)
 
@@ -58,13 +59,15 @@ class ImageLayers:
                     each.prepare()
         self._groups: list[tuple[range, View, list[Backward]]] = []
         with plan.stage():
-            for first in range(0, len(features), _GROUP_SAMPLES):
-                samples = range(len(features))[first : first + _GROUP_SAMPLES]
+            size = min(max(_GROUP_FLOATS // self._first_floats(), 1), _MOST_GROUP_SAMPLES)
+            for first in range(0, len(features), size):
+                samples = range(len(features))[first : first + size]
                 with plan.task():
                     self._forward(samples, features, plan.kept if keeps else plan.scratch)
 
     def backward(self, of_features: View, of_x: View | None) -> None:
-        plan, shards = self._plan, min(len(self._groups), _MOST_SHARDS)
+        # A shard's own sums cost half of what a small group does, so it takes two groups or more.
+        plan, shards = self._plan, min(max(len(self._groups) // 2, 1), _MOST_SHARDS)
         trained = [each for each in self._convolutions if each.is_trained]
         # A step's input needs a gradient only if more than this many convolutions come before it.
         frozen = -1 if of_x is not None else self._convolutions.index(trained[0])
@@ -86,6 +89,11 @@ class ImageLayers:
             for each in trained:
                 with plan.task():
                     each.finish()
+
+    def _first_floats(self) -> int:
+        first, x = self._convolutions[0], self._x
+        rows, columns = (x.pixels if isinstance(x, Frames) else x).shape[-3:-1]
+        return first.geometry.side(rows) * first.geometry.side(columns) * first.filters
 
     def _forward(self, samples: range, features: View, allocate: Allocate) -> None:
         plan, first, steps = self._plan, self._convolutions[0], [step for step, _ in self._steps]

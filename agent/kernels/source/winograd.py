@@ -17,6 +17,7 @@ from glueq.agent.kernels.source.language import (
     helper,
     kernel,
     load,
+    prefetch,
     store,
     times_matrix,
     unrolled,
@@ -51,6 +52,14 @@ def _write_point(i: int, points: Floats, pitch: int, values: Any) -> None:
     store(points + i * pitch, values[i], LANES)
 
 
+@helper
+def _ask_ahead(maps: Floats, places: Table, tile: int, tiles: int, pixels: int) -> None:
+    """Prefetch a later tile, since the processor does not foresee a walk by tiles."""
+    later = places + min(tile + 2, tiles - 1) * pixels
+    for i in range(pixels):
+        prefetch(maps + later[i])
+
+
 def _define_to_points(name: str, matrix: np.ndarray) -> None:
     transform, (points_side, side) = times_matrix(matrix.tolist()), matrix.shape
     find, read = unrolled(side**2, _pixel), unrolled(side**2, _read_pixel)
@@ -71,6 +80,7 @@ def _define_to_points(name: str, matrix: np.ndarray) -> None:
         for tile in range(tiles):
             pixels = find(maps, places + tile * side**2, spare)
             for channel in range(0, channels, LANES):
+                _ask_ahead(maps + channel, places, tile, tiles, side**2)
                 values = transform(read(pixels, channel, least))
                 write(points + tile * channels + channel, pitch, values)
 
@@ -97,6 +107,7 @@ def _define_from_points(name: str, matrix: np.ndarray, adds: bool) -> None:
         for tile in range(tiles):
             pixels = find(maps, places + tile * side**2, spare)
             for channel in range(0, channels, LANES):
+                _ask_ahead(maps + channel, places, tile, tiles, side**2)
                 values = transform(read(points + tile * channels + channel, pitch))
                 write(pixels, channel, values, load(biases + channel, LANES, LANES), adds)
 
