@@ -48,6 +48,7 @@ class AgentEntry:
     recurrent_presets: tuple[str, str, str] | None = None  # the same, for `--recurrent`
     settings: type[AgentSettings] = AgentSettings  # its section of a run's configuration
     help_heading: str = ""  # if its section's topic is the agent's own name
+    variants: tuple[str, ...] = ()  # those of its presets that users may take for agents
     unmet_need: Callable[[Task], str] = lambda task: ""  # what it needs of the spaces, and lacks
     shares_batches: bool = False  # among several learners
     own_loop: str = "own_loop.access:Access"  # what a `glueq.Learner` may ask of it
@@ -163,17 +164,21 @@ AGENTS = {
         "ddpg.agent:DdpgAgent",
         "DDPG",
         family="ddpg",
-        presets=("ddpg_pictures", "ddpg_pictures", "ddpg"),
+        presets=("ddpg_pictures", "ddpg_pictures", "continuous"),
+        variants=("td3", "sac"),
         settings=DdpgSettings,
-        help_heading="DDPG",
+        help_heading="DDPG, TD3 and SAC",
         unmet_need=_bounded_actions,
         plan="ddpg.sizing:plan",
         check_memory="ddpg.sizing:check_memory",
         replay_bytes="ddpg.sizing:replay_bytes",
         model="deterministic_actor",
         open_player="ddpg.policy:open_player",
-        settings_of_file=lambda stored: {"twin_critics": stored.critics > 1},
-        shape_settings=("twin_critics",),
+        settings_of_file=lambda stored: {
+            "twin_critics": stored.critics > 1,
+            "soft_actor": stored.has_soft_actor,
+        },
+        shape_settings=("twin_critics", "soft_actor"),
         shares_batches=True,
     ),
     "tabular": AgentEntry(
@@ -239,9 +244,10 @@ def readers_of(setting: str) -> list[str]:
 
 def unknown_agent(name: str) -> BadInputError:
     names = [AUTO, *AGENTS]
+    is_preset = any(name.lower() in entry.variants for entry in AGENTS.values())
     return BadInputError(
         f"--agent takes {', '.join(names)}, classic, file.py:Name or module:Name, not {name}"
-        + did_you_mean(name, names)
+        + (f"; pass --preset {name.lower()}" if is_preset else did_you_mean(name, names))
     )
 
 

@@ -30,7 +30,7 @@ def shown(value: object) -> str:
         return str(value).lower()
     if isinstance(value, int | float):
         return f"{value:,}" if isinstance(value, int) else f"{value:g}"
-    return str(value or "")
+    return ", ".join(value) if isinstance(value, list) else str(value or "")
 
 
 def defaults(option: Option) -> dict[str, str]:
@@ -50,7 +50,7 @@ def preset_table(presets: list[str]) -> str:
     rows = []
     for name, option in OPTIONS.items():
         values = defaults(option)
-        if len(set(values.values())) > 1 and values.keys() & presets:
+        if len(set(values.values())) > 1 and any(map(values.get, presets)):
             usual = mode(values[preset] for preset in presets if preset in values)
             cells = [values.get(preset, "·") for preset in presets]
             others = ("" if cell == usual else cell or "none" for cell in cells)

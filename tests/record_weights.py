@@ -31,7 +31,8 @@ def replay(start_steps, epoch_steps, **settings):
 FAST = ASTERIX | replay(160, 180, num_envs=4, freeze_interval=60, epsilon_decay=160)
 ATARI_100K = ASTERIX | replay(66, 36, epsilon_decay=4, test_episodes=0)
 RUNS = {
-    "ddpg": PENDULUM | replay(40, 60),
+    "continuous": PENDULUM | replay(40, 60),
+    "ddpg": PENDULUM | replay(40, 30),
     "ddpg_pictures": {"env": f"{FOLDER}/dial.py:Dial"} | replay(40, 48),
     "der": ATARI_100K | {"freeze_interval": 4},
     "dqn": ASTERIX | replay(96, 64, num_envs=2, freeze_interval=16, epsilon_decay=24),
@@ -57,9 +58,11 @@ RUNS = {
     "recurrent_ppo": CARTPOLE | {"steps_per_epoch": 256, "rollout_steps": 256},
     "recurrent_ppo_pictures": CATCH | {"steps_per_epoch": 128, "rollout_steps": 128, "num_envs": 2},
     "recurrent_vectors": CARTPOLE | replay(160, 240, freeze_interval=80, epsilon_decay=200),
+    "sac": PENDULUM | replay(40, 30),
     "sarsa": CARTPOLE | {"steps_per_epoch": 160, "epsilon_decay": 240},
     "sarsa_pictures": ASTERIX | {"steps_per_epoch": 50, "epsilon_decay": 80, "num_envs": 2},
     "tabular": {"env": "glueq/Tiger-v0", "episodes_per_epoch": 40, "evaluation_episodes": 2},
+    "td3": PENDULUM | replay(40, 30),
     "vectors": CARTPOLE | replay(160, 240, freeze_interval=80, epsilon_decay=200),
 }
 

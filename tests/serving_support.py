@@ -53,6 +53,10 @@ KINDS = {
     "ppo": ((spaces.Discrete(5), _MIXED_ACTIONS), _PPO),
     "masked ppo": (spec("Masked"), _PPO),
     "ddpg": ((Walk.observation_space, _TORQUES), {"agent": "ddpg"}),
+    "sac": (
+        (Walk.observation_space, _TORQUES),
+        {"agent": "ddpg", "soft_actor": True, "replay_start_size": 10, "batch_size": 4},
+    ),
     "table": (
         (spaces.MultiDiscrete([2, 3], start=[4, 0]), spaces.Discrete(3)),
         {"agent": "tabular", "memory_length": 2, "evaluation_episodes": 1},

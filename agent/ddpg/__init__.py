@@ -1,1 +1,1 @@
-"""Deep deterministic policy gradients (Lillicrap et al. 2016), with TD3's changes as switches."""
+"""The off-policy actor-critic agent: DDPG, with the changes of TD3 and SAC as switches."""

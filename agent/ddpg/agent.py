@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
+import torch
 
 from glueq.agent.actor_critic_agent import ActorCriticAgent
 from glueq.agent.batch import Batch
 from glueq.agent.compute import Compute
-from glueq.agent.ddpg.config import DDPG, DdpgSettings
+from glueq.agent.ddpg.config import DDPG, DdpgSettings, SoftActor
 from glueq.agent.ddpg.learner import DdpgLearner
+from glueq.agent.ddpg.losses import ActorView
 from glueq.agent.ddpg.policy import DeterministicPolicy
 from glueq.agent.network_agent import LEAST_STATISTICS_STEPS
 from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
+from glueq.agent.networks.preprocessing import Stacks
 from glueq.agent.player import NetworkPlayer
 from glueq.agent.replay.buffer import ReplayBuffer, Wanted, sample_for_user
 from glueq.agent.replay.config import Horizon
@@ -68,7 +71,7 @@ class ActionNoise:
 
 
 class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
-    """Deep deterministic policy gradients (Lillicrap et al. 2016)."""
+    """Deep deterministic policy gradients (Lillicrap et al. 2016), TD3 and SAC."""
 
     name = DDPG
 
@@ -77,7 +80,8 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
 
     def untrained_file(self, plain: Architecture) -> NetworkFile:
         settings, critics = self.config.network, 1 + self.config.twin_critics
-        return untrained_file(DDPG, self.setup, plain, settings, critics, self.parts.encoder)
+        encoder, is_soft = self.parts.encoder, isinstance(self.config.actor, SoftActor)
+        return untrained_file(DDPG, self.setup, plain, settings, critics, encoder, is_soft)
 
     def make_learner(self, compute: Compute) -> DdpgLearner:
         networks, targets = (ActorCritic(self.first, compute, self.parts.encoder) for _ in range(2))
@@ -98,7 +102,8 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
             continuous_actions=True,
         )
         super().build(compute)
-        self._noise = ActionNoise(config.action_noise, num_envs, self.layout.continuous)
+        kind = "gaussian" if isinstance(config.actor, SoftActor) else config.actor.action_noise
+        self._noise = ActionNoise(kind, num_envs, self.layout.continuous)
         self._policy = DeterministicPolicy(self.networks.actor, self.networks.critics, self.layout)
         greedy = DeterministicPolicy(
             self.networks.actor.in_fp32(), self.networks.critics, self.layout
@@ -115,9 +120,7 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
         elif self.progress.step < self.config.replay.replay_start_size:
             actions = np.array([each.uniform(-1, 1, self.layout.continuous) for each in generators])
         else:
-            scale = self.config.noise_scale(self.progress.step)
-            noise = self._noise.draw(batch.copies, batch.calls == START, generators, scale)
-            actions = (self._policy.actions(stacks) + noise).clip(-1, 1)
+            actions = self._noisy_actions(batch, stacks, generators)
         if not math.isfinite(actions.sum()):
             raise self.learner.diverged("the policy became NaN or infinite")
         rows, extras = batch.acting_rows(), cast(Columns, {})
@@ -187,6 +190,17 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
             round(updates.n_step(step)), self.config.discount(step), hooks.has("bonus")
         )
         return Wanted(step, horizon, self.progress.reward_scale, hooks.future_steps)
+
+    def _noisy_actions(
+        self, batch: AgentCalls, stacks: Stacks, generators: Sequence[np.random.Generator]
+    ) -> np.ndarray:
+        actor, rows = self.config.actor, (batch.copies, batch.calls == START, generators)
+        if isinstance(actor, SoftActor):
+            normal = torch.from_numpy(self._noise.draw(*rows, 1.0)).to(self.compute.device)
+            actions, _ = ActorView(self.networks).sample(self.networks.actor.inputs(stacks), normal)
+            return actions.cpu().numpy()
+        noise = self._noise.draw(*rows, actor.noise_scale(self.progress.step))
+        return (self._policy.actions(stacks) + noise).clip(-1, 1)
 
     def _sample(self, batches: int) -> list[Batch[np.ndarray]]:
         return self.replay.sample(self.config.updates.batch_size, batches, self.wanted)

@@ -1,4 +1,4 @@
-"""DDPG's section."""
+"""The section of the off-policy actor-critic agent."""
 
 from typing import Annotated, Literal
 
@@ -6,32 +6,57 @@ from glueq.agent.config import NetworkAgentSettings, OwnAddon, OwnAuxiliaryLoss,
 from glueq.agent.replay.config import ReplaySettings, UpdateSettings
 from glueq.common.errors import BadInputError
 from glueq.common.schedules import Schedule
-from glueq.common.settings import about
+from glueq.common.settings import Settings, about
 
 DDPG = "ddpg"
 
 
-class DdpgSettings(NetworkAgentSettings, frozen=True):
-    """DDPG, with TD3's three changes as switches."""
+class DeterministicActor(Settings, frozen=True):
+    """An actor with one action for each state, to which noise is added."""
 
-    topic = "ddpg"
-
-    replay: ReplaySettings = ReplaySettings()
-    updates: UpdateSettings = UpdateSettings()
-    target_tau: TargetTau = 0.0
     action_noise: Annotated[
         Literal["gaussian", "ornstein-uhlenbeck"], about("what is added to actions in training")
     ] = "gaussian"
     noise_scale: Annotated[
         Schedule, about("the action noise's σ, where actions span −1 to 1", ge=0, le=10)
     ] = Schedule.constant(0.1)
-    twin_critics: Annotated[bool, about("targets take the lesser of two critics (TD3)")] = False
-    actor_delay: Annotated[
-        int, about("critic updates for each of the actor and the targets (TD3: 2)", ge=1)
-    ] = 1
     target_noise: Annotated[
         float, about("σ of the noise on the targets' actions (TD3: 0.2)", ge=0, le=10)
     ] = 0.0
+
+
+class SoftActor(Settings, frozen=True):
+    """SAC's actor, which draws its actions from a distribution and is paid for its entropy."""
+
+    switches = {"soft_actor": bool}
+
+    soft_actor: Annotated[
+        bool, about("the actor learns a distribution, and is paid for its entropy (SAC)")
+    ] = False
+    target_entropy: Annotated[
+        float,
+        about("the entropy that a soft actor keeps, for each of an action's elements", le=0.68),
+    ] = -1.0
+
+
+class DdpgSettings(NetworkAgentSettings, frozen=True):
+    """DDPG, with the changes of TD3 and SAC as switches."""
+
+    topic = "ddpg"
+
+    replay: ReplaySettings = ReplaySettings()
+    updates: UpdateSettings = UpdateSettings()
+    target_tau: TargetTau = 0.0
+    actor: DeterministicActor | SoftActor = DeterministicActor()
+    twin_critics: Annotated[bool, about("targets take the lesser of two critics (TD3, SAC)")] = (
+        False
+    )
+    actor_delay: Annotated[
+        int, about("critic updates for each of the actor and the targets (TD3: 2)", ge=1)
+    ] = 1
+    actor_rate_factor: Annotated[
+        float, about("the actor's learning rate, as a share of the critics'", ge=0, le=1)
+    ] = 1.0
     own_auxiliary_loss: OwnAuxiliaryLoss | None = None
     own_addon: OwnAddon | None = None
 

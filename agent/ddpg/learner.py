@@ -1,70 +1,28 @@
-"""DDPG's update, and TD3's three changes to it (Fujimoto et al. 2018)."""
+"""DDPG's update, with the changes of TD3 (Fujimoto et al. 2018) and SAC (Haarnoja et al. 2018)."""
 
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from glueq.agent.actor_critic_agent import ActorCriticLearner
 from glueq.agent.batch import Batch, StepInputs
-from glueq.agent.ddpg.config import DdpgSettings
-from glueq.agent.ddpg.policy import critic_values
+from glueq.agent.ddpg import losses
+from glueq.agent.ddpg.config import DdpgSettings, SoftActor
+from glueq.agent.ddpg.losses import ACTOR_NOISE, TARGET_NOISE, ActorView
 from glueq.agent.hooks import side_by_side
 from glueq.agent.learner import UpdateResult, detached
 from glueq.agent.networks.actor_critic import ActorCritic
-from glueq.agent.networks.network import Network, States
+from glueq.agent.networks.network import Network
 from glueq.agent.optimizers import Optimizer
 from glueq.agent.parts import NO_PARTS, UserParts
-from glueq.agent.views import Loss, NetworkView, Objective
+from glueq.agent.views import Objective
 from glueq.common.errors import BadInputError
 from glueq.glue.messages import State
 
 _MOST_TARGET_NOISE = 2.5  # in its own deviations: TD3 clips a σ of 0.2 at 0.5
-_TARGET_NOISE = "target actions"  # its name in a batch's `noise`
-
-
-class ActorView(NetworkView):
-    """The actor, with its critics, as a loss sees them."""
-
-    def __init__(
-        self,
-        networks: ActorCritic,
-        objective: Objective | None = None,
-        discount: Tensor | None = None,
-    ) -> None:
-        super().__init__(networks.actor, has_gradient=objective is not None, discount=discount)
-        self._critics, self.objective = networks.critics, objective
-
-    def __call__(self, states: States) -> Tensor:
-        """[B, elements]: the actions, from −1 to 1."""
-        return super().__call__(states).tanh()
-
-    def values(self, states: States, actions: Tensor, critics: int | None = None) -> list[Tensor]:
-        """[B] for each critic, or for the first few."""
-        with self._gradient_mode():
-            return critic_values(self._critics[:critics], states, actions)
-
-
-def critics_loss(batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
-    """The squared errors against r + γ · the least Q⁻(s', μ⁻(s') + noise)."""
-    assert isinstance(online, ActorView) and isinstance(target, ActorView)
-    actions = target(batch.next_states)
-    if _TARGET_NOISE in batch.noise:
-        actions = (actions + batch.noise[_TARGET_NOISE]).clamp(-1, 1)
-    least = functools.reduce(torch.minimum, target.values(batch.next_states, actions))
-    targets = torch.addcmul(batch.rewards, batch.discounts, least)
-    errors = [each - targets for each in online.values(batch.states, batch.actions)]
-    return Loss(functools.reduce(torch.add, map(torch.square, errors)), errors[0])
-
-
-def actors_loss(batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
-    """Minus the first critic's value of the actor's actions."""
-    assert isinstance(online, ActorView)
-    (values,) = online.values(batch.states, online(batch.states), critics=1)
-    return Loss(-values, values)
 
 
 class DdpgLearner(ActorCriticLearner):
@@ -81,11 +39,13 @@ class DdpgLearner(ActorCriticLearner):
     ) -> None:
         super().__init__(networks, parts, num_envs, seed, "target noise")
         self.targets, self._config = targets, config
-        self._actor, self._critics = map(self._optimizer_of, ([networks.actor], networks.critics))
+        self._actor = self._optimizer_of([networks.actor], networks.beside_actor)
+        self._critics = self._optimizer_of(networks.critics)
+        self._critics_loss, self._actors_loss = _objectives(config)
 
     def update(self, batch: Batch[Tensor], inputs: StepInputs) -> UpdateResult:
         batch, metrics = self.hooks.with_bonus(batch, self.network, inputs.discount)
-        online = ActorView(self.networks, critics_loss, inputs.discount)
+        online = ActorView(self.networks, self._critics_loss, inputs.discount)
         target = ActorView(self.targets)
         output = self.hooks.loss(batch, online, target)
         loss = self.combine(output.losses, batch)
@@ -96,12 +56,12 @@ class DdpgLearner(ActorCriticLearner):
         self._critics.step(gradients, inputs.learning_rate)
 
         if inputs.target_tau is not None:
-            online = ActorView(self.networks, actors_loss, inputs.discount)
+            online = ActorView(self.networks, self._actors_loss, inputs.discount)
             with self._critics_held():
                 own = self.hooks.loss(batch, online, target, "actor_loss")
                 own = self.hooks.with_auxiliary(own, batch, online, target)
             gradients = self.differentiate(own.losses.mean(), self._actor)
-            self._actor.step(gradients, inputs.learning_rate)
+            self._actor.step(gradients, inputs.learning_rate * self._config.actor_rate_factor)
             self.targets.move_towards(self.networks, inputs.target_tau)
             self.hooks.move_target(inputs.target_tau)
             for name in own.metrics.keys() & metrics.keys():
@@ -113,11 +73,16 @@ class DdpgLearner(ActorCriticLearner):
         return UpdateResult(loss.detach(), output.priorities.detach().float(), metrics)
 
     def draw_inputs(self, batch: Batch[np.ndarray]) -> tuple[Batch[np.ndarray], StepInputs]:
-        config = self._config
-        if config.target_noise:
-            noise = self._random.standard_normal(batch.actions.shape, np.float32)
-            noise = config.target_noise * noise.clip(-_MOST_TARGET_NOISE, _MOST_TARGET_NOISE)
-            batch = batch._replace(noise={_TARGET_NOISE: noise})
+        config, actor = self._config, self._config.actor
+
+        def normal() -> np.ndarray:
+            return self._random.standard_normal(batch.actions.shape, np.float32)
+
+        if isinstance(actor, SoftActor):
+            batch = batch._replace(noise={TARGET_NOISE: normal(), ACTOR_NOISE: normal()})
+        elif actor.target_noise:
+            noise = actor.target_noise * normal().clip(-_MOST_TARGET_NOISE, _MOST_TARGET_NOISE)
+            batch = batch._replace(noise={TARGET_NOISE: noise})
         actor_is_due = (self.updates + 1) % config.actor_delay == 0
         learning_rate = config.optimizer.learning_rate(self.step)
         return batch, StepInputs(learning_rate, config.target_tau if actor_is_due else None)
@@ -158,8 +123,18 @@ class DdpgLearner(ActorCriticLearner):
             for each in held:
                 each.requires_grad_(True)
 
-    def _optimizer_of(self, networks: Sequence[Network]) -> Optimizer:
+    def _optimizer_of(
+        self, networks: Sequence[Network], others: Sequence[Tensor] = ()
+    ) -> Optimizer:
         """Either loss may train the user's modules."""
         own = [each for network in networks for each in network.parameters() if each.requires_grad]
         settings, rule = self._config.optimizer, self.hooks.parts.update_rule
-        return Optimizer([*own, *self.hooks.trained()], settings, self.compute, rule)
+        return Optimizer([*own, *others, *self.hooks.trained()], settings, self.compute, rule)
+
+
+def _objectives(config: DdpgSettings) -> tuple[Objective, Objective]:
+    """Return the critics' loss and the actor's."""
+    if isinstance(actor := config.actor, SoftActor):
+        own = functools.partial(losses.soft_actors_loss, target_entropy=actor.target_entropy)
+        return losses.soft_critics_loss, own
+    return losses.critics_loss, losses.actors_loss

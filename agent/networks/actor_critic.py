@@ -21,6 +21,7 @@ from glueq.storage.action_layout import (
     ActionLayout,
     critic_architecture,
     critic_prefix,
+    soft_actor_shapes,
 )
 from glueq.storage.architecture import Architecture
 from glueq.storage.network_file import NetworkFile
@@ -52,9 +53,13 @@ class ActorCritic:
             for prefix, network in self._networks.items()
             for name, tensor in network.tensors.items()
         }
-        if LOG_DEVIATION in stored.weights:
-            deviation = torch.tensor(stored.weights[LOG_DEVIATION], device=compute.device)
-            self.tensors[LOG_DEVIATION] = torch.nn.Parameter(deviation)
+        # These are no layer's, and give the spread of PPO's or of a soft actor's actions.
+        others = {
+            name: torch.nn.Parameter(torch.tensor(stored.weights[name], device=compute.device))
+            for name in sorted(stored.weights.keys() - self.tensors.keys())
+        }
+        self.tensors |= others
+        self.beside_actor: list[Tensor] = list(others.values())
 
     def move_towards(self, other: "ActorCritic", tau: float | Tensor) -> None:
         for prefix, network in self._networks.items():
@@ -84,6 +89,7 @@ def untrained_file(
     settings: NetworkSettings,
     critics: int,
     encoder: Part | None,
+    is_soft: bool = False,
 ) -> NetworkFile:
     """Return an actor that prefers nothing, and its critics. `plain` has no user's encoder."""
     layout, random = ActionLayout(setup.task.actions), generator(setup.seed, "weights")
@@ -104,6 +110,8 @@ def untrained_file(
         weights |= {critic_prefix(index) + name: array for name, array in own.items()}
     if model == "stochastic_actor" and layout.continuous:
         weights[LOG_DEVIATION] = np.full(layout.continuous, math.log(_FIRST_DEVIATION), np.float32)
+    if is_soft:  # every deviation and the temperature start at 1
+        weights |= {name: np.zeros(x, np.float32) for name, x in soft_actor_shapes(actor).items()}
     return NetworkFile(
         agent=agent,
         model=model,

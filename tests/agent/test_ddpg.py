@@ -1,3 +1,4 @@
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,15 @@ from glueq.agent.compute import Compute
 from glueq.agent.ddpg.agent import ActionNoise
 from glueq.agent.ddpg.config import DdpgSettings
 from glueq.agent.ddpg.learner import DdpgLearner
+from glueq.agent.ddpg.losses import ActorView, squashed_normal
 from glueq.agent.ddpg.policy import critic_values
 from glueq.agent.ddpg.sizing import plan
 from glueq.agent.networks.actor_critic import ActorCritic, untrained_file
+from glueq.common.errors import BadInputError
 from glueq.glue.messages import Q_VALUES, AgentSetup, Task
 from glueq.glue.spaces import Box
 from glueq.play.evaluation import playing
+from glueq.storage.network_file import NetworkFile, read_network
 
 from support import train_in_process
 
@@ -36,9 +40,8 @@ def make_learner(**own):
     settings = {"network_type": "dense", "phi_length": 1, "update_rule": "sgd", "target_tau": 0.25}
     settings |= {"learning_rate": 0.1}
     setup, config = AgentSetup(settings, 0, task, 1), DdpgSettings.take_from(settings | own)
-    stored = untrained_file(
-        "ddpg", setup, plan(task, config), config.network, 1 + config.twin_critics, None
-    )
+    sizes = plan(task, config), config.network, 1 + config.twin_critics
+    stored = untrained_file("ddpg", setup, *sizes, None, own.get("soft_actor", False))
     networks, targets = (ActorCritic(stored, Compute(torch.device("cpu"))) for _ in range(2))
     return DdpgLearner(networks, targets, config, 0), networks, targets
 
@@ -93,6 +96,62 @@ def test_importance_weights_scale_the_critics_step():
     assert steps[1] == pytest.approx(steps[0] / 2, rel=1e-3)
 
 
+def test_the_actor_may_take_shorter_steps_than_the_critics():
+    steps = []
+    for factor in (1, 0.25):
+        learner, networks, _ = make_learner(actor_rate_factor=factor)
+        eager.train(learner, batch())
+        steps.append(networks.get_state())
+    np.testing.assert_allclose(steps[1]["output.bias"], steps[0]["output.bias"] / 4, rtol=1e-4)
+    assert steps[1]["critic1.output.bias"] == steps[0]["critic1.output.bias"]
+
+
+def test_the_squashed_density_is_torchs_and_stays_finite_at_the_bounds():
+    means, logs, normal = torch.tensor(np.random.default_rng(1).standard_normal((3, 50, 2)) / 2)
+    actions, found = squashed_normal(means, logs, normal)
+    plain = torch.distributions.Normal(means, logs.exp())
+    tanh = torch.distributions.TransformedDistribution(plain, torch.distributions.TanhTransform())
+    torch.testing.assert_close(found, tanh.log_prob(actions).sum(dim=1))
+    far = squashed_normal(torch.tensor([[40.0, -40.0]]), torch.zeros(1, 2), torch.zeros(1, 2))[1]
+    assert far.item() == pytest.approx(2 * (80 - np.log(4) - np.log(2 * np.pi) / 2))
+
+
+def test_a_soft_target_samples_the_online_actor_and_pays_for_its_entropy():
+    learner, networks, targets = make_learner(twin_critics=True, soft_actor=True)
+    changed = {"log_temperature": np.float32([np.log(0.5)]), "output.bias": np.float32([1, -1])}
+    networks.set_state(networks.get_state() | changed)
+    noise = copy.deepcopy(learner._random).standard_normal((64, 2), np.float32)
+    inputs = [torch.tensor(NEXT_STATES)]
+    actions, log_densities = ActorView(networks).sample(inputs, torch.tensor(noise))
+    least = torch.minimum(*critic_values(targets.critics, inputs, actions))
+    expected = 1 + torch.tensor(batch().discounts) * (least - 0.5 * log_densities)
+    torch.testing.assert_close(target_values(learner), expected)
+
+
+@pytest.mark.parametrize("wanted", [-1.0, 0.68])
+def test_the_temperature_moves_by_the_entropy_that_is_lacking(wanted):
+    learner, networks, _ = make_learner(soft_actor=True, target_entropy=wanted)
+    entropy = eager.train(learner, batch()).metrics["entropy"].item()
+    found = networks.get_state()["log_temperature"].item()
+    assert found == pytest.approx(0.1 * (2 * wanted - entropy), abs=1e-6)
+
+
+def test_a_soft_actors_file_goes_on_only_as_one_and_is_checked():
+    small = {"env": "Pendulum-v1", "epochs": 1, "steps_per_epoch": 30, "test_length": 0}
+    run = train_in_process(preset="sac", layer=["8"], replay_start_size=20, **small)
+    last = run.path / "network_file_1.pkl"
+    stored = read_network(last)
+    assert stored.weights["log_temperature"] < 0
+    still = train_in_process(nn_file=last, learning_rate=0)
+    kept = read_network(still.path / last.name).weights
+    assert all((kept[name] == array).all() for name, array in stored.weights.items())
+    with pytest.raises(BadInputError, match="--soft-actor False conflicts with the network file"):
+        train_in_process(nn_file=last, soft_actor=False)
+    del stored.weights["log_deviation.bias"]
+    with pytest.raises(BadInputError, match=r"its array log_deviation\.bias does not fit"):
+        NetworkFile.from_state(stored.to_state())
+
+
 @pytest.mark.parametrize(("kind", "kept"), [("gaussian", 0), ("ornstein-uhlenbeck", 0.85)])
 def test_the_noise_has_its_spread_and_its_memory(kind, kept):
     noise, generators = ActionNoise(kind, 1, 4000), [np.random.default_rng(0)]
@@ -107,8 +166,9 @@ def test_the_noise_has_its_spread_and_its_memory(kind, kept):
     [
         {"action_noise": "ou", "replay": "prioritised"},
         {"twin_critics": True, "actor_delay": 2, "target_noise": 0.2},
+        {"twin_critics": True, "soft_actor": True, "update_frequency": 1, "target_entropy": -2},
     ],
-    ids=["ddpg", "td3"],
+    ids=["ddpg", "td3", "sac"],
 )
 def test_it_learns_to_aim_and_what_a_throw_is_worth(switches, device):
     sizes = {"epochs": 1, "steps_per_epoch": 900, "replay_start_size": 200, "batch_size": 32}

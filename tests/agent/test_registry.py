@@ -39,7 +39,7 @@ def resolved(observations, actions, peer="auto", **given):
         (VECTOR, Discrete(1000), "ppo", "ppo"),
         (VECTOR, MultiDiscrete((5,), (4,) * 5, (0,) * 5), "ppo", "ppo"),
         (FRAME_SPACE, MultiDiscrete((12,), (2,) * 12, (0,) * 12), "ppo", "ppo_pictures"),
-        (VECTOR, BOUNDED, "ddpg", "ddpg"),
+        (VECTOR, BOUNDED, "ddpg", "continuous"),
         (FRAME_SPACE, BOUNDED, "ppo", "ppo_pictures"),
         (VECTOR, VECTOR, "ppo", "ppo"),
         (VECTOR, Dict({"a": BOUNDED, "b": Discrete(2)}), "ppo", "ppo"),
@@ -114,7 +114,10 @@ def test_a_misfit_is_refused_with_the_way_out(actions, given, complaint):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ("--agent sac --env Pendulum-v1", "--agent takes auto, dqn, .*ppo, ddpg, tabular"),
+        (
+            "--agent sac --env Pendulum-v1",
+            "--agent takes auto, dqn, .*ppo, ddpg, tabular.*--preset sac",
+        ),
         ("--agent tabular --env Taxi-v4 --memory-length 3", "above the limit of 16,777,216"),
         ("--agent tabular --env Taxi-v4 --learning-rate 2", "at most 1"),
         ("--env Pendulum-v1 --target-tau 0", "--target-tau must be above 0"),

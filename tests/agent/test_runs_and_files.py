@@ -35,6 +35,7 @@ RUNS = {
     "ppo atari": PPO
     | {"rom": "breakout", "test_frame_cap": 60, "steps_per_epoch": 42, "threads": 2},
     "ddpg": DDPG | {"env": "Pendulum-v1", "action_noise": "ou", "replay": "prioritised"},
+    "sac": DDPG | {"env": "Pendulum-v1", "preset": "sac", "layer": ["16"]},
     "td3 pictures": DDPG
     | {"env": "glueq/Random-v0", "env_arg": [EYE, f"actions={REAL}"], "max_history": 100}
     | {"twin_critics": True, "actor_delay": 2, "target_noise": 0.2},

@@ -98,7 +98,7 @@ def test_seeding_sharing_and_saving(name, arguments, findings):
 def test_continuous_actions_get_an_agent_that_suits_them():
     status, text, faults = check("Pendulum-v1", "--env-arg=max_episode_steps=50")
     assert (status, faults) == (0, [])
-    assert "ddpg, preset ddpg" in text
+    assert "ddpg, preset continuous" in text
     assert "it resumes exactly" in text
 
 

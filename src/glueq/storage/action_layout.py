@@ -22,10 +22,13 @@ Model: TypeAlias = Literal["q_network", "table", "stochastic_actor", "determinis
 """What a file's weights are, whichever agent trained them.
 
 A stochastic actor gives a distribution, and its critic values states. A deterministic actor gives
-the tanh of its outputs, and its critics value an action in a state.
+the tanh of its outputs, and its critics value an action in a state. It is soft if it has the arrays
+with which SAC spreads its actions in training.
 """
 
 LOG_DEVIATION = "log_deviation"
+DEVIATION_WEIGHT, DEVIATION_BIAS = f"{LOG_DEVIATION}.weight", f"{LOG_DEVIATION}.bias"
+LOG_TEMPERATURE = "log_temperature"
 TABLE = "table"
 MAX_TABLE_ENTRIES = 2**24
 
@@ -141,6 +144,15 @@ def actor_critic_shapes(
     if model == "stochastic_actor" and layout.continuous:
         shapes[LOG_DEVIATION] = (layout.continuous,)
     return shapes
+
+
+def soft_actor_shapes(actor: Architecture) -> Shapes:
+    """A soft actor's further arrays: a second output layer, and the worth of its entropy."""
+    return {
+        DEVIATION_WEIGHT: (actor.actions, actor.features()),
+        DEVIATION_BIAS: (actor.actions,),
+        LOG_TEMPERATURE: (1,),
+    }
 
 
 def table_shape(architecture: Architecture) -> tuple[int, int, int]:

@@ -23,7 +23,7 @@ from glueq.common.user_code import EXTERNAL, split_spec
 from glueq.glue.messages import NORMALISER, State, Task, WrapperState
 from glueq.glue.spaces import FRAME_SPACE, MAX_ACTIONS, Box, Dict, Leaf, Space, image_layout, leaves
 from glueq.storage import action_layout, inert_pickle, migrations, user_state
-from glueq.storage.action_layout import TABLE, ActionLayout, Model, Shapes
+from glueq.storage.action_layout import LOG_TEMPERATURE, TABLE, ActionLayout, Model, Shapes
 from glueq.storage.architecture import Architecture, Branch
 from glueq.storage.deep_q_rl.learner import is_learner, network_fields
 from glueq.storage.files import check_version, with_home, write_atomically
@@ -239,6 +239,11 @@ class NetworkFile(msgspec.Struct, kw_only=True):
         return self.model in _ACTORS_CRITICS
 
     @property
+    def has_soft_actor(self) -> bool:
+        """Whether it holds what SAC needs in order to train its actor further."""
+        return self.model == "deterministic_actor" and LOG_TEMPERATURE in self.weights
+
+    @property
     def has_whole_recipe(self) -> bool:
         """Whether `settings` are a run's. A plain `Learner`'s and deep_q_rl's files have some."""
         return "preset" in self.settings and self.step is not None
@@ -281,6 +286,8 @@ class NetworkFile(msgspec.Struct, kw_only=True):
             shapes = expected_shapes(
                 network.model, network.architecture, network.task, network.critics
             )
+            if network.has_soft_actor:
+                shapes |= action_layout.soft_actor_shapes(network.architecture)
             network.weights = checked_weights(shapes, network.weights)
             if network.wrapper_state is not None:
                 check_wrapper_state(network.wrapper_state, network.task)

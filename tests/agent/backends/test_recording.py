@@ -39,6 +39,7 @@ RUNS = {
     "td3": TINY
     | SHORT
     | {"env": "Pendulum-v1", "twin_critics": True, "actor_delay": 2, "target_noise": 0.2},
+    "sac": TINY | SHORT | {"env": "Pendulum-v1", "twin_critics": True, "soft_actor": True},
 }
 
 

@@ -71,7 +71,7 @@ def test_q_values_agree_at_any_batch_size(kind):
     assert values.std(axis=0).min() > 1e-3
 
 
-@pytest.mark.parametrize("kind", ["ppo", "ddpg"])
+@pytest.mark.parametrize("kind", ["ppo", "ddpg", "sac"])
 def test_an_actor_gives_the_policys_actions(kind):
     stored = read_network(trained(kind))
     stored.weights["output.weight"] = stored.weights["output.weight"] * 100  # to reach the bounds

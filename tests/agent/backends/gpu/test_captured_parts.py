@@ -63,6 +63,7 @@ CAPTURED = {
     "ppo, images": PPO | {"env": "glueq/Catch-v0"},
     "ddpg": DDPG,
     "td3": TD3,
+    "sac": DDPG | {"twin_critics": True, "soft_actor": True},
     "rnd": DEEP_SEA | RND,
     "rnd on ppo": PPO | RND | {"env": "Pendulum-v1"},
     "rnd and an encoder on td3": TD3 | RND | {"encoder": f"{ROOT}/tests/user_networks.py:Flat"},
