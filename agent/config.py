@@ -7,6 +7,8 @@ runs had without it, since that is what a stored config which lacks the setting 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
+import msgspec
+
 from glueq.agent.networks.listed_layers import read_layers
 from glueq.common.errors import BadInputError, did_you_mean
 from glueq.common.schedules import Schedule
@@ -46,6 +48,9 @@ TestPolicy = Annotated[
 DeathEndsEpisode = Annotated[bool, about("in training, a lost life is terminal")]
 Discount = Annotated[Schedule, about("γ, the discount on later rewards", ge=0, le=1)]
 BatchSize = Annotated[int, about("transitions in an update", ge=1, le=65_536)]
+Demonstrations = Annotated[
+    str, about("a recording or a Minari data set, to mix into DQN's batches or for --offline")
+]
 TargetTau = Annotated[
     float, about("a soft target network: the share that it moves at each update", ge=0, le=1)
 ]
@@ -85,6 +90,22 @@ class OwnAddon(Settings, frozen=True):
         str, about("the import path of your torch.nn.Module that adds an idea to the agent")
     ] = ""
     addon_arg: Annotated[list[str], about("KEY=VALUE for --addon; repeatable")] = []
+
+
+class Offline(Settings, frozen=True):
+    """Learning from recorded play alone. Each agent that can do so adds its method's settings."""
+
+    topic = "offline"
+    switches = {"offline": bool, "demonstrations": bool}
+    is_strict = True
+
+    offline: Annotated[
+        bool, about("learn from --demonstrations alone; each update counts as a step")
+    ] = False
+    demonstrations: Demonstrations = ""
+    behaviour_cloning: Annotated[
+        bool, about("offline, only imitate the recorded actions, as a baseline")
+    ] = False
 
 
 class NetworkSettings(Settings, frozen=True):
@@ -287,6 +308,10 @@ class OptimizerSettings(Settings, frozen=True):
 
 class AgentSettings(Settings, frozen=True):
     """The base of every agent's section. The random agent needs nothing more."""
+
+    @property
+    def is_offline(self) -> bool:
+        return any(isinstance(each, Offline) for each in msgspec.structs.astuple(self))
 
     def first_rates(self) -> tuple[float, float]:
         """Return the first learning rate and discount, which deep_q_rl puts in a folder's name."""

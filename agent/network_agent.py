@@ -3,7 +3,7 @@
 import abc
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar, cast
 
 import msgspec
@@ -13,6 +13,7 @@ from glueq.agent import registry
 from glueq.agent.addon_steps import AddonSteps
 from glueq.agent.backends.frame_mirror import mirror_frames
 from glueq.agent.base import BuiltInAgent, Progress
+from glueq.agent.batch import Batch
 from glueq.agent.compute import Compute, choose_compute, keeping_floats
 from glueq.agent.config import ComputeSettings, NetworkAgentSettings
 from glueq.agent.deploy.stored import open_player
@@ -23,6 +24,8 @@ from glueq.agent.networks.preprocessing import Preprocessor
 from glueq.agent.parts import UserParts
 from glueq.agent.player import NetworkPlayer, Player
 from glueq.agent.replay.buffer import ReplayBuffer
+from glueq.agent.replay.frame_buffer import Records
+from glueq.agent.replay.recorded import records_of
 from glueq.agent.scales.normalization import InputStatistics, ReturnScale
 from glueq.agent.scales.recent import RecentReturns
 from glueq.agent.torch_defaults import AGENT_CALLS, under_torch_defaults
@@ -42,6 +45,7 @@ from glueq.glue.messages import (
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Columns
 from glueq.storage.architecture import Architecture
+from glueq.storage.demonstrations import DemonstrationFile
 from glueq.storage.network_file import NetworkFile
 
 LEAST_STATISTICS_STEPS = 1000
@@ -166,6 +170,33 @@ class NetworkAgent(BuiltInAgent, abc.ABC, Generic[Section, OwnLearner]):
         if replay and self.addon_steps and self.learner.hooks.has("sample"):
             replay.choose = self.addon_steps.sample
         return Trainer(learner, functools.partial(self.take_priorities, replay), mirror)
+
+    def go_offline(
+        self, replay: ReplayBuffer, sample: Callable[[int], list[Batch[np.ndarray]]]
+    ) -> None:
+        """Fill the replay buffer with the data, unless a checkpoint will, and update on request."""
+        for hook in ("act", "store"):
+            self.learner.hooks.refuse(hook, "--offline takes no steps in the environment")
+        if "demonstrations" in self.setup.files:
+            replay.fill(self._observed_data())
+
+        def update() -> None:
+            self.progress.steps += 1
+            self.learner.step = self.progress.step
+            self.trainer.train(1, sample)
+
+        self.offline_update = update
+
+    def _observed_data(self) -> Iterator[Records]:
+        """Yield the data's records, and gather the statistics of its inputs and rewards."""
+        setup, rows = self.setup, 0
+        content, source = setup.files["demonstrations"].tobytes(), setup.settings["demonstrations"]
+        file = DemonstrationFile(content, source)
+        for block, records in records_of(file, setup, self.config, self.first.architecture):
+            self.observe_inputs(records.frames, is_learning=rows >= LEAST_STATISTICS_STEPS)
+            self.observe_rewards(block.as_calls())
+            rows += len(block.calls)
+            yield records
 
     def take_priorities(self, replay: ReplayBuffer | None, priorities: np.ndarray) -> None:
         """They are of the latest batches, which came from `replay` if there is one."""

@@ -46,6 +46,7 @@ class AgentEntry:
     family: str  # the `agent` of its network files. One family shares those, and its presets
     presets: tuple[str, str, str]  # for Atari, for other images, and for everything else
     recurrent_presets: tuple[str, str, str] | None = None  # the same, for `--recurrent`
+    offline_presets: tuple[str, str, str] | None = None  # and for `--offline`
     settings: type[AgentSettings] = AgentSettings  # its section of a run's configuration
     help_heading: str = ""  # if its section's topic is the agent's own name
     variants: tuple[str, ...] = ()  # those of its presets that users may take for agents
@@ -165,6 +166,7 @@ AGENTS = {
         "DDPG",
         family="ddpg",
         presets=("ddpg_pictures", "ddpg_pictures", "continuous"),
+        offline_presets=("ddpg_pictures", "ddpg_pictures", "td3_bc"),
         variants=("td3", "sac"),
         settings=DdpgSettings,
         help_heading="DDPG, TD3 and SAC",
@@ -276,10 +278,13 @@ def suitable_agent(task: Task, is_recurrent: bool = False) -> str:
     return "ppo" if is_recurrent or _unmet_need("ddpg", task) or has_image(task) else "ddpg"
 
 
-def suitable_preset(agent: str, task: Task, is_recurrent: bool = False) -> str:
+def suitable_preset(
+    agent: str, task: Task, is_recurrent: bool = False, is_offline: bool = False
+) -> str:
     """What `--preset auto` picks."""
     entry = entry_of(agent)
-    presets = (is_recurrent and entry.recurrent_presets) or entry.presets
+    own = (is_recurrent and entry.recurrent_presets) or (is_offline and entry.offline_presets)
+    presets = own or entry.presets
     return presets[0 if task.kind == "atari" else 1 if has_image(task) else 2]
 
 

@@ -73,8 +73,8 @@ def exact_return(task: str, policy: np.ndarray) -> float:
     return float(model.starts @ np.linalg.solve(system, rewards).reshape(states, -1)[:, 0])
 
 
-def exact_returns(task: str, memory_length: int, beta: float, seed: int) -> list[float]:
-    """Of the final policy, and of the behaviour policy."""
+def trained_policies(task: str, memory_length: int, beta: float, seed: int) -> list[np.ndarray]:
+    """The final policy, and the behaviour policy."""
     with TemporaryDirectory() as folder:
         glueq.train(
             agent="tabular",
@@ -89,7 +89,7 @@ def exact_returns(task: str, memory_length: int, beta: float, seed: int) -> list
             quiet=True,
         )
         exported = pickle.loads(Path(folder, f"{task}-v0_k-{memory_length}.pkl").read_bytes())
-    return [exact_return(task, exported[name]) for name in ("final_policy", "baseline_policy")]
+    return [exported[name] for name in ("final_policy", "baseline_policy")]
 
 
 def main() -> None:
@@ -97,7 +97,8 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=list(MODELS), default=list(MODELS))
     tasks = parser.parse_args().tasks
     for task, memory_length, beta in (row for row in ROWS if row[0] in tasks):
-        runs = [exact_returns(task, memory_length, beta, seed) for seed in range(5)]
+        trained = (trained_policies(task, memory_length, beta, seed) for seed in range(5))
+        runs = [[exact_return(task, policy) for policy in both] for both in trained]
         final, behaviour = (
             f"{statistics.median(each):.3f} ({min(each):.3f} to {max(each):.3f})"
             for each in zip(*runs, strict=True)

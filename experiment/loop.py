@@ -152,6 +152,7 @@ class Experiment:
         """Whether training has to wait for the evaluation that is under way."""
         return (current := self._evaluator.current) is not None and (
             not current.is_held
+            or self._plan.is_offline
             or self._settings.target_score is not None
             or self._user_callbacks.follow_epochs
         )
@@ -179,6 +180,9 @@ class Experiment:
     def _play_vector_step(self) -> bool:
         """Returns False, and plays none, if the next one would pass a limit."""
         position, stepper = self.position, self._stepper
+        if self._plan.is_offline:
+            stepper.learn_offline(position)
+            return True
         stepper.send_ahead(position)
         if (played := stepper.finish_vector_step(position)) is None:
             return False

@@ -50,6 +50,7 @@ class Plan:
 
     schedule: ScheduleSettings
     limits: LimitSettings
+    is_offline: bool = False  # its steps are the agent's updates, and no environment's
 
     @property
     def training_frame_cap(self) -> float:

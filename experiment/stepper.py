@@ -8,7 +8,9 @@ import numpy as np
 from glueq.experiment.progress import Plan, Position
 from glueq.experiment.wrappers import SharedWrappers
 from glueq.glue.machine import Glue, PendingVectorStep, VectorStep
-from glueq.glue.messages import State
+from glueq.glue.messages import LEARN_OFFLINE, State
+
+_OFFLINE_UPDATES = 16  # at a time, between which the run can save or stop
 
 
 class VectorStepper:
@@ -107,6 +109,12 @@ class VectorStepper:
             if before < self._last_episode <= position.episodes:
                 self._vector_steps_owed = len(self._groups) - 1
         return played
+
+    def learn_offline(self, position: Position) -> None:
+        """In place of a vector step, let the agent do some updates, and count them as steps."""
+        updates = int(min(_OFFLINE_UPDATES, min(self._last_step, self._step_limit) - position.step))
+        self._glue.agent.message(f"{LEARN_OFFLINE} {updates}")
+        position.step += updates
 
     def limit_ahead(self, position: Position) -> str:
         """The name of the setting whose limit has been reached, or stops the next vector step."""

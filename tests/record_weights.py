@@ -63,6 +63,7 @@ RUNS = {
     "sarsa_pictures": ASTERIX | {"steps_per_epoch": 50, "epsilon_decay": 80, "num_envs": 2},
     "tabular": {"env": "glueq/Tiger-v0", "episodes_per_epoch": 40, "evaluation_episodes": 2},
     "td3": PENDULUM | replay(40, 30),
+    "td3_bc": PENDULUM | replay(40, 30),
     "vectors": CARTPOLE | replay(160, 240, freeze_interval=80, epsilon_decay=200),
 }
 

@@ -110,6 +110,8 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
         )
         self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
         self.trainer = self.make_trainer(self.replay)
+        if config.is_offline:
+            self.go_offline(self.replay, self._sample)
 
     def explore(self, batch: AgentCalls) -> tuple[Actions, tuple[Any, ...]]:
         frames = self.preprocess(batch.observations)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from glueq.agent.config import NetworkAgentSettings, OwnAddon, OwnAuxiliaryLoss, TargetTau
+from glueq.agent.config import NetworkAgentSettings, Offline, OwnAddon, OwnAuxiliaryLoss, TargetTau
 from glueq.agent.replay.config import ReplaySettings, UpdateSettings
 from glueq.common.errors import BadInputError
 from glueq.common.schedules import Schedule
@@ -39,6 +39,14 @@ class SoftActor(Settings, frozen=True):
     ] = -1.0
 
 
+class Td3Bc(Offline, frozen=True):
+    """TD3+BC (Fujimoto and Gu 2021)."""
+
+    critic_weight: Annotated[
+        float, about("TD3+BC's α, the weight of the critic's values beside imitation", ge=0)
+    ] = 2.5
+
+
 class DdpgSettings(NetworkAgentSettings, frozen=True):
     """DDPG, with the changes of TD3 and SAC as switches."""
 
@@ -57,6 +65,7 @@ class DdpgSettings(NetworkAgentSettings, frozen=True):
     actor_rate_factor: Annotated[
         float, about("the actor's learning rate, as a share of the critics'", ge=0, le=1)
     ] = 1.0
+    data: Td3Bc | None = None
     own_auxiliary_loss: OwnAuxiliaryLoss | None = None
     own_addon: OwnAddon | None = None
 

@@ -137,4 +137,7 @@ def _objectives(config: DdpgSettings) -> tuple[Objective, Objective]:
     if isinstance(actor := config.actor, SoftActor):
         own = functools.partial(losses.soft_actors_loss, target_entropy=actor.target_entropy)
         return losses.soft_critics_loss, own
-    return losses.critics_loss, losses.actors_loss
+    if (data := config.data) is None:
+        return losses.critics_loss, losses.actors_loss
+    own = functools.partial(losses.offline_actors_loss, critic_weight=data.critic_weight)
+    return losses.critics_loss, losses.cloning_loss if data.behaviour_cloning else own

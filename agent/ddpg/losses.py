@@ -83,6 +83,21 @@ def actors_loss(batch: Batch[Tensor], online: NetworkView, target: NetworkView) 
     return Loss(-values, values)
 
 
+def cloning_loss(batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
+    """The mean square of the actor's distance from the recorded actions."""
+    each = (online(batch.states) - batch.actions).square().mean(dim=1)
+    return Loss(each, each, {"cloning_loss": each.mean()})
+
+
+def offline_actors_loss(
+    batch: Batch[Tensor], online: NetworkView, target: NetworkView, critic_weight: float
+) -> Loss:
+    """TD3+BC's: the cloning loss, and the usual one in units of the batch's mean |Q|."""
+    own, cloning = actors_loss(batch, online, target), cloning_loss(batch, online, target)
+    size = own.losses.detach().abs().mean().clamp(min=1e-8)
+    return Loss(cloning.losses + critic_weight * own.losses / size, own.priorities, cloning.metrics)
+
+
 def soft_critics_loss(batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
     """The squared errors against r + γ · (the least Q⁻(s', a') − α·log π(a'|s')), with a' ~ π."""
     assert isinstance(online, ActorView) and isinstance(target, ActorView)

@@ -8,7 +8,7 @@ import numpy as np
 from glueq.agent.backends.queued import StagedActing
 from glueq.agent.batch import Batch
 from glueq.agent.compute import Compute
-from glueq.agent.dqn.config import DqnSettings
+from glueq.agent.dqn.config import DemonstrationSettings, DqnSettings
 from glueq.agent.dqn.guide import Guide
 from glueq.agent.dqn.learner import QLearner
 from glueq.agent.dqn.policy import ReturnEstimates
@@ -85,7 +85,8 @@ class QAgent(NetworkAgent[DqnSettings, QLearner]):
         self.actions = NumberedActions(setup.task.actions)
 
         learner, network = self.learner, self.learner.network
-        mixer = DemonstrationMixer(setup, config, architecture) if config.demonstrations else None
+        mixes = isinstance(config.demonstrations, DemonstrationSettings)
+        mixer = DemonstrationMixer(setup, config, architecture) if mixes else None
         self.replay = QReplayBuffer(architecture, config, setup.training_copies, setup.seed, mixer)
         guide = Guide(setup, config, network) if exploration.guide else None
         # These never change, so a run's checkpoints share one copy of each.
@@ -112,6 +113,8 @@ class QAgent(NetworkAgent[DqnSettings, QLearner]):
         self.explorer = NetworkPlayer(exploring, self.preprocess, setup.seed, "explore")
         self.evaluator = NetworkPlayer(greedy, self.preprocess, setup.seed)
         self.trainer = self.make_trainer(self.replay, mirrors=not mixer)
+        if config.is_offline:
+            self.go_offline(self.replay, self.sample)
 
     @property
     def wanted(self) -> Wanted:

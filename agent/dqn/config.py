@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from glueq.agent.config import (
+    Demonstrations,
     NetworkAgentSettings,
+    Offline,
     OwnAddon,
     OwnAuxiliaryLoss,
     QNetworkSettings,
@@ -246,10 +248,18 @@ class DemonstrationSettings(Settings, frozen=True):
     topic = "replay"
     switches = {"demonstrations": bool}
 
-    demonstrations: Annotated[str, about("a file of glueq record's, to mix into batches")] = ""
+    demonstrations: Demonstrations = ""
     demonstration_share: Annotated[
         Schedule, about("the demonstrations' share of each batch", ge=0, le=1)
     ] = read_schedule("linear(0.25, 0, 100000)", "")
+
+
+class Cql(Offline, frozen=True):
+    """Conservative Q-learning (Kumar et al. 2020)."""
+
+    cql_weight: Annotated[
+        float, about("CQL's α, which holds down the values of unrecorded actions", ge=0)
+    ] = 1.0
 
 
 class QLearningSettings(NetworkAgentSettings, frozen=True):
@@ -300,7 +310,7 @@ class DqnSettings(QLearningSettings, frozen=True):
     resets: Resets | None = None
     jitter: JitterSettings = JitterSettings()
     replay: ReplaySettings = ReplaySettings()
-    demonstrations: DemonstrationSettings | None = None
+    demonstrations: DemonstrationSettings | Cql | None = None
 
     def __post_init__(self) -> None:
         if self.double_q and not self.has_target:

@@ -14,6 +14,7 @@ from glueq.agent.batch import Batch, Bounds
 from glueq.agent.dqn import losses
 from glueq.agent.dqn.config import (
     C51Head,
+    Cql,
     DqnSettings,
     HlGaussHead,
     Munchausen,
@@ -30,7 +31,19 @@ EDGE_SHARE = "targets_at_edge"
 
 
 def choose_objective(config: DqnSettings, architecture: Architecture) -> Objective:
-    """Return the loss that the head and the targets call for."""
+    """Return the loss that the head, the targets and the source of the data call for."""
+    if not isinstance(data := config.demonstrations, Cql):
+        return _value_objective(config, architecture)
+    if data.behaviour_cloning:
+        return cloning_loss
+    # A categorical head can shift a Q-value by moving a little probability to its outermost atom,
+    # so the wider its range, the less its own loss resists the penalty.
+    support = architecture.support
+    reach = (support.high - support.low) / 2 if support else 1
+    return Conservative(_value_objective(config, architecture), data.cql_weight / reach)
+
+
+def _value_objective(config: DqnSettings, architecture: Architecture) -> Objective:
     head, targets = config.head, config.targets
     if isinstance(targets, Tightening):
         assert isinstance(head, ScalarHead)
@@ -178,6 +191,26 @@ class HlGauss:
         errors = targets - losses.of_action(q_values, batch.actions)
         at_ends = wanted[:, :: self.support.atoms - 1]
         return Loss(each, errors, {EDGE_SHARE: at_ends.sum() / len(wanted)})
+
+
+def cloning_loss(batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
+    """The cross-entropy of the recorded actions, with the Q-values as logits."""
+    log_policy = losses.log_policy(online(batch.states), batch.legal, 1.0)
+    each = -losses.of_action(log_policy, batch.actions)
+    return Loss(each, each, {"cloning_loss": each.mean()})
+
+
+@dataclasses.dataclass
+class Conservative:
+    """CQL (Kumar et al. 2020). Its penalty, log Σ exp Q(s, ·) − Q(s, a), is the cloning loss."""
+
+    objective: Objective
+    weight: float
+
+    def __call__(self, batch: Batch[Tensor], online: NetworkView, target: NetworkView) -> Loss:
+        own, penalty = self.objective(batch, online, target), cloning_loss(batch, online, target)
+        each = own.losses + self.weight * penalty.losses
+        return Loss(each, own.priorities, {**own.metrics, **penalty.metrics})
 
 
 class Tightened:

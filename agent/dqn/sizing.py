@@ -44,7 +44,7 @@ def replay_bytes(architecture: Architecture, settings: DqnSettings) -> int:
 
 def mirror_bytes(architecture: Architecture, settings: DqnSettings) -> int:
     """The GPU memory that must be free for the replay buffer's frames to be mirrored there."""
-    if settings.demonstrations:
+    if settings.demonstrations and not settings.is_offline:
         return 0
     replay = settings.replay
     return free_bytes_needed(frame_fields(architecture, replay), replay.max_history)

@@ -1,7 +1,7 @@
 """The replay buffer: a frame buffer, its sampler, and the hold-out states that `mean_q` follows."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from glueq.agent.replay.samplers import Draw, PrioritisedSampler, UniformSampler
 from glueq.agent.replay.sequences import as_sequences, steps_of
 from glueq.agent.replay.storage import Field, make_store
 from glueq.agent.trees import slice_rows
+from glueq.common.errors import GlueqError
 from glueq.common.seeding import generator
 from glueq.glue.messages import ReplayColumns, ReplayQuery, State
 from glueq.glue.roles import Stateful
@@ -203,6 +204,19 @@ class ReplayBuffer:
     def append(self, records: Records) -> None:
         self.frame_buffer.append(records)
         self.sampler.note_appended(records.env_ids)
+
+    def fill(self, runs: Iterable[Records]) -> None:
+        """Take in a whole history of one environment, for which there must be room."""
+        for records in runs:
+            self.frame_buffer.extend(records)
+            if reason := self.reason_to_stop():
+                raise GlueqError(reason)
+        # Episodes without a step follow it, since only a step with n records after it is drawn.
+        empty = Records(**slice_rows(vars(records), 0, 1))
+        empty.starts = np.ones(1, bool)
+        for _ in range(self.frame_buffer.n_step):
+            self.frame_buffer.append(empty)
+        self.sampler.note_filled()
 
     def sample(self, size: int, batches: int, wanted: Wanted) -> list[Batch[np.ndarray]]:
         """Return that many batches, or none while there is no whole transition."""

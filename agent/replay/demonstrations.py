@@ -6,26 +6,23 @@ import math
 import numpy as np
 
 from glueq.agent.batch import Batch
-from glueq.agent.dqn.config import DqnSettings
-from glueq.agent.networks import contexts
-from glueq.agent.networks.preprocessing import Preprocessor, to_arrays
+from glueq.agent.dqn.config import DemonstrationSettings, DqnSettings
+from glueq.agent.networks.preprocessing import to_arrays
 from glueq.agent.replay.buffer import Wanted, read_batch
-from glueq.agent.replay.frame_buffer import FrameBuffer, Records
+from glueq.agent.replay.frame_buffer import FrameBuffer
 from glueq.agent.replay.memory import MemoryBudget, frame_fields
+from glueq.agent.replay.recorded import records_of
 from glueq.agent.trees import tree_map
-from glueq.common.errors import BadInputError
-from glueq.common.notices import logger
 from glueq.common.seeding import generator, generator_state, set_generator_state
-from glueq.glue.messages import AgentSetup, Call, State
+from glueq.glue.messages import AgentSetup, State
 from glueq.storage.architecture import Architecture
-from glueq.storage.demonstrations import DemonstrationFile, check_fits
+from glueq.storage.demonstrations import DemonstrationFile
 
 
 class Demonstrations:
     """A file of recorded play, as a frame buffer.
 
     It has the run's stacking, n-step returns, reward clipping and lost lives, but no priorities.
-    For a recurrent network its records hold a blank memory, which only the burn-in fills.
     """
 
     def __init__(
@@ -36,9 +33,7 @@ class Demonstrations:
         config: DqnSettings,
         architecture: Architecture,
     ) -> None:
-        task = setup.task
         file = DemonstrationFile(content, source)
-        check_fits(file.header, source, task, setup.settings.get("frame_skip", 1))
         fields = frame_fields(architecture, config.replay)
         MemoryBudget(
             file.rows,
@@ -50,36 +45,10 @@ class Demonstrations:
         sizes = 1, file.rows + 1, architecture.history_frames, config.updates.most_n_step
         to_states = functools.partial(to_arrays, architecture)
         self.frame_buffer = FrameBuffer(fields, *sizes, to_states=to_states)
-        make_frames = Preprocessor(task.observations, architecture)
-        last_action = -1
-        for block in file.blocks(task):
-            rewards = block.rewards.clip(-1, 1) if config.rewards == "clip" else block.rewards
-            terminal = (block.calls == Call.END) | (block.life_lost & config.death_ends_episode)
-            legal = block.legal
-            if legal is not None:  # a last row may allow nothing, but its best value must be finite
-                legal = legal | ~legal.any(axis=1, keepdims=True)
-            env_ids, starts = np.zeros(len(rewards), np.int64), block.calls == Call.START
-            frames = make_frames(block.observations)
-            if core := architecture.core:
-                earlier = np.where(starts, -1, np.append(last_action, block.actions[:-1]))
-                states = {
-                    contexts.MEMORY: np.zeros((len(starts), core.memory_size)),
-                    contexts.LAST_ACTION: contexts.one_hot(earlier, architecture.actions),
-                }
-                frames = contexts.with_contexts(frames, states, block.rewards, starts)
-                last_action = int(block.actions[-1])
-            self.frame_buffer.extend(
-                Records(env_ids, starts, frames, rewards, terminal, block.actions, legal)
-            )
+        for _, records in records_of(file, setup, config, architecture):
+            self.frame_buffer.extend(records)
         positions = np.arange(file.rows)
         self._positions = positions[self.frame_buffer.was_acted_on(0 * positions, positions)]
-        if not len(self._positions):
-            raise BadInputError(f"{source} holds no step")
-
-        if file.is_cut_short:
-            logger.warning(f"{source} is cut short; its first {len(self):,} steps are used")
-        if (own := file.header.task.name) != task.name:
-            logger.warning(f"{source} was recorded on {own!s:.100}, not on {task.name}")
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -111,7 +80,7 @@ class DemonstrationMixer:
     """A checkpoint keeps the file's bytes as one chunk, which a resumed run `load`s."""
 
     def __init__(self, setup: AgentSetup, config: DqnSettings, architecture: Architecture) -> None:
-        assert config.demonstrations is not None
+        assert isinstance(config.demonstrations, DemonstrationSettings)
         self._shares = config.demonstrations.demonstration_share
         self._random = generator(setup.seed, "demonstrations")
         self._open = functools.partial(

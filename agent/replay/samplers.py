@@ -79,6 +79,9 @@ class UniformSampler:
     def note_appended(self, env_ids: np.ndarray) -> None:
         pass
 
+    def note_filled(self) -> None:
+        """An empty frame buffer for one environment has been filled, with nothing dropped."""
+
     def update_priorities(self, draw: Draw, errors: np.ndarray) -> None:
         pass
 
@@ -131,6 +134,10 @@ class PrioritisedSampler(UniformSampler):
         completed, weights = positions[1], np.zeros(positions.shape)
         weights[1, (completed >= 0) & frame_buffer.was_acted_on(env_ids, completed)] = self._highest
         self.tree.set(frame_buffer.slot(env_ids, positions).ravel(), weights.ravel())
+
+    def note_filled(self) -> None:
+        positions = np.arange(self._frame_buffer.whole_windows()[1].item())
+        self.tree.set_all(self._highest * self._frame_buffer.was_acted_on(0 * positions, positions))
 
     def update_priorities(self, draw: Draw, errors: np.ndarray) -> None:
         priorities = (np.abs(errors, dtype=np.float64) + _PRIORITY_FLOOR) ** self._alpha

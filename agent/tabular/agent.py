@@ -9,22 +9,34 @@ import numpy as np
 
 from glueq.agent.base import BuiltInAgent
 from glueq.agent.networks import compatibility
-from glueq.agent.tabular.config import PLAY_POLICY, RETURN_METRIC, TABULAR, TabularSettings
+from glueq.agent.tabular.config import (
+    PLAY_POLICY,
+    RETURN_METRIC,
+    TABULAR,
+    SpibbSettings,
+    TabularSettings,
+)
 from glueq.agent.tabular.controller import Controller
+from glueq.agent.tabular.spibb import Spibb, Steps
 from glueq.common.errors import BadInputError
+from glueq.common.notices import collected_notices
 from glueq.glue.messages import (
     Actions,
     AgentCalls,
     AgentReport,
     AgentSetup,
     Call,
+    Restored,
+    Snapshot,
     State,
 )
 from glueq.glue.roles import Stateful
 from glueq.glue.spaces import Box, NumberedActions, leaves
 from glueq.storage.action_layout import MAX_TABLE_ENTRIES, TABLE, table_shape
 from glueq.storage.architecture import Architecture, Branch
+from glueq.storage.demonstrations import DemonstrationFile
 from glueq.storage.network_file import NetworkFile
+from glueq.storage.policy_files import softmax_policy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,7 +163,13 @@ class TabularAgent(BuiltInAgent):
         self._evaluator = Controller(self._table, *spaces, setup.seed)
         self._test_epsilon, self._evaluator.beta = own.test_epsilon, own.policy.test_beta
         self.training_envs = setup.training_copies
-        return AgentReport({"table": "×".join(map(str, self._table.shape))}, holds_networks=True)
+        with collected_notices() as notices:
+            if own.data:
+                self.offline_update = self._sweep
+            if own.data and setup.files:  # or else a checkpoint has the model
+                self._spibb = self._fitted_to(setup, own.data)
+        shape = "×".join(map(str, self._table.shape))
+        return AgentReport({"table": shape}, notices, holds_networks=True)
 
     def weights(self) -> dict[str, np.ndarray]:
         return {TABLE: self._table.copy()}
@@ -186,13 +204,9 @@ class TabularAgent(BuiltInAgent):
 
     def metrics(self) -> dict[str, float]:
         totals = self._learner.totals
-        return {
-            "step": totals.steps,
-            "updates": totals.updates,
-            "loss_total": totals.error,
-            "epsilon": self._learner.epsilon,
-            RETURN_METRIC: totals.latest_return,
-        }
+        metrics = {"step": totals.steps, "updates": totals.updates, "loss_total": totals.error}
+        of_play = {"epsilon": self._learner.epsilon, RETURN_METRIC: totals.latest_return}
+        return metrics if self._own.data else metrics | of_play
 
     def network(self) -> State:
         totals, weights = self._learner.totals, {TABLE: self._table.astype(np.float32)}
@@ -202,6 +216,37 @@ class TabularAgent(BuiltInAgent):
 
     def stateful_parts(self) -> dict[str, Stateful]:
         return {"learner": self._learner, "evaluator": self._evaluator}
+
+    def save(self) -> Snapshot:
+        snapshot = super().save()
+        if self._own.data:
+            snapshot.state["spibb"] = self._spibb.get_state()
+        return snapshot
+
+    def restore(self, state: State) -> Restored:
+        if self._own.data:
+            self._spibb = Spibb(**state["spibb"])
+        return super().restore(state)
+
+    def _fitted_to(self, setup: AgentSetup, data: SpibbSettings) -> Spibb:
+        """The first table's softmax is the behaviour policy. Without one, the data gives that."""
+        own, task, behaviour = self._own, setup.task, None
+        file = DemonstrationFile(setup.files["demonstrations"].tobytes(), data.demonstrations)
+        reader = Controller(self._table, task.observations, task.actions, setup.seed)
+        steps = Steps.of(file.blocks_to_learn_from(setup), reader)
+        if setup.network and not data.behaviour_cloning:
+            behaviour = softmax_policy(reader.rows, own.policy.softmax_beta)
+        least_count = math.inf if data.behaviour_cloning else data.spibb_count
+        return Spibb.fit(steps, behaviour, least_count, own.discount)
+
+    def _sweep(self) -> None:
+        spibb, totals = self._spibb, self._learner.totals
+        totals.steps += 1
+        totals.updates += 1
+        if not spibb.is_solved:
+            totals.error += spibb.sweep()
+            rows = self._table.reshape(-1, self._table.shape[2])
+            rows[spibb.states] = spibb.as_rows(self._own.policy.softmax_beta)
 
 
 def _empty_table(setup: AgentSetup, memory_length: int) -> NetworkFile:

@@ -27,7 +27,10 @@ _DIRECT = {"updates": "direct"}  # each update's loss is read at once
 _TAKEN = {
     *names_in(ComputeSettings, *(entry.settings for entry in AGENTS.values())),
     *("preset", "agent", "seed", "nn_file"),
-} - {*_DIRECT, "threads", "learners", "cuda_graphs", "evaluation_episodes", "average_window"}
+} - {
+    *_DIRECT,
+    *("threads", "learners", "cuda_graphs", "evaluation_episodes", "average_window", "offline"),
+}
 
 # The user's loop decides these for a plain learner, so its intervals count calls of `train`.
 _PLAIN_FIXED = {

@@ -51,6 +51,13 @@ CLASHES = (
         ("atoms", "quantiles", "munchausen", "n_step", "discount"),
     ),
     Clash("tightening", "needs the steps around each sample", ("demonstrations",)),
+    Clash(
+        "offline",
+        "plays no training episodes",
+        ("episodes_per_epoch", "max_episodes", "update_episodes", "freeze_episodes", "guide"),
+    ),
+    Clash("offline", "takes its scales from the whole data", ("recover_scales",)),
+    Clash("offline", "trains a deterministic actor", ("soft_actor",)),
 )
 
 

@@ -34,7 +34,7 @@ _OF_AGENTS = set(names_in(*(entry.settings for entry in AGENTS.values())))
 _RECIPE = {"preset", *_OF_AGENTS, *names_in(AtariSettings, ScheduleSettings)} - {
     *names_in(Transfer),
     *({*PARTS, *PARTS.values()} - {"update_rule"}),
-    *("demonstrations", "guide", "guide_actions", "pause", "target_score"),
+    *("offline", "demonstrations", "guide", "guide_actions", "pause", "target_score"),
     "recover_scales",  # it matters most where the new task is not the file's, so the preset decides
 }
 
@@ -95,9 +95,11 @@ def policy_to_play(network: NetworkFile, given: Mapping[str, Any]) -> dict[str, 
 def to_deploy(network: NetworkFile, given: Mapping[str, Any], source: str = "") -> NetworkFile:
     """Return the network with the policy that the user asks for among its settings.
 
-    By default a table is greedy, and PPO is played as its run was evaluated.
+    By default a table is greedy. PPO, and a table that was learnt offline, are played as their
+    runs were evaluated.
     """
-    default = {"test_policy": "final"} if network.model == "table" else {}
+    is_greedy = network.model == "table" and not network.settings.get("offline")
+    default = {"test_policy": "final"} if is_greedy else {}
     asked = read_settings(pick(given, names_in(TablePolicy)), source)
     settings = network.settings | default | policy_to_play(network, asked)
     return msgspec.structs.replace(network, settings=settings)

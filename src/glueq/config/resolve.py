@@ -23,7 +23,13 @@ from glueq.config.layers import Layers, Rank
 from glueq.config.options import OPTIONS, pick, read_settings
 from glueq.config.presets import read_preset
 from glueq.config.protocols import ATARI_100K, PROTOCOLS, atari_100k_history, protocol_values
-from glueq.config.schema import SHAPE_SETTINGS, PlaceSettings, RunConfig, sections_of
+from glueq.config.schema import (
+    NO_ENVIRONMENT,
+    SHAPE_SETTINGS,
+    PlaceSettings,
+    RunConfig,
+    sections_of,
+)
 from glueq.environment.settings import AtariSettings, EnvironmentSettings
 from glueq.experiment.settings import MAX_EPOCHS, LimitSettings
 from glueq.glue.classic.views import CLASSIC
@@ -66,9 +72,11 @@ def resolve(
     agent = _agent_name(
         inherited.get("agent", AUTO) if named == AUTO else named, preset, task, peer, is_recurrent
     )
-    usual, suitable = (registry.suitable_preset(agent, task, x) for x in (False, is_recurrent))
+    usual = registry.suitable_preset(agent, task)
+    suitable = registry.suitable_preset(agent, task, is_recurrent, given.get("offline", False))
     if preset == AUTO and suitable != usual:
-        logger.info(f"--recurrent has its own recipe, so --preset is {suitable} instead of {usual}")
+        cause = "--recurrent" if is_recurrent else "--offline"
+        logger.info(f"{cause} has its own recipe, so --preset is {suitable} instead of {usual}")
     preset = suitable if preset == AUTO else preset
     sections = sections_of(agent, task.kind == "atari")
     names = set(names_in(*sections))
@@ -95,6 +103,8 @@ def resolve(
     if has_heads and preset in (usual, suitable):
         _fit_head(layers, task)
     settle_clashes(layers, names)
+    if layers["offline"]:
+        _fit_offline(layers, names)
     for section in sections:
         settle_choices(section, layers)
     if not layers["deterministic"] and not layers.is_given("seed"):
@@ -266,6 +276,23 @@ def _fit_core(layers: Layers) -> None:
     if layers["batch_size"] <= layers["sequence_steps"] * (layers["learners"] - 1):
         why = "each learner needs a sequence"
         raise layers.conflict(["learners"], ["batch_size", "sequence_steps"], why)
+
+
+def _fit_offline(layers: Layers, names: Collection[str]) -> None:
+    if layers["agent"] not in AGENTS:
+        raise layers.conflict(["offline"], ["agent"], "only built-in agents read the data")
+
+    def need(cause: str, reason: str, **values: Any) -> None:
+        values, reason = pick(values, names), f"{layers.shown(cause)} {reason}"
+        for name, value in values.items():
+            if layers[name] != value and layers.rank(name) >= layers.rank(cause):
+                raise layers.conflict([cause], [name], reason)
+        layers.change(cause, reason, values)
+
+    need("offline", "counts each update as a step", update_frequency=1, updates_per_training=1)
+    need("offline", "stores its policy as the table's softmax", test_policy="behaviour")
+    if layers["env"] == NO_ENVIRONMENT:
+        need("env", "leaves nothing to evaluate in", test_length=0, test_episodes=0)
 
 
 def _fit_schedule(layers: Layers) -> None:

@@ -27,6 +27,7 @@ TOPICS = {
     "augmentation": "Image augmentation",
     "tightening": "Optimality tightening",
     "replay": "Replay buffer",
+    "offline": "Learning from a fixed data set",
     "exploration": "Exploration",
     "compute": "Hardware",
     "part": "Your own parts of an agent",
@@ -44,6 +45,9 @@ SHAPE_SETTINGS = (
 )
 """The settings that a network file fixes."""
 
+NO_ENVIRONMENT = "none"
+"""The `env` of an offline run that has only its data."""
+
 if TYPE_CHECKING:
     from glueq.glue.messages import EnvironmentSetup
 
@@ -58,7 +62,7 @@ class TaskSettings(Settings, frozen=True):
     topic = "task"
 
     env: Annotated[
-        str, about("in place of Atari: a Gymnasium id, file.py:Name, module:Name or classic")
+        str, about("in place of Atari: a Gymnasium id, file.py:Name, module:Name, classic or none")
     ] = ""
     env_arg: Annotated[list[str], about("KEY=VALUE for the environment; repeatable")] = []
     wrapper: Annotated[

@@ -153,6 +153,9 @@ class AgentReport(msgspec.Struct):
     holds_networks: bool = False  # it knows the messages HOLD_NETWORK and RELEASE_NETWORK
 
 
+LEARN_OFFLINE = "learn_offline"
+"""Begins the message that asks an offline run's agent for a number of updates."""
+
 HOLD_NETWORK, RELEASE_NETWORK = "hold_network", "release_network"
 """Between these messages, the environments that do not train are evaluated with the network as it
 was at the first, while the others go on training. The first comes straight after

@@ -8,7 +8,7 @@ import msgspec
 from glueq.common.errors import DivergedError, GlueqError, StoppedError
 from glueq.common.settings import flag
 from glueq.common.terminal import command_line, duration, say, short_path
-from glueq.config.schema import RunConfig
+from glueq.config.schema import NO_ENVIRONMENT, RunConfig
 from glueq.experiment.loop import Experiment
 from glueq.experiment.progress import Position
 from glueq.glue.spaces import describe
@@ -27,6 +27,9 @@ def opening(
     environments = f"{config.schedule.num_envs} environment{'s' * (config.schedule.num_envs != 1)}"
     if config.schedule.copy_groups > 1:
         environments += f" in {config.schedule.copy_groups} groups"
+    if config.agent.is_offline:
+        is_absent = config.task.env == NO_ENVIRONMENT
+        environments = "known only from the data" if is_absent else "only for evaluations"
     about_task = (
         f"protocol {started.protocol}"
         if started.protocol
@@ -65,10 +68,10 @@ def closing(request: Request, started: Started, store: RunStore, experiment: Exp
     elif limit := experiment.limit_reached:
         outcome = f"Reached {flag(limit)} {getattr(config.limits, limit):.15g}"
     best = "" if position.best_score is None else f" Best evaluation: {position.best_score:.2f}."
-    say(
-        f"\n{outcome} after {position.step:,} steps ({position.frames:,} frames) "
-        f"in {duration(position.seconds)}.{best}"
-    )
+    work = f"{position.step:,} steps ({position.frames:,} frames)"
+    if config.agent.is_offline:
+        work = f"{position.step - position.first_step:,} updates"
+    say(f"\n{outcome} after {work} in {duration(position.seconds)}.{best}")
     if request.objects or store.path is None:
         return
     suggestions: dict[str, list[object]] = {}

@@ -15,7 +15,8 @@ from glueq.common.settings import flag
 from glueq.common.stopping import StopRequest
 from glueq.common.terminal import command_line
 from glueq.common.user_code import names_code
-from glueq.config.schema import AGENT_CODE, WRAPPERS
+from glueq.config.schema import AGENT_CODE, NO_ENVIRONMENT, WRAPPERS
+from glueq.environment.absent import AbsentEnvironment
 from glueq.glue.classic.connection import listening_address
 from glueq.glue.classic.listener import Listener
 from glueq.glue.classic.remote import ClassicAgent, ClassicEnvironment
@@ -31,6 +32,7 @@ from glueq.launch import roles
 from glueq.launch.processes import STOP_GRACE_SECONDS, Child, Children, Handover
 from glueq.launch.request import Request, check_classic_peers
 from glueq.launch.roles import registration_as_json
+from glueq.storage.agent_files import recorded_task
 
 _EMULATORS_IN_A_PROCESS = 4
 
@@ -41,7 +43,7 @@ def remote_peers(request: Request) -> dict[RoleName, int]:
     if request.processes.transport == "zeromq":
         if not request.objects.keys() & set(AGENT_CODE):
             peers["agent"] = 1
-        if not request.objects.keys() & {"env", *WRAPPERS}:
+        if not request.objects.keys() & {"env", *WRAPPERS} and request.task.env != NO_ENVIRONMENT:
             peers["environment"] = request.processes.env_processes or _spread(request)
     return {name: count for name, count in peers.items() if name not in classic_peers(request)}
 
@@ -80,6 +82,8 @@ def start_roles(
 def local_environment(request: Request) -> BatchEnvironment:
     """The request's environment, made in this process."""
     task, objects = request.task, request.objects
+    if task.env == NO_ENVIRONMENT:
+        return AbsentEnvironment(recorded_task(Path(request.given["demonstrations"])))
     return roles.make_environment(
         objects.get("env", task.env),
         request.rom,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from glueq.agent.tabular.config import PLAY_POLICY, RETURN_METRIC, TabularSettings
 from glueq.common.stopping import StopRequest
+from glueq.config.schema import NO_ENVIRONMENT
 from glueq.experiment.evaluation import EvaluationPhase, standard_error
 from glueq.glue.machine import Glue
 from glueq.glue.messages import Call
@@ -33,8 +34,9 @@ def export_if_tabular(
     settings, means = started.config.to_settings(), {}
     scores: dict[str, float | None] = {}
     episodes = f"{own.evaluation_episodes:,} episode{'s' * (own.evaluation_episodes != 1)}"
-    say(f"Scoring each policy by its discounted return over {episodes}")
-    for policy, key in _KEYS.items():
+    if can_play := started.config.task.env != NO_ENVIRONMENT:
+        say(f"Scoring each policy by its discounted return over {episodes}")
+    for policy, key in _KEYS.items() if can_play else ():
         glue.agent.message(f"{PLAY_POLICY} {policy}")
         returns = _discounted_returns(glue, started, own, stop, say)
         mean, error = statistics.fmean(returns), standard_error(returns)
@@ -49,7 +51,8 @@ def export_if_tabular(
     table = NetworkFile.from_state(glue.agent.network(), "the agent's table").weights[TABLE]
     policy_files.write_policies(folder, name, table, scores, settings)
     trained = Run(folder).metrics().get(RETURN_METRIC)
-    for suffix in (".png", ".pdf"):
+    figures = () if own.is_offline else (".png", ".pdf")  # they show the training episodes
+    for suffix in figures:
         plot_policy_returns(
             folder / policy_files.file_name(name, own.memory_length, suffix),
             f"{name}, memory length {own.memory_length}",
@@ -57,9 +60,8 @@ def export_if_tabular(
             own.average_window,
             means,
         )
-    say(
-        f"  written as {policy_files.file_name(name, own.memory_length, '.pkl')}, .yaml, .png, .pdf"
-    )
+    written = policy_files.file_name(name, own.memory_length, ".pkl"), ".yaml", *figures
+    say(f"  written as {', '.join(written)}")
 
 
 def _discounted_returns(

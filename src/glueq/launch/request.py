@@ -24,6 +24,7 @@ from glueq.config.options import fold_schedules, pick, read_settings
 from glueq.config.resolve import preset_values, resolve
 from glueq.config.schema import (
     AGENT_CODE,
+    NO_ENVIRONMENT,
     WRAPPERS,
     CodeSettings,
     PlaceSettings,
@@ -169,6 +170,8 @@ def make_request(
             if given.get("nn_file"):
                 raise BadInputError("--resume FILE and --nn-file both name a network; choose one")
             given["nn_file"] = str(target.absolute())
+        if given.get("offline"):
+            given |= _environment_for_data(given, place)
         if given.get("nn_file"):
             network, inherited = _start_from_network(given, Path(given["nn_file"]), place.code)
         else:
@@ -192,6 +195,16 @@ def request_to_play(path: Path, flags: Mapping[str, Any], test_envs: int) -> Req
     given |= inheritance.policy_to_play(network, given)
     inherited |= {"num_envs": 1, "test_envs": test_envs}
     return _checked(Request(given, inherited, {}, PlaceSettings.take_from(flags), network))
+
+
+def _environment_for_data(given: Mapping[str, Any], place: PlaceSettings) -> dict[str, Any]:
+    """Where an offline run names no environment, it has none, or else its data's Atari game."""
+    if not given.get("demonstrations"):
+        raise BadInputError("--offline needs --demonstrations")
+    if place.address or any(map(given.get, ("env", "rom", "nn_file"))):
+        return {}
+    task = agent_files.recorded_task(Path(given["demonstrations"]))
+    return {"rom": task.name} if task.kind == "atari" else {"env": NO_ENVIRONMENT}
 
 
 def _only_here(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -218,7 +231,8 @@ def _start_from_network(
     if path.is_dir() and run_folder.holds_run(path) and not {"env", "rom"} & given.keys():
         # The user named this folder, so its import paths may be loaded.
         saved, wrappers = saved_settings(path), WRAPPERS if "nn_file" in given else ["wrapper"]
-        own = pick(saved, ("env", "single_instance")) if saved.get("env") else {}
+        is_named = saved.get("env", "") not in ("", NO_ENVIRONMENT)
+        own = pick(saved, ("env", "single_instance")) if is_named else {}
         if not given.get("waive_wrappers"):
             own |= pick(saved, filter(saved.get, wrappers))
         if own and not own.get("env", "").startswith(user_code.EXTERNAL):
@@ -264,6 +278,10 @@ def _checked(request: Request) -> Request:
         raise BadInputError("--rom and --env both name the environment; choose one")
     if not task.env and task.env_arg and not request.place.address:
         raise BadInputError("--env-arg needs --env")
+    if task.env == NO_ENVIRONMENT and not given.get("offline"):
+        raise BadInputError(f"--env {NO_ENVIRONMENT} needs --offline")
+    if task.env == NO_ENVIRONMENT and (task.env_arg or task.wrapper or task.training_wrapper):
+        raise BadInputError("--env-arg and wrappers need an environment, so name one with --env")
     has_one_env = task.single_instance or user_code.names_code(task.agent)
     if request.processes.process_per_copy and not has_one_env:
         num_envs, test_envs, _ = request.likely_counts()

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 
+import numpy as np
+
 from glueq.agent.registry import AGENTS, load
 from glueq.common.errors import BadInputError
 from glueq.common.notices import deferred_notices, logger
@@ -20,6 +22,7 @@ from glueq.glue.messages import (
 from glueq.launch.request import Request
 from glueq.storage.agent_files import read_agent_files
 from glueq.storage.checkpoints import Checkpoint
+from glueq.storage.demonstrations import DemonstrationFile
 from glueq.storage.migrations import Planner, architecture_of
 from glueq.storage.network_file import read_network
 
@@ -71,6 +74,11 @@ def start(
         raise BadInputError(
             f"--rom {task.name} conflicts with the run, whose rom is {earlier['environment']}"
         )
+    files = {} if checkpoint else read_agent_files(config.to_settings(), task)
+    if config.agent.is_offline and files:
+        with deferred_notices() as more:
+            config = _fit_to_data(request, config, task, files["demonstrations"])
+        changes += more
     settings = config.to_settings()
     architecture = {}
     if checkpoint and not request.network:
@@ -80,10 +88,10 @@ def start(
             settings,
             config.run.seed,
             task,
-            training_envs,
+            1 if config.agent.is_offline else training_envs,  # the data is one long history
             network=request.network.to_state() if request.network else None,
             donor=read_network(donor_path).to_state() if donor_path and not checkpoint else None,
-            files={} if checkpoint else read_agent_files(settings, task),
+            files=files,
             earlier_facts=earlier.get("agent", {}) if checkpoint else {},
             architecture=architecture,
         )
@@ -107,6 +115,25 @@ def start(
         reason = departure_from_atari_100k(settings)
         logger.warning(f"the run's score will be no Atari-100k score, since {reason}")
     return Started(config, task, report, test_env_ids, protocol)
+
+
+def _fit_to_data(request: Request, config: RunConfig, task: Task, data: np.ndarray) -> RunConfig:
+    """Return an offline run's config with a replay buffer, if it has one, that holds the data."""
+    settings = config.to_settings()
+    if NORMALISER in task.watched_wrappers and not request.network:
+        raise BadInputError(
+            f"--offline takes no step from which {NORMALISER} could learn; record and train "
+            "without that wrapper, and pass --normalise-observations"
+        )
+    source = settings["demonstrations"]
+    rows = DemonstrationFile(data.tobytes(), source).rows
+    if (capacity := settings.get("max_history", rows)) >= rows:
+        return config
+    reason = f"{source} has {rows:,} observations"
+    if "max_history" in request.given:
+        raise BadInputError(f"{reason}, more than --max-history {capacity:,}")
+    logger.info(f"{reason}, so --max-history is {rows:,} instead of {capacity:,}")
+    return RunConfig.from_settings(settings | {"max_history": rows})
 
 
 def _planner(config: RunConfig) -> Planner | None:

@@ -190,7 +190,7 @@ def run_experiment(
             contextlib.closing(create_store(request, started))
         )
 
-        plan = Plan(config.schedule, config.limits)
+        plan = Plan(config.schedule, config.limits, config.agent.is_offline)
         videos = best_episode_video(started, glue.environment, store.path)
         every_callback = Callbacks(
             TrainingProgress(display), UserCallbacks(callbacks, task, glue.agent), screen, videos

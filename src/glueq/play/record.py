@@ -156,7 +156,7 @@ def numbered(actions: Any) -> NumberedActions:
     try:
         return NumberedActions(actions)
     except BadInputError as error:
-        raise BadInputError(f"demonstrations are for Q-learning, and {error}") from None
+        raise BadInputError(f"the keyboard chooses among discrete actions, and {error}") from None
 
 
 @contextlib.contextmanager
@@ -212,7 +212,6 @@ def record(
             player = "a network of glueq's" if network else "the keyboard"
             writer = resources.enter_context(MinariWriter(path, own.minari, header, player))
         else:
-            numbered(task.actions)  # refuses continuous ones
             writer = resources.enter_context(DemonstrationWriter(path, header))
         if keyboard:
             keyboard.while_waiting = writer.flush

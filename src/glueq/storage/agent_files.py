@@ -2,6 +2,7 @@
 
 import functools
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -12,9 +13,11 @@ import numpy as np
 
 from glueq.common.errors import BadInputError
 from glueq.glue.messages import Task
+from glueq.glue.spaces import leaves
 from glueq.storage import minari
-from glueq.storage.demonstrations import MAX_FILE_BYTES
+from glueq.storage.demonstrations import MAX_FILE_BYTES, DemonstrationFile
 from glueq.storage.files import read_limited
+from glueq.storage.network_file import is_sound
 
 AGENT_FILES = ("demonstrations", "guide")
 MAX_ARRAYS = 128
@@ -32,17 +35,32 @@ def read_agent_files(settings: Mapping[str, Any], task: Task) -> dict[str, np.nd
 
     @functools.cache
     def content(path: Path) -> bytes:
-        if path.is_dir():
-            return minari.as_demonstrations(path, task, settings)
-        if not path.exists() and minari.is_dataset_id(path.name):
-            raise BadInputError(
-                f"there is no Minari data set at {path}; glueq downloads none, but "
-                "minari download ID does"
-            )
-        return read_limited(path, MAX_FILE_BYTES)
+        return minari.as_demonstrations(path, task, settings) if path.is_dir() else _read(path)
 
     named = filter(settings.get, AGENT_FILES)
     return {name: np.frombuffer(content(Path(settings[name])), np.uint8) for name in named}
+
+
+def recorded_task(path: Path) -> Task:
+    """The task on which a file of demonstrations, or a Minari data set, was recorded."""
+    if path.is_dir():
+        task = minari.recorded_task(path)
+    else:
+        task = DemonstrationFile(_read(path), str(path)).header.task
+    parts = *leaves(task.observations).values(), *leaves(task.actions).values()
+    is_named = re.fullmatch(r"\w+" if task.kind == "atari" else r".+", task.name)
+    if not (is_named and task.name.isprintable() and all(map(is_sound, parts))):
+        raise BadInputError(f"{path} is damaged: its record of the environment makes no sense")
+    return task
+
+
+def _read(path: Path) -> bytes:
+    if not path.exists() and minari.is_dataset_id(path.name):
+        raise BadInputError(
+            f"there is no Minari data set at {path}; glueq downloads none, but "
+            "minari download ID does"
+        )
+    return read_limited(path, MAX_FILE_BYTES)
 
 
 def listed_arrays(content: bytes, source: str) -> list[np.ndarray]:

@@ -17,10 +17,22 @@ import numpy as np
 import zstandard
 
 from glueq.common.errors import BadInputError
+from glueq.common.notices import logger
 from glueq.common.settings import flag
-from glueq.glue.messages import Call, Task
-from glueq.glue.spaces import Box, Columns, Leaf, NumberedActions, Row, describe, leaves, stack_rows
+from glueq.glue.messages import AgentCalls, AgentSetup, Call, Task
+from glueq.glue.spaces import (
+    Box,
+    Columns,
+    Leaf,
+    NumberedActions,
+    Row,
+    Space,
+    describe,
+    leaves,
+    stack_rows,
+)
 from glueq.storage import inert_pickle
+from glueq.storage.action_layout import ActionLayout
 from glueq.storage.files import check_version, read_limited, write_atomically, writing
 
 SIGNATURE = b"glueq demonstrations\n"
@@ -52,8 +64,38 @@ class Block(msgspec.Struct):
     observations: Columns
     rewards: np.ndarray
     life_lost: np.ndarray
-    actions: np.ndarray  # numbered from 0
+    actions: np.ndarray  # as `StoredActions` says
     legal: np.ndarray | None = None
+
+    def as_calls(self) -> AgentCalls:
+        """The rows as one environment's calls in turn, without their masks."""
+        env_ids = np.zeros(len(self.calls), np.int64)
+        return AgentCalls(env_ids, self.calls, self.observations, self.rewards, self.life_lost)
+
+
+class StoredActions:
+    """A discrete action is stored as its number, and a continuous one on an actor's scale."""
+
+    def __init__(self, space: Space) -> None:
+        are_boxes = [isinstance(leaf, Box) for leaf in leaves(space).values()]
+        if any(are_boxes) and not all(are_boxes):
+            raise BadInputError(
+                "a file of demonstrations holds discrete or continuous actions, but the actions "
+                f"{describe(space)} are both; glueq record --minari can store them"
+            )
+        self.form = ActionLayout(space) if any(are_boxes) else NumberedActions(space)
+
+    def of(self, actions: Columns) -> np.ndarray:
+        if isinstance(self.form, ActionLayout):
+            return self.form.continuous_of(actions)
+        return self.form.to_numbers(actions).astype(np.int32)
+
+    @property
+    def filler(self) -> np.ndarray:
+        """The row that stands where no action was chosen."""
+        if isinstance(self.form, ActionLayout):
+            return np.zeros((1, self.form.continuous), np.float32)
+        return np.zeros(1, np.int32)
 
 
 def pack(part: Header | Block) -> bytes:
@@ -91,6 +133,10 @@ def check_fits(header: Header, source: str, task: Task, frame_skip: int) -> None
         theirs, ours = (describe(getattr(each, what)) for each in (own, task))
         if theirs != ours:
             raise BadInputError(f"{source} has the {what} {theirs}, but {task.name} has {ours}")
+    if any(isinstance(leaf, Box) for leaf in leaves(task.actions).values()):
+        recorded_bounds, bounds = (ActionLayout(each.actions).scaling() for each in (own, task))
+        if not np.allclose(recorded_bounds, bounds):
+            raise BadInputError(f"the actions of {source} have other bounds than {task.name}'s")
 
 
 class DemonstrationFile:
@@ -126,9 +172,23 @@ class DemonstrationFile:
         if self.rows > MAX_ROWS:
             raise BadInputError(f"{source} has {self.rows:,} rows; the limit is {MAX_ROWS:,}")
 
+    def blocks_to_learn_from(self, setup: AgentSetup) -> Iterator[Block]:
+        """The blocks, unless the play does not fit the run's task or holds no step."""
+        task, source, steps = setup.task, self._source, 0
+        check_fits(self.header, source, task, setup.settings.get("frame_skip", 1))
+        for block in self.blocks(task):
+            steps += int(np.count_nonzero(block.calls != Call.START))
+            yield block
+        if not steps:
+            raise BadInputError(f"{source} holds no step")
+        if self.is_cut_short:
+            logger.warning(f"{source} is cut short; its first {steps:,} steps are used")
+        if (own := self.header.task.name) != task.name:
+            logger.warning(f"{source} was recorded on {own!s:.100}, not on {task.name}")
+
     def blocks(self, task: Task) -> Iterator[Block]:
         """The blocks in order, each checked against the spaces of a task that the file fits."""
-        actions, last_call = NumberedActions(task.actions).count, Call.END.value
+        actions, last_call = StoredActions(task.actions).form, Call.END.value
         for number, (frame, rows) in enumerate(self._parts, 1):
             block = self._typed(self._unpack(frame), Block)
             if fault := _fault(block, rows, leaves(task.observations), actions, last_call):
@@ -171,7 +231,13 @@ def _begins_with_a_frame(content: memoryview) -> bool:
         return False
 
 
-def _fault(block: Block, rows: int, parts: dict[str, Leaf], actions: int, last_call: int) -> str:
+def _fault(
+    block: Block,
+    rows: int,
+    parts: dict[str, Leaf],
+    actions: ActionLayout | NumberedActions,
+    last_call: int,
+) -> str:
     if not rows or block.observations.keys() != parts.keys():
         return "no rows, or not the observation's parts"
     # Each array, its shape after the rows, the kinds of number allowed, and their range.
@@ -179,10 +245,16 @@ def _fault(block: Block, rows: int, parts: dict[str, Leaf], actions: int, last_c
         ("calls", block.calls, (), "iu", 0, max(Call)),
         ("rewards", block.rewards, (), "iuf", -3e38, 3e38),
         ("life_lost", block.life_lost, (), "b", 0, 1),
-        ("actions", block.actions, (), "iu", 0, actions - 1),
     ]
-    if block.legal is not None:
-        expected.append(("legal", block.legal, (actions,), "b", 0, 1))
+    if isinstance(actions, ActionLayout):
+        most = np.where(actions.is_bounded, 1, 3e38)
+        expected.append(("actions", block.actions, most.shape, "f", -most, most))
+        if block.legal is not None:
+            return "masks for continuous actions"
+    else:
+        expected.append(("actions", block.actions, (), "iu", 0, actions.count - 1))
+        if block.legal is not None:
+            expected.append(("legal", block.legal, (actions.count,), "b", 0, 1))
     for name, leaf in parts.items():
         column = block.observations[name]
         bounds: tuple[Any, Any] = None, None
@@ -227,7 +299,7 @@ class DemonstrationWriter:
 
     def __init__(self, path: Path, header: Header) -> None:
         self._path, self._header = path, header
-        self._actions = NumberedActions(header.task.actions)
+        self._actions = StoredActions(header.task.actions)
         self._waiting: list[RecordedStep] = []
         self._rows = self._size_bytes = 0
         self._written_at = time.monotonic()
@@ -260,14 +332,16 @@ class DemonstrationWriter:
         if not self._waiting:
             return
         calls, observations, rewards, life_lost, actions, _ = zip(*self._waiting, strict=True)
-        numbers = [self._actions.to_numbers(each)[0] if each else 0 for each in actions]
+        chosen = self._actions.filler.repeat(len(actions), axis=0)
+        if acted := [row for row, action in enumerate(actions) if action]:
+            chosen[acted] = self._actions.of(stack_rows([actions[row] for row in acted]))
         part = pack(
             Block(
                 np.array(calls, np.uint8),
                 stack_rows(observations),
                 np.array(rewards, np.float64),
                 np.array(life_lost, bool),
-                np.array(numbers, np.int32),
+                chosen,
                 RecordedStep.masks_of(self._waiting),
             )
         )

@@ -42,6 +42,7 @@ from glueq.storage.demonstrations import (
     Block,
     Header,
     RecordedStep,
+    StoredActions,
     check_fits,
 )
 from glueq.storage.files import WriteError, check_version, landing, writing
@@ -99,7 +100,7 @@ def as_demonstrations(folder: Path, task: Task, settings: Mapping[str, Any]) -> 
     storage, shared = open_storage(folder), TaskSettings.take_from(settings)
     with _reading(folder):
         seen = from_gymnasium(storage.observation_space, "observation")
-        header = own_header(storage, folder) or _foreign_header(storage, seen, task, shared)
+        header = own_header(storage, folder) or _foreign_header(storage, task, shared)
         demonstrations.check_fits(header, str(folder), task, shared.frame_skip)
         if (rows := storage.total_steps + storage.total_episodes) > MAX_ROWS:
             raise BadInputError(f"{folder} has {rows:,} observations; the limit is {MAX_ROWS:,}")
@@ -115,14 +116,28 @@ def as_demonstrations(folder: Path, task: Task, settings: Mapping[str, Any]) -> 
     return bytes(content)
 
 
-def _foreign_header(storage: Any, seen: Space, task: Task, settings: TaskSettings) -> Header:
-    metadata = storage.metadata
+def recorded_task(folder: Path) -> Task:
+    """The task that the data set says it was recorded on."""
+    storage = open_storage(folder)
+    with _reading(folder):
+        header = own_header(storage, folder)
+        return header.task if header else _foreign_task(storage, folder.name)
+
+
+def _foreign_task(storage: Any, default_name: str) -> Task:
+    name = json.loads(storage.metadata.get("env_spec") or "{}").get("id", default_name)
+    seen = from_gymnasium(storage.observation_space, "observation")
+    return Task("gymnasium", str(name), seen, from_gymnasium(storage.action_space, "action"))
+
+
+def _foreign_header(storage: Any, task: Task, settings: TaskSettings) -> Header:
+    metadata, own = storage.metadata, _foreign_task(storage, task.name)
     spec = json.loads(metadata.get("env_spec") or "{}")
-    actions, arguments = from_gymnasium(storage.action_space, "action"), spec.get("kwargs") or {}
+    seen, actions, arguments = own.observations, own.actions, spec.get("kwargs") or {}
     is_ale = "AtariEnv" in str(spec.get("entry_point")) and not spec.get("additional_wrappers")
     has_screens = isinstance(seen, Box) and seen.dtype == "uint8" and seen.shape[1:2] == (160,)
     if not (is_ale and has_screens and task.applied):
-        return Header(task=Task("gymnasium", str(spec.get("id", task.name)), seen, actions))
+        return Header(task=own)
 
     name, frame_skip = metadata["dataset_id"], arguments.get("frameskip", 4)
     if not isinstance(frame_skip, int):
@@ -144,12 +159,13 @@ def _block_of(episode: Mapping[str, Any], seen: Space, task: Task) -> Block:
     if task.applied and task.observations == FRAME_SPACE and seen != FRAME_SPACE:
         greys = (frames.to_grey(each) if each.ndim == 3 else each for each in observations[""])
         observations[""] = np.array([frames.resize(g, task.applied.resize_method) for g in greys])
-    numbered = NumberedActions(task.actions)
+    stored = StoredActions(task.actions)
     chosen = _columns(task.actions, episode["actions"], rows - 1, "action")
-    numbers = numbered.to_numbers(chosen)
-    known = numbered.to_columns(numbers.clip(0, numbered.count - 1))
-    if any((known[name] != column).any() for name, column in chosen.items()):
-        raise ValueError(f"episode {episode['id']} has an action outside its space")
+    actions, numbered = stored.of(chosen), stored.form
+    if isinstance(numbered, NumberedActions):
+        known = numbered.to_columns(actions.clip(0, numbered.count - 1))
+        if any((known[name] != column).any() for name, column in chosen.items()):
+            raise ValueError(f"episode {episode['id']} has an action outside its space")
 
     calls = np.full(rows, Call.STEP, np.uint8)
     calls[-1], calls[0] = (
@@ -162,12 +178,13 @@ def _block_of(episode: Mapping[str, Any], seen: Space, task: Task) -> Block:
     elif task.applied and "lives" in infos:
         life_lost[1:] = np.diff(infos["lives"]) < 0
     legal = None
-    if ACTION_MASK in infos:
+    if ACTION_MASK in infos and isinstance(numbered, NumberedActions):
         masks = infos[ACTION_MASK]
         each_row = (row_of(masks, r) if isinstance(masks, dict) else masks[r] for r in range(rows))
         legal = np.array([numbered.flatten_mask(mask) for mask in each_row])
     rewards = np.append(0.0, episode["rewards"])
-    return Block(calls, observations, rewards, life_lost, np.append(numbers, 0), legal)
+    actions = np.concatenate([actions, stored.filler])
+    return Block(calls, observations, rewards, life_lost, actions, legal)
 
 
 def _columns(space: Space, value: Any, rows: int, what: str) -> Columns:

@@ -127,7 +127,7 @@ def reads(architecture: Architecture, observations: Space) -> bool:
     """Whether each leaf has one branch, which can make its frames from that leaf."""
     parts = leaves(observations)
     return sorted(parts) == sorted(branch.leaf for branch in architecture.branches) and all(
-        _is_sound(parts[branch.leaf]) and _branch_reads(branch, parts[branch.leaf])
+        is_sound(parts[branch.leaf]) and _branch_reads(branch, parts[branch.leaf])
         for branch in architecture.branches
     )
 
@@ -159,7 +159,7 @@ def _check_layers(model: Model, architecture: Architecture) -> None:
 def _combinations(space: Space, what: str) -> int:
     counts: list[int] = []
     for leaf in leaves(space).values():
-        if isinstance(leaf, Box) or not _is_sound(leaf):
+        if isinstance(leaf, Box) or not is_sound(leaf):
             raise ValueError(f"its {what} are not discrete")
         counts += leaf.counts
     return math.prod(counts) if 0 < len(counts) <= action_layout.MAX_ELEMENTS else 0
@@ -167,7 +167,7 @@ def _combinations(space: Space, what: str) -> int:
 
 def _checked_layout(model: Model, actor: Architecture, task: Task, critics: int) -> ActionLayout:
     parts = leaves(task.actions).values()
-    if not all(map(_is_sound, parts)) or action_layout.misfit(task.actions):
+    if not all(map(is_sound, parts)) or action_layout.misfit(task.actions):
         raise ValueError("its action space is not one that glueq can use")
     layout = ActionLayout(task.actions)
     if (
@@ -203,7 +203,8 @@ def _branch_reads(branch: Branch, leaf: Leaf) -> bool:
     return fits and (is_greyed or channels == image.frames * image.channels)
 
 
-def _is_sound(leaf: Leaf) -> bool:
+def is_sound(leaf: Leaf) -> bool:
+    """Whether a leaf that a file describes is one that an environment could have."""
     if len(leaf.shape) > _MAX_AXES or min(leaf.shape, default=1) < 1:
         return False
     if isinstance(leaf, Box):

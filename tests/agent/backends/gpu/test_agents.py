@@ -88,6 +88,17 @@ def test_demonstrations_and_a_guide_go_to_the_gpu(gpu):
     assert outcome(replayed) == outcome(eager)
 
 
+@pytest.mark.parametrize("settings", [CATCH, CASES["ddpg"]], ids=["cql", "td3+bc"])
+def test_offline_updates_are_replayed_as_graphs(settings, gpu):
+    recording = flags(steps=40, out="play.demo", device="cuda")
+    assert main(["record", str(train_in_process(**settings).path), *recording]) == 0
+    settings = settings | {"offline": True, "demonstrations": "play.demo", "update_frequency": 1}
+    settings |= {"steps_per_epoch": 10}
+    replayed, eager = (train_in_process(**settings, cuda_graphs=each) for each in (True, False))
+    assert outcome(replayed) == outcome(eager)
+    assert device_of(replayed) == "cuda"
+
+
 def test_a_checkpoint_moves_between_the_gpu_and_the_cpu(gpu, capsys):
     run = train_in_process(**CATCH)
     for epochs, device in ((2, "cpu"), (3, "cuda")):
