@@ -60,6 +60,7 @@ nav:
       - ppo-ddpg-tabular.md
       - memory.md
       - demonstrations.md
+      - offline.md
       - addons.md
       - parts.md
       - own-agent.md

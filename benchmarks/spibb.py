@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "docs/spibb.png")
     own = parser.parse_args()
     with style.drawing(width_inches=9, height_inches=5) as figure:
-        panels = figure.subplots(2, 3, sharex=True, sharey="col")
+        panels = figure.subplots(2, 3, sharex=True)
         tasks = [(task, beta) for task, memory_length, beta in ROWS if memory_length == 1]
         for (task, beta), column in zip(tasks, panels.T, strict=True):
             behaviour = trained_policies(task, 1, beta, seed=0)[1].astype(float)
@@ -80,6 +80,7 @@ def main() -> None:
                     print(f"  {what}, {label}:", *(f"{each:.3f}" for each in curve), flush=True)
                 panel.axhline(baseline, color=style.GREY, linewidth=0.8, label="behaviour policy")
                 panel.set_title(f"{task}, {what}")
+                panel.xaxis.set_major_formatter("{x:,.0f}")
         figure.supxlabel("episodes of data")
         figure.supylabel("discounted return")
         legend = panels[0, 0].get_legend_handles_labels()
