@@ -2,6 +2,7 @@
 
     pip install popgym sb3-contrib
     python benchmarks/memory.py scores [TASK...] [--agents dqn ppo] [--cores gru off] [--seeds 1 2]
+    python benchmarks/memory.py tables
     python benchmarks/memory.py race
     python benchmarks/memory.py speed
 
@@ -73,14 +74,14 @@ def popgym(name: str) -> dict[str, Any]:
 
 
 TASKS = {  # each with its limit on steps for DQN, and for PPO
-    "PositionOnlyCartPoleEasy": (popgym("PositionOnlyCartPoleEasy"), 30_000, 40_000),
-    "PositionOnlyCartPoleMedium": (popgym("PositionOnlyCartPoleMedium"), 40_000, 60_000),
-    "RepeatPreviousEasy": (popgym("RepeatPreviousEasy"), 40_000, 60_000),
-    "DelayedCue": ({"env": f"{HERE}:DelayedCue"}, 40_000, 80_000),
+    "PositionOnlyCartPoleEasy": (popgym("PositionOnlyCartPoleEasy"), 50_000, 50_000),
+    "PositionOnlyCartPoleMedium": (popgym("PositionOnlyCartPoleMedium"), 70_000, 100_000),
+    "RepeatPreviousEasy": (popgym("RepeatPreviousEasy"), 50_000, 100_000),
+    "DelayedCue": ({"env": f"{HERE}:DelayedCue"}, 50_000, 100_000),
     "Tiger": ({"env": "glueq/Tiger-v0"}, 30_000, 0),
     "Voicemail": ({"env": "glueq/Voicemail-v0"}, 30_000, 0),
-    "CheeseMaze": ({"env": "glueq/CheeseMaze-v0"}, 30_000, 0),
-    "FlickeringPong": ({"rom": "pong", "wrapper": [FLICKERING]}, 200_000, 0),
+    "CheeseMaze": ({"env": "glueq/CheeseMaze-v0"}, 50_000, 0),
+    "FlickeringPong": ({"rom": "pong", "wrapper": [FLICKERING]}, 160_000, 0),
 }
 TABULAR = runpy.run_path(str(HERE.with_name("tabular_scores.py")))
 
@@ -188,13 +189,13 @@ def glueq_to_solve(agent: str, seed: int) -> str:
     return f"{mean:.0f} after {steps:,} steps and {time.process_time() - started:.1f} s"
 
 
-def speeds(steps: int = 5120) -> None:
+def speeds(steps: int = 10_240) -> None:
     """The Zoo's work: its rollouts, passes and batches, through two LSTMs of 64 units.
 
     glueq's actor and critic share one core, so it gets one of 96, with more weights than those two.
     """
-    started = time.process_time()
-    zoo_recurrent_ppo(1).learn(steps)
+    model, started = zoo_recurrent_ppo(1), time.process_time()
+    model.learn(steps)
     print(f"RecurrentPPO: {steps / (time.process_time() - started):,.0f} steps/s", flush=True)
     work = {"rollout_steps": 256, "rollout_passes": 20, "batch_size": 256, "sequence_steps": 32}
     work |= {"recurrent": "lstm", "recurrent_units": 96, "layer": ["64"], "max_steps": steps}
@@ -207,7 +208,7 @@ def speeds(steps: int = 5120) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["scores", "race", "speed"])
+    parser.add_argument("table", choices=["scores", "tables", "race", "speed"])
     parser.add_argument("tasks", nargs="*", help="a part of each one's name")
     parser.add_argument("--agents", nargs="+", default=["dqn", "ppo"], help="in the race, also sb3")
     parser.add_argument("--cores", nargs="+", default=["gru", "off"])
@@ -216,6 +217,10 @@ def main() -> None:
     torch.set_num_threads(1)
     if options.table == "speed":
         speeds()
+    elif options.table == "tables":
+        for task, seed in itertools.product(TABULAR["MODELS"], options.seeds):
+            final = TABULAR["exact_returns"](task, memory_length=1, beta=1.0, seed=seed)[0]
+            print(f"{task}, a table, seed {seed}: {final:.3f}", flush=True)
     elif options.table == "race":
         for agent, seed in itertools.product(options.agents, options.seeds):
             solve = sb3_to_solve if agent == "sb3" else functools.partial(glueq_to_solve, agent)

@@ -39,7 +39,7 @@ class Moments:
 
 
 class Background:
-    """Each pixel's usual value, by Boyer and Moore's majority vote."""
+    """Each pixel's usual value, by Boyer and Moore's majority vote. Blank frames have no say."""
 
     _LEAST_LEAD = 0.2  # of the frames. A value that 60% of them have is sure to reach it
 
@@ -47,7 +47,7 @@ class Background:
         self._leader, self._lead = np.zeros(shape, np.uint8), np.zeros(shape, np.int32)
 
     def add(self, batch: np.ndarray) -> None:
-        for frame in batch:
+        for frame in filter(np.any, batch):
             np.copyto(self._leader, frame, where=self._lead == 0)
             self._lead += np.where(frame == self._leader, 1, -1)
 

@@ -146,6 +146,14 @@ def statistics_after(branch, batches, is_watched=True):
     return weights["branch1_input.deviation"]
 
 
+def test_blank_frames_do_not_darken_the_background():
+    branch = Branch("", "picture", (4, 4), normalised=True)
+    statistics = InputStatistics(Architecture((branch,), 1, (), 2), subtracts_background=True)
+    frames = np.full((40, 4, 4), 87, np.uint8)
+    frames[::2], frames[1, 0, 0] = 0, 236
+    assert (statistics.observe({"": frames}, learning=False)["branch1_input.mean"] == 87).all()
+
+
 def test_only_an_element_whose_variation_has_shrunk_gets_new_statistics():
     """The others go on as before, come to rest, and drift."""
     random, steps = np.random.default_rng(0), np.arange(3000)[:, None]
