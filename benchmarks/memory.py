@@ -219,7 +219,8 @@ def main() -> None:
         speeds()
     elif options.table == "tables":
         for task, seed in itertools.product(TABULAR["MODELS"], options.seeds):
-            final = TABULAR["exact_returns"](task, memory_length=1, beta=1.0, seed=seed)[0]
+            policy = TABULAR["trained_policies"](task, memory_length=1, beta=1.0, seed=seed)[0]
+            final = TABULAR["exact_return"](task, policy)
             print(f"{task}, a table, seed {seed}: {final:.3f}", flush=True)
     elif options.table == "race":
         for agent, seed in itertools.product(options.agents, options.seeds):

@@ -80,8 +80,9 @@ class DdpgAgent(ActorCriticAgent[DdpgSettings, DdpgLearner]):
 
     def untrained_file(self, plain: Architecture) -> NetworkFile:
         settings, critics = self.config.network, 1 + self.config.twin_critics
-        encoder, is_soft = self.parts.encoder, isinstance(self.config.actor, SoftActor)
-        return untrained_file(DDPG, self.setup, plain, settings, critics, encoder, is_soft)
+        encoder, actor = self.parts.encoder, self.config.actor
+        temperature = actor.first_temperature if isinstance(actor, SoftActor) else None
+        return untrained_file(DDPG, self.setup, plain, settings, critics, encoder, temperature)
 
     def make_learner(self, compute: Compute) -> DdpgLearner:
         networks, targets = (ActorCritic(self.first, compute, self.parts.encoder) for _ in range(2))

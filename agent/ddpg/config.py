@@ -37,6 +37,9 @@ class SoftActor(Settings, frozen=True):
         float,
         about("the entropy that a soft actor keeps, for each of an action's elements", le=0.68),
     ] = -1.0
+    first_temperature: Annotated[
+        float, about("α, the worth of a soft actor's entropy, before it is learnt", gt=0, le=100)
+    ] = 1.0
 
 
 class Td3Bc(Offline, frozen=True):

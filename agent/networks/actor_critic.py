@@ -18,6 +18,7 @@ from glueq.common.seeding import generator
 from glueq.glue.messages import AgentSetup
 from glueq.storage.action_layout import (
     LOG_DEVIATION,
+    LOG_TEMPERATURE,
     ActionLayout,
     critic_architecture,
     critic_prefix,
@@ -89,9 +90,12 @@ def untrained_file(
     settings: NetworkSettings,
     critics: int,
     encoder: Part | None,
-    is_soft: bool = False,
+    temperature: float | None = None,
 ) -> NetworkFile:
-    """Return an actor that prefers nothing, and its critics. `plain` has no user's encoder."""
+    """Return an actor that prefers nothing, and its critics.
+
+    `plain` has no user's encoder. A `temperature` makes the actor a soft one.
+    """
     layout, random = ActionLayout(setup.task.actions), generator(setup.seed, "weights")
     model = AGENTS[agent].model
 
@@ -110,8 +114,9 @@ def untrained_file(
         weights |= {critic_prefix(index) + name: array for name, array in own.items()}
     if model == "stochastic_actor" and layout.continuous:
         weights[LOG_DEVIATION] = np.full(layout.continuous, math.log(_FIRST_DEVIATION), np.float32)
-    if is_soft:  # every deviation and the temperature start at 1
+    if temperature:  # every deviation starts at 1
         weights |= {name: np.zeros(x, np.float32) for name, x in soft_actor_shapes(actor).items()}
+        weights[LOG_TEMPERATURE][:] = math.log(temperature)
     return NetworkFile(
         agent=agent,
         model=model,

@@ -41,7 +41,7 @@ def make_learner(**own):
     settings |= {"learning_rate": 0.1}
     setup, config = AgentSetup(settings, 0, task, 1), DdpgSettings.take_from(settings | own)
     sizes = plan(task, config), config.network, 1 + config.twin_critics
-    stored = untrained_file("ddpg", setup, *sizes, None, own.get("soft_actor", False))
+    stored = untrained_file("ddpg", setup, *sizes, None, 1.0 if own.get("soft_actor") else None)
     networks, targets = (ActorCritic(stored, Compute(torch.device("cpu"))) for _ in range(2))
     return DdpgLearner(networks, targets, config, 0), networks, targets
 
