@@ -77,10 +77,10 @@ TASKS = {  # each with its limit on steps for DQN, and for PPO
     "PositionOnlyCartPoleEasy": (popgym("PositionOnlyCartPoleEasy"), 50_000, 50_000),
     "PositionOnlyCartPoleMedium": (popgym("PositionOnlyCartPoleMedium"), 70_000, 100_000),
     "RepeatPreviousEasy": (popgym("RepeatPreviousEasy"), 50_000, 100_000),
-    "DelayedCue": ({"env": f"{HERE}:DelayedCue"}, 50_000, 100_000),
+    "DelayedCue": ({"env": f"{HERE}:DelayedCue"}, 100_000, 100_000),
     "Tiger": ({"env": "glueq/Tiger-v0"}, 30_000, 0),
     "Voicemail": ({"env": "glueq/Voicemail-v0"}, 30_000, 0),
-    "CheeseMaze": ({"env": "glueq/CheeseMaze-v0"}, 50_000, 0),
+    "CheeseMaze": ({"env": "glueq/CheeseMaze-v0"}, 100_000, 0),
     "FlickeringPong": ({"rom": "pong", "wrapper": [FLICKERING]}, 160_000, 0),
 }
 TABULAR = runpy.run_path(str(HERE.with_name("tabular_scores.py")))
