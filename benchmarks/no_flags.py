@@ -40,6 +40,7 @@ EPISODES = {"FrozenLake-v1": 1000, "Taxi-v4": 1000}
 
 def random_score(spec: str) -> float:
     schedule = {"epochs": 1, "steps_per_epoch": 1, "test_episodes": 30, "num_envs": 1}
+    schedule["test_frame_cap"] = 108_000  # as in `glueq eval`; the default goes by the epoch
     run = glueq.train(env=spec, agent="random", **schedule, write="nothing", quiet=True)
     return run.results[0]["reward_per_epoch"]
 
