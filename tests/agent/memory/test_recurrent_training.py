@@ -73,12 +73,19 @@ def test_ppo_learns_from_each_step_once_in_a_pass_and_from_no_filler(cell):
         assert (batch.next_states[1][:, 0, -5:-2].argmax(dim=1) == batch.actions).all()
 
 
-@pytest.mark.parametrize(("agent", "cell", "steps"), [("dqn", "gru", 6000), ("ppo", "lstm", 8000)])
-def test_it_learns_to_recall_a_cue_under_masks(agent, cell, steps):
-    settings = {"env": spec("Recall"), "agent": agent, "recurrent": cell, "max_steps": steps}
-    run = train_in_process(**settings, threads=1, sequence_steps=8, batch_size=64, test_length=0)
+RECALLING = {
+    "dqn": {"recurrent": "gru", "max_steps": 9000, "sequence_steps": 8, "batch_size": 64},
+    # In a shorter run, the seed and the processor's rounding decide whether PPO tells all apart.
+    "ppo": {"recurrent": "lstm", "max_steps": 40_000},
+}
+
+
+@pytest.mark.parametrize("agent", RECALLING)
+def test_it_learns_to_recall_a_cue_under_masks(agent):
+    settings = {"env": spec("Recall"), "agent": agent, **RECALLING[agent]}
+    run = train_in_process(**settings, threads=1, test_length=0)
     flags = f"--env={spec('Recall')}", "--episodes=60", "--json"
-    assert json.loads(command("eval", run.path, *flags).out)["mean"] > 0.85  # chance is a third
+    assert json.loads(command("eval", run.path, *flags).out)["mean"] > 0.9  # chance is a third
 
 
 class StopAt(glueq.Callback):
