@@ -16,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 import glueq
+from glueq.experiment.settings import ScheduleSettings
 
 GLUEQ = [sys.executable, "-P", "-m", "glueq"]
 ALONE = ["--transport=in-process", "--threads=1", "--quiet"]
@@ -40,7 +41,8 @@ EPISODES = {"FrozenLake-v1": 1000, "Taxi-v4": 1000}
 
 def random_score(spec: str) -> float:
     schedule = {"epochs": 1, "steps_per_epoch": 1, "test_episodes": 30, "num_envs": 1}
-    schedule["test_frame_cap"] = 108_000  # as in `glueq eval`; the default goes by the epoch
+    # This is the cap of `glueq eval`. A run's own cap may go by its epoch, which is one step here.
+    schedule["test_frame_cap"] = ScheduleSettings().test_frame_cap
     run = glueq.train(env=spec, agent="random", **schedule, write="nothing", quiet=True)
     return run.results[0]["reward_per_epoch"]
 
