@@ -152,6 +152,7 @@ class NetworkSettings(Settings, frozen=True):
             "nature",
             "linear",
             "fast",
+            "pooled",
             "impala",
             "dense",
             "just_ram",

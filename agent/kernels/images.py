@@ -134,8 +134,10 @@ class ImageLayers:
 
         plan, count = self._plan, len(self._convolutions)
         if isinstance(spec, specs.Convolution):
-            geometry = Geometry(spec.kernel, spec.stride, 0, self._rectifies)
+            geometry = Geometry(spec.kernel, spec.stride, spec.padding, self._rectifies)
             add(self._convolution(geometry, weights).forward, count)
+            if spec.pools:
+                add(functools.partial(_pooled, plan), count + 1)
             if spec.layer_norm:
                 add(functools.partial(_normalised, plan), count + 1)
             self._rectifies = True

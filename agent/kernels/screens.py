@@ -20,6 +20,7 @@ class Frames(NamedTuple):
     mean: View
     divisor: View
     jitters: View | None
+    takes_differences: bool  # as `agent/networks/branches.py` defines them
 
     def gain(self, plan: Plan, sample: int) -> View:
         return plan.floats(1) if self.jitters is None else self.jitters[sample, 2:]
@@ -58,6 +59,8 @@ class Unpacking(FirstLayer, Direct):
                 counts = len(pixels), pixels.strides[0], mean.size
                 scaling = mean, frames.gain(plan, sample), frames.divisor
                 plan.emit("centre", floats[index], pixels, *counts, *scaling)
+            if frames.takes_differences:
+                plan.emit("take_differences", floats[index], len(pixels), mean.size)
         return self.forward(floats.permute(0, 2, 3, 1, 4), allocate)
 
 
@@ -203,7 +206,7 @@ class Sparse(FirstLayer, Convolution):
         blocks = history, rows * columns
         changes = Changes(allocate(*blocks, _SIDE**2), allocate(*blocks), allocate(history))
         frames = stack, history, stack.strides[0], stack.shape[2], rows, columns
-        scaling = gain, self.frames.divisor
+        scaling = gain, self.frames.divisor, self.frames.takes_differences
         places = self.plan.table(corners, 0, 2)
         self.plan.emit("find_changes", *changes, *frames, places, *background, *scaling)
         return changes

@@ -10,6 +10,10 @@ COPY, ADD, RELU, TANH, RELU_GRADIENT, TANH_GRADIENT = range(6)
 
 BLOCK_SIDE = 4  # of the squares of pixels in which a screen is compared with its background
 
+# In a layer that reads differences: the value that a squashed difference approaches, the
+# difference that gives half of it, and the factor on the newest frame.
+DIFFERENCE_LIMIT, HALFWAY_DIFFERENCE, NEWEST_FRAME_GAIN = 3.0, 0.5, 0.5
+
 SLOT_BITS = 44  # an instruction's word has an offset in these bits, and a slot's number above them
 SCRATCH_SLOT = 1  # slot 0 is for plain numbers
 INSTRUCTION_WORDS = 17  # a kernel's address, then its arguments

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
+from glueq.agent.kernels.sizes import DIFFERENCE_LIMIT, HALFWAY_DIFFERENCE, NEWEST_FRAME_GAIN
 from glueq.agent.networks.jitter import jittered
 from glueq.agent.networks.layers import Composite, Convolution
 from glueq.agent.networks.scaling import Scale
@@ -44,6 +45,8 @@ class ImageBranch(Composite):
         super().__init__()
         self.scale, self.dtype = scale, dtype
         self.convolutions, self.dense = nn.ModuleList(convolutions), nn.ModuleList(dense)
+        first = convolutions[0]
+        self.reads_differences = isinstance(first, Convolution) and first.spec.reads_differences
 
     def forward(self, frames: Tensor, jitters: Tensor | None = None) -> Tensor:
         x = self.convolved(self.centred(frames, jitters))
@@ -60,9 +63,9 @@ class ImageBranch(Composite):
         return x.flatten(1)
 
     def centred(self, frames: Tensor, jitters: Tensor | None) -> Tensor:
-        """Centre and jitter the frames: [B, history, *frame] -> [B, channels, rows, columns].
+        """Return the first layer's input, before its division by the deviation.
 
-        The result has its channels last in memory.
+        It maps [B, history, *frame] to [B, channels, rows, columns], with channels last in memory.
         """
         x = frames.movedim(1, 3).flatten(3).contiguous()  # a pixel's history becomes its channels
         if not x.is_floating_point():  # floats are centred before bf16 can round them
@@ -71,6 +74,8 @@ class ImageBranch(Composite):
             x = x - mean.to(x.dtype).reshape(*mean.shape[:2], -1).repeat(1, 1, frames.shape[1])
         if jitters is not None:
             x = jittered(x, jitters, row_axis=1)
+        if self.reads_differences:
+            x = _differences(x, frames.shape[4:].numel(), self.scale.deviation)
         return x.permute(0, 3, 1, 2)
 
 
@@ -96,6 +101,17 @@ class UsersBranches(Composite):
         if self.architecture.has_own_layers:
             return encode(self.module, self.part, by_leaf)
         return predict(self.module, self.part, by_leaf, self.architecture.actions)
+
+
+def _differences(x: Tensor, frame_channels: int, deviation: Tensor | float) -> Tensor:
+    """Replace each frame but the newest by its difference from the next one, on the last axis.
+
+    Whatever moves then stands out from any scenery. The differences are squashed, so that a faint
+    sprite counts for nearly as much as a bright one.
+    """
+    changes = x[..., :-frame_channels] - x[..., frame_channels:]
+    squashed = DIFFERENCE_LIMIT * changes / (changes.abs() / deviation + HALFWAY_DIFFERENCE)
+    return torch.cat([squashed, NEWEST_FRAME_GAIN * x[..., -frame_channels:]], dim=-1)
 
 
 def _jittered_if_image(x: Tensor, spec: Branch, jitters: Tensor | None) -> Tensor:

@@ -96,11 +96,12 @@ class Convolution(nn.Module):
         stride = self.spec.stride
         if divisor is not None:
             weight = weight / divisor
-            if x.is_cuda and self.spec.kernel % stride == 0:
+            if x.is_cuda and self.spec.kernel % stride == 0 and not self.spec.padding:
                 # This computes the same sums. cuDNN is far slower on as few channels as images
                 # have.
                 x, weight, stride = _space_to_depth(x, stride), _space_to_depth(weight, stride), 1
-        x = functional.conv2d(x, weight, self.bias, stride).permute(0, 2, 3, 1)
+        x = functional.conv2d(x, weight, self.bias, stride, self.spec.padding)
+        x = (_pooled(x) if self.spec.pools else x).permute(0, 2, 3, 1)
         if self.spec.layer_norm:
             x = torch.layer_norm(x, x.shape[1:])
         return x.relu().permute(0, 3, 1, 2)
@@ -122,7 +123,7 @@ class ResidualStage(nn.Module):
         self.activation = _ACTIVATIONS[spec.activation]
 
     def forward(self, x: Tensor) -> Tensor:
-        x = functional.max_pool2d(self.conv1(x), 3, stride=2, padding=1)
+        x = _pooled(self.conv1(x))
         x = x + self.conv3(self.conv2(x.relu()).relu())
         x = x + self.conv5(self.conv4(x.relu()).relu())
         return self.activation(x)
@@ -140,6 +141,10 @@ def build_layer(layer: specs.Layer) -> nn.Module:
     """Return the layer's module on the CPU. Its weights are still to be set."""
     module: Any = _MODULES[type(layer.spec)](layer.spec, layer)
     return module.to(memory_format=torch.channels_last)
+
+
+def _pooled(x: Tensor) -> Tensor:
+    return functional.max_pool2d(x, 3, stride=2, padding=1)
 
 
 def _settings_of(spec: msgspec.Struct) -> str:

@@ -93,6 +93,7 @@ def _block(leaf: Box, image: ImageLayout) -> tuple[int, int]:
 
 def _covered_side(side: int, convolutions: tuple[Convolution, ...]) -> int:
     """Return the smallest side, from `side` up, at which the strides leave no row unread."""
+    convolutions = tuple(each for each in convolutions if not each.pools)  # pooling reads every row
     for each in convolutions:
         side = max(math.ceil((side - each.kernel) / each.stride), 0) + 1
     for each in reversed(convolutions):
@@ -125,6 +126,11 @@ class Layout(NamedTuple):
 
 _NIPS = Convolution(16, 8, 4), Convolution(32, 4, 2)
 _FAST = Convolution(16, 8, 4, True), Convolution(32, 4, 2, True), Convolution(32, 3, 1, True)
+_POOLED = (
+    Convolution(16, 8, 4, True, reads_differences=True),
+    Convolution(32, 3, 1, True, padding=1, pools=True),
+    Convolution(64, 3, 1, True, pools=True),
+)
 _IMPALA = ResidualStage(16), ResidualStage(32), ResidualStage(32)
 
 LAYOUTS = {
@@ -134,6 +140,7 @@ LAYOUTS = {
     ),
     "linear": Layout((), ()),
     "fast": Layout(_FAST, (Dense(256, layer_norm=True),)),
+    "pooled": Layout(_POOLED, (Dense(256, layer_norm=True),)),
     "impala": Layout(_IMPALA, (Dense(256, layer_norm=True),)),
     "dense": Layout((), (Dense(128, layer_norm=True),) * 2),
     "wide": Layout((), (Dense(256, layer_norm=True),) * 2),

@@ -1,7 +1,10 @@
 """The kernels that read frames of bytes: shifts, centring, and a screen's changed blocks."""
 
+from typing import Any
+
 import numpy as np
 
+from glueq.agent.kernels import sizes
 from glueq.agent.kernels.sizes import BLOCK_SIDE
 from glueq.agent.kernels.source.language import (
     LANES,
@@ -17,11 +20,15 @@ from glueq.agent.kernels.source.language import (
     nonzero_bits,
     store,
     to_floats,
+    where,
 )
 from glueq.agent.kernels.source.products import product
 
 _BLOCK = BLOCK_SIDE**2
 _RUN = 4 * LANES  # bytes that are copied at once
+_LIMIT, _HALFWAY, _NEWEST_GAIN = map(
+    np.float32, (sizes.DIFFERENCE_LIMIT, sizes.HALFWAY_DIFFERENCE, sizes.NEWEST_FRAME_GAIN)
+)
 
 
 @helper
@@ -85,6 +92,24 @@ def centre(
             to[frame * size + i] = (np.float32(frames[frame * step + i]) - mean[i]) * factor
 
 
+@helper
+def _squashed(changes: Any) -> Any:
+    return _LIMIT * changes / (where(changes < 0, 0 - changes, changes) + _HALFWAY)
+
+
+@kernel
+def take_differences(frames: Floats, count: Int, size: Int) -> None:
+    """Replace each centred frame but the newest by its squashed difference from the next one."""
+    for frame in range(count):
+        for i in range(0, size, LANES):
+            own, left = frames + frame * size + i, size - i
+            pixels = load(own, LANES, left)
+            if frame == count - 1:
+                store(own, pixels * _NEWEST_GAIN, left)
+            else:
+                store(own, _squashed(pixels - load(own + size, LANES, left)), left)
+
+
 @kernel
 def round_to_bytes(to: Bytes, mean: Floats, size: Int, is_exact: Table) -> None:
     wrong = 0
@@ -118,35 +143,44 @@ def find_changes(
     is_exact: Table,
     gain: Floats,
     divisor: Floats,
+    takes_differences: Int,
 ) -> None:
     """List each frame's blocks that differ from the background, with room for all of them.
 
     A block gets its entry of `block_places`, and its differences times gain / divisor. Unless the
     background is exactly its `rounded` bytes, every block differs. If it is, it is not read.
+
+    With `takes_differences`, the values are those of `take_differences`. Each frame but the newest
+    then has the next one as its background.
     """
-    factor, blocks = gain[0] / divisor[0], block_rows * block_columns
+    blocks = block_rows * block_columns
     for age in range(history):
-        frame, count = frames + age * step, age * blocks
+        frame, count, factor = frames + age * step, age * blocks, gain[0] / divisor[0]
+        is_difference = takes_differences and age < history - 1
+        usual_frame = frame + step if is_difference else rounded
+        has_bytes = is_difference or is_exact[0] != 0
+        if takes_differences and not is_difference:
+            factor *= _NEWEST_GAIN
         for row in range(block_rows):
             for first in range(0, block_columns, LANES):
                 left, corner = block_columns - first, (row * width + first) * BLOCK_SIDE
-                changed = 0 if is_exact[0] else (1 << min(left, LANES)) - 1
+                changed = 0 if has_bytes else (1 << min(left, LANES)) - 1
                 for y in range(BLOCK_SIDE):  # a block's row is one word
                     seen = load(cast(frame + corner + y * width, np.int32), LANES, left)
-                    usual = load(cast(rounded + corner + y * width, np.int32), LANES, left)
+                    usual = load(cast(usual_frame + corner + y * width, np.int32), LANES, left)
                     changed |= nonzero_bits(seen ^ usual)
                 while changed:
                     column = lowest_bit(changed)
                     for y in range(BLOCK_SIDE):
                         at = corner + column * BLOCK_SIDE + y * width
                         pixels = to_floats(load(frame + at, BLOCK_SIDE, BLOCK_SIDE))
-                        if is_exact[0]:
-                            centred = pixels - to_floats(load(rounded + at, BLOCK_SIDE, BLOCK_SIDE))
+                        if has_bytes:
+                            behind = to_floats(load(usual_frame + at, BLOCK_SIDE, BLOCK_SIDE))
                         else:
-                            centred = pixels - load(background + at, BLOCK_SIDE, BLOCK_SIDE)
-                        store(
-                            values + count * _BLOCK + y * BLOCK_SIDE, centred * factor, BLOCK_SIDE
-                        )
+                            behind = load(background + at, BLOCK_SIDE, BLOCK_SIDE)
+                        centred = (pixels - behind) * factor
+                        to = values + count * _BLOCK + y * BLOCK_SIDE
+                        store(to, _squashed(centred) if is_difference else centred, BLOCK_SIDE)
                     places[count] = block_places[row * block_columns + first + column]
                     count, changed = count + 1, changed & changed - 1
         counts[age] = count - age * blocks

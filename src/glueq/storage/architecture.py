@@ -31,7 +31,7 @@ _USUAL_DTYPES = {"picture": "uint8", "vector": "float32", "one_hot": "int32"}
 
 
 class Convolution(msgspec.Struct, frozen=True, tag_field="kind", tag="convolution"):
-    """A square, unpadded convolution, followed by a ReLU."""
+    """A square convolution, followed by any pooling, any LayerNorm and a ReLU."""
 
     label: ClassVar[str] = "conv"  # in the layer's name
 
@@ -39,21 +39,30 @@ class Convolution(msgspec.Struct, frozen=True, tag_field="kind", tag="convolutio
     kernel: Positive
     stride: Positive
     layer_norm: bool = False
+    padding: Annotated[int, msgspec.Meta(ge=0, le=1)] = 0
+    pools: bool = False  # by the maximum of 3×3 windows, which halves the sides
+    # As a first layer, it reads the newest frame and the differences between consecutive frames.
+    reads_differences: bool = False
 
     def output_shape(self, inputs: Shape) -> Shape:
-        sides = (max((side - self.kernel) // self.stride + 1, 0) for side in inputs[1:])
-        return self.filters, *sides
+        sides = self._convolved(inputs)
+        return self.filters, *((side + 1) // 2 if self.pools else side for side in sides)
 
     def weight_shapes(self, inputs: Shape) -> dict[str, Shape]:
         weight = self.filters, inputs[0], self.kernel, self.kernel
         return {"weight": weight, "bias": (self.filters,)}
 
     def multiplications(self, inputs: Shape) -> int:
-        return math.prod(self.output_shape(inputs)) * inputs[0] * self.kernel**2
+        return self.filters * math.prod(self._convolved(inputs)) * inputs[0] * self.kernel**2
 
     def describe(self, inputs: Shape) -> str:
         size = f"{inputs[0]}×{self.kernel}×{self.kernel}"
-        return f"a convolution ({self.filters} filters of {size}, stride {self.stride})"
+        traits = ", pooled" * self.pools + ", on frame differences" * self.reads_differences
+        return f"a convolution ({self.filters} filters of {size}, stride {self.stride}{traits})"
+
+    def _convolved(self, inputs: Shape) -> Shape:
+        reach = self.kernel - 2 * self.padding
+        return tuple(max((side - reach) // self.stride + 1, 0) for side in inputs[1:])
 
 
 class ResidualStage(msgspec.Struct, frozen=True, tag_field="kind", tag="residual_stage"):

@@ -156,10 +156,23 @@ def test_impalas_encoder_equals_torchs():
     named("impala", "noise", 9, shape=(37, 42)).check()
 
 
+@pytest.mark.parametrize("kind", ["noise", "floats"])
+def test_pooled_convolutions_equal_torchs(kind):
+    named("pooled", kind, 9, shape=(44, 52)).check()
+
+
+@pytest.mark.parametrize("mean", ["none", "fractions", "background"])
+@pytest.mark.parametrize(("history", "shape"), [(4, (84, 84)), (1, (36, 36)), (3, (37, 37, 3))])
+def test_frame_differences_equal_torchs(mean, history, shape):
+    Case(4, LAYOUTS["pooled"].convolutions[:1], (), "mixed", 9, history, shape, mean).check()
+
+
 @pytest.mark.parametrize("mean", ["none", "fractions", "background"])
 @pytest.mark.parametrize(("shape", "pixels"), [((84, 84), 4), ((44, 52), 43), ((36, 36, 3), 2)])
-def test_jittered_frames_equal_torchs(mean, shape, pixels):
-    case = Case(2, LAYOUTS["fast"].convolutions, (), "mixed", 14, shape=shape, mean=mean)
+@pytest.mark.parametrize(("network", "depth"), [("fast", 3), ("pooled", 1)])
+def test_jittered_frames_equal_torchs(network, depth, mean, shape, pixels):
+    on_maps = LAYOUTS[network].convolutions[:depth]
+    case = Case(2, on_maps, (), "mixed", 14, shape=shape, mean=mean)
     case.jitters = torch.from_numpy(draw_jitters(np.random.default_rng(0), 14, pixels, 0.05))
     case.check()
 
@@ -227,7 +240,7 @@ def test_frozen_layers_leave_the_others_gradients_right(network, frozen):
     case.check()
 
 
-@pytest.mark.parametrize("network", ["fast", "impala"])
+@pytest.mark.parametrize("network", ["fast", "pooled", "impala"])
 def test_any_number_of_threads_gives_the_same_bits(network):
     case = named(network, "mixed", 37, shape=(44, 44))
     one, two, five = (case.results(case.network(threads=count)) for count in (1, 2, 5))
@@ -246,7 +259,7 @@ def test_two_networks_run_in_two_threads_at_once():
             assert all(all(map(torch.equal, run, alone)) for run in runs)
 
 
-@pytest.mark.parametrize("network", ["fast", "nips", "impala"])
+@pytest.mark.parametrize("network", ["fast", "nips", "pooled", "impala"])
 def test_nan_reaches_the_output(network):
     case = named(network, "noise", 2, shape=(36, 36))
     network = case.network()
