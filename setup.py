@@ -13,7 +13,7 @@ setup(
     package_dir={"": "src", **ROLES},
     packages=sorted(PACKAGES),
     package_data={
-        "glueq": ["py.typed", "*.pkl"],
+        "glueq": ["py.typed", "trained/*.pkl"],
         "glueq.config.presets": ["*.toml"],
         "glueq.experiment": ["*.csv"],
         "glueq.analysis": ["*.html", "*.css"],

@@ -1,7 +1,8 @@
 """Training under this Python's glueq beside another's: speed, memory and time to the first step.
 
 Both get the settings that the other version's preset has, so a preset that was retuned in between
-changes nothing. Both run `glueq.train` in its three processes, and take turns on the same cores.
+changes nothing, unless you pass --own-presets. Both run `glueq.train` in its three processes, and
+take turns on the same cores.
 """
 
 import argparse
@@ -34,6 +35,7 @@ def main() -> None:
     parser.add_argument("--roms", nargs="+", default=["pong", "boxing", "battle_zone"])
     parser.add_argument("--cores", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--preset", default="fast")
+    parser.add_argument("--own-presets", action="store_true", help="give each version its preset")
     contest.add_options(parser, repetitions=5, turn_seconds=1.0)
     options = parser.parse_args()
     if (found := shutil.which(options.python)) is None:
@@ -46,13 +48,14 @@ def main() -> None:
         folder = Path(name)
         given = {"preset": options.preset, "rom": options.roms[0], "device": "cpu"}
         config = stored_settings(pythons["other"], folder, given | dict(options.set))
-        stored_settings(pythons["this"], folder, {"config": str(config)})  # this fills its caches
+        ours = given | dict(options.set) if options.own_presets else {"config": str(config)}
+        # This short run also fills this version's caches.
+        configs = {"this": stored_settings(pythons["this"], folder, ours), "other": config}
         random_steps = tomllib.loads(config.read_text("utf-8")).get("replay_start_size", 0)
         job = partial(
             contestants.train,
             warm_up_steps=random_steps + _UPDATING_STEPS,
             period_steps=_PERIOD_STEPS,
-            config=str(config),
         )
         print("Each pair is this version's figure, and then the other's.\n")
         print("| Game | Cores | Steps/s | Ratio | Peak memory in MB | First step in seconds |")
@@ -62,7 +65,7 @@ def main() -> None:
                 folder, cores, options.repetitions, options.turn_seconds, options.cpu_time
             )
             for rom in options.roms:
-                jobs = dict.fromkeys(pythons, partial(job, rom=rom))
+                jobs = {side: partial(job, rom=rom, config=str(configs[side])) for side in pythons}
                 this, other = contest.hold(jobs, rules, pythons).values()
                 print(
                     f"| {rom} | {cores} | {this.median:,.0f} / {other.median:,.0f} "

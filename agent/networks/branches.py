@@ -37,16 +37,15 @@ class ImageBranch(Composite):
 
     def __init__(
         self,
+        spec: Branch,
         scale: Scale,
         convolutions: Sequence[nn.Module],
         dense: Sequence[nn.Module],
         dtype: torch.dtype,
     ) -> None:
         super().__init__()
-        self.scale, self.dtype = scale, dtype
+        self.scale, self.dtype, self.reads_differences = scale, dtype, spec.reads_differences
         self.convolutions, self.dense = nn.ModuleList(convolutions), nn.ModuleList(dense)
-        first = convolutions[0]
-        self.reads_differences = isinstance(first, Convolution) and first.spec.reads_differences
 
     def forward(self, frames: Tensor, jitters: Tensor | None = None) -> Tensor:
         x = self.convolved(self.centred(frames, jitters))

@@ -65,4 +65,5 @@ def _branch(
     if not count:
         return FlatBranch(spec, scale, dense)
     assert isinstance(scale, Scale)
-    return accelerated_image(ImageBranch(scale, own[:count], dense, compute.dtype), spec, compute)
+    plain = ImageBranch(spec, scale, own[:count], dense, compute.dtype)
+    return accelerated_image(plain, spec, compute)

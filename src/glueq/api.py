@@ -130,8 +130,8 @@ def load_policy(
 ) -> "Policy":
     """Open a trained network, and return a `Policy` that chooses one action at a time.
 
-    - `path` is a network file, a run folder, a `Run`, or `"pong"` for the network that comes with
-      glueq. A run gives its best network.
+    - `path` is a network file, a run folder, or a `Run`, which gives its best network. `"pong"`,
+      `"breakout"` and `"qbert"` name the networks that come with glueq.
     - `test_epsilon` is the share of actions that are random, and `seed` fixes every random choice.
     - `test_policy="behaviour"` samples PPO's policy or a table's softmax, and `"final"` takes the
       best action. By default PPO plays as it did in its run's evaluations. A table is greedy by

@@ -33,9 +33,8 @@ def labels(*changes):
 
 
 def test_the_published_ablation():
-    folders = ["no-munchausen", "uniform-replay", "no-hl-gauss"]
-    paths = ["atari-100k", *(f"ablation/{name}" for name in folders)]
-    arms = read_arms([ROOT / "benchmarks" / "results" / path for path in paths])
+    folders = ["strided", "no-munchausen", "uniform-replay", "no-hl-gauss"]
+    arms = read_arms([ROOT / "benchmarks/results/ablation" / name for name in folders])
     assert [arm.label for arm in arms] == ["control", "munchausen=0.0", "replay=uniform", "atoms=0"]
 
 

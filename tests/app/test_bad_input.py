@@ -71,7 +71,7 @@ class MakesAFolder:
 
 @pytest.fixture
 def files(tmp_path):
-    shutil.copy(ROOT / "src/glueq/pong.pkl", "pong.pkl")
+    shutil.copy(ROOT / "src/glueq/trained/pong.pkl", "pong.pkl")
     Path("cut.pkl").write_bytes(Path("pong.pkl").read_bytes()[:100_000])
     Path("foreign.pkl").write_bytes(pickle.dumps({"weights": [1, 2]}))
     Path("callable.pkl").write_bytes(pickle.dumps(MakesAFolder()))

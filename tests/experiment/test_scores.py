@@ -12,7 +12,7 @@ from glueq.storage.network_file import read_network, write_network
 from peers import Counter, Enumerator, initialised
 from support import ROOT, TINY_ATARI, train_in_process
 
-REFERENCE_NETWORK = ROOT / "src/glueq/pong.pkl"
+REFERENCE_NETWORK = ROOT / "src/glueq/trained/pong.pkl"
 
 
 def played(**budget):
@@ -84,3 +84,9 @@ def test_a_network_from_a_gpu_run_with_a_huge_replay_plays_anywhere(capsys, devi
     assert glueq.load_policy(run.path.parent / "alone.pkl").act(
         np.zeros((210, 160, 3), "u1")
     ) in range(6)
+
+
+@pytest.mark.parametrize(("game", "least"), [("breakout", 10), ("qbert", 400)])
+def test_the_other_shipped_networks_play_their_games_far_better_than_chance(game, least, capsys):
+    result = evaluate(capsys, game, "--episodes", 2, "--test-frame-cap", 3000)
+    assert result["environment"] == game and result["mean"] > least

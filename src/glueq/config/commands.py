@@ -7,7 +7,10 @@ from glueq.common.settings import Settings, about, names_in
 from glueq.config.options import OPTIONS, options_of, pick
 from glueq.environment.settings import AtariSettings
 
-NETWORK_HELP = "a network file, a run folder (its best), or pong (the one that comes with glueq)"
+NETWORK_HELP = (
+    "a network file, a run folder (for its best network), or pong, breakout or qbert (for the "
+    "networks that come with glueq)"
+)
 RUN_HELP = "a run folder, a folder of them, or a results.csv"
 _LOAD_CODE_HELP = "run the code that a run folder names, in order to play its environment"
 

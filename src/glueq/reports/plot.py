@@ -134,7 +134,7 @@ def _plot_filters(network: NetworkFile) -> Figure:
     ):
         planes = weights.reshape(len(weights), *image_shape[:3], -1)
         weights = np.moveaxis(planes, -1, 2).reshape(len(weights), -1, *image_shape[1:3])
-    return plot_first_layer(_subject(network), weights, history)
+    return plot_first_layer(_subject(network), weights, history, branch.reads_differences)
 
 
 def _plot_heat_map(file: Path) -> Figure:

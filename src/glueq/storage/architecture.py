@@ -217,6 +217,12 @@ class Branch(msgspec.Struct, frozen=True):
         return np.dtype(self.dtype or _USUAL_DTYPES[self.kind])
 
     @property
+    def reads_differences(self) -> bool:
+        """Whether its first layer reads the differences between frames."""
+        first = next(iter(self.convolutions), None)
+        return isinstance(first, Convolution) and first.reads_differences
+
+    @property
     def frame_size(self) -> int:
         """The number of inputs that one frame gives."""
         return sum(self.counts) if self.kind == "one_hot" else math.prod(self.frame_shape)

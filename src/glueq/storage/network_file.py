@@ -49,6 +49,7 @@ FORMAT = "glueq-network"
 VERSION = 2
 MAX_FILE_BYTES = 2**30  # room for an actor and two critics of the most weights allowed
 BEST_NAME = "network_best.pkl"
+SHIPPED_GAMES = "pong", "breakout", "qbert"
 
 _GZIP_MAGIC = b"\x1f\x8b"
 # After the pickle's end, where `pickle.load` does not look and `pickle.dump` does not carry it on.
@@ -307,9 +308,9 @@ class NetworkFile(msgspec.Struct, kw_only=True):
 
 
 def or_shipped(path: str | Path) -> Path:
-    """Return the path, or glueq's own Pong network if the name is `pong` and no file has it."""
-    if os.fspath(path).lower() == "pong" and not os.path.lexists(path):
-        return Path(str(resources.files("glueq") / "pong.pkl"))
+    """Return the path, or glueq's own network for the game of that name if no file has the name."""
+    if (game := os.fspath(path).lower()) in SHIPPED_GAMES and not os.path.lexists(path):
+        return Path(str(resources.files("glueq") / "trained" / f"{game}.pkl"))
     return Path(with_home(path))
 
 

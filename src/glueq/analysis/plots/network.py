@@ -27,7 +27,9 @@ _ARROWS = {(-1, 0): "↑", (1, 0): "↓", (0, 1): "→", (0, -1): "←"}
 _SOLID, _ENDING = "#333333", "#EEEEEE"
 
 
-def plot_first_layer(subject: str, weights: np.ndarray, history_frames: int) -> Figure:
+def plot_first_layer(
+    subject: str, weights: np.ndarray, history_frames: int, reads_differences: bool
+) -> Figure:
     """The first layer's weights: [filters, planes, rows, columns], or [units, inputs]."""
     scale = CenteredNorm(0, float(np.abs(weights).max()) or 1.0)
     if weights.ndim == 2:
@@ -42,7 +44,7 @@ def plot_first_layer(subject: str, weights: np.ndarray, history_frames: int) -> 
         return figure
 
     count, planes, rows, columns = weights.shape
-    names = _plane_names(planes, history_frames)[-_MAX_PLANES:]
+    names = _plane_names(planes, history_frames, reads_differences)[-_MAX_PLANES:]
     shown = weights[:_MAX_FILTERS, -_MAX_PLANES:]
     across = min(len(shown), _FILTERS_ACROSS if columns <= 16 else _FILTERS_ACROSS // 2)
     blocks, tile = math.ceil(len(shown) / across), _TILE_INCHES * (1 if across > 8 else 2)
@@ -62,8 +64,10 @@ def plot_first_layer(subject: str, weights: np.ndarray, history_frames: int) -> 
     return figure
 
 
-def _plane_names(planes: int, history_frames: int) -> list[str]:
+def _plane_names(planes: int, history_frames: int, reads_differences: bool) -> list[str]:
     frames = [f"t − {age}" if age else "t" for age in reversed(range(history_frames))]
+    if reads_differences:
+        frames[:-1] = [f"Δ({frame})" for frame in frames[:-1]]
     channels = planes // history_frames
     if channels == 1:
         return frames
