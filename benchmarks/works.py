@@ -14,7 +14,7 @@ from contestants import CARTPOLE
 # SBX sits out the rows with convolutions, where it has a ninth of Stable-Baselines3's speed.
 SB3, SBX = "Stable-Baselines3", "SBX"
 _LIBRARIES = {SB3: "stable_baselines3", SBX: "sbx"}
-_PUBLISHED_RUNS = str(Path(__file__).absolute().parent / "results/ablation/strided")
+_PUBLISHED_RUNS = str(Path(__file__).absolute().parent / "results" / "atari-100k")
 
 
 @dataclasses.dataclass
@@ -130,7 +130,7 @@ def _updating(
 
 def _command(words: str, **fields: Any) -> Work:
     arguments = [word.format(runs=_PUBLISHED_RUNS) for word in words.split()]
-    about = f"`glueq {words.format(runs='RUNS')}`"
+    about = f"`glueq {words.format(runs='results/atari-100k')}`"
     return Work(about, {"": partial(contestants.command, arguments=arguments)}, unit="s", **fields)
 
 

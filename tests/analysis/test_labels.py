@@ -33,8 +33,9 @@ def labels(*changes):
 
 
 def test_the_published_ablation():
-    folders = ["strided", "no-munchausen", "uniform-replay", "no-hl-gauss"]
-    arms = read_arms([ROOT / "benchmarks/results/ablation" / name for name in folders])
+    folders = ["no-munchausen", "uniform-replay", "no-hl-gauss"]
+    paths = ["atari-100k", *(f"ablation/{name}" for name in folders)]
+    arms = read_arms([ROOT / "benchmarks" / "results" / path for path in paths])
     assert [arm.label for arm in arms] == ["control", "munchausen=0.0", "replay=uniform", "atoms=0"]
 
 

@@ -47,14 +47,14 @@ def test_a_table_without_rows_has_no_scores():
 
 
 def test_the_published_iqm_and_its_interval():
-    report = glueq.report(PUBLISHED / "ablation/strided", label="glueq")
+    report = glueq.report(PUBLISHED / "atari-100k", label="glueq")
     assert report["aggregates"]["glueq"]["iqm"] == pytest.approx([0.451, 0.369, 0.512], abs=5e-4)
     assert "SPR" in report["comparisons"][0]["beside_published"]["baselines"]
 
 
 @pytest.mark.parametrize(("name", "ratio"), [("no-munchausen", 0.54), ("uniform-replay", 0.60)])
 def test_the_published_ratios_of_the_ablation(name, ratio):
-    control, arm = read_arms([PUBLISHED / "ablation/strided", PUBLISHED / "ablation" / name])
+    control, arm = read_arms([PUBLISHED / "atari-100k", PUBLISHED / "ablation" / name])
 
     def gain(arm, game):
         scores = [run.scores[-1] for run in arm.runs_on(game)]
@@ -65,6 +65,6 @@ def test_the_published_ratios_of_the_ablation(name, ratio):
 
 
 def test_each_run_of_a_table_has_its_own_training_episodes():
-    (arm,) = read_arms([PUBLISHED / "ablation/strided"])
+    (arm,) = read_arms([PUBLISHED / "atari-100k"])
     (run,) = (run for run in arm.runs_on("pong") if run.seed == 301)
     assert (len(run.learning["score"]), run.learning["score"][-1]) == (43, -15)

@@ -113,18 +113,23 @@ def test_a_layer_that_read_divided_ram_computes_the_same_from_raw_bytes():
 def test_frozen_layers_of_an_old_file_stay_fixed_under_the_fast_preset(capsys):
     Path("old.pkl").write_bytes(old.dumps(old.learner(old.nips_network(4))))
     settings = ATARI | {"transfer_from": "old.pkl", "transfer_layers": 12, "run_dir": "run"}
-    words = ["train", "--transport=in-process", "--freeze-transferred", *flags(**settings)]
-    assert main(words) == 2  # the preset's first layer reads differences, and the file's does not
-    refusal = " ".join(capsys.readouterr().err.split())
-    assert "on frame differences" in refusal and "--network-type nips would match" in refusal
-
-    assert main([*words, "--network-type=fast"]) == 0
+    assert (
+        main(["train", "--transport=in-process", "--freeze-transferred", *flags(**settings)]) == 0
+    )
     trained = read_network("run")
     assert equal_layers(trained, read_network("old.pkl")) == {"branch1_conv1", "branch1_conv2"}
     assert not trained.architecture.branches[0].normalised
     printed = " ".join("".join(capsys.readouterr()).split())
     assert "--normalise-observations is false" in printed
     assert "trained without LayerNorm" in printed
+
+
+def test_a_first_layer_that_read_frames_is_not_given_their_differences(capsys):
+    Path("old.pkl").write_bytes(old.dumps(old.learner(old.nips_network(4))))
+    settings = ATARI | {"transfer_from": "old.pkl", "transfer_layers": 1, "network_type": "pooled"}
+    assert main(["train", "--transport=in-process", *flags(**settings)]) == 2
+    refusal = " ".join(capsys.readouterr().err.split())
+    assert "on frame differences" in refusal and "--network-type nips would match" in refusal
 
 
 def test_layers_from_another_game_are_copied_and_then_trained():

@@ -1,15 +1,20 @@
 """`--network-type pooled`: what its first layer reads, and how it fits other images."""
 
+import os
+
 import numpy as np
 import pytest
 import torch
 
+import glueq
 from glueq.agent.compute import Compute
 from glueq.agent.networks.layouts import summarise
 from glueq.agent.networks.network import Network
 from glueq.glue.spaces import FRAME_SPACE, Box
 
 from planned import q_network
+from plugin_support import command
+from support import TINY_ATARI, outcome, train_in_process
 
 CPU = Compute(torch.device("cpu"))
 
@@ -57,3 +62,23 @@ def test_the_layers_fit_the_image_and_read_its_last_pixel(shape, filters, featur
     frames[-1, 1, -1, -1] = 255
     dark, lit = Network(architecture, weights, CPU).predict({"": frames})
     assert not np.allclose(dark, lit)
+
+
+def test_the_kernels_the_module_and_onnx_agree_on_real_screens():
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    onnxruntime = pytest.importorskip("onnxruntime")
+    env = glueq.make_env("breakout")
+    env.reset(seed=0)
+    batch = np.array([env.step(1 + step % 3)[0] for step in range(12)]).reshape(3, 4, 84, 84)
+    expected = glueq.load_network("breakout").q_values(batch)
+    assert np.ptp(expected, axis=0).min() > 1e-3
+    np.testing.assert_allclose(glueq.load_module("breakout")(batch).detach(), expected, atol=1e-4)
+    assert command("export", "breakout", "--out=a.onnx").status == 0
+    (values,) = onnxruntime.InferenceSession("a.onnx").run(None, {"observation": batch})
+    np.testing.assert_allclose(values, expected, atol=1e-4)
+
+
+def test_a_run_resumes_exactly():
+    settings = TINY_ATARI | {"network_type": "pooled", "test_length": 0, "threads": 1}
+    whole, halted = (train_in_process(**settings | {"epochs": epochs}) for epochs in (2, 1))
+    assert outcome(train_in_process(resume=halted.path, epochs=2)) == outcome(whole)
