@@ -61,9 +61,7 @@ def plan_passes(form: Form) -> Passes:
     if form.reads_bytes:
         mean, divisor = plan.argument(given.shape[2:]), plan.argument((1,))
         jitters = plan.argument((len(given), 3)) if form.has_jitters else None
-        first = form.specs[0]
-        takes_differences = isinstance(first, Convolution) and first.reads_differences
-        x = Frames(given, mean, divisor, jitters, takes_differences)
+        x = Frames(given, mean, divisor, jitters, form.specs[0].reads_differences)
     of_output = plan.argument(output.shape)
     of_input, *gradients = (
         plan.argument(*layout) if is_needed else None

@@ -30,6 +30,10 @@ CONTEXT_LEAF = "(context)"  # of what a recurrent core reads beside the observat
 _USUAL_DTYPES = {"picture": "uint8", "vector": "float32", "one_hot": "int32"}
 
 
+def _pooled(sides: Shape) -> Shape:
+    return tuple((side + 1) // 2 for side in sides)
+
+
 class Convolution(msgspec.Struct, frozen=True, tag_field="kind", tag="convolution"):
     """A square convolution, followed by any pooling, any LayerNorm and a ReLU."""
 
@@ -46,7 +50,7 @@ class Convolution(msgspec.Struct, frozen=True, tag_field="kind", tag="convolutio
 
     def output_shape(self, inputs: Shape) -> Shape:
         sides = self._convolved(inputs)
-        return self.filters, *((side + 1) // 2 if self.pools else side for side in sides)
+        return self.filters, *(_pooled(sides) if self.pools else sides)
 
     def weight_shapes(self, inputs: Shape) -> dict[str, Shape]:
         weight = self.filters, inputs[0], self.kernel, self.kernel
@@ -70,12 +74,13 @@ class ResidualStage(msgspec.Struct, frozen=True, tag_field="kind", tag="residual
 
     label: ClassVar[str] = "stage"
     layer_norm: ClassVar[bool] = False
+    reads_differences: ClassVar[bool] = False
 
     filters: Positive
     activation: Activation = "linear"
 
     def output_shape(self, inputs: Shape) -> Shape:
-        return self.filters, *((side + 1) // 2 for side in inputs[1:])
+        return self.filters, *_pooled(inputs[1:])
 
     def weight_shapes(self, inputs: Shape) -> dict[str, Shape]:
         shapes: dict[str, Shape] = {}
@@ -99,6 +104,7 @@ class Dense(msgspec.Struct, frozen=True):
     """A fully connected layer."""
 
     label: ClassVar[str] = "dense"
+    reads_differences: ClassVar[bool] = False
 
     units: Positive
     activation: Activation = "relu"
@@ -219,8 +225,7 @@ class Branch(msgspec.Struct, frozen=True):
     @property
     def reads_differences(self) -> bool:
         """Whether its first layer reads the differences between frames."""
-        first = next(iter(self.convolutions), None)
-        return isinstance(first, Convolution) and first.reads_differences
+        return bool(self.convolutions) and self.convolutions[0].reads_differences
 
     @property
     def frame_size(self) -> int:
